@@ -1,0 +1,45 @@
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# The first Python that is new enough. A Mac's own python3 is not.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+
+.PHONY: run test test-fast test-slow lint bench wheel lock
+
+run: $(READY)
+	$(BIN)/fleet local $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+test-fast: $(READY)
+	$(BIN)/pytest -m 'not slow and not docker and not processes' $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.round_time $(ARGS)
+
+wheel: $(READY)
+	$(BIN)/python -m build --wheel --no-isolation
+
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+lock: $(READY)
+	$(COMPILE) --extra local --group dev -o locks/dev.txt $(ARGS)
+	$(COMPILE) --group image -o locks/image.txt $(ARGS)
+
+$(READY): pyproject.toml locks/dev.txt
+	@test -n "$(PYTHON)" || { echo "Meadow needs Python 3.11 or newer. Install it, or name it: make PYTHON=/path/to/python"; exit 2; }
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing TensorFlow and Flower into $(VENV). This takes a few minutes, once."
+	$(BIN)/pip install --quiet --no-deps -r locks/dev.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@

@@ -1,0 +1,57 @@
+"""A device's main process: `python -m meadow.client`."""
+
+import argparse
+import logging
+import time
+from pathlib import Path
+
+from meadow.client.journal import Journal
+from meadow.errors import InputError
+from meadow.files import write_bytes
+from meadow.keys import device_key, public_line
+from meadow.service import service
+
+CA_LIMIT = 1800.0
+
+log = logging.getLogger("meadow.client")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m meadow.client", description="Run a Meadow device.")
+    parser.add_argument("--server", required=True, metavar="HOST:PORT")
+    parser.add_argument("--ca", required=True, type=Path, help="the fleet's CA certificate")
+    parser.add_argument("--state", required=True, type=Path, help="a folder for the key, the journal and caches")
+    parser.add_argument("--data", required=True, type=Path)
+    parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
+    arguments = parser.parse_args()
+    with service():
+        from meadow.client.app import app
+        from meadow.client.node import Node
+        from meadow.flower.node_api import NodeApi
+
+        key = device_key(arguments.state / "key")
+        if arguments.public_key:
+            write_bytes(arguments.public_key, public_line(key))
+        _wait_for(arguments.ca)
+        api = NodeApi(arguments.server, arguments.ca, key)
+        config = {"data": str(arguments.data), "cache": str(arguments.state / "cache")}
+        node = Node(api, Journal(arguments.state / "node.json"), app, dict(config))
+        try:
+            node.run()
+        finally:
+            node.leave()
+
+
+def _wait_for(ca: Path) -> None:
+    """Under Compose the server makes the CA, and may start after us."""
+    ends = time.monotonic() + CA_LIMIT
+    if not ca.exists():
+        log.info("Waiting for the server to write %s", ca)
+    while not ca.exists():
+        if time.monotonic() > ends:
+            raise InputError(f"{ca} does not exist", "Copy the server's ca.crt there.")
+        time.sleep(0.2)
+
+
+if __name__ == "__main__":
+    main()

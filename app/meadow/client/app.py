@@ -1,0 +1,34 @@
+"""The ClientApp. It is an ordinary one: a stock SuperNode runs it with `--node-config 'data="/path"'`."""
+
+from functools import cache
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from meadow.client.device import Device
+from meadow.errors import InputError
+from meadow.protocol import from_records, to_records
+from meadow.trainer.wire import Packet
+
+app = ClientApp()
+device_for = cache(Device)  # one a process, so that its trainer stays warm
+
+
+def handle(message: Message, context: Context) -> Message:
+    request, config = from_records(message.content), context.node_config
+    if "data" in config:
+        device = device_for(_path(config.get("cache", "~/.cache/meadow")))
+        reply = device.answer(request, _path(config["data"]))
+    else:
+        error = InputError("its node was started without data", """Add --node-config 'data="/path/to/data"'.""")
+        reply = Packet({"error": error.to_json()}, {})
+    return Message(to_records(reply), reply_to=message)
+
+
+def _path(value: object) -> Path:
+    return Path(str(value)).expanduser().absolute()
+
+
+for register in (app.query, app.train, app.evaluate):
+    register()(handle)

@@ -1,0 +1,61 @@
+"""What a device tells the server about its data: forms and counts, never an example."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from meadow.data.dataset import Array, Dataset, mapped
+
+MAX_CLASSES = 10_000
+
+Shape = Annotated[list[Annotated[int, Field(ge=1)]], Field(max_length=8)]
+LabelKind = Literal["whole", "text", "one_hot", "real"]
+
+
+class Description(BaseModel):
+    train: Annotated[int, Field(ge=0)]
+    test: Annotated[int, Field(ge=0)]
+    input_shape: Shape
+    eight_bit_images: bool
+    target_shape: Shape
+    label_kind: LabelKind
+    # Examples of each label. None where the targets cannot be classes.
+    labels: Annotated[list[tuple[int | str, int]], Field(max_length=MAX_CLASSES)] | None
+
+
+def describe(dataset: Dataset, target: str) -> Description:
+    """`target` is the setting: under `values`, no label leaves the device."""
+    train, test = dataset.parts["train"], dataset.parts["test"]
+    x, y = mapped(train.x), mapped(train.y)
+    images = x.dtype == np.uint8 and x.ndim in (3, 4)
+    kind, labels = "real", None
+    if target != "values" and y.ndim <= 2:
+        kind, labels = _labels(np.concatenate([y[train.rows], mapped(test.y)[test.rows]]))
+    return Description.model_validate(
+        {
+            "train": len(train.rows),
+            "test": len(test.rows),
+            "input_shape": [*x.shape[1:], 1] if x.ndim == 1 or (images and x.ndim == 3) else x.shape[1:],
+            "eight_bit_images": images,
+            "target_shape": y.shape[1:] or [1],
+            "label_kind": "text" if y.dtype.kind in "US" else kind,
+            "labels": labels,
+        }
+    )
+
+
+def _labels(y: Array) -> tuple[LabelKind, list[tuple[int | str, int]] | None]:
+    kind: LabelKind
+    if y.size > len(y):
+        if y.dtype.kind in "US" or not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+            return "real", None
+        return "one_hot", [(index, int(count)) for index, count in enumerate(y.sum(axis=0))]
+    if y.dtype.kind in "US":
+        kind, y = "text", np.char.decode(y) if y.dtype.kind == "S" else y
+    elif y.dtype.kind != "f" or ((y % 1 == 0) & (abs(y) < 2**53)).all():
+        kind, y = "whole", y.astype(np.int64)
+    else:
+        return "real", None
+    values, counts = np.unique(y, return_counts=True)
+    return kind, list(zip(values.tolist(), counts.tolist(), strict=True)) if len(values) <= MAX_CLASSES else None

@@ -1,0 +1,76 @@
+"""IDX files, gzipped or not, as MNIST and its relatives come."""
+
+import gzip
+import math
+import re
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from meadow.errors import InputError
+
+FILE_NAME = re.compile(r"(?P<set>[^.].*?)??[-_.]?(?P<role>images|labels)[-_.]idx\d(?:[-_.]\w+)?(?:\.gz)?", re.I)
+PART_NAME = re.compile(r"(?P<family>.*?)(?P<part>train|t10k|test)?", re.I)
+TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+def find_idx_files(path: Path) -> dict[str, Path]:
+    """The files of the data set in a folder, or of the one that a file belongs to, by array name."""
+    families: dict[str, dict[str, Path]] = {}
+    for file in sorted((path if path.is_dir() else path.parent).iterdir(), reverse=True):  # unzipped copies win
+        if file.is_file() and (identity := _identify(file)):
+            families.setdefault(identity[0], {})[identity[1]] = file
+    if path.is_file():
+        identity = _identify(path)
+        families = {identity[0]: families[identity[0]]} if identity else {}
+    if len(families) > 1:
+        raise InputError(f"{path} holds several IDX data sets", "Name the images file of the one to use.")
+    files = next(iter(families.values()), {})
+    for name, file in files.items():
+        if {f"x{name[1:]}", f"y{name[1:]}"} - set(files):
+            missing = "labels" if name[0] == "x" else "images"
+            raise InputError(f"{file} has no {missing} file beside it", "Put both files in one folder.")
+    if files and "x_train" not in files:
+        return {"x": files["x_test"], "y": files["y_test"]}
+    return files
+
+
+def decode_idx(path: Path, out: Path) -> None:
+    """Writes the file as the .npy file `out`."""
+    with path.open("rb") as raw:
+        # By content: browsers unzip a download and keep its name.
+        source = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
+        try:
+            zero, code, rank = struct.unpack("!HBB", source.read(4))
+            if zero or code not in TYPES or not rank:
+                raise InputError(f"{path} is not an IDX file", "Download or copy it again.")
+            shape = struct.unpack(f"!{rank}I", source.read(4 * rank))
+            dtype = np.dtype(TYPES[code])
+            with out.open("wb") as target:
+                np.lib.format.write_array_header_1_0(
+                    target, {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                )
+                start = target.tell()
+                shutil.copyfileobj(source, target)
+                size = target.tell() - start
+        except (struct.error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{path} is cut short or damaged ({error})", "Download or copy it again.") from None
+    if size != math.prod(shape) * dtype.itemsize:
+        raise InputError(
+            f"{path} holds {size:,} bytes of data, but its header promises {math.prod(shape) * dtype.itemsize:,}",
+            "Download or copy it again.",
+        )
+
+
+def _identify(file: Path) -> tuple[str, str] | None:
+    """The data set that a file belongs to and its array's name: `emnist-digits-` and `x_train`, say."""
+    name = FILE_NAME.fullmatch(file.name)
+    part = name and PART_NAME.fullmatch((name["set"] or "").lower())
+    if not name or not part:
+        return None
+    array = "x" if name["role"].lower() == "images" else "y"
+    return part["family"], f"{array}_{'test' if part['part'] in ('t10k', 'test') else 'train'}"

@@ -1,0 +1,32 @@
+"""Errors that say what is wrong, where, and what to do."""
+
+from typing import Self
+
+
+class MeadowError(Exception):
+    """`code` is stable, for programs that read our JSON."""
+
+    def __init__(self, message: str, hint: str, code: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.code = code
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.code == "input" else 1
+
+    def to_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "hint": self.hint}
+
+    @classmethod
+    def from_os_error(cls, error: OSError) -> Self:
+        where = f"{error.filename}: " if error.filename else ""
+        return cls(f"{where}{error.strerror or error}", "Check the path, its permissions and the free disk.", "system")
+
+
+class InputError(MeadowError):
+    """A mistake in the command line, the config, the data or the user's code."""
+
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message, hint, "input")

@@ -1,0 +1,57 @@
+"""Writes that a power cut leaves either whole or undone."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` if the block ends well."""
+    draft = path.with_name(f".draft-{path.name}")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with replacing(path) as draft:
+        draft.touch(mode)
+        draft.write_bytes(content)
+
+
+def write_json(path: Path, document: Any) -> None:
+    write_bytes(path, json.dumps(document, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def append_json_line(path: Path, document: Any) -> None:
+    with path.open("a") as file:
+        file.write(json.dumps(document, allow_nan=False) + "\n")
+    _sync(path)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Raises BlockingIOError if another process has it. The lock ends with its process, so none goes stale."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,144 @@
+"""A node's side of the Fleet API. No method retries: the node decides what to do again."""
+
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import Message
+from flwr.common.serde import message_from_proto
+from flwr.proto.fleet_pb2 import (
+    ActivateNodeRequest,
+    DeactivateNodeRequest,
+    PullMessagesRequest,
+    PullMessagesResponse,
+    PushMessagesRequest,
+)
+from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
+from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, PushObjectRequest
+from flwr.proto.node_pb2 import Node
+from flwr.supernode.fleet_http_client import FleetHttpClient
+
+from meadow.flower.objects import Download, Gone, Upload
+from meadow.flower.signing import Signer
+
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+
+
+class Unreachable(Exception):
+    """The server cannot be reached, or is not ready."""
+
+
+class NotJoined(Exception):
+    """The server does not know this node's id or key."""
+
+
+class Delivery:
+    """A message that the server has handed over, which it does only once. `saved` is enough to take it up again."""
+
+    def __init__(self, saved: bytes) -> None:
+        self.saved = saved
+        response = PullMessagesResponse.FromString(saved)
+        self.envelope = message_from_proto(response.messages_list[0])
+        metadata = self.envelope.metadata
+        self.run_id = metadata.run_id
+        self.expires = metadata.created_at + metadata.ttl
+        self.download = Download(response.message_object_trees[0], metadata.dst_node_id, self.run_id)
+
+
+class Answer:
+    """A reply on its way up. It keeps its session, since the server takes only one reply to a message."""
+
+    def __init__(self, delivery: Delivery, reply: Message) -> None:
+        # The server drops, in silence, a reply stamped by a wrong clock.
+        reply.metadata.created_at = delivery.envelope.metadata.created_at
+        reply.metadata.ttl = delivery.envelope.metadata.ttl
+        self.delivery = delivery
+        self.upload = Upload([reply])
+        self.session: str | None = None
+        self.unsent: list[str] = []
+
+
+class NodeApi:
+    def __init__(self, server: str, ca: Path, key: ec.EllipticCurvePrivateKey) -> None:
+        self._signer = Signer(key)
+        trust = ssl.create_default_context(cafile=ca)
+        self._client = FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust)
+        self.node_id = 0
+
+    def server_time(self) -> float:
+        return self._signer.server_time()
+
+    def join(self, saved_id: int, heartbeat: float) -> None:
+        if saved_id:
+            # Activation is refused while the server still thinks us online, but a heartbeat is not.
+            self.node_id = saved_id
+            with suppress(NotJoined):
+                self.beat(heartbeat)
+                return
+        request = ActivateNodeRequest(public_key=self._signer.public_key, heartbeat_interval=heartbeat)
+        self.node_id = _call(self._client.ActivateNode, request).node_id
+
+    def beat(self, interval: float) -> None:
+        request = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=interval)
+        if not _call(self._client.SendNodeHeartbeat, request).success:
+            raise NotJoined
+
+    def leave(self) -> None:
+        _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
+
+    def take(self) -> Delivery | None:
+        response = _call(self._client.PullMessages, PullMessagesRequest(node=self._node))
+        return Delivery(response.SerializeToString()) if response.messages_list else None
+
+    def fetch(self, delivery: Delivery) -> Message | None:
+        """None while the server is still uploading it."""
+        return delivery.download.advance(lambda request: _call(self._client.PullObject, request))
+
+    def send(self, answer: Answer) -> Answer:
+        """Carries on from where an earlier call was cut."""
+        run_id, upload = answer.delivery.run_id, answer.upload
+        if answer.session is None:
+            request = PushMessagesRequest(
+                node=self._node, messages_list=upload.envelopes, message_object_trees=upload.trees
+            )
+            response = _call(self._client.PushMessages, request)
+            answer.session, answer.unsent = response.session_id, list(dict.fromkeys(response.objects_to_push))
+        while answer.unsent:
+            piece = PushObjectRequest(
+                node=self._node,
+                run_id=run_id,
+                session_id=answer.session,
+                object_id=answer.unsent[0],
+                object_content=upload.objects[answer.unsent[0]].deflate(),
+            )
+            _call(self._client.PushObject, piece)
+            del answer.unsent[0]
+        # Only now, so that a node restarted before this point can fetch the message again.
+        done = ConfirmMessageReceivedRequest(
+            node=self._node, run_id=run_id, message_object_id=answer.delivery.download.message_id
+        )
+        _call(self._client.ConfirmMessageReceived, done)
+        return answer
+
+    @property
+    def _node(self) -> Node:
+        return Node(node_id=self.node_id)
+
+
+def _call(method: Callable[[Request], Response], request: Request) -> Response:
+    try:
+        return method(request)
+    except httpx.HTTPStatusError as error:
+        status = error.response.status_code
+        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.PRECONDITION_FAILED):
+            raise NotJoined from error
+        if status == httpx.codes.FORBIDDEN:
+            raise Gone from error
+        raise Unreachable(f"it answered with status {status}") from error
+    except (httpx.HTTPError, ValueError) as error:
+        raise Unreachable(str(error) or type(error).__name__) from error

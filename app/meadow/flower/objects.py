@@ -1,0 +1,68 @@
+"""Flower moves a message as an envelope, then a tree of objects named by their hashes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from flwr.app import Message
+from flwr.app.message import remove_content_from_message
+from flwr.common.serde import message_to_proto
+from flwr.proto.message_pb2 import ObjectTree, PullObjectRequest, PullObjectResponse
+from flwr.proto.node_pb2 import Node
+from flwr.supercore.inflatable.inflatable_object import (
+    get_all_nested_objects,
+    get_object_tree,
+    iterate_object_tree,
+    no_object_id_recompute,
+)
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+
+
+class Gone(Exception):
+    """The message has expired or been withdrawn, or its run has ended."""
+
+
+class Upload:
+    """Messages taken apart for sending."""
+
+    def __init__(self, messages: Iterable[Message]) -> None:
+        self.envelopes: list[Any] = []
+        self.trees: list[ObjectTree] = []
+        self.objects: dict[str, Any] = {}
+        with no_object_id_recompute():
+            for message in messages:
+                message.metadata.__dict__["_message_id"] = message.object_id
+                self.envelopes.append(message_to_proto(remove_content_from_message(message)))
+                self.trees.append(get_object_tree(message))
+                self.objects |= get_all_nested_objects(message)
+
+
+class Download:
+    """A message that becomes visible before its sender has uploaded all of it."""
+
+    def __init__(self, tree: ObjectTree, node_id: int, run_id: int) -> None:
+        self.message_id = tree.object_id
+        self._address: dict[str, Any] = {"node": Node(node_id=node_id), "run_id": run_id}
+        self._missing = list(dict.fromkeys(branch.object_id for branch in iterate_object_tree(tree)))
+        self._contents: dict[str, bytes] = {}
+
+    @property
+    def objects_missing(self) -> int:
+        return len(self._missing)
+
+    def advance(self, pull_object: Callable[[PullObjectRequest], PullObjectResponse]) -> Message | None:
+        """Takes what has arrived, without waiting. Returns the message once it is whole."""
+        while self._missing:
+            response = pull_object(PullObjectRequest(object_id=self._missing[0], **self._address))
+            if not response.object_found:
+                raise Gone
+            if not response.object_available:
+                return None
+            self._contents[self._missing.pop(0)] = response.object_content
+        try:
+            message = inflate_object_from_contents(self.message_id, self._contents)
+        except Exception as error:  # what the sender uploaded can be anything
+            raise ValueError("the message cannot be read") from error
+        if not isinstance(message, Message):
+            raise ValueError("the message cannot be read")
+        message.metadata.__dict__["_message_id"] = self.message_id
+        return message

@@ -1,0 +1,45 @@
+"""Signs a node's requests by the server's clock. Flower refuses a signature made 5 s ahead or 5 minutes behind."""
+
+import time
+from base64 import b64encode
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.common.constant import TIMESTAMP_HEADER
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+
+
+class Signer:
+    def __init__(self, key: ec.EllipticCurvePrivateKey) -> None:
+        self._key = key
+        self.public_key = public_key_to_bytes(key.public_key())
+        self._offset = time.time() - time.monotonic()  # until the server has answered once
+
+    def server_time(self) -> float:
+        return time.monotonic() + self._offset
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        offset = self._offset
+        response = self._send(context, call_next)
+        if response.status_code == httpx.codes.UNAUTHORIZED and abs(self._offset - offset) > 2:
+            response = self._send(context, call_next)  # the refusal told us the time
+        return response
+
+    def _send(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        timestamp = datetime.fromtimestamp(self.server_time(), UTC).isoformat()
+        context.request.headers.update(
+            {
+                FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self.public_key).decode(),
+                FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, timestamp.encode())).decode(),
+                TIMESTAMP_HEADER: timestamp,
+            }
+        )
+        response = call_next(context)
+        with suppress(KeyError, ValueError):
+            self._offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.monotonic()
+        return response

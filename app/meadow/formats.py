@@ -1,0 +1,32 @@
+"""The version of each thing that Meadow stores. Change one only together with a tested migration."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from meadow.errors import InputError
+
+CONFIG = 1  # fleet.yaml
+RUN = 1  # a run's folder
+SCHEMA = 1
+CHECKPOINT = 1
+SERVER_STATE = 1  # the CA, the server's key and the roster
+NODE_STATE = 1  # a device's key and journal
+DATASET = 1  # decoded data, and a device's share of it
+
+
+def check_format(document: Any, known: int, path: Path) -> None:
+    found = document.get("format") if isinstance(document, dict) else None
+    if not isinstance(found, int):
+        raise InputError(f"{path} was not written by Meadow", "Check the path.")
+    if found > known:
+        raise InputError(f"{path} has format {found}, and this Meadow reads up to {known}", "Upgrade Meadow.")
+
+
+def read_versioned(path: Path, known: int) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}", "Restore it from a copy.") from None
+    check_format(document, known, path)
+    return document

@@ -1,0 +1,85 @@
+"""One round's training, or its evaluation: whom to ask, who has delivered, and whether that is enough."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from meadow.server.fedavg import average_metrics
+from meadow.server.link import Failure
+from meadow.server.replies import Result
+from meadow.trainer.wire import Packet
+
+# How often a failure may happen in one round before asking again is pointless. Any other is final at once.
+CHANCES = {"trainer_died": 3, "trainer_late": 2, "node_error": 2}
+ABSENCES = ("offline", "late", "cut_off")  # these are waited out instead
+NOT_SAMPLED = Failure("not_sampled", "it was not chosen for this round")
+NO_EXAMPLES = Failure("no_examples", "it has no examples for this")
+
+
+class Strikes:
+    def __init__(self) -> None:
+        self.failures: dict[str, Failure] = {}  # the latest of each device
+        self.out: set[str] = set()
+        self._counts: Counter[str] = Counter()
+
+    def add(self, name: str, failure: Failure) -> None:
+        self.failures[name] = failure
+        if failure.code not in ABSENCES:
+            self._counts[name] += 1
+            if self._counts[name] >= CHANCES.get(failure.code, 1):
+                self.out.add(name)
+
+    def pardon(self, names: Collection[str]) -> None:
+        for name in names:
+            self.failures.pop(name, None)
+            self._counts.pop(name, None)
+            self.out.discard(name)
+
+
+@dataclass
+class Duty:
+    op: str  # train or evaluate
+    round: int
+    fraction: float
+    minimum: int
+    rank: Callable[[str], int]  # the order in which devices are sampled
+    arguments: Callable[[str], dict[str, Any]]
+    read: Callable[[Packet | Failure], Result | Failure]
+    results: dict[str, Result] = field(default_factory=dict)
+    strikes: Strikes = field(default_factory=Strikes)
+
+    @property
+    def met(self) -> bool:
+        return len(self.results) >= self.minimum
+
+    @property
+    def part(self) -> str:
+        return "train" if self.op == "train" else "test"
+
+    def choose(self, able: Collection[str]) -> list[str]:
+        """Nobody while the minimum is out of reach. After a shortfall, others stand in for those who failed."""
+        free = [name for name in able if name not in self.results and name not in self.strikes.out]
+        if len(free) + len(self.results) < self.minimum:
+            return []
+        wanted = max(self.minimum, int(self.fraction * len(able) + 0.5)) - len(self.results)
+        return sorted(free, key=lambda name: (name in self.strikes.failures, self.rank(name), name))[:wanted]
+
+    def record(self, name: str, reply: Packet | Failure) -> None:
+        outcome = self.read(reply)
+        if isinstance(outcome, Failure):
+            self.strikes.add(name, outcome)
+        else:
+            self.strikes.pardon({name})
+            self.results[name] = outcome
+
+    def metrics(self) -> dict[str, float]:
+        results = (self.results[name].figures for name in sorted(self.results))
+        return average_metrics((figures.metrics, figures.examples) for figures in results)
+
+    def entry(self, name: str, absent: Mapping[str, Failure], able: Collection[str]) -> dict[str, Any]:
+        """The device's figures for the round's line, or why it has none."""
+        if name in self.results:
+            return self.results[name].figures.model_dump()
+        failure = self.strikes.failures.get(name) or absent.get(name) or (NOT_SAMPLED if name in able else NO_EXAMPLES)
+        return {"left_out": failure.code, "reason": failure.reason, "hint": failure.hint}

@@ -1,0 +1,65 @@
+"""One exchange: ask some devices, and wait until all have answered or the time is up."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from meadow.pacing import Pace, pause
+from meadow.server.link import Failure, Link
+from meadow.server.progress import Progress
+from meadow.server.run_inputs import RunInputs
+from meadow.trainer.wire import Packet
+
+SHORTEST_POLL = 0.03
+REPORTING_TIME = 2.0  # a device stops this much early, so that the reason still arrives
+
+
+class Exchange:
+    def __init__(self, link: Link, inputs: RunInputs, common: Mapping[str, Any], progress: Progress) -> None:
+        """`common` goes into every request."""
+        self._link = link
+        self._inputs = inputs
+        self._common = common
+        self._progress = progress
+
+    def ask(self, requests: Mapping[str, Packet], limit: float, activity: str) -> dict[str, Packet | Failure]:
+        """Has an entry for every device asked."""
+        started = time.monotonic()
+        replies: dict[str, Packet | Failure] = {}
+        sent_twice: set[str] = set()
+        self._send(requests, limit)
+        while len(replies) < len(requests):
+            self._progress.show(activity, {name: _state(replies.get(name)) for name in requests})
+            waited = time.monotonic() - started
+            if waited >= limit:
+                break
+            time.sleep(min(pause(SHORTEST_POLL, waited), limit - waited))
+            for name, reply in self._link.poll():
+                if isinstance(reply, Packet) and "missing_inputs" in reply.header and name not in sent_twice:
+                    sent_twice.add(name)
+                    self._inputs.forget(name)
+                    self._send({name: requests[name]}, max(0, limit - waited))
+                else:
+                    replies[name] = reply
+        self._link.withdraw()
+        late = Failure("late", f"it did not answer within {limit:g} s", "Raise training.deadline.")
+        return {name: replies.get(name, late) for name in requests}
+
+    def _send(self, requests: Mapping[str, Packet], limit: float) -> None:
+        common = {
+            **self._common,
+            "inputs": self._inputs.digests,
+            "limit": limit - min(REPORTING_TIME, limit / 10),
+            "pace": Pace.for_fleet(len(self._link.devices().known)),
+        }
+        packets = {
+            name: Packet(common | request.header, request.blobs | self._inputs.unsent_to(name))
+            for name, request in requests.items()
+        }
+        self._link.send(packets, limit)
+
+
+def _state(reply: Packet | Failure | None) -> str:
+    if reply is None:
+        return "working"
+    return "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"

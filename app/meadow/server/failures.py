@@ -1,0 +1,34 @@
+"""Puts devices' failures into words."""
+
+from collections.abc import Mapping
+
+from meadow.errors import MeadowError
+from meadow.server.link import Failure
+
+NAMES_SHOWN = 12
+
+
+def list_names(names: list[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def by_reason(failures: Mapping[str, Failure]) -> list[str]:
+    """A line for each reason, with the devices that share it."""
+    names: dict[str, list[str]] = {}
+    for name, failure in sorted(failures.items()):
+        names.setdefault(failure.reason, []).append(name)
+    return [f"{list_names(devices)}: {reason}" for reason, devices in names.items()]
+
+
+def devices_failed(what: str, failures: Mapping[str, Failure]) -> MeadowError:
+    hints = " ".join(dict.fromkeys(failure.hint for failure in failures.values() if failure.hint))
+    mistake = all(failure.code == "input" for failure in failures.values())
+    message = "\n  ".join([f"{what}:", *by_reason(failures)])
+    return MeadowError(message, hints or "See the devices' logs.", "input" if mistake else "devices_failed")
+
+
+def too_few_devices(what: str, missing: Mapping[str, Failure]) -> MeadowError:
+    lines = by_reason(missing) or ["the fleet has no other devices"]
+    hint = "Bring them back, or lower the minimum, and carry on with --resume. training.wait_limit sets the wait."
+    return MeadowError("\n  ".join([f"{what}:", *lines]), hint, "too_few_devices")

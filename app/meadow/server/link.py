@@ -1,0 +1,37 @@
+"""All that the round loop needs of a transport. Devices are known by name, never by Flower's node ids."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from meadow.trainer.wire import Packet
+
+
+class Presence(NamedTuple):
+    known: frozenset[str]
+    online: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a device took no part."""
+
+    code: str
+    reason: str
+    hint: str = ""
+
+
+OFFLINE = Failure("offline", "it is offline")
+
+
+class Link(Protocol):
+    def devices(self) -> Presence: ...
+
+    def send(self, requests: Mapping[str, Packet], limit: float) -> None:
+        """A request that is not answered within `limit` seconds expires."""
+
+    def poll(self) -> Iterator[tuple[str, Packet | Failure]]:
+        """The answers that are whole by now, each once. Never waits."""
+
+    def withdraw(self) -> None:
+        """Drops every open request, so that a busy device builds no backlog and a late answer never counts."""

@@ -1,0 +1,112 @@
+"""The server's own trainer: makes the initial weights, evaluates on the server's data, and saves the model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meadow.data.dataset import Dataset
+from meadow.data.description import Description, describe
+from meadow.data.prepare import prepare
+from meadow.data.schema import Schema
+from meadow.errors import InputError, MeadowError
+from meadow.files import replacing, write_bytes
+from meadow.seeds import derive_seed
+from meadow.server.checkpoints import Checkpoint, load_checkpoint
+from meadow.server.link import Failure
+from meadow.server.replies import read_evaluation
+from meadow.server.run_folder import RunFolder
+from meadow.server.run_inputs import RunInputs
+from meadow.settings import BUILT_IN_MODELS, Training, value_in_round
+from meadow.trainer.wire import Packet
+from meadow.trainer_process import PREPARE_LIMIT, Trainer
+from meadow.user_code import read_user_code
+
+
+def gpu_options(settings: Training) -> dict[str, Any]:
+    return {"gpu": settings.gpu, "memory_mb": settings.gpu_memory_mb, "xla": settings.xla}
+
+
+class ServerModel:
+    def __init__(self, run: RunFolder, settings: Training, inputs: RunInputs, cache: Path) -> None:
+        self._run = run
+        self._settings = settings
+        self._inputs = inputs
+        self._cache = cache
+        self._name = Path(settings.model).name
+        self._dataset: Dataset | None = None
+        self._definition: dict[str, Any] = {}
+        # `required` is about the devices: a server needs no GPU.
+        self._trainer = Trainer(gpu_options(settings) | {"gpu": "off" if settings.gpu == "off" else "auto"})
+        self._trainer.start()
+        self.load_data_in: str | None = None
+        if settings.model not in BUILT_IN_MODELS:
+            code = read_user_code(run.code / self._name)
+            inputs.add("code", code.zipped())
+            self.load_data_in = self._name if code.loads_data else None
+
+    def close(self) -> None:
+        self._trainer.stop()
+
+    def describe_own_data(self) -> Description | None:
+        """Its test part is used, or all of it where it has none."""
+        record = self._run.read()
+        if record["server_data"] is None:
+            return None
+        seed, loader = self._settings.seed, None
+        if self.load_data_in:
+            loader = self._trainer.loader(self._run.code / self._name, seed, record["id"])
+        self._dataset = prepare(Path(record["server_data"]), self._cache, 1, seed, loader)
+        return describe(self._dataset, self._settings.target)
+
+    def define(self, schema: Schema) -> None:
+        """Makes the initial weights if the run has none yet, and gives the devices' inputs what they lack."""
+        settings, run = self._settings, self._run
+        shared: dict[str, Any] = {
+            "model": self._name,
+            "schema": schema.model_dump(),
+            "loss": settings.loss,
+            "metrics": settings.metrics,
+            "optimizer": settings.optimizer and settings.optimizer.model_dump(),
+            "learning_rate": value_in_round(settings.learning_rate, 1),
+            "xla": settings.xla,
+        }
+        paths = {"code": None if settings.model in BUILT_IN_MODELS else str(run.code), "frozen": str(run.frozen)}
+        if not run.initial.exists():
+            self._initialise(shared | paths)
+        shared["manifest"] = load_checkpoint(run.initial).manifest
+        self._definition = shared | paths
+        self._inputs.add("model", json.dumps(shared).encode())
+        self._inputs.add("frozen", run.frozen.read_bytes())
+
+    def evaluate(self, checkpoint: Checkpoint) -> dict[str, float]:
+        """Empty if the server has no data."""
+        if self._dataset is None:
+            return {}
+        batch_size = value_in_round(self._settings.batch_size, checkpoint.round)
+        reply = self._ask("evaluate", checkpoint, data=self._dataset.files("test"), batch_size=batch_size, steps=None)
+        result = read_evaluation(Packet({"evaluate": reply.header}, {}))
+        if isinstance(result, Failure):
+            message = f"the model of round {checkpoint.round} fails on the server's data: {result.reason}"
+            raise MeadowError(message, result.hint, "diverged")
+        return result.figures.metrics
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        with replacing(self._run.model) as draft:
+            self._ask("save", checkpoint, path=str(draft))
+
+    def _initialise(self, definition: dict[str, Any]) -> None:
+        start = next((str(file) for file in self._run.inputs.glob("start.*")), None)
+        seed = derive_seed(self._settings.seed, "initial weights")
+        reply = self._trainer.ask("initialise", PREPARE_LIMIT, definition=definition, seed=seed, start=start)
+        weights = np.frombuffer(reply.blobs["weights"], "<f4")
+        if not np.isfinite(weights).all():
+            raise InputError("the initial weights hold NaN or infinity", "Check the model's initializers, or --from.")
+        write_bytes(self._run.frozen, reply.blobs["frozen"])
+        Checkpoint(0, weights, reply.header["manifest"], {}).save(self._run.initial)
+        self._run.update(versions=self._run.read()["versions"] | {"tensorflow": reply.header["tensorflow"]})
+
+    def _ask(self, op: str, checkpoint: Checkpoint, **arguments: Any) -> Packet:
+        weights = checkpoint.weights.tobytes()
+        return self._trainer.ask(op, PREPARE_LIMIT, weights, definition=self._definition, **arguments)

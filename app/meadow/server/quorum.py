@@ -1,0 +1,82 @@
+"""Asks devices until a round's duties have their minimum of answers."""
+
+import time
+from typing import Any
+
+from meadow.pacing import pause
+from meadow.server.duty import Duty
+from meadow.server.exchange import Exchange
+from meadow.server.failures import by_reason, devices_failed, too_few_devices
+from meadow.server.link import Failure
+from meadow.server.members import Members
+from meadow.server.progress import Progress
+from meadow.settings import Training
+from meadow.trainer.wire import Packet
+
+
+class Quorum:
+    def __init__(self, members: Members, exchange: Exchange, settings: Training, progress: Progress) -> None:
+        self._members = members
+        self._exchange = exchange
+        self._settings = settings
+        self._progress = progress
+
+    def reach(self, goal: Duty, weights: bytes, alongside: Duty | None = None) -> None:
+        """Returns when `goal` is met, which it may be already. Raises MeadowError if it cannot be.
+
+        `alongside` shares the first exchange's messages. Answers are kept from one exchange to the next, since
+        they all start from the same weights.
+        """
+        short_since: float | None = None
+        announced = None
+        while not goal.met:
+            ready = self._members.ready()
+            chosen = [(duty, duty.choose(self._able(duty, ready))) for duty in (goal, alongside) if duty]
+            if chosen[0][1]:
+                self._ask(chosen, weights)
+                alongside = None
+            if goal.met:
+                break
+            self._give_up_if_hopeless(goal)
+            short_since = short_since or time.monotonic()
+            waited, missing = time.monotonic() - short_since, self._missing(goal)
+            shortfall = f"Round {goal.round} needs {goal.minimum} device(s) to {goal.op}"
+            if waited >= self._settings.wait_limit:
+                raise too_few_devices(f"{shortfall}, and has waited {waited:.0f} s", missing)
+            if missing != announced:
+                announced = missing
+                self._progress.notice(f"{shortfall}. Waiting for {'; '.join(by_reason(missing)) or 'more devices'}")
+            self._progress.show(f"Round {goal.round}: paused", {name: why.code for name, why in missing.items()})
+            time.sleep(pause(0.2, waited))
+
+    def entries(self, duty: Duty) -> dict[str, dict[str, Any]]:
+        """Every known device's part in the duty."""
+        absent, able = self._members.absent(), self._able(duty, self._members.described)
+        return {name: duty.entry(name, absent, able) for name in self._members.presence.known | set(duty.results)}
+
+    def _ask(self, chosen: list[tuple[Duty, list[str]]], weights: bytes) -> None:
+        requests: dict[str, Packet] = {}
+        for duty, names in chosen:
+            for name in names:
+                requests.setdefault(name, Packet({}, {"weights": weights})).header[duty.op] = duty.arguments(name)
+        last = chosen[-1][0]
+        activity = f"Round {last.round}/{self._settings.rounds}: {'training' if last.op == 'train' else 'evaluating'}"
+        replies = self._exchange.ask(dict(sorted(requests.items())), self._settings.deadline, activity)
+        for duty, names in chosen:
+            for name in names:
+                duty.record(name, replies[name])
+
+    def _give_up_if_hopeless(self, duty: Duty) -> None:
+        """A device that has been here may come back. One that never came does not hold up the bad news."""
+        could = self._able(duty, self._members.described) - duty.strikes.out
+        if duty.strikes.out and len(could) < duty.minimum:
+            what = f"Round {duty.round} failed, as too few devices could {duty.op}"
+            raise devices_failed(what, duty.strikes.failures)
+
+    def _missing(self, duty: Duty) -> dict[str, Failure]:
+        missing = duty.strikes.failures | self._members.absent()
+        return {name: why for name, why in sorted(missing.items()) if name not in duty.results}
+
+    @staticmethod
+    def _able(duty: Duty, devices: dict[str, Any]) -> set[str]:
+        return {name for name, data in devices.items() if getattr(data, duty.part) > 0}

@@ -1,0 +1,106 @@
+"""Reads a device's reply. Nothing in it is believed until it has been checked."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from meadow.data.description import Description
+from meadow.server.checkpoints import Flat
+from meadow.server.link import Failure
+from meadow.trainer.wire import Packet
+
+DIVERGED = "Lower training.learning_rate, and check that the data is scaled."
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def printable(text: str) -> str:
+    """A device's text reaches terminals, which obey control characters."""
+    return "".join(character if character.isprintable() else " " for character in text[:1000])
+
+
+Text = Annotated[str, AfterValidator(printable)]
+
+
+class TrainerState(BaseModel):
+    pid: int
+    tensorflow: Text
+    data_loads: int
+    traces: Annotated[dict[Text, int], Field(max_length=8)]
+
+
+class Figures(BaseModel):
+    examples: Annotated[int, Field(strict=True, lt=2**53)]
+    metrics: Annotated[dict[Text, float], Field(max_length=100)]
+    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    computed_on: Text
+    trainer: TrainerState
+
+
+class ReportedError(BaseModel):
+    code: Text
+    message: Text
+    hint: Text
+
+
+@dataclass(frozen=True)
+class Result:
+    figures: Figures
+    weights: Flat | None = None
+
+
+Part = TypeVar("Part", bound=BaseModel)
+
+
+def read_description(reply: Packet | Failure) -> Description | Failure:
+    return _read(reply, "describe", Description)
+
+
+def read_evaluation(reply: Packet | Failure) -> Result | Failure:
+    figures = _read_figures(reply, "evaluate")
+    return figures if isinstance(figures, Failure) else Result(figures)
+
+
+def read_update(reply: Packet | Failure, size: int) -> Result | Failure:
+    """`size` is the number of weights that the model sends."""
+    figures = _read_figures(reply, "train")
+    if isinstance(figures, Failure):
+        return figures
+    assert isinstance(reply, Packet)
+    blob = reply.blobs.get("weights", b"")
+    if len(blob) != 4 * size:
+        return Failure("rejected", f"its update has the wrong shape: {len(blob) / 4:g} weights, not {size}")
+    weights = np.frombuffer(blob, "<f4")
+    if not np.isfinite(weights).all():
+        return Failure("rejected", "its weights hold NaN or infinity", DIVERGED)
+    return Result(figures, weights)
+
+
+def _read_figures(reply: Packet | Failure, part: str) -> Figures | Failure:
+    figures = _read(reply, part, Figures)
+    if isinstance(figures, Failure):
+        return figures
+    if figures.examples < 1:
+        return Failure("rejected", "it used no examples", "Check its data.")
+    if not abs(figures.metrics.get("loss", 0)) <= LARGEST:
+        return Failure("rejected", "its loss is NaN or infinite", DIVERGED)
+    # Other metrics can be undefined on a device's data, as precision is where nothing was positive.
+    figures.metrics = {name: value for name, value in figures.metrics.items() if math.fabs(value) <= LARGEST}
+    return figures
+
+
+def _read(reply: Packet | Failure, part: str, form: type[Part]) -> Part | Failure:
+    if isinstance(reply, Failure):
+        return Failure(reply.code, printable(reply.reason), reply.hint)
+    header: dict[str, Any] = reply.header
+    try:
+        if part not in header and "error" in header:
+            error = ReportedError.model_validate(header["error"])
+            return Failure(error.code, error.message, error.hint)
+        return form.model_validate(header.get(part))
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        where = ".".join(map(str, (part, *first["loc"])))
+        return Failure("rejected", printable(f"its reply is malformed: {where}: {first['msg']}"))

@@ -1,0 +1,112 @@
+"""A run's folder, which holds all that is needed to carry the run on."""
+
+import json
+import platform
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from meadow import formats
+from meadow.errors import InputError, MeadowError
+from meadow.files import append_json_line, locked, write_bytes, write_json
+from meadow.settings import Training
+
+UNFINISHED = ("queued", "running")
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def runs_in(folder: Path) -> list["RunFolder"]:
+    """From the least to the most recently changed."""
+    records = sorted(folder.glob("*/run.json"), key=lambda record: record.stat().st_mtime_ns)
+    return [RunFolder(record.parent) for record in records]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.record = self.path / "run.json"
+        self.rounds = self.path / "rounds.jsonl"
+        self.schema = self.path / "schema.json"
+        self.inputs = self.path / "inputs"
+        self.code = self.inputs / "code"
+        self.frozen = self.inputs / "frozen.npz"
+        self.initial = self.inputs / "initial.npz"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model.keras"
+        self.logs = self.path / "logs"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.path))
+            except BlockingIOError:
+                raise InputError(f"the run {self.path} is training now", "Wait for it, or stop it first.") from None
+            yield
+
+    def create(self, run_id: str, settings: Training, **fields: Any) -> None:
+        """Call it once the inputs are in place: a server takes up any queued run that it finds."""
+        for folder in (self.inputs, self.checkpoints, self.logs):
+            folder.mkdir(exist_ok=True)
+        record = {
+            "format": formats.RUN,
+            "id": run_id,
+            "status": "queued",
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "launched": time.time(),
+            "rounds_completed": 0,
+            "seconds": 0,
+            "metrics": {},
+            "server_metrics": {},
+            "model_round": None,
+            "best_round": None,
+            "error": None,
+            "settings": settings.model_dump(mode="json"),
+            "server_data": None,
+            "started_from": None,
+            "versions": {
+                "meadow": version("meadow-fleet"),
+                "flwr": version("flwr"),
+                "python": platform.python_version(),
+            },
+        }
+        write_json(self.record, record | fields)
+
+    def read(self) -> dict[str, Any]:
+        return formats.read_versioned(self.record, formats.RUN)
+
+    def update(self, **fields: Any) -> None:
+        write_json(self.record, self.read() | fields)
+
+    def fail(self, error: MeadowError) -> None:
+        self.update(status="failed", error=error.to_json())
+
+    def settings(self) -> Training:
+        return Training.model_validate(self.read()["settings"])
+
+    def read_rounds(self) -> list[dict[str, Any]]:
+        """The lines up to the first that is not whole."""
+        lines: list[dict[str, Any]] = []
+        for text in self.rounds.read_bytes().split(b"\n")[:-1] if self.rounds.exists() else ():
+            try:
+                line = json.loads(text)
+            except ValueError:
+                break
+            if not isinstance(line, dict) or line.get("round") != len(lines) + 1:
+                break
+            lines.append(line)
+        return lines
+
+    def append_round(self, line: dict[str, Any]) -> None:
+        append_json_line(self.rounds, line)
+
+    def rewrite_rounds(self, lines: list[dict[str, Any]]) -> None:
+        write_bytes(self.rounds, "".join(json.dumps(line) + "\n" for line in lines).encode())

@@ -1,0 +1,129 @@
+"""The `training:` section, which drives every kind of run."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+
+BUILT_IN_MODELS = ("cnn", "mlp", "logistic")
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+Value = TypeVar("Value")
+
+
+def value_in_round(setting: Value | dict[int, Value], number: int) -> Value:
+    """A schedule's entry holds from its round until the next entry."""
+    if isinstance(setting, dict):
+        return setting[max(start for start in setting if start <= number)]
+    return setting
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"(\d+(\.\d+)? ?[smhd] ?)+", value):
+        raise ValueError("should be a duration, such as 90s, 10m or 1h30m")
+    return sum(float(amount) * SECONDS_IN[unit] for amount, unit in re.findall(r"([\d.]+) ?([smhd])", value))
+
+
+def _or_schedule(kind: Any) -> BeforeValidator:
+    """Validates here, since pydantic would report a mistake once for each side of the union."""
+    adapter: TypeAdapter[Any] = TypeAdapter(kind)
+
+    def check(value: Any) -> Any:
+        try:
+            return adapter.validate_python(value)
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"]) from None
+
+    def validate(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return check(value)
+        if not all(re.fullmatch(r"[1-9]\d*", str(start)) for start in value) or "1" not in map(str, value):
+            raise ValueError("should be a schedule by round that starts at round 1, such as {1: 1, 5: 2}")
+        return {int(start): check(entry) for start, entry in value.items()}
+
+    return BeforeValidator(validate)
+
+
+def _named(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+Count = Annotated[int, Field(strict=True, ge=1)]
+Positive = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+Duration = Annotated[Positive, Field(le=365 * SECONDS_IN["d"]), BeforeValidator(_seconds)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Optimizer(BaseModel):
+    """A Keras optimizer's name, with any of its arguments."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+    name: Text
+
+
+class Strategy(Section):
+    name: Literal["fedavg"] = "fedavg"
+
+
+class Partition(Section):
+    scheme: Literal["iid"] = "iid"
+
+
+class Training(Section):
+    model: Text = "cnn"
+    loss: Text | None = None
+    metrics: Annotated[list[Text] | None, BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = None
+
+    data: Text = "sample"
+    partition: Annotated[Partition, BeforeValidator(lambda p: {"scheme": p} if isinstance(p, str) else p)] = Partition()
+    holdout: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.2
+    scale: Literal["auto", "none"] = "auto"
+    target: Literal["auto", "classes", "values"] = "auto"
+
+    rounds: Count = 10
+    epochs: Annotated[int | dict[int, int], _or_schedule(Count)] = 1
+    batch_size: Annotated[int | dict[int, int], _or_schedule(Count)] = 32
+    optimizer: Annotated[Optimizer | None, BeforeValidator(_named)] = None
+    learning_rate: Annotated[float | dict[int, float | None] | None, _or_schedule(Positive | None)] = None
+    evaluate_steps: Annotated[int | dict[int, int | None] | None, _or_schedule(Count | None)] = None
+    strategy: Annotated[Strategy, BeforeValidator(_named)] = Strategy()
+    seed: Annotated[int, Field(strict=True, ge=0)] = 0
+
+    fraction: Annotated[float, Field(strict=True, gt=0, le=1)] = 1.0
+    evaluate_fraction: Annotated[float, Field(strict=True, ge=0, le=1)] = 1.0
+    min_devices: Count = 1
+    min_evaluate_devices: Count = 1
+    min_start_devices: Count = 1
+
+    deadline: Duration = 600.0
+    grace: Duration = 60.0
+    wait_limit: Duration = 1800.0
+    keep_checkpoints: Annotated[int, Field(strict=True, ge=2)] = 3
+
+    gpu: Annotated[Literal["auto", "required", "off"], BeforeValidator(lambda g: "off" if g is False else g)] = "auto"
+    gpu_memory_mb: Count | None = None
+    xla: bool = False
+
+    @field_validator("model")
+    @classmethod
+    def _is_built_in_or_python(cls, model: str) -> str:
+        if model not in BUILT_IN_MODELS and not model.endswith(".py"):
+            raise ValueError(f"should be {', '.join(BUILT_IN_MODELS)} or a .py file that defines build_model")
+        return model
+
+    @field_validator("learning_rate")
+    @classmethod
+    def _has_no_gaps(cls, rate: Any) -> Any:
+        if isinstance(rate, dict) and None in rate.values():
+            raise ValueError("should have a number for every round that the schedule names")
+        return rate
+
+    @property
+    def devices_needed_to_start(self) -> int:
+        return max(self.min_start_devices, self.min_devices, self.min_evaluate_devices if self.evaluate_fraction else 0)

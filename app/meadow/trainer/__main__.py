@@ -1,0 +1,29 @@
+"""Starts the trainer: `python __main__.py SOCKET_FD GPU_OPTIONS_JSON`.
+
+It is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
+"""
+
+import json
+import sys
+import types
+from pathlib import Path
+
+
+def main() -> None:
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    package = types.ModuleType("meadow")
+    package.__path__ = [str(here.parent)]
+    sys.modules["meadow"] = package
+
+    from meadow.trainer.lifeline import die_with_parent
+
+    die_with_parent()  # before TensorFlow, whose import takes a minute on a small board
+
+    from meadow.trainer.service import serve
+
+    serve(int(sys.argv[1]), json.loads(sys.argv[2]))
+
+
+if __name__ == "__main__":
+    main()

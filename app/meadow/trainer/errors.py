@@ -1,0 +1,47 @@
+"""What the trainer tells its owner when a request fails."""
+
+import re
+import traceback
+from pathlib import Path
+from typing import Dict, Optional
+
+
+class Refusal(Exception):
+    """A failure that we understand. The code `input` marks a mistake in the settings, the data or the model."""
+
+    def __init__(self, message: str, hint: str, code: str = "input") -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.code = code
+
+
+def explain(error: BaseException, user_folder: Optional[str]) -> Dict[str, str]:
+    if isinstance(error, Refusal):
+        return {"code": error.code, "message": str(error), "hint": error.hint}
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        hint = "Lower training.batch_size, or use a smaller model."
+        return {"code": "out_of_memory", "message": "the trainer ran out of memory", "hint": hint}
+    place = user_line(error, user_folder)
+    if place is None:
+        return {"code": "trainer_error", "message": summary(error), "hint": "The trainer's log has the traceback."}
+    hint = "Fix that line, and start again."
+    if isinstance(error, ImportError):
+        hint = "Install that package beside TensorFlow, or put the module in the model file's folder."
+    return {"code": "input", "message": f"{place}: {summary(error)}", "hint": hint}
+
+
+def user_line(error: BaseException, user_folder: Optional[str]) -> Optional[str]:
+    """The innermost line of the user's own code that led to the error, as `file:line`."""
+    if user_folder is None:
+        return None
+    # Read from the text, since errors raised while tracing hold the user's frames only in their message.
+    report = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    places = re.findall(re.escape(str(Path(user_folder))) + r'/([^"\n]+?\.py)(?:", line |:)(\d+)', report)
+    return ":".join(places[-1]) if places else None
+
+
+def summary(error: BaseException) -> str:
+    """One line, without the colours and the dump of arguments that Keras adds."""
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
+    text = re.split(r"Arguments received by|Call arguments received", text)[0]
+    return f"{type(error).__name__}: {' '.join(text.split())[-600:]}"

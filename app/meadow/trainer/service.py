@@ -1,0 +1,146 @@
+"""Answers the owner's requests, one at a time, until the socket closes."""
+
+import io
+import json
+import os
+import random
+import socket
+import time
+import traceback
+from typing import Any, Dict, List, Optional
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.trainer.batches import Examples
+from meadow.trainer.errors import Refusal, explain, summary
+from meadow.trainer.gpu import configure_gpus
+from meadow.trainer.learner import Learner
+from meadow.trainer.models import save_model
+from meadow.trainer.task import save_user_data
+from meadow.trainer.wire import Packet, read_packet, write_packet
+
+OPEN_PARTS = 64  # each holds two files open
+
+
+def serve(descriptor: int, gpu_options: Dict[str, Any]) -> None:
+    stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor).makefile("rwb")
+    service = Service(gpu_options)
+    try:
+        while True:
+            write_packet(stream, service.answer(read_packet(stream)))
+    except (EOFError, ConnectionError):
+        return
+
+
+class Service:
+    def __init__(self, gpu_options: Dict[str, Any]) -> None:
+        self._gpu_options = gpu_options
+        self._gpus_ready = False
+        self._learner: Optional[Learner] = None
+        self._parts: Dict[str, Examples] = {}
+        self._data_loads = 0
+
+    def answer(self, request: Packet) -> Packet:
+        """Never raises: a failure comes back under `error`."""
+        arguments = dict(request.header, **request.blobs)
+        try:
+            if not self._gpus_ready:
+                configure_gpus(tf.config, **self._gpu_options)
+                self._gpus_ready = True
+            reply: Packet = getattr(self, "do_" + arguments.pop("op"))(**arguments)
+            return reply
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            return Packet({"error": explain(error, arguments.get("definition", arguments).get("code"))}, {})
+
+    def do_nothing(self) -> Packet:
+        return Packet({}, {})
+
+    def do_load_data(self, code: str, model: str, path: str, out: str, seed: int) -> Packet:
+        _seed_everything(seed)
+        save_user_data(code, model, path, out)
+        return Packet({}, {})
+
+    def do_initialise(self, definition: Dict[str, Any], seed: int, start: Optional[str]) -> Packet:
+        """Makes the initial weights, or reads them from the file `start`."""
+        _seed_everything(seed)
+        learner = Learner(definition)
+        if start is not None:
+            _load_start(learner, start)
+        frozen = io.BytesIO()
+        np.savez(frozen, *learner.weights.frozen())
+        header = {"manifest": learner.weights.manifest, "tensorflow": tf.__version__}
+        return Packet(header, {"weights": learner.weights.flat(), "frozen": frozen.getvalue()})
+
+    def do_train(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
+        started = time.monotonic()
+        learner = self._warm(definition, weights)
+        result = learner.train(self._examples(data), **settings)
+        return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
+
+    def do_evaluate(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
+        started = time.monotonic()
+        learner = self._warm(definition, weights)
+        result = learner.evaluate(self._examples(data), **settings)
+        return Packet(dict(result, **self._report(learner, started)), {})
+
+    def do_save(self, definition: Dict[str, Any], weights: bytes, path: str) -> Packet:
+        learner = self._warm(definition, weights)
+        if np.isnan(learner.model(tf.constant(learner.encoder.blank_batch()[0]), training=False)).any():
+            raise Refusal("the model's predictions are not numbers", "Lower training.learning_rate.", code="diverged")
+        save_model(learner.model, path)
+        return Packet({}, {})
+
+    def _warm(self, definition: Dict[str, Any], weights: bytes) -> Learner:
+        if self._learner is None or self._learner.definition != definition:
+            self._learner = None  # free the old model first
+            learner = Learner(definition)
+            learner.weights.check_matches(definition["manifest"])
+            learner.weights.set_frozen(_read_arrays(definition["frozen"]))
+            self._learner = learner
+        self._learner.weights.set_flat(weights)
+        return self._learner
+
+    def _examples(self, files: Dict[str, str]) -> Examples:
+        key = json.dumps(files, sort_keys=True)
+        if key not in self._parts:
+            if len(self._parts) == OPEN_PARTS:
+                del self._parts[next(iter(self._parts))]
+            self._parts[key] = Examples(files)
+            self._data_loads += 1
+        return self._parts[key]
+
+    def _report(self, learner: Learner, started: float) -> Dict[str, Any]:
+        return {
+            "seconds": round(time.monotonic() - started, 3),
+            "computed_on": learner.computed_on(),
+            "trainer": {
+                "pid": os.getpid(),
+                "tensorflow": tf.__version__,
+                "data_loads": self._data_loads,
+                "traces": dict(learner.traces),
+            },
+        }
+
+
+def _seed_everything(seed: int) -> None:
+    random.seed(seed)  # Keras 3 seeds its initializers from Python's generator
+    np.random.seed(seed)
+    tf.random.set_seed(seed)
+
+
+def _read_arrays(path: str) -> List[Any]:
+    with np.load(path) as archive:
+        return [archive[f"arr_{index}"] for index in range(len(archive.files))]
+
+
+def _load_start(learner: Learner, path: str) -> None:
+    if path.endswith(".npz"):
+        learner.weights.set_all(_read_arrays(path))
+        return
+    try:
+        learner.model.load_weights(path)
+    except (ValueError, OSError, KeyError) as error:
+        hint = "Start from weights of the same model."
+        raise Refusal(f"the starting weights do not load into the model: {summary(error)}", hint) from None

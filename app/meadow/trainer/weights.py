@@ -1,0 +1,100 @@
+"""A model's weights as one flat array, in an order on which Keras 2 and Keras 3 agree.
+
+`model.weights` will not do: Keras 2 lists a nested model's trainable tensors before its statistics, and Keras 3
+goes layer by layer.
+"""
+
+from typing import Any, Dict, Iterator, List, NamedTuple, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.trainer.errors import Refusal
+
+WIRE_TYPE = "<f4"
+
+
+class Tensor(NamedTuple):
+    name: str
+    kind: str  # trainable, statistic or frozen
+    variable: Any
+
+
+class Weights:
+    def __init__(self, model: Any) -> None:
+        self._layers = list({id(layer): layer for layer in _walk(model)}.values())
+        self._tensors = list(_tensors(model, self._layers))
+        self._moving = [tensor.variable for tensor in self._tensors if tensor.kind != "frozen"]
+        self._frozen = [tensor.variable for tensor in self._tensors if tensor.kind == "frozen"]
+        self.manifest: List[Dict[str, Any]] = [
+            {"name": tensor.name, "kind": tensor.kind, "shape": list(tensor.variable.shape)} for tensor in self._tensors
+        ]
+
+    def flat(self) -> bytes:
+        """Everything that training changes."""
+        return b"".join(np.asarray(variable.numpy(), WIRE_TYPE).tobytes() for variable in self._moving)
+
+    def set_flat(self, flat: bytes) -> None:
+        ends = np.cumsum([int(np.prod(variable.shape)) for variable in self._moving])
+        for variable, values in zip(self._moving, np.split(np.frombuffer(flat, WIRE_TYPE), ends[:-1])):
+            variable.assign(tf.cast(values.reshape(variable.shape), variable.dtype))
+
+    def frozen(self) -> List[Any]:
+        return [variable.numpy() for variable in self._frozen]
+
+    def set_frozen(self, arrays: Sequence[Any]) -> None:
+        self._assign(self._frozen, arrays)
+
+    def set_all(self, arrays: Sequence[Any]) -> None:
+        """Takes every tensor in the manifest's order, whichever were frozen where they came from."""
+        shapes = [list(array.shape) for array in arrays]
+        self._check("shape", shapes, "the starting weights", "Start from weights of the same model.")
+        self._assign([tensor.variable for tensor in self._tensors], arrays)
+
+    def check_matches(self, manifest: List[Dict[str, Any]]) -> None:
+        hint = "Make build_model build the same layers on every machine and Keras version."
+        for field in ("shape", "kind"):
+            self._check(field, [entry[field] for entry in manifest], "the server's model", hint)
+
+    def _check(self, field: str, theirs: List[Any], source: str, hint: str) -> None:
+        for entry, other in zip(self.manifest, theirs):
+            if entry[field] != other:
+                raise Refusal(f"the {field} of {entry['name']} is {entry[field]}, but {other} in {source}", hint)
+        if len(theirs) != len(self.manifest):
+            raise Refusal(f"the model has {len(self.manifest)} tensors, but there are {len(theirs)} in {source}", hint)
+
+    def _assign(self, variables: Sequence[Any], arrays: Sequence[Any]) -> None:
+        for variable, array in zip(variables, arrays):
+            variable.assign(tf.cast(array, variable.dtype))
+        for layer in self._layers:
+            if hasattr(layer, "adapt") and hasattr(layer, "finalize_state"):
+                layer.finalize_state()  # Normalization computes with copies of its weights
+
+
+def _sublayers(layer: Any) -> List[Any]:
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def _walk(layer: Any) -> Iterator[Any]:
+    yield layer
+    for child in _sublayers(layer):
+        if not isinstance(child, tf.keras.metrics.Metric):  # in Keras 2, a metric is a layer
+            yield from _walk(child)
+
+
+def _tensors(model: Any, layers: List[Any]) -> Iterator[Tensor]:
+    trainable = {id(variable) for variable in model.trainable_weights}
+    seen = set()
+    for layer in layers:
+        inherited = {id(variable) for child in _sublayers(layer) for variable in child.weights}
+        for variable in layer.weights:
+            if id(variable) in inherited or id(variable) in seen:
+                continue
+            seen.add(id(variable))
+            if id(variable) in trainable:
+                kind = "trainable"
+            elif layer.trainable and not hasattr(layer, "adapt") and tf.as_dtype(variable.dtype).is_floating:
+                kind = "statistic"
+            else:
+                kind = "frozen"
+            yield Tensor(f"{layer.name}/{variable.name.split('/')[-1].split(':')[0]}", kind, variable)

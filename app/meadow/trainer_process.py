@@ -1,0 +1,93 @@
+"""The owner's side of a trainer: starts it, asks it, and reports its death."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from meadow.data.prepare import UserLoader
+from meadow.errors import MeadowError
+from meadow.processes import Child, describe_exit
+from meadow.trainer.wire import Packet, read_packet, write_packet
+
+PROGRAM = Path(__file__).parent / "trainer" / "__main__.py"
+START_LIMIT = 300.0  # importing TensorFlow takes a minute on a small board
+PREPARE_LIMIT = 1800.0  # for reading data, and for building or saving a model
+CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
+
+
+class Trainer:
+    """Started on first use, and again after it has died."""
+
+    def __init__(self, gpu_options: dict[str, Any], log: Path | None = None) -> None:
+        self._gpu_options = gpu_options
+        self._log = log
+        self._running: tuple[Child, socket.socket] | None = None
+
+    def start(self) -> tuple[Child, socket.socket]:
+        """Returns at once, while TensorFlow loads."""
+        if self._running and self._running[0].status() is not None:
+            self.stop()
+        if self._running is None:
+            ours, theirs = socket.socketpair()
+            python = os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
+            command: list[str | Path] = [python, PROGRAM, str(theirs.fileno()), json.dumps(self._gpu_options)]
+            environment = {"TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "2")}
+            with theirs:
+                child = Child(command, self._log, environment | {"KERAS_BACKEND": "tensorflow"}, [theirs.fileno()])
+            self._running = child, ours
+        return self._running
+
+    def wait_until_ready(self) -> None:
+        self.ask("nothing", START_LIMIT)
+
+    def loader(self, model_file: Path, seed: int, key: str) -> UserLoader:
+        """Runs the `load_data` of that file here."""
+
+        def decode(path: Path, out: Path) -> None:
+            code, model = str(model_file.parent), model_file.name
+            self.ask("load_data", PREPARE_LIMIT, code=code, model=model, path=str(path), out=str(out), seed=seed)
+
+        return UserLoader(key, decode)
+
+    def ask(self, op: str, limit: float, weights: bytes | None = None, **arguments: Any) -> Packet:
+        """Raises MeadowError if the request fails, the trainer dies, or `limit` seconds pass."""
+        child, connection = self.start()
+        connection.settimeout(max(limit, 0.001))
+        stream = connection.makefile("rwb")
+        try:
+            write_packet(stream, Packet({"op": op, **arguments}, {} if weights is None else {"weights": weights}))
+            reply = read_packet(stream)
+        except TimeoutError:
+            self.stop()
+            hint = "Raise training.deadline, or lower training.epochs."
+            raise MeadowError("the trainer did not finish in time", hint, "trainer_late") from None
+        except (EOFError, ConnectionError):
+            status = child.status(wait=2)
+            self.stop()
+            raise _death(status) from None
+        finally:
+            with suppress(OSError):  # it may hold a request that can no longer be sent
+                stream.close()
+        if "error" in reply.header:
+            raise MeadowError(**reply.header["error"])
+        return reply
+
+    def stop(self) -> None:
+        if self._running:
+            child, connection = self._running
+            child.kill()
+            connection.close()
+            self._running = None
+
+
+def _death(status: int | None) -> MeadowError:
+    if status == -signal.SIGKILL:
+        hint = "Lower training.batch_size, or use a smaller model."
+        return MeadowError("the trainer was killed, most likely for lack of memory", hint, "trainer_died")
+    how = "stopped answering" if status is None else describe_exit(status)
+    return MeadowError(f"the trainer {how}", "Its log says why.", "trainer_died")

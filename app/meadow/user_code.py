@@ -1,0 +1,99 @@
+"""The user's model file and the modules beside it that it imports. They are read here, and run only in trainers."""
+
+import ast
+import io
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from meadow.errors import InputError
+
+
+@dataclass(frozen=True)
+class UserCode:
+    files: dict[str, bytes]  # by path, relative to the model file's folder
+    loads_data: bool
+
+    def write_to(self, folder: Path) -> None:
+        for name, content in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    def zipped(self) -> bytes:
+        """The same files always give the same bytes, which devices cache by hash."""
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as writer:
+            for name, content in sorted(self.files.items()):
+                writer.writestr(zipfile.ZipInfo(name), content)
+        return archive.getvalue()
+
+
+def read_user_code(model_file: Path) -> UserCode:
+    """Raises InputError, with the file and line, for what can be found without running the code."""
+    if not model_file.is_file():
+        raise InputError(f"the model file {model_file} does not exist", "Check training.model.")
+    trees: dict[Path, ast.Module] = {}
+    waiting = [model_file]
+    while waiting:
+        file = waiting.pop()
+        if file not in trees:
+            trees[file] = _parse(file)
+            waiting += _imported_files(trees[file], model_file.parent)
+    names = set(_top_level_names(trees[model_file]))
+    if not names & {"build_model", "*"}:
+        raise InputError(
+            f"{model_file}:1: there is no build_model", "Define build_model() or build_model(schema) to return a model."
+        )
+    _check_parameters(model_file, trees[model_file])
+    return UserCode(
+        {str(file.relative_to(model_file.parent)): file.read_bytes() for file in trees}, "load_data" in names
+    )
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        tree = ast.parse(file.read_bytes(), str(file))
+        compile(tree, str(file), "exec")  # finds more than the parser, such as a stray `return`
+    except (SyntaxError, ValueError) as error:
+        line, reason = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise InputError(f"{file}:{line}: {reason}", "Fix that line, and save the file as UTF-8.") from None
+    return tree
+
+
+def _imported_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            modules = [node.module]
+        else:
+            continue
+        for top in {module.partition(".")[0] for module in modules}:
+            yield from folder.glob(f"{top}.py")
+            # A package travels whole. Hidden files are editors' and macOS's leftovers.
+            yield from (file for file in folder.glob(f"{top}/**/*.py") if not file.name.startswith("."))
+
+
+def _top_level_names(node: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.ClassDef):
+            yield child.name
+        elif isinstance(child, ast.alias):
+            yield child.asname or child.name
+        elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+            yield child.id
+        else:
+            yield from _top_level_names(child)
+
+
+def _check_parameters(file: Path, tree: ast.Module) -> None:
+    forms = {"build_model": (0, "build_model() or build_model(schema)"), "load_data": (1, "load_data(path)")}
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name in forms:
+            fewest, form = forms[node.name]
+            count = len(node.args.posonlyargs + node.args.args)
+            if count - len(node.args.defaults) > 1 or (count < fewest and not node.args.vararg):
+                raise InputError(
+                    f"{file}:{node.lineno}: {node.name} takes the wrong arguments", f"Define it as {form}."
+                )

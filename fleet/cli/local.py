@@ -1,0 +1,79 @@
+"""`fleet local`."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet.cli.output import Output, shown
+from fleet.cli.progress import ProgressView, metrics_text
+from fleet.local.job import Request, require_tensorflow
+from meadow.server.run_folder import RunFolder
+
+Trains = Callable[[RunFolder, Callable[[], None]], None]
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The config file.  [default: fleet.yaml, if there is one]"),
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.rounds=3.")
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder.  [default: runs/<id>]")]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on the run in --out, or else the latest in runs/.")]
+StartFrom = Annotated[
+    str | None, typer.Option("--from", metavar="RUN_OR_FILE", help="Start a new run from earlier weights.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the run's run.json, and nothing else, on standard output.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.")]
+
+
+def local(
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    devices: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many devices.  [default: 3]")] = None,
+    out: Out = None,
+    resume: Resume = False,
+    start_from: StartFrom = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Train on this machine, with a real server and a real node for each device."""
+    request, output = Request(config, assignments or (), devices, out, resume, start_from), Output(as_json, debug)
+    with output.command():
+        require_tensorflow()
+        from fleet.local.session import train_locally  # Flower takes a second to import
+
+        train_and_show(request, train_locally, output, "fleet local --resume --out {}")
+
+
+def train_and_show(request: Request, train: Trains, output: Output, how_to_resume: str) -> None:
+    from fleet.local.session import opened
+
+    run = None
+    try:
+        with opened(request) as run:
+            if run.read()["status"] == "completed":
+                output.console.print("The run is complete. To extend it, raise training.rounds.")
+            else:
+                output.console.print(_heading(run))
+                with ProgressView(run, output.console) as view:
+                    train(run, view.refresh)
+    finally:
+        if run is not None and run.record.exists():
+            output.document = run.read()
+            folder = shlex.quote(shown(run.path))
+            output.afterword = f"Logs are in {shown(run.logs)}. To carry on: {how_to_resume.format(folder)}"
+    record = run.read()
+    if result := metrics_text(record["metrics"] or record["server_metrics"]):
+        output.console.print(f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s: {result}")
+    output.console.print(f"The model is in {shown(run.model)}")
+
+
+def _heading(run: RunFolder) -> str:
+    record, settings = run.read(), run.settings()
+    job = f"{Path(settings.model).name} on {Path(settings.data).name}, {record['local']['devices']} device(s)"
+    done = record["rounds_completed"]
+    return f"Training {job}, " + (f"rounds {done + 1} to {settings.rounds}" if done else f"{settings.rounds} round(s)")

@@ -1,0 +1,32 @@
+"""The `fleet` command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fleet.cli.local import local
+from meadow.offline import stay_offline
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(local)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"Meadow {version('meadow-fleet')}, on Flower {version('flwr')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Meadow: federated learning for fleets of Jetsons, Raspberry Pis and PCs."""
+
+
+def main() -> None:
+    stay_offline()
+    app(prog_name="fleet")

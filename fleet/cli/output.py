@@ -1,0 +1,67 @@
+"""Where the command's words go. With `--json`, standard output holds one document and nothing else."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from meadow.errors import MeadowError
+
+INTERRUPTED = 130
+
+
+class Output:
+    def __init__(self, as_json: bool = False, debug: bool = False) -> None:
+        self._as_json = as_json
+        self._debug = debug
+        plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "soft_wrap": True}
+        self.console = Console(stderr=as_json, **plain)
+        self._errors = Console(stderr=True, **plain)
+        self.document: dict[str, Any] = {}  # what --json prints
+        self.afterword = ""  # follows an error or an interruption
+
+    @contextmanager
+    def command(self) -> Iterator[None]:
+        """Ends the process with the status that the block has earned."""
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(ending) != signal.SIG_IGN:  # nohup
+                signal.signal(ending, signal.default_int_handler)
+        status = 0
+        try:
+            yield
+        except KeyboardInterrupt:
+            status = INTERRUPTED
+            self._errors.print(f"Stopped. {self.afterword}".strip())
+        except Exception as caught:
+            status = self._report(caught)
+        if self._as_json:
+            print(json.dumps(self.document, indent=2))
+        sys.exit(status)
+
+    def _report(self, caught: Exception) -> int:
+        if self._debug:
+            traceback.print_exception(caught)
+        if isinstance(caught, MeadowError):
+            error = caught
+        elif isinstance(caught, OSError):
+            error = MeadowError.from_os_error(caught)
+        else:
+            error = MeadowError(f"Meadow itself failed: {caught!r}", "Add --debug to see where.", "internal")
+        self.document |= {"status": "failed", "error": error.to_json()}
+        self._errors.print(f"Error: {error.message}", style="red")
+        self._errors.print("\n".join(filter(None, [error.hint, self.afterword])))
+        return error.exit_status
+
+
+def shown(path: Path) -> str:
+    """Relative to the current folder, if it is inside it."""
+    with suppress(ValueError):
+        return os.fspath(path.relative_to(Path.cwd()))
+    return os.fspath(path)

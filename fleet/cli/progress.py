@@ -1,0 +1,86 @@
+"""Shows a run as it goes: a line for each round and device, and on a terminal, who is working now."""
+
+from collections import Counter
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from fleet.follow import Follower
+from meadow.server.run_folder import RunFolder
+
+DEVICES_LISTED = 8  # a larger fleet is summed up, except for the devices that had trouble
+UNREMARKABLE = ("not_sampled", "no_examples")
+
+
+class ProgressView:
+    def __init__(self, run: RunFolder, console: Console) -> None:
+        self._console = console
+        self._follower = Follower(run)
+        self._rounds = run.settings().rounds
+        self._spinner = Spinner("dots", Text("Starting"))
+        self._live = Live(self._spinner, console=console, transient=True, auto_refresh=False)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._live.stop()
+
+    def refresh(self) -> None:
+        for notice in self._follower.notices():
+            self._console.print(notice)
+        for line in self._follower.rounds():
+            self._console.print(round_heading(line, self._rounds), style="bold")
+            for row in device_rows(line["devices"]):
+                self._console.print(row)
+        if self._console.is_terminal:
+            if now := self._follower.now():
+                self._spinner.update(text=Text(f"{now['activity']}  {_states(now['devices'])}"))
+            self._live.refresh()
+
+
+def metrics_text(metrics: Mapping[str, float]) -> str:
+    names = sorted(metrics, key=lambda name: (name != "loss", name))
+    return "  ".join(f"{name} {metrics[name]:{'.4f' if 1e-3 <= abs(metrics[name]) < 1e6 else '.3g'}}" for name in names)
+
+
+def round_heading(line: Mapping[str, Any], rounds: int) -> str:
+    trained = sum("examples" in device.get("train", {}) for device in line["devices"].values())
+    parts = [
+        f"Round {line['round']}/{rounds}",
+        metrics_text(line["metrics"]) or f"training {metrics_text(line['train_metrics'])}",
+        line["server_metrics"] and f"server: {metrics_text(line['server_metrics'])}",
+        f"({trained}/{len(line['devices'])} devices, {line['seconds']:.1f} s)",
+    ]
+    return "  ".join(filter(None, parts))
+
+
+def device_rows(devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    rows, width = [], max(map(len, devices))
+    for name, device in devices.items():
+        train, evaluate = device.get("train", {}), device.get("evaluate", {})
+        parts = []
+        if len(devices) <= DEVICES_LISTED:
+            if "examples" in train:
+                parts.append(f"trained on {train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})")
+            if "examples" in evaluate:
+                parts.append(metrics_text(evaluate["metrics"]))
+        for verb, entry in (("train", train), ("evaluate", evaluate)):
+            if "left_out" in entry and entry["left_out"] not in UNREMARKABLE:
+                parts.append(f"did not {verb}: {entry['reason']}.")
+        if parts:
+            rows.append(f"  {name:{width}}  {'  '.join(parts)}")
+    return rows
+
+
+def _states(devices: Mapping[str, str]) -> str:
+    if len(devices) <= DEVICES_LISTED:
+        return ", ".join(f"{name} {state}" for name, state in devices.items())
+    return ", ".join(f"{count} {state}" for state, count in sorted(Counter(devices.values()).items()))

@@ -1,0 +1,118 @@
+"""YAML, read so that every key knows where it came from."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from meadow.errors import InputError
+
+KeyPath = tuple[str, ...]
+TAG = "tag:yaml.org,2002:"
+
+
+class Loader(yaml.SafeLoader):
+    """Reads plain values as people mean them. YAML 1.1 has `off` as false, `1e-3` as text and `010` as eight."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?\d+(_\d+)*",
+    "float": r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?",
+    "merge": r"<<",
+}.items():
+    Loader.add_implicit_resolver(TAG + _tag, re.compile(f"(?:{_pattern})$", re.ASCII), None)
+Loader.add_constructor(TAG + "int", lambda _, node: int(node.value))
+
+
+@dataclass(frozen=True)
+class Origin:
+    place: str  # `fleet.yaml:7`, or `--set training.rounds=0`
+    folder: Path  # what a path given there is relative to
+
+
+@dataclass
+class Document:
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[KeyPath, Origin] = field(default_factory=dict)
+
+    def origin(self, keys: KeyPath) -> Origin | None:
+        """That of the key, or else of the nearest key above it."""
+        return next((self.origins[keys[:end]] for end in range(len(keys), 0, -1) if keys[:end] in self.origins), None)
+
+    def set(self, assignment: str) -> None:
+        """Applies one `--set KEY=VALUE`."""
+        place = f"--set {assignment}"
+        key, equals, text = assignment.partition("=")
+        keys = tuple(key.strip().split("."))
+        if not equals or not all(keys):
+            raise InputError(f"{place}: this is not KEY=VALUE", "Write it like --set training.rounds=3.")
+        is_path = keys[-1] in ("data", "model") and text not in ("", "null")
+        value = text if is_path else _parse(text, lambda _: place, {})
+        section = self.values
+        for depth, name in enumerate(keys[:-1], 1):
+            inner = section.get(name)
+            if name == "optimizer" and isinstance(inner, str):
+                inner = {"name": inner}
+            section[name] = dict(inner) if isinstance(inner, dict) else {}  # a copy: YAML's aliases share theirs
+            section = section[name]
+            self.origins.setdefault(keys[:depth], Origin(place, Path.cwd()))
+        section[keys[-1]] = value
+        self.origins = {other: origin for other, origin in self.origins.items() if other[: len(keys)] != keys}
+        self.origins[keys] = Origin(place, Path.cwd())
+
+
+def read_document(path: Path) -> Document:
+    lines: dict[KeyPath, int] = {}
+    values = _parse(path.read_bytes(), lambda line: f"{path}:{line}", lines)
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path}:1: this is not a list of keys and values", "Start it with a line like `training:`.")
+    folder = path.absolute().parent
+    return Document(values or {}, {keys: Origin(f"{path}:{line}", folder) for keys, line in lines.items()})
+
+
+def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
+    """Fills in `lines`. `place` words a line's number for an error."""
+    try:
+        loader = Loader(source)
+        root = loader.get_single_node()
+        return root and _build(loader, root, (), place, lines)
+    except yaml.MarkedYAMLError as error:
+        # An unclosed bracket or quote is noticed later than where it is.
+        unclosed = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
+        mark = error.context_mark if unclosed else error.problem_mark
+        hint = "Check the indentation, brackets and quotes, and put a space after each colon."
+        if "'\\t'" in (error.problem or ""):
+            hint = "Use spaces, not tabs."
+        raise InputError(f"{place(mark.line + 1 if mark else 1)}: {error.problem}", hint) from None
+    except yaml.reader.ReaderError as error:
+        line = source[: error.position].count(b"\n") + 1 if isinstance(source, bytes) else 1
+        raise InputError(f"{place(line)}: this is not plain text: {error.reason}", "Save the file as UTF-8.") from None
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{place(1)}: this cannot be read: {error}", "Remove its tags and looping aliases.") from None
+
+
+def _build(loader: Loader, node: yaml.Node, keys: KeyPath, place: Any, lines: dict[KeyPath, int]) -> Any:
+    if not isinstance(node, yaml.MappingNode):
+        return loader.construct_object(node, deep=True)
+    seen: dict[str, int] = {}
+    for key, _ in node.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{place(line)}: a key must be a name", "Check the brackets.")
+        if key.value in seen:
+            hint = f"It is also on line {seen[key.value]}. Keep one of them."
+            raise InputError(f"{place(line)}: {'.'.join((*keys, key.value))} is given twice", hint)
+        seen[key.value] = line
+    merged = yaml.MappingNode(node.tag, list(node.value))  # a copy, since an alias may bring us here again
+    loader.flatten_mapping(merged)
+    values = {}
+    for key, value in merged.value:
+        lines[*keys, key.value] = key.start_mark.line + 1
+        values[key.value] = _build(loader, value, (*keys, key.value), place, lines)
+    return values

@@ -1,0 +1,55 @@
+"""From fleet.yaml and `--set` to a validated config."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fleet.config.document import Document, read_document
+from fleet.config.mistakes import explain
+from fleet.config.model import Fleet
+from meadow.errors import InputError
+from meadow.settings import BUILT_IN_MODELS
+
+DEFAULT_FILE = Path("fleet.yaml")
+SAMPLE = "sample"
+
+
+@dataclass(frozen=True)
+class Config:
+    fleet: Fleet
+    document: Document
+
+    def mistake(self, key: str, problem: str, hint: str) -> InputError:
+        """An error that points at where a key such as `training.data` was given."""
+        origin = self.document.origins.get(tuple(key.split(".")))
+        return InputError(f"{origin.place}: {problem}" if origin else problem, hint)
+
+
+def load_config(file: Path | None, assignments: Sequence[str] = ()) -> Config:
+    """Without `file`, reads ./fleet.yaml if there is one."""
+    if file is not None and not file.is_file():
+        raise InputError(f"the config file {file} does not exist", "Check --config.")
+    file = file or DEFAULT_FILE
+    document = read_document(file) if file.is_file() else Document()
+    return validate(document, assignments)
+
+
+def validate(document: Document, assignments: Sequence[str]) -> Config:
+    for assignment in assignments:
+        document.set(assignment)
+    try:
+        fleet = Fleet.model_validate(document.values)
+    except ValidationError as invalid:
+        raise explain(invalid, document) from None
+    # Paths on this machine become absolute, each from where it was given.
+    local_paths = [("training", "model", BUILT_IN_MODELS), ("training", "data", (SAMPLE,))]
+    if fleet.server.ssh is None:
+        local_paths.append(("server", "data", (SAMPLE,)))
+    for section, key, keywords in local_paths:
+        value, origin = getattr(getattr(fleet, section), key), document.origin((section, key))
+        if origin and value is not None and value not in keywords:
+            document.values[section][key] = os.path.abspath(origin.folder / os.path.expanduser(value))  # noqa: PTH100, PTH111
+    return Config(Fleet.model_validate(document.values), document)

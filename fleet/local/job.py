@@ -1,0 +1,78 @@
+"""What a one-machine run is to do: checked before anything is written or started."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fleet.config.load import SAMPLE, Config, load_config
+from meadow.errors import InputError
+from meadow.settings import BUILT_IN_MODELS
+from meadow.user_code import UserCode, read_user_code
+
+DEFAULT_DEVICES = 3
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line."""
+
+    config: Path | None = None
+    assignments: Sequence[str] = ()
+    devices: int | None = None
+    out: Path | None = None
+    resume: bool = False
+    start_from: str | None = None
+    made_at: float = field(default_factory=time.time)
+
+
+def require_tensorflow() -> None:
+    if find_spec("tensorflow") is None:
+        raise InputError(
+            "this command trains, which needs TensorFlow",
+            "Install Meadow's [local] extra: add it to what you installed from, as in pip install '.[local]' in a "
+            "checkout or pip install 'meadow_fleet-VERSION-py3-none-any.whl[local]'.",
+        )
+
+
+def data_path(setting: str) -> Path:
+    return Path(str(files("fleet") / "sample" / "fashion-mnist.npz")) if setting == SAMPLE else Path(setting)
+
+
+def server_data(config: Config) -> str | None:
+    """A server that is reached over SSH has its data on another machine."""
+    server = config.fleet.server
+    return str(data_path(server.data)) if server.data and server.ssh is None else None
+
+
+def file_values(request: Request) -> dict[str, Any]:
+    """What the config file alone says, by which a resumed run tells what has been edited since."""
+    config = load_config(request.config)
+    return {"training": config.fleet.training.model_dump(mode="json"), "server": {"data": server_data(config)}}
+
+
+def check_job(config: Config, devices: int) -> None:
+    settings = config.fleet.training
+    minimums = ["min_devices", "min_start_devices", *(["min_evaluate_devices"] if settings.evaluate_fraction else [])]
+    for key in minimums:
+        if (needed := getattr(settings, key)) > devices:
+            problem = f"training.{key} is {needed}, but the run has {devices} device(s)"
+            raise config.mistake(f"training.{key}", problem, "Lower it, or raise --devices.")
+    for key, setting in (("training.data", settings.data), ("server.data", server_data(config))):
+        if setting is not None and not data_path(setting).exists():
+            hint = "A path is relative to the config file, or with --set to the current folder."
+            raise config.mistake(key, f"{key} names {setting}, which does not exist", hint)
+
+
+def user_code(config: Config) -> UserCode | None:
+    model = config.fleet.training.model
+    if model in BUILT_IN_MODELS:
+        return None
+    if not Path(model).is_file():
+        hint = f"Name a Python file that defines build_model, or one of {', '.join(BUILT_IN_MODELS)}."
+        raise config.mistake("training.model", f"training.model names {model}, which does not exist", hint)
+    return read_user_code(Path(model))

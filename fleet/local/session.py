@@ -1,0 +1,71 @@
+"""A one-machine run: a real SuperLink, and a real node and trainer for each device."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from fleet.local.job import Request
+from fleet.local.new_run import new_run
+from fleet.local.resume import resumed_run
+from fleet.local.shares import device_names, share_out
+from fleet.local.workspace import workspace
+from meadow.errors import MeadowError
+from meadow.files import write_bytes
+from meadow.keys import device_key, public_line
+from meadow.processes import Child, tethered
+from meadow.server.launcher import Launcher
+from meadow.server.roster import Roster
+from meadow.server.run_folder import UNFINISHED, RunFolder
+
+TICK = 0.1
+
+
+@contextmanager
+def opened(request: Request) -> Iterator[RunFolder]:
+    """However the block ends, the run's status says so, and a failure is raised as MeadowError."""
+    with (resumed_run if request.resume else new_run)(request) as run:
+        try:
+            yield run
+        except KeyboardInterrupt:
+            if run.read()["status"] in UNFINISHED:
+                run.update(status="stopped")
+            raise
+        except MeadowError as error:
+            run.fail(error)
+            raise
+        except OSError as error:
+            run.fail(MeadowError.from_os_error(error))
+            raise
+        if failure := run.read()["error"]:
+            raise MeadowError(**failure)
+
+
+def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
+    with workspace() as work, ExitStack() as stack:
+        share_out(run, work / "data")
+        roster = Roster(work / "roster")
+        roster.folder.mkdir()
+        launcher = stack.enter_context(closing(Launcher(work / "server", work, roster, door=None, logs=run.logs)))
+        for name in device_names(run):
+            write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
+            stack.callback(_start_node(name, work, launcher, run).kill)
+        launcher.start()
+        see_through(run, launcher, on_tick)
+
+
+def see_through(run: RunFolder, launcher: Launcher, on_tick: Callable[[], None]) -> None:
+    launcher.submit(run)
+    while launcher.tend():
+        on_tick()
+        time.sleep(TICK)
+    on_tick()
+
+
+def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Child:
+    command = tethered(
+        "meadow.client.__main__:main",
+        *("--server", launcher.address, "--ca", launcher.certificates.ca),
+        *("--state", work / name, "--data", work / "data" / name),
+    )
+    return Child(command, run.logs / f"{name}.log")

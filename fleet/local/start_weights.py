@@ -1,0 +1,53 @@
+"""`--from`: the weights that a new run starts with."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fleet.local.job import RUNS
+from meadow.errors import InputError
+from meadow.server.checkpoints import Checkpoints, load_checkpoint
+from meadow.server.run_folder import RunFolder
+
+HINT = "--from takes a run's id or folder, one of its checkpoints, a .keras file or a .weights.h5 file."
+
+
+class StartWeights(NamedTuple):
+    source: Path
+    file_name: str  # in the new run's inputs
+    content: bytes
+
+
+def read_start_weights(named: str) -> StartWeights:
+    source = Path(named).expanduser()
+    if not source.exists() and (RUNS / named).exists():
+        source = RUNS / named
+    if not source.exists():
+        raise InputError(f"--from {named}: there is no such run or file", HINT)
+    source = source.absolute()
+    if source.suffix == ".keras" and not zipfile.is_zipfile(source):
+        raise InputError(f"{source} is not a whole .keras file", "Save or copy it again.")
+    for suffix in (".keras", ".weights.h5"):
+        if source.is_file() and source.name.endswith(suffix):
+            return StartWeights(source, f"start{suffix}", source.read_bytes())
+    if source.is_dir():
+        run = RunFolder(source)
+        checkpoint, _ = Checkpoints(run.checkpoints).newest()
+        if checkpoint is None:
+            raise InputError(f"{source} holds no checkpoint", HINT)
+    elif source.suffix == ".npz":
+        run, checkpoint = RunFolder(source.parent.parent), load_checkpoint(source)
+    else:
+        raise InputError(f"{source} holds no weights that Meadow reads", HINT)
+    frozen = []
+    if any(entry["kind"] == "frozen" for entry in checkpoint.manifest):
+        if not run.frozen.exists():
+            raise InputError(f"{source} lacks the model's frozen weights", "Name it inside its run's folder.")
+        with np.load(run.frozen) as archive:
+            frozen = [archive[f"arr_{index}"] for index in range(len(archive.files))]
+    content = io.BytesIO()
+    np.savez(content, *checkpoint.tensors(frozen))
+    return StartWeights(source, "start.npz", content.getvalue())
