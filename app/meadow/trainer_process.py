@@ -31,7 +31,7 @@ class Trainer:
     def start(self) -> tuple[Child, socket.socket]:
         """Returns at once, while TensorFlow loads."""
         if self._running and self._running[0].status() is not None:
-            self.stop()
+            self.close()
         if self._running is None:
             ours, theirs = socket.socketpair()
             python = os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
@@ -63,12 +63,12 @@ class Trainer:
             write_packet(stream, Packet({"op": op, **arguments}, {} if weights is None else {"weights": weights}))
             reply = read_packet(stream)
         except TimeoutError:
-            self.stop()
+            self.close()
             hint = "Raise training.deadline, or lower training.epochs."
             raise MeadowError("the trainer did not finish in time", hint, "trainer_late") from None
         except (EOFError, ConnectionError):
             status = child.status(wait=2)
-            self.stop()
+            self.close()
             raise _death(status) from None
         finally:
             with suppress(OSError):  # it may hold a request that can no longer be sent
@@ -77,7 +77,7 @@ class Trainer:
             raise MeadowError(**reply.header["error"])
         return reply
 
-    def stop(self) -> None:
+    def close(self) -> None:
         if self._running:
             child, connection = self._running
             child.kill()

@@ -1,5 +1,6 @@
 """Makes the folder of a new one-machine run."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,4 +50,6 @@ def new_run(request: Request) -> Iterator[RunFolder]:
                 shutil.rmtree(run.path)
                 if existed:
                     run.path.mkdir()
+            if key := re.match(r"training\.\w+(?=:)", error.message):  # a name that only Keras could check
+                raise config.mistake(key[0], error.message, error.hint) from None
             raise

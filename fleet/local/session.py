@@ -43,14 +43,13 @@ def opened(request: Request) -> Iterator[RunFolder]:
 
 def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
     with workspace() as work, ExitStack() as stack:
-        share_out(run, work / "data")
         roster = Roster(work / "roster")
         roster.folder.mkdir()
         launcher = stack.enter_context(closing(Launcher(work / "server", work, roster, door=None, logs=run.logs)))
+        share_out(run, work / "data", meanwhile=launcher.start)
         for name in device_names(run):
             write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
             stack.callback(_start_node(name, work, launcher, run).kill)
-        launcher.start()
         see_through(run, launcher, on_tick)
 
 

@@ -71,7 +71,7 @@ class Device:
         wanted = (header["gpu"], code, code and header["run"])
         if self._trainer is None or wanted != self._trainer_is_for:
             if self._trainer:
-                self._trainer.stop()
+                self._trainer.close()
             self._code = self._inputs.unpacked(code) if code else None
             self._trainer, self._trainer_is_for = Trainer(header["gpu"]), wanted
         self._trainer.start()

@@ -17,6 +17,7 @@ from meadow.pacing import Pace, pause
 from meadow.protocol import from_records
 
 ATTEMPTS = 2  # a message that has brought the node down twice is answered with an error
+LEAVE_LIMIT = 2.0
 UNKNOWN_ERROR = 0  # Flower's code
 
 log = logging.getLogger(__name__)
@@ -44,10 +45,16 @@ class Node:
 
     def leave(self) -> None:
         """Tells the server, so that no round waits for this node."""
-        if self._joined.is_set():
-            self._joined.clear()
+
+        def tell() -> None:
             with suppress(NotJoined, Unreachable, Gone):
                 self._api.leave()
+
+        if self._joined.is_set():
+            self._joined.clear()
+            messenger = threading.Thread(target=tell, daemon=True)  # the server may be gone too
+            messenger.start()
+            messenger.join(LEAVE_LIMIT)
 
     def _join(self) -> None:
         started, reported = time.monotonic(), None

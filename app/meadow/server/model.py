@@ -12,13 +12,13 @@ from meadow.data.prepare import prepare
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.files import replacing, write_bytes
-from meadow.seeds import derive_seed
 from meadow.server.checkpoints import Checkpoint, load_checkpoint
+from meadow.server.definition import initialise, model_file, server_definition, shared_definition
 from meadow.server.link import Failure
 from meadow.server.replies import read_evaluation
 from meadow.server.run_folder import RunFolder
 from meadow.server.run_inputs import RunInputs
-from meadow.settings import BUILT_IN_MODELS, Training, value_in_round
+from meadow.settings import Training, value_in_round
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import PREPARE_LIMIT, Trainer
 from meadow.user_code import read_user_code
@@ -34,20 +34,20 @@ class ServerModel:
         self._settings = settings
         self._inputs = inputs
         self._cache = cache
-        self._name = Path(settings.model).name
+        self._file = model_file(run, settings)
         self._dataset: Dataset | None = None
         self._definition: dict[str, Any] = {}
         # `required` is about the devices: a server needs no GPU.
         self._trainer = Trainer(gpu_options(settings) | {"gpu": "off" if settings.gpu == "off" else "auto"})
         self._trainer.start()
         self.load_data_in: str | None = None
-        if settings.model not in BUILT_IN_MODELS:
-            code = read_user_code(run.code / self._name)
+        if self._file:
+            code = read_user_code(self._file)
             inputs.add("code", code.zipped())
-            self.load_data_in = self._name if code.loads_data else None
+            self.load_data_in = self._file.name if code.loads_data else None
 
     def close(self) -> None:
-        self._trainer.stop()
+        self._trainer.close()
 
     def describe_own_data(self) -> Description | None:
         """Its test part is used, or all of it where it has none."""
@@ -55,29 +55,19 @@ class ServerModel:
         if record["server_data"] is None:
             return None
         seed, loader = self._settings.seed, None
-        if self.load_data_in:
-            loader = self._trainer.loader(self._run.code / self._name, seed, record["id"])
+        if self._file and self.load_data_in:
+            loader = self._trainer.loader(self._file, seed, record["id"])
         self._dataset = prepare(Path(record["server_data"]), self._cache, 1, seed, loader)
         return describe(self._dataset, self._settings.target)
 
     def define(self, schema: Schema) -> None:
         """Makes the initial weights if the run has none yet, and gives the devices' inputs what they lack."""
         settings, run = self._settings, self._run
-        shared: dict[str, Any] = {
-            "model": self._name,
-            "schema": schema.model_dump(),
-            "loss": settings.loss,
-            "metrics": settings.metrics,
-            "optimizer": settings.optimizer and settings.optimizer.model_dump(),
-            "learning_rate": value_in_round(settings.learning_rate, 1),
-            "xla": settings.xla,
-        }
-        paths = {"code": None if settings.model in BUILT_IN_MODELS else str(run.code), "frozen": str(run.frozen)}
         if not run.initial.exists():
-            self._initialise(shared | paths)
-        shared["manifest"] = load_checkpoint(run.initial).manifest
-        self._definition = shared | paths
-        self._inputs.add("model", json.dumps(shared).encode())
+            self._initialise(schema)
+        manifest = {"manifest": load_checkpoint(run.initial).manifest}
+        self._definition = server_definition(run, settings, schema) | manifest
+        self._inputs.add("model", json.dumps(shared_definition(settings, schema) | manifest).encode())
         self._inputs.add("frozen", run.frozen.read_bytes())
 
     def evaluate(self, checkpoint: Checkpoint) -> dict[str, float]:
@@ -96,10 +86,8 @@ class ServerModel:
         with replacing(self._run.model) as draft:
             self._ask("save", checkpoint, path=str(draft))
 
-    def _initialise(self, definition: dict[str, Any]) -> None:
-        start = next((str(file) for file in self._run.inputs.glob("start.*")), None)
-        seed = derive_seed(self._settings.seed, "initial weights")
-        reply = self._trainer.ask("initialise", PREPARE_LIMIT, definition=definition, seed=seed, start=start)
+    def _initialise(self, schema: Schema) -> None:
+        reply = initialise(self._trainer, self._run, self._settings, schema)
         weights = np.frombuffer(reply.blobs["weights"], "<f4")
         if not np.isfinite(weights).all():
             raise InputError("the initial weights hold NaN or infinity", "Check the model's initializers, or --from.")

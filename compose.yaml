@@ -1,0 +1,72 @@
+# A server and three devices on this machine. They train ./fleet.yaml's job, or else the default one.
+#
+#   docker compose up --exit-code-from server
+#   MEADOW_ARGS="--set training.rounds=3" docker compose up
+
+x-build: &build
+  context: .
+  network: ${MEADOW_BUILD_NETWORK:-host}
+  args:
+    BASE: ${MEADOW_BASE:-debian:trixie-slim}
+
+x-service: &service
+  pull_policy: build
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-device: &device
+  <<: *service
+  build:
+    <<: *build
+    dockerfile: Dockerfile.client
+  environment:
+    no_proxy: server
+
+services:
+  server:
+    <<: *service
+    build:
+      <<: *build
+      dockerfile: Dockerfile.server
+    entrypoint: [python, -m, fleet.cli.compose]
+    command: ${MEADOW_ARGS:-}
+    # It starts as root only to become the owner of this folder.
+    user: "0:0"
+    cap_add: [CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID]
+    working_dir: /checkout
+    volumes: [".:/checkout", "server:/state", "shared:/shared", "roster:/roster:ro"]
+
+  device-1:
+    <<: *device
+    command: >-
+      --server server:8443 --ca /shared/ca.crt --state /state
+      --data /shared/data/device-1 --public-key /roster/device-1.pub
+    volumes: ["device-1:/state", "shared:/shared:ro", "roster:/roster"]
+
+  device-2:
+    <<: *device
+    command: >-
+      --server server:8443 --ca /shared/ca.crt --state /state
+      --data /shared/data/device-2 --public-key /roster/device-2.pub
+    volumes: ["device-2:/state", "shared:/shared:ro", "roster:/roster"]
+
+  device-3:
+    <<: *device
+    command: >-
+      --server server:8443 --ca /shared/ca.crt --state /state
+      --data /shared/data/device-3 --public-key /roster/device-3.pub
+    volumes: ["device-3:/state", "shared:/shared:ro", "roster:/roster"]
+
+volumes:
+  server: # the CA and the server's key
+  shared: # the CA's certificate, and each device's share of the data
+  roster: # the devices' public keys
+  device-1:
+  device-2:
+  device-3:
+
+networks:
+  default:
+    internal: true # nothing here needs the outside

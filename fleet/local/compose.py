@@ -1,0 +1,40 @@
+"""The server of `docker compose up`: `fleet local`, but behind nginx and with devices in containers of their own."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from fleet.local.session import see_through
+from fleet.local.shares import device_names, share_out
+from meadow.files import write_bytes
+from meadow.server.launcher import Door, Launcher
+from meadow.server.roster import Roster
+from meadow.server.run_folder import RunFolder
+
+# compose.yaml mounts and dials these.
+STATE = Path("/state")
+SHARED = Path("/shared")  # devices only read it
+ROSTER = Roster(Path("/roster"))
+DOOR = Door(8443, ["server"])
+
+
+def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
+    shutil.rmtree(SHARED / "data", ignore_errors=True)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Launcher(STATE, Path(scratch), ROSTER, DOOR, run.logs)) as launcher,
+    ):
+        write_bytes(SHARED / "ca.crt", launcher.certificates.ca.read_bytes())
+        share_out(run, SHARED / "data", meanwhile=launcher.start)
+        _wait_for_keys(device_names(run), run.settings().grace)
+        see_through(run, launcher, on_tick)
+
+
+def _wait_for_keys(names: list[str], limit: float) -> None:
+    """A device is known once it has made its key. Those that are slower than this join a later round."""
+    ends = time.monotonic() + limit
+    while set(names) - set(ROSTER.names()) and time.monotonic() < ends:
+        time.sleep(0.1)
