@@ -1,0 +1,3 @@
+from meadow.offline import stay_offline
+
+stay_offline()  # before any test imports Flower

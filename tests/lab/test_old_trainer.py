@@ -1,0 +1,51 @@
+"""The trainer on the oldest Python and TensorFlow that a Jetson brings."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT
+
+pytestmark = pytest.mark.docker
+IMAGE = "meadow-test/old-trainer"
+
+
+@pytest.fixture(scope="module")
+def old_python(docker, base_image):
+    base = base_image("MEADOW_TEST_PYTHON36", "python:3.6-slim")
+    dockerfile = Path(__file__).with_name("old_trainer.Dockerfile").read_text()
+    docker("buildx", "build", "--network=host", f"--build-arg=BASE={base}", "--load", "-t", IMAGE, "-", input=dockerfile)
+
+    def run(*arguments, work):
+        return docker(
+            *("run", "--rm", "--pull=never", "--network=none", f"--user={os.getuid()}", "--workdir=/work"),
+            *("-e", "PYTHONPATH=/app", "-e", "HOME=/tmp", "-e", "LANG=C.UTF-8"),
+            *("-v", f"{ROOT}/app:/app:ro", "-v", f"{ROOT}/tests/trainer:/tests:ro", "-v", f"{work}:/work"),
+            *(IMAGE, "python3", *arguments),
+        ).stdout
+
+    return run
+
+
+def test_the_trainers_own_tests_pass_on_python_36_with_tensorflow_26(old_python, tmp_path):
+    versions = old_python("-c", "import sys, tensorflow as tf; print(sys.version[:3], tf.__version__[:3])", work=tmp_path)
+    assert versions.split() == ["3.6", "2.6"]
+    summary = old_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "/tests", work=tmp_path).splitlines()[-1]
+    assert "passed" in summary
+    assert "skipped" not in summary
+
+
+@pytest.mark.parametrize("old_step, new_step", [("train", "predict"), ("predict", "train")])
+def test_weights_trained_on_one_tensorflow_predict_the_same_on_the_other(old_python, tmp_path, old_step, new_step):
+    for step in ("train", "predict"):
+        if step == old_step:
+            old_python("/tests/carry_weights.py", step, "/work", work=tmp_path)
+        else:
+            subprocess.run([sys.executable, ROOT / "tests/trainer/carry_weights.py", new_step, tmp_path], check=True)
+    trained = np.load(tmp_path / "train.npy")
+    assert trained.std() > 0.05
+    np.testing.assert_allclose(np.load(tmp_path / "predict.npy"), trained, atol=1e-5)

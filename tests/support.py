@@ -1,0 +1,47 @@
+"""What tests in several folders share."""
+
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+
+
+def wait_for(condition, limit=180):
+    ends = time.monotonic() + limit
+    while not (result := condition()):
+        assert time.monotonic() < ends, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def record_of(run):
+    return json.loads((run / "run.json").read_text())
+
+
+def lines_of(run):
+    path = run / "rounds.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def small_images(path, examples=240):
+    """An NPZ of noisy 8-bit images, whose class is which third of them is bright."""
+    random = np.random.RandomState(0)
+    y = random.randint(3, size=examples)
+    x = random.randint(60, size=(examples, 12, 12)) + 190 * (np.arange(12)[:, None] // 4 == y[:, None, None])
+    np.savez(path, x=x.astype("uint8"), y=y)
+    return path
+
+
+def copy_checkout(folder):
+    """As a clone would be, with work that is not committed yet."""
+    listing = ["git", "-C", ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, text=True).split("\0")[:-1]:
+        if (ROOT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder

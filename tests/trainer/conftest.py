@@ -1,0 +1,98 @@
+"""The tests in this folder also run on Python 3.6 with TensorFlow 2.6: see tests/lab/test_old_trainer.py."""
+
+import itertools
+import textwrap
+
+import numpy as np
+import pytest
+
+from meadow.trainer.service import Service
+from meadow.trainer.wire import Packet
+
+IMAGES = {
+    "input_shape": [12, 12, 1],
+    "divide_by": 255,
+    "classes": [0, 1, 2],
+    "one_hot": False,
+    "output_shape": [3],
+}
+
+
+class Refused(Exception):
+    pass
+
+
+class Bench:
+    """A trainer's service with one model, asked as its owner would ask."""
+
+    def __init__(self, folder, model="cnn", source=None, schema=(), **definition):
+        self.folder = folder
+        self.names = itertools.count()
+        self.service = Service({"gpu": "auto", "memory_mb": None, "xla": False})
+        if source:
+            model = "task.py"
+            (folder / model).write_text("import tensorflow as tf\nL = tf.keras.layers\n" + textwrap.dedent(source))
+        self.definition = {
+            "model": model,
+            "code": str(folder) if source else None,
+            "schema": dict(IMAGES, **dict(schema)),
+            "frozen": str(folder / "frozen.npz"),
+            "loss": None,
+            "metrics": None,
+            "optimizer": None,
+            "learning_rate": None,
+            "xla": False,
+        }
+        self.definition.update(definition)
+
+    def ask(self, op, **arguments):
+        reply = self.service.answer(Packet(dict(arguments, op=op), {}))
+        if "error" in reply.header:
+            raise Refused("{code}: {message} | {hint}".format(**reply.header["error"]))
+        return reply
+
+    def initialise(self, seed=0, start=None):
+        reply = self.ask("initialise", definition=self.definition, seed=seed, start=start)
+        (self.folder / "frozen.npz").write_bytes(reply.blobs["frozen"])
+        self.definition = dict(self.definition, manifest=reply.header["manifest"])
+        return reply.blobs["weights"]
+
+    def store(self, x, y):
+        files = {}
+        for name, array in (("x", x), ("y", y), ("rows", np.arange(len(x)))):
+            files[name] = str(self.folder / "{}{}.npy".format(name, next(self.names)))
+            np.save(files[name], array)
+        return files
+
+    def train(self, weights, data, **settings):
+        settings = dict({"epochs": 1, "batch_size": 16, "learning_rate": None, "seed": 1}, **settings)
+        return self.ask("train", definition=self.definition, weights=weights, data=data, **settings)
+
+    def evaluate(self, weights, data, **settings):
+        settings = dict({"batch_size": 16, "steps": None}, **settings)
+        return self.ask("evaluate", definition=self.definition, weights=weights, data=data, **settings).header
+
+    @property
+    def model(self):
+        return self.service._learner.model
+
+
+@pytest.fixture
+def bench(tmp_path_factory):
+    return lambda *args, **kwargs: Bench(tmp_path_factory.mktemp("bench"), *args, **kwargs)
+
+
+@pytest.fixture
+def refused():
+    return lambda pattern: pytest.raises(Refused, match=pattern)
+
+
+@pytest.fixture
+def bars():
+    """Noisy 8-bit images, whose class is which third of them is bright."""
+    random = np.random.RandomState(0)
+    y = random.randint(3, size=150)
+    x = random.randint(60, size=(150, 12, 12)).astype("uint8")
+    for image, label in zip(x, y):
+        image[4 * label : 4 * label + 4] += 190
+    return x, y
