@@ -1,13 +1,17 @@
 """Child processes that never outlive us."""
 
+import fcntl
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+GRANDCHILD_LIMIT = 3.0
 
 
 class Child:
@@ -22,10 +26,13 @@ class Child:
     ) -> None:
         self.log = log
         with ExitStack() as stack:
+            output = stack.enter_context(log.open("ab")) if log else None
+            if output:
+                fcntl.flock(output, fcntl.LOCK_SH)  # held until the last process that inherits it is gone
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
-                stdout=stack.enter_context(log.open("ab")) if log else 2,  # our own output may be JSON
+                stdout=output or 2,  # our own output may be JSON
                 stderr=subprocess.STDOUT,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **(environment or {})},
                 pass_fds=pass_fds,
@@ -40,13 +47,25 @@ class Child:
         return None
 
     def kill(self) -> None:
-        """Also kills what it started. Nothing that we store needs a graceful exit."""
+        """Waits for what it started to follow. Nothing that we store needs a graceful exit."""
         if self._process.stdin is None or self._process.stdin.closed:
             return
         with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
         self._process.stdin.close()
+        ends = time.monotonic() + GRANDCHILD_LIMIT
+        while self.log and _is_in_use(self.log) and time.monotonic() < ends:
+            time.sleep(0.01)
+
+
+def _is_in_use(log: Path) -> bool:
+    try:
+        with log.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def tethered(entry_point: str, *arguments: str | Path) -> list[str | Path]:

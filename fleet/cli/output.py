@@ -30,8 +30,8 @@ class Output:
     @contextmanager
     def command(self) -> Iterator[None]:
         """Ends the process with the status that the block has earned."""
-        for ending in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(ending) != signal.SIG_IGN:  # nohup
+        for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
                 signal.signal(ending, signal.default_int_handler)
         status = 0
         try:

@@ -18,7 +18,9 @@ IMAGE = "meadow-test/old-trainer"
 def old_python(docker, base_image):
     base = base_image("MEADOW_TEST_PYTHON36", "python:3.6-slim")
     dockerfile = Path(__file__).with_name("old_trainer.Dockerfile").read_text()
-    docker("buildx", "build", "--network=host", f"--build-arg=BASE={base}", "--load", "-t", IMAGE, "-", input=dockerfile)
+    docker(
+        "buildx", "build", "--network=host", f"--build-arg=BASE={base}", "--load", "-t", IMAGE, "-", input=dockerfile
+    )
 
     def run(*arguments, work):
         return docker(
@@ -32,7 +34,9 @@ def old_python(docker, base_image):
 
 
 def test_the_trainers_own_tests_pass_on_python_36_with_tensorflow_26(old_python, tmp_path):
-    versions = old_python("-c", "import sys, tensorflow as tf; print(sys.version[:3], tf.__version__[:3])", work=tmp_path)
+    versions = old_python(
+        "-c", "import sys, tensorflow as tf; print(sys.version[:3], tf.__version__[:3])", work=tmp_path
+    )
     assert versions.split() == ["3.6", "2.6"]
     summary = old_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "/tests", work=tmp_path).splitlines()[-1]
     assert "passed" in summary

@@ -39,7 +39,10 @@ def test_one_output_for_two_classes_is_binary(bench, bars, head):
     x, y = bars[0], bars[1] % 2
     metrics, output = scored(bench(source=DENSE.format(head, ""), schema={"classes": [0, 1]}), x, y)
     chance = 1 / (1 + np.exp(-output)) if head == "L.Dense(1)" else output
-    expected = {"loss": cross_entropy(np.hstack([1 - chance, chance]), y), "accuracy": ((chance[:, 0] > 0.5) == y).mean()}
+    expected = {
+        "loss": cross_entropy(np.hstack([1 - chance, chance]), y),
+        "accuracy": ((chance[:, 0] > 0.5) == y).mean(),
+    }
     assert metrics == pytest.approx(expected, rel=1e-4)
 
 

@@ -63,7 +63,9 @@ def test_a_subclassed_model_with_its_own_step_trains(bench, bars):
     ],
 )
 def test_load_data_may_return_any_usual_form(bench, tmp_path, returned, names):
-    source = "import numpy as np\ndef load_data(path):\n    x, y = np.eye(2), np.array([path, 'b'], object)\n    return "
+    source = (
+        "import numpy as np\ndef load_data(path):\n    x, y = np.eye(2), np.array([path, 'b'], object)\n    return "
+    )
     bench = bench(source=source + returned)
     bench.ask("load_data", code=str(bench.folder), model="task.py", path="a", out=str(tmp_path), seed=0)
     assert {file.stem for file in tmp_path.iterdir()} == names

@@ -19,7 +19,7 @@ def decode_npz(path: Path, out: Path) -> None:
             for name in _names_to_read(path, set(members)):
                 with archive.open(members[name]) as source, (out / f"{name}.npy").open("wb") as target:
                     shutil.copyfileobj(source, target)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         hint = f"If it was cut short, copy it again. {HOW_TO_SAVE}"
         raise InputError(f"{path} is not a whole NPZ file ({error})", hint) from None
 

@@ -5,12 +5,9 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from meadow import formats
-from meadow.data.description import MAX_CLASSES, Description
+from meadow.data.description import AUTO_CLASS_LIMIT, MAX_CLASSES, Description
 from meadow.errors import InputError
 from meadow.settings import Training
-
-# Under `target: auto`, whole numbers from 0 to below this are classes, and other numbers are quantities.
-AUTO_CLASS_LIMIT = 1000
 
 
 class Schema(BaseModel):
@@ -69,18 +66,14 @@ def _classes(descriptions: list[Description], target: str) -> list[int] | list[s
             )
         return []
     labels = {label for description in descriptions for label, _ in description.labels or ()}
-    classes: list[int] | list[str]
+    if len(labels) < 2:
+        raise InputError(f"every example has the label {next(iter(labels), None)!r}", "Add examples of another class.")
     if text:
-        classes = sorted(map(str, labels))
-    else:
-        classes = numbers = sorted(map(int, labels))
-        if numbers[0] >= 0 and (numbers[-1] < AUTO_CLASS_LIMIT or descriptions[0].label_kind == "one_hot"):
-            classes = list(range(numbers[-1] + 1))  # so that output 7 means label 7, even if nobody has a 6
-        elif target == "auto":
-            return []
-    if len(classes) < 2:
-        raise InputError(f"every example has the label {classes[0]!r}", "Add examples of another class.")
-    return classes
+        return sorted(map(str, labels))
+    numbers = sorted(map(int, labels))
+    if numbers[0] >= 0 and numbers[-1] < AUTO_CLASS_LIMIT:
+        return list(range(numbers[-1] + 1))  # so that output 7 means label 7, even if nobody has a 6
+    return numbers
 
 
 def _inputs(data: Description | Schema) -> str:

@@ -64,9 +64,8 @@ class Members:
         return {name: data for name, data in sorted(self.described.items()) if name in self.presence.online}
 
     def absent(self) -> dict[str, Failure]:
-        """Every known device that is not ready, with the reason."""
-        ready = self.presence.online & set(self.described)
-        return {name: self._refusals.failures.get(name, OFFLINE) for name in self.presence.known - ready}
+        """Every known device that is offline or refused, with the reason."""
+        return self._refusals.failures | dict.fromkeys(self.presence.known - self.presence.online, OFFLINE)
 
     def _admit(self, names: list[str]) -> None:
         request = Packet({"describe": {"target": self._settings.target}}, {})

@@ -1,0 +1,44 @@
+import io
+from pathlib import Path
+
+from rich.console import Console
+
+from fleet.cli.progress import ProgressView, device_rows
+from meadow.server.progress import Progress
+from meadow.server.run_folder import RunFolder
+from meadow.settings import Training
+
+TRAINED = {"train": {"examples": 2000, "seconds": 1.25, "computed_on": "GPU:0"}}
+LATE = {"train": {"left_out": "late", "reason": "it was late"}}
+
+
+def line(number):
+    devices = {"pi": TRAINED, "nano": LATE}
+    return {
+        "round": number,
+        "seconds": 2,
+        "metrics": {"accuracy": 0.5},
+        "server_metrics": {"loss": 1},
+        "devices": devices,
+    }
+
+
+def test_only_new_rounds_are_shown_and_a_terminal_shows_who_is_working():
+    (run := RunFolder(Path())).create("run", Training())
+    run.append_round(line(1))
+    console = Console(file=(screen := io.StringIO()), force_terminal=True, color_system=None, width=120, _environ={})
+    with ProgressView(run, console) as view:
+        run.rewrite_rounds(run.read_rounds())
+        run.append_round(line(2))
+        Progress(run).show("Round 3/10: training", {"pi": "done", "nano": "working"})
+        view.refresh()
+        view.refresh()
+    shown = screen.getvalue()
+    assert "Round 1/" not in shown
+    assert shown.count("Round 2/10  accuracy 0.5000  server: loss 1.0000  (1/2 devices, 2.0 s)") == 1
+    assert "pi    trained on 2,000 in 1.2 s (GPU:0)" in shown
+    assert "Round 3/10: training  pi done, nano working" in shown
+
+
+def test_a_large_fleet_lists_only_trouble():
+    assert device_rows({str(n): TRAINED for n in range(30)} | {"pi": LATE}) == ["  pi  did not train: it was late."]

@@ -1,0 +1,186 @@
+import threading
+
+import numpy as np
+import pytest
+
+from meadow.server.link import OFFLINE
+from meadow.trainer.wire import Packet
+from tests.meadow.server.scripted import Board
+
+
+def silent(request, reply):
+    return None
+
+
+def failing(code, message):
+    return lambda request, reply: Packet({"error": {"code": code, "message": message, "hint": "Mend it."}}, {})
+
+
+def updating(weights=None, **figures):
+    def fault(request, reply):
+        if "train" in reply.header:
+            reply.header["train"].update(figures)
+            if weights is not None:
+                reply.blobs["weights"] = np.array(weights, "<f4").tobytes()
+        return reply
+
+    return fault
+
+
+def took_part(line, op="train"):
+    return [name for name, device in line["devices"].items() if "examples" in device[op]]
+
+
+def test_weights_and_metrics_are_averaged_by_examples(new_run):
+    run = new_run().train({"a": Board(step=1, examples=30), "b": Board(step=5, examples=10)})
+    assert run.weight() == 6
+    assert [line["metrics"] for line in run.read_rounds()] == [{"loss": loss, "step": 2} for loss in (0, 2, 4)]
+    assert run.read()["metrics"] == {"loss": 4, "step": 2}
+
+
+def test_one_message_evaluates_a_round_and_trains_the_next(new_run):
+    new_run().train({"a": (board := Board())})
+    ops = [sorted(request.header.keys() & {"describe", "evaluate", "train"}) for request in board.requests]
+    assert ops == [["describe"], ["train"], ["evaluate", "train"], ["evaluate", "train"], ["evaluate"]]
+
+
+def test_schedules_reach_the_devices_in_the_round_they_name(new_run):
+    schedules = {"epochs": {1: 1, 3: 4}, "batch_size": {1: 8, 2: 16}, "learning_rate": {1: 0.1, 2: 0.01}}
+    new_run(**schedules, evaluate_steps={1: 5, 3: None}).train({"a": (board := Board())})
+    asked = [(ask["epochs"], ask["batch_size"], ask["learning_rate"]) for ask in board.asked_to("train")]
+    assert asked == [(1, 8, 0.1), (1, 16, 0.01), (4, 16, 0.01)]
+    assert [ask["steps"] for ask in board.asked_to("evaluate")] == [5, 5, None]
+
+
+def test_each_device_and_round_has_its_own_seed(new_run):
+    new_run().train(boards := {"a": Board(), "b": Board()})
+    assert len({ask["seed"] for board in boards.values() for ask in board.asked_to("train")}) == 6
+
+
+def test_shares_are_sampled_by_seed_and_name_with_a_minimum(new_run):
+    def sampled(names, seed):
+        run = new_run(rounds=4, fraction=0.3, evaluate_fraction=0.1, min_evaluate_devices=2, seed=seed)
+        lines = run.train({name: Board() for name in names}).read_rounds()
+        assert {(len(took_part(line)), len(took_part(line, "evaluate"))) for line in lines} == {(3, 2)}
+        return [tuple(took_part(line)) for line in lines]
+
+    first = sampled("abcdefghij", seed=0)
+    assert len(set(first)) > 1
+    assert first == sampled("jihgfedcba", seed=0) != sampled("abcdefghij", seed=1)
+
+
+def test_evaluation_can_be_left_out(new_run):
+    run = new_run(evaluate_fraction=0).train({"a": (board := Board())})
+    assert (run.weight(), run.read()["metrics"], board.asked_to("evaluate")) == (3, {}, [])
+
+
+@pytest.mark.parametrize(
+    "fault, reason",
+    [
+        (updating([1, np.nan, 1, 1]), "NaN or infinity"),
+        (updating([1, 1, -np.inf, 1]), "NaN or infinity"),
+        (updating([1, 1, 1]), "wrong shape: 3 weights, not 4"),
+        (updating(examples=0), "no examples"),
+        (updating(examples=-5), "no examples"),
+        (updating(examples=10**400), "malformed: train.examples"),
+        (updating(metrics={"loss": float("nan")}), "loss is NaN"),
+        (updating(metrics="fine"), "malformed: train.metrics"),
+    ],
+)
+def test_a_bad_update_is_rejected_by_name_and_leaves_the_model_untouched(new_run, fault, reason):
+    run = new_run().train({"good": Board(), "bad": Board(step=100, fault=fault)})
+    assert run.weight() == 3
+    for line in run.read_rounds():
+        assert line["devices"]["bad"]["train"]["left_out"] == "rejected"
+        assert reason in line["devices"]["bad"]["train"]["reason"]
+
+
+def test_when_all_fail_the_run_fails_with_their_errors(new_run):
+    boards = {"a": Board(fault=updating([np.nan] * 4)), "b": Board(fault=failing("trainer_error", "\x1b[2Jboom"))}
+    record = (run := new_run().train(boards | {"never-came": Board(online=False)})).read()
+    assert (record["status"], record["error"]["code"], run.model.exists()) == ("failed", "devices_failed", False)
+    assert record["error"]["message"].splitlines()[1:] == ["  a: its weights hold NaN or infinity", "  b:  [2Jboom"]
+
+
+def test_a_mistake_on_every_device_is_the_users_input(new_run):
+    run = new_run().train({name: Board(fault=failing("input", "task.py:3: no")) for name in "ab"})
+    assert run.read()["error"]["code"] == "input"
+    assert "a, b: task.py:3: no" in run.read()["error"]["message"]
+
+
+def test_a_model_whose_loss_is_not_a_number_is_no_success(new_run):
+    def fault(request, reply):
+        reply.header.get("evaluate", {"metrics": {}})["metrics"]["loss"] = float("nan")
+        return reply
+
+    run = new_run(rounds=1).train({"a": Board(fault=fault)})
+    assert (run.read()["status"], run.model.exists()) == ("failed", False)
+
+
+@pytest.mark.parametrize("deaths, status", [(2, "completed"), (3, "failed")])
+def test_a_trainer_that_dies_is_asked_again_but_not_for_ever(new_run, deaths, status):
+    def fault(request, reply):
+        return failing("trainer_died", "killed")(request, reply) if len(board.asked_to("train")) <= deaths else reply
+
+    board = Board(fault=fault)
+    assert new_run().train({"a": board}).read()["status"] == status
+
+
+def test_a_round_closes_at_its_deadline_with_a_quorum(new_run):
+    run = new_run(rounds=1, deadline=0.2).train({"a": Board(), "slow": Board(fault=silent)})
+    assert run.weight() == 1
+    assert run.read_rounds()[0]["devices"]["slow"]["train"]["left_out"] == "late"
+
+
+def test_too_few_devices_for_too_long_ends_the_run_resumably_and_names_them(new_run):
+    def leave_in_round_three(request, reply):
+        boards["b"].online = len(boards["b"].asked_to("train")) < 3
+        return reply if boards["b"].online else OFFLINE
+
+    boards = {"a": Board(), "b": Board(fault=leave_in_round_three)}
+    record = (run := new_run(min_devices=2, wait_limit=0.3).train(boards)).read()
+    assert (record["status"], record["error"]["code"], record["rounds_completed"]) == ("failed", "too_few_devices", 2)
+    assert record["error"]["message"].endswith("b: it is offline")
+    assert run.train({"a": Board(), "b": Board()}).weight() == 3
+
+
+def test_a_paused_round_carries_on_without_redoing_finished_work(new_run):
+    def drop_out_once(request, reply):
+        return OFFLINE if len(boards["b"].asked_to("train")) == 1 else reply
+
+    boards = {"a": Board(), "b": Board(step=3, fault=drop_out_once)}
+    assert new_run(min_devices=2).train(boards).weight() == 6
+    assert len(boards["a"].asked_to("train")) == 3
+
+
+def test_the_start_waits_for_every_known_device_during_the_grace_period(new_run):
+    boards = {"a": Board(), "b": Board(online=False)}
+    threading.Timer(0.3, setattr, (boards["b"], "online", True)).start()
+    assert took_part(new_run(grace=30).train(boards).read_rounds()[0]) == ["a", "b"]
+
+
+def test_the_start_needs_its_own_minimum(new_run):
+    run = new_run(min_start_devices=2, wait_limit=0.3).train({"a": Board(), "b": Board(online=False)})
+    assert run.read()["error"]["message"] == "The run needs 2 device(s) to start:\n  b: it is offline"
+
+
+def test_a_latecomer_joins_if_its_data_fits_and_is_refused_by_name_if_not(new_run):
+    def bring_the_others(request, reply):
+        boards["fits"].online = boards["odd"].online = True
+        return reply
+
+    boards = {"a": Board(fault=bring_the_others), "fits": Board(online=False), "odd": Board(classes=3, online=False)}
+    lines = (run := new_run().train(boards)).read_rounds()
+    assert [took_part(line) for line in lines] == [["a"], ["a", "fits"], ["a", "fits"]]
+    assert lines[0]["devices"]["fits"]["train"]["left_out"] == "offline"
+    assert "labels that the run has not: 2" in lines[2]["devices"]["odd"]["train"]["reason"]
+    assert run.notices().count("Refused odd") == 1
+
+
+def test_inputs_are_sent_once_and_again_on_a_miss(new_run):
+    def lose_them_once(request, reply):
+        return Packet({"missing_inputs": True}, {}) if len(board.requests) == 3 else reply
+
+    board = Board(fault=lose_them_once)
+    assert new_run().train({"a": board}).weight() == 3
+    assert ["model" in request.blobs for request in board.requests] == [True, False, False, True, False, False]

@@ -1,0 +1,49 @@
+"""Who may import what."""
+
+import ast
+import re
+import sys
+
+from tests.support import ROOT
+
+PUBLIC_FLOWER = {"flwr.app", "flwr.clientapp", "flwr.serverapp"}
+
+
+def imports(folder):
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for module in [node.module] if isinstance(node, ast.ImportFrom) else [name.name for name in node.names]:
+                    yield file.parent.name, module
+
+
+def test_the_trainer_needs_only_numpy_and_tensorflow():
+    modules = {module for _, module in imports("app/meadow/trainer") if not module.startswith("meadow.trainer")}
+    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"numpy", "tensorflow"}
+
+
+def test_only_the_trainer_imports_tensorflow():
+    found = {
+        folder for top in ("app", "fleet") for folder, module in imports(top) if re.match("tensorflow|keras", module)
+    }
+    assert found == {"trainer"}
+
+
+def test_flowers_internals_are_used_in_one_place():
+    found = {
+        folder
+        for top in ("app", "fleet")
+        for folder, module in imports(top)
+        if module.startswith("flwr") and module not in PUBLIC_FLOWER
+    }
+    assert found == {"flower"}
+
+
+def test_meadow_never_imports_fleet():
+    assert not [module for _, module in imports("app") if module.split(".")[0] == "fleet"]
+
+
+def test_lock_files_hold_only_names_and_versions():
+    lines = [line for file in (ROOT / "locks").iterdir() for line in file.read_text().splitlines()]
+    assert "flwr==1.42.0" in lines
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^:/]+)?", line)] == []

@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import small_images
+
+
+class Command:
+    """A `fleet local`. A mark in its environment finds every process that it started, orphans too."""
+
+    def __init__(self, folder, arguments, environment):
+        self.mark = str(uuid.uuid4())
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
+        self.process = subprocess.Popen(
+            [Path(sys.executable).with_name("fleet"), "local", *map(str, arguments)],
+            cwd=folder,
+            env=plain | environment | {"MEADOW_TEST_MARK": self.mark},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def ends_with(self, status):
+        self.out, self.err = self.process.communicate(timeout=500)
+        assert self.process.returncode == status, self.out + self.err
+        assert "Traceback" not in self.err
+        assert self.processes() == []
+        return self
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("MEADOW_TEST_MARK") == self.mark:
+                    found.append(process)
+        return found
+
+    def kill_everything(self):
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.communicate()
+
+
+@pytest.fixture(scope="module")
+def fleet_local():
+    commands = []
+
+    def start(folder, *arguments, environment=(), **settings):
+        assignments = [word for key, value in settings.items() for word in ("--set", f"training.{key}={value}")]
+        commands.append(Command(folder, [*arguments, *assignments], dict(environment)))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        if command.process.returncode is None:
+            command.kill_everything()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A user's folder with a small job in it."""
+    small_images(tmp_path / "data.npz")
+    (tmp_path / "fleet.yaml").write_text("training:\n  data: data.npz\n  model: logistic\n  rounds: 2\n")
+    return tmp_path
