@@ -31,10 +31,12 @@ bench: $(READY)
 wheel: $(READY)
 	$(BIN)/python -m build --wheel --no-isolation
 
-COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 lock: $(READY)
-	$(COMPILE) --extra local --group dev -o locks/dev.txt $(ARGS)
-	$(COMPILE) --group image -o locks/image.txt $(ARGS)
+	$(COMPILE) --universal pyproject.toml --extra local --group dev -o locks/dev.txt $(ARGS)
+	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
+	$(COMPILE) --universal --group cuda -o locks/cuda.txt $(ARGS)
+	$(COMPILE) --python-platform aarch64-manylinux_2_17 --only-binary :all: --group node -o locks/node.txt $(ARGS)
 
 $(READY): pyproject.toml locks/dev.txt
 	@test -n "$(PYTHON)" || { echo "Meadow needs Python 3.11 or newer. Install it, or name it: make PYTHON=/path/to/python"; exit 2; }

@@ -1,13 +1,14 @@
 """Errors that say what is wrong, where, and what to do."""
 
-from typing import Self
+from typing import Any, Self
 
 
 class MeadowError(Exception):
     """`code` is stable, for programs that read our JSON."""
 
-    def __init__(self, message: str, hint: str, code: str) -> None:
+    def __init__(self, message: str, hint: str, code: str, devices: dict[str, Any] | None = None) -> None:
         super().__init__(message)
+        self.devices = devices  # the reason of each, where devices are the cause
         self.message = message
         self.hint = hint
         self.code = code
@@ -16,8 +17,9 @@ class MeadowError(Exception):
     def exit_status(self) -> int:
         return 2 if self.code == "input" else 1
 
-    def to_json(self) -> dict[str, str]:
-        return {"code": self.code, "message": self.message, "hint": self.hint}
+    def to_json(self) -> dict[str, Any]:
+        devices = {"devices": self.devices} if self.devices else {}
+        return {"code": self.code, "message": self.message, "hint": self.hint, **devices}
 
     @classmethod
     def from_os_error(cls, error: OSError) -> Self:

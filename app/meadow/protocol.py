@@ -1,11 +1,11 @@
 """What the server and a device say to each other: a Packet, carried in a Flower message's records."""
 
 import json
-from importlib.metadata import version
 
 from flwr.app import ConfigRecord, RecordDict
 
 from meadow.trainer.wire import Packet
+from meadow.version import VERSION
 
 PROTOCOL = 1
 HEAD = "meadow"
@@ -38,7 +38,7 @@ def from_records(records: RecordDict) -> Packet:
         head = records.config_records[HEAD]
         if head["protocol"] != PROTOCOL:
             raise ValueError(
-                f"the other side speaks protocol {head['protocol']!r}, and Meadow {version('meadow-fleet')} "
+                f"the other side speaks protocol {head['protocol']!r}, and Meadow {VERSION} "
                 f"speaks {PROTOCOL}: install the same Meadow on both"
             )
         header, chunks = json.loads(str(head["json"]))

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 BUILT_IN_MODELS = ("cnn", "mlp", "logistic")
+# What a device's own `training:` may change. The rest must be the same for all.
+PER_DEVICE = ("epochs", "batch_size", "learning_rate", "evaluate_steps", "gpu", "gpu_memory_mb", "xla")
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Value = TypeVar("Value")
@@ -54,6 +56,7 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Positive = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 Duration = Annotated[Positive, Field(le=365 * SECONDS_IN["d"]), BeforeValidator(_seconds)]
 Text = Annotated[str, Field(min_length=1)]
+GpuUse = Literal["auto", "required", "off"]
 
 
 class Section(BaseModel):
@@ -106,7 +109,7 @@ class Training(Section):
     wait_limit: Duration = 1800.0
     keep_checkpoints: Annotated[int, Field(strict=True, ge=2)] = 3
 
-    gpu: Annotated[Literal["auto", "required", "off"], BeforeValidator(lambda g: "off" if g is False else g)] = "auto"
+    gpu: Annotated[GpuUse | None, BeforeValidator(lambda use: "off" if use is False else use)] = None  # None: by board
     gpu_memory_mb: Count | None = None
     xla: bool = False
 
@@ -123,6 +126,14 @@ class Training(Section):
         if isinstance(rate, dict) and None in rate.values():
             raise ValueError("should have a number for every round that the schedule names")
         return rate
+
+    def overridden(self, changes: dict[str, Any]) -> "Training":
+        return Training.model_validate(self.model_dump() | changes) if changes else self
+
+    @property
+    def gpu_options(self) -> dict[str, Any]:
+        """As a trainer takes them."""
+        return {"gpu": self.gpu, "memory_mb": self.gpu_memory_mb, "xla": self.xla}
 
     @property
     def devices_needed_to_start(self) -> int:

@@ -13,7 +13,8 @@ from flwr.serverapp.strategy import FedAvg
 
 BATCH_SIZE = 128
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 def build_model(message: Message | None = None) -> keras.Model:

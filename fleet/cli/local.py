@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from fleet.cli.output import Output, shown
-from fleet.cli.progress import ProgressView, metrics_text
+from fleet.cli.progress import ProgressView, result_text
 from fleet.local.job import Request, require_tensorflow
+from meadow.server.follow import Follower
 from meadow.server.run_folder import RunFolder
 
 Trains = Callable[[RunFolder, Callable[[], None]], None]
@@ -59,16 +60,15 @@ def train_and_show(request: Request, train: Trains, output: Output, how_to_resum
                 output.console.print("The run is complete. To extend it, raise training.rounds.")
             else:
                 output.console.print(_heading(run))
-                with ProgressView(run, output.console) as view:
-                    train(run, view.refresh)
+                follower = Follower(run)
+                with ProgressView(run.settings().rounds, output.console) as view:
+                    train(run, lambda: view.show(follower.news()))
     finally:
         if run is not None and run.record.exists():
             output.document = run.read()
             folder = shlex.quote(shown(run.path))
             output.afterword = f"Logs are in {shown(run.logs)}. To carry on: {how_to_resume.format(folder)}"
-    record = run.read()
-    if result := metrics_text(record["metrics"] or record["server_metrics"]):
-        output.console.print(f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s: {result}")
+    output.console.print(result_text(run.read()))
     output.console.print(f"The model is in {shown(run.model)}")
 
 

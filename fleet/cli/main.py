@@ -7,6 +7,7 @@ import typer
 
 from fleet.cli.local import local
 from meadow.offline import stay_offline
+from meadow.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(local)
@@ -14,7 +15,7 @@ app.command()(local)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"Meadow {version('meadow-fleet')}, on Flower {version('flwr')}")
+        print(f"Meadow {VERSION}, on Flower {version('flwr')}")
         raise typer.Exit
 
 

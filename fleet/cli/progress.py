@@ -10,18 +10,14 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from fleet.follow import Follower
-from meadow.server.run_folder import RunFolder
-
 DEVICES_LISTED = 8  # a larger fleet is summed up, except for the devices that had trouble
 UNREMARKABLE = ("not_sampled", "no_examples")
 
 
 class ProgressView:
-    def __init__(self, run: RunFolder, console: Console) -> None:
+    def __init__(self, rounds: int, console: Console) -> None:
         self._console = console
-        self._follower = Follower(run)
-        self._rounds = run.settings().rounds
+        self._rounds = rounds
         self._spinner = Spinner("dots", Text("Starting"))
         self._live = Live(self._spinner, console=console, transient=True, auto_refresh=False)
 
@@ -33,17 +29,23 @@ class ProgressView:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self._live.stop()
 
-    def refresh(self) -> None:
-        for notice in self._follower.notices():
+    def show(self, news: Mapping[str, Any]) -> None:
+        """Takes what a Follower has read."""
+        for notice in news["notices"]:
             self._console.print(notice)
-        for line in self._follower.rounds():
+        for line in news["rounds"]:
             self._console.print(round_heading(line, self._rounds), style="bold")
             for row in device_rows(line["devices"]):
                 self._console.print(row)
         if self._console.is_terminal:
-            if now := self._follower.now():
+            if now := news["now"]:
                 self._spinner.update(text=Text(f"{now['activity']}  {_states(now['devices'])}"))
             self._live.refresh()
+
+
+def result_text(record: Mapping[str, Any]) -> str:
+    result = metrics_text(record["metrics"] or record["server_metrics"]) or "nothing was evaluated"
+    return f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s: {result}"
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:

@@ -40,11 +40,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
             raise config.mistake("training.rounds", problem, "Raise it.")
         if record["status"] != "completed" or settings.rounds > record["rounds_completed"]:
             check_job(config, devices)
-            for folder in (run.checkpoints, run.logs):  # copies lose empty folders, and people delete logs
-                folder.mkdir(exist_ok=True)
-            run.update(
-                status="queued",
-                error=None,
+            run.requeue(
                 launched=request.made_at,
                 settings=settings.model_dump(mode="json"),
                 server_data=server_data(config),

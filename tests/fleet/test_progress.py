@@ -4,6 +4,7 @@ from pathlib import Path
 from rich.console import Console
 
 from fleet.cli.progress import ProgressView, device_rows
+from meadow.server.follow import Follower
 from meadow.server.progress import Progress
 from meadow.server.run_folder import RunFolder
 from meadow.settings import Training
@@ -27,12 +28,14 @@ def test_only_new_rounds_are_shown_and_a_terminal_shows_who_is_working():
     (run := RunFolder(Path())).create("run", Training())
     run.append_round(line(1))
     console = Console(file=(screen := io.StringIO()), force_terminal=True, color_system=None, width=120, _environ={})
-    with ProgressView(run, console) as view:
+    run.update(status="running")
+    follower = Follower(run)
+    with ProgressView(10, console) as view:
         run.rewrite_rounds(run.read_rounds())
         run.append_round(line(2))
         Progress(run).show("Round 3/10: training", {"pi": "done", "nano": "working"})
-        view.refresh()
-        view.refresh()
+        view.show(follower.news())
+        view.show(follower.news())
     shown = screen.getvalue()
     assert "Round 1/" not in shown
     assert shown.count("Round 2/10  accuracy 0.5000  server: loss 1.0000  (1/2 devices, 2.0 s)") == 1

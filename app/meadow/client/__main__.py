@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import time
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def main() -> None:
         _wait_for(arguments.ca)
         api = NodeApi(arguments.server, arguments.ca, key)
         config = {"data": str(arguments.data), "cache": str(arguments.state / "cache")}
-        node = Node(api, Journal(arguments.state / "node.json"), app, dict(config))
+        online = os.environ.get("MEADOW_ONLINE_FILE")
+        node = Node(api, Journal(arguments.state / "node.json"), app, dict(config), Path(online) if online else None)
         try:
             node.run()
         finally:

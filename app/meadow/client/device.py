@@ -1,6 +1,7 @@
 """What a device does with a request: describe its data, or evaluate and train on it."""
 
 import json
+import os
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,12 @@ from meadow.data.prepare import prepare
 from meadow.errors import MeadowError
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import Trainer
+from meadow.version import VERSION
+
+
+def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
+    """Where the settings are silent, the container decides: on a Jetson's GPU image, the CPU will not do."""
+    return options | {"gpu": options["gpu"] or os.environ.get("MEADOW_GPU", "auto")}
 
 
 class Device:
@@ -35,7 +42,7 @@ class Device:
             dataset = self._dataset_for(header, data, trainer)
             if "describe" in header:
                 reply.header["describe"] = describe(dataset, **header["describe"]).model_dump()
-                reply.header["versions"] = {"meadow": version("meadow-fleet"), "flwr": version("flwr")}
+                reply.header["versions"] = {"meadow": VERSION, "flwr": version("flwr")}
             else:
                 self._work(request, trainer, dataset, reply)
         except MeadowError as error:
@@ -47,6 +54,7 @@ class Device:
     def _work(self, request: Packet, trainer: Trainer, dataset: Dataset, reply: Packet) -> None:
         header = request.header
         definition = json.loads(self._inputs.path(header["inputs"]["model"]).read_bytes()) | {
+            "xla": header["gpu"]["xla"],
             "code": self._code and str(self._code),
             "frozen": str(self._inputs.path(header["inputs"]["frozen"])),
         }
@@ -73,7 +81,7 @@ class Device:
             if self._trainer:
                 self._trainer.close()
             self._code = self._inputs.unpacked(code) if code else None
-            self._trainer, self._trainer_is_for = Trainer(header["gpu"]), wanted
+            self._trainer, self._trainer_is_for = Trainer(with_default_gpu(header["gpu"])), wanted
         self._trainer.start()
         return self._trainer
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
@@ -25,7 +26,11 @@ Result = TypeVar("Result")
 
 
 class Node:
-    def __init__(self, api: NodeApi, journal: Journal, app: ClientApp, config: UserConfig) -> None:
+    def __init__(
+        self, api: NodeApi, journal: Journal, app: ClientApp, config: UserConfig, online: Path | None = None
+    ) -> None:
+        """The file `online` exists while the server knows us, for a health check."""
+        self._online = online
         self._api = api
         self._journal = journal
         self._app = app
@@ -58,6 +63,8 @@ class Node:
 
     def _join(self) -> None:
         started, reported = time.monotonic(), None
+        if self._online:
+            self._online.unlink(missing_ok=True)
         while True:
             try:
                 self._api.join(self._journal.node_id, self._pace.heartbeat)
@@ -69,6 +76,8 @@ class Node:
             time.sleep(pause(self._pace.poll, time.monotonic() - started))
         self._journal.joined(self._api.node_id)
         self._joined.set()
+        if self._online:
+            self._online.touch()
         log.info("Connected")
 
     def _serve(self) -> NoReturn:

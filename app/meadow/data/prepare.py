@@ -31,7 +31,9 @@ def prepare(path: Path, cache: Path, holdout: float, seed: int, loader: UserLoad
     if (path / INDEX).is_file():
         return Dataset.open(path)
     if not path.exists():
-        raise InputError(f"the data {path} does not exist", "Check the path.")
+        raise InputError(
+            f"the data {path} does not exist", "Check the path. On a fleet, run fleet deploy once it does."
+        )
     sources = {} if loader else _find_sources(path)
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in sources.values()]
     shelf = cache / _digest(str(path.resolve()))

@@ -55,6 +55,11 @@ class Control:
             return False
         return True
 
+    def online(self) -> list[str]:
+        return sorted(
+            node.name for node in self._control.ListNodes(ListNodesRequest()).nodes_info if node.status == "online"
+        )
+
     def register(self, name: str, key: ec.EllipticCurvePublicKey) -> int | None:
         """None if the key is refused, as one that another device has is."""
         try:

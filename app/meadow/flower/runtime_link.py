@@ -5,7 +5,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -34,7 +34,9 @@ class Arrival:
 
 
 class RuntimeLink:
-    def __init__(self, grid: Grid, roster: Roster) -> None:
+    def __init__(self, grid: Grid, roster: Roster, only: Collection[str] | None = None) -> None:
+        """With `only`, the run does not see the other devices."""
+        self._only = only
         self._grid = cast(HttpGrid, grid)
         self._client = self._grid._runtime_client
         self._run_id = grid.run.run_id
@@ -46,7 +48,8 @@ class RuntimeLink:
     def devices(self) -> Presence:
         online = {node.name: node.node_id for node in self._grid.get_nodes()}
         self._node_ids |= online
-        return Presence(known=frozenset(online) | frozenset(self._roster.names()), online=frozenset(online))
+        known = frozenset(name for name in (*online, *self._roster.names()) if not self._only or name in self._only)
+        return Presence(known, known.intersection(online))
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         # Flower does not check a reply's claimed sender. The nonce makes a message's id, which a reply must

@@ -4,13 +4,17 @@ import argparse
 import logging
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from meadow.errors import InputError
+from meadow.files import write_json
+from meadow.server.desk import ONLINE
 from meadow.server.roster import Roster
 from meadow.server.run_folder import UNFINISHED, RunFolder, runs_in
 from meadow.service import service
+
+TICK = 0.5
 
 log = logging.getLogger("meadow.server")
 
@@ -31,24 +35,31 @@ def main() -> None:
                 (state / folder).mkdir(exist_ok=True)
             launcher.start()
             log.info("Listening on port %d", door.port)
+
+            def tend() -> bool:
+                time.sleep(TICK)
+                training = launcher.tend()
+                write_json(ONLINE, launcher.online())
+                return training
+
             while True:
-                if run := next(filter(_is_unfinished, runs_in(state / "runs")), None):
-                    with run.locked():
-                        if run.read()["status"] == "running":  # the time that we were down is no round's
-                            run.update(launched=time.time())
-                        log.info("Training %s", run.path.name)
-                        launcher.submit(run)
-                        while launcher.tend():
-                            time.sleep(0.5)
-                launcher.tend()
-                time.sleep(0.5)
+                tend()
+                for run in runs_in(state / "runs"):
+                    if run.read()["status"] in UNFINISHED:
+                        _train(run, launcher.submit, tend)
+                        break
 
 
-def _is_unfinished(run: RunFolder) -> bool:
-    try:
-        return run.read()["status"] in UNFINISHED
-    except InputError:  # one damaged folder must not keep the server down
-        return False
+def _train(run: RunFolder, submit: Callable[[RunFolder], None], tend: Callable[[], bool]) -> None:
+    with run.locked():
+        if run.read()["status"] == "running":  # the time that we were down is no round's
+            run.update(launched=time.time())
+        log.info("Training %s", run.path.name)
+        submit(run)
+        while tend():
+            pass
+    record = run.read()
+    log.info("Run %s: %s", run.path.name, record["error"]["message"] if record["error"] else record["status"])
 
 
 if __name__ == "__main__":

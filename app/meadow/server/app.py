@@ -17,4 +17,5 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     run, roster, cache = (Path(os.environ[f"MEADOW_{name}"]) for name in ("RUN", "ROSTER", "CACHE"))
-    conduct(RunFolder(run), RuntimeLink(grid, Roster(roster)), cache)
+    folder = RunFolder(run)
+    conduct(folder, RuntimeLink(grid, Roster(roster), folder.read().get("only")), cache)

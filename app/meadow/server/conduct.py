@@ -11,9 +11,10 @@ from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
 from meadow.server.exchange import Exchange
 from meadow.server.history import History
+from meadow.server.job import Job
 from meadow.server.link import Link
 from meadow.server.members import Members
-from meadow.server.model import ServerModel, gpu_options
+from meadow.server.model import ServerModel
 from meadow.server.progress import Progress
 from meadow.server.quorum import Quorum
 from meadow.server.rounds import run_rounds
@@ -35,13 +36,15 @@ def conduct(run: RunFolder, link: Link, cache: Path) -> None:
 
 
 def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
-    settings, progress, inputs = run.settings(), Progress(run), RunInputs()
+    job, progress, inputs = Job(run.read()), Progress(run), RunInputs()
+    settings = job.settings
+    progress.show("Starting", {})
     run.update(status="running", error=None)
     history = History(run, settings.keep_checkpoints)
     with closing(ServerModel(run, settings, inputs, cache)) as model:
         data = {"holdout": settings.holdout, "seed": settings.seed, "load_data_in": model.load_data_in}
-        common = {"run": run.read()["id"], "gpu": gpu_options(settings), "data": data}
-        exchange = Exchange(link, inputs, common, progress)
+        common = {"run": run.read()["id"], "data": data}
+        exchange = Exchange(link, inputs, lambda name: common | {"gpu": job.gpu_options(name)}, progress)
         members = Members(link, exchange, settings, progress, _frozen_schema(run))
         own_data = model.describe_own_data()
         members.gather()
@@ -56,7 +59,7 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
         model.define(members.schema)
 
         start = history.recover(settings.rounds, progress)
-        final = run_rounds(settings, start, Quorum(members, exchange, settings, progress), model, history)
+        final = run_rounds(job, start, Quorum(members, exchange, settings, progress), model, history)
         progress.show("Saving the model", {})
         model.save(final)
     metrics = {key: history.last_line[key] for key in ("metrics", "server_metrics")}

@@ -82,4 +82,4 @@ class Duty:
         if name in self.results:
             return self.results[name].figures.model_dump()
         failure = self.strikes.failures.get(name) or absent.get(name) or (NOT_SAMPLED if name in able else NO_EXAMPLES)
-        return {"left_out": failure.code, "reason": failure.reason, "hint": failure.hint}
+        return failure.to_json()

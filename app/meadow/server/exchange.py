@@ -1,7 +1,7 @@
 """One exchange: ask some devices, and wait until all have answered or the time is up."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from meadow.pacing import Pace, pause
@@ -15,11 +15,13 @@ REPORTING_TIME = 2.0  # a device stops this much early, so that the reason still
 
 
 class Exchange:
-    def __init__(self, link: Link, inputs: RunInputs, common: Mapping[str, Any], progress: Progress) -> None:
-        """`common` goes into every request."""
+    def __init__(
+        self, link: Link, inputs: RunInputs, header_for: Callable[[str], dict[str, Any]], progress: Progress
+    ) -> None:
+        """`header_for` gives what goes into every request to a device."""
         self._link = link
         self._inputs = inputs
-        self._common = common
+        self._header_for = header_for
         self._progress = progress
 
     def ask(self, requests: Mapping[str, Packet], limit: float, activity: str) -> dict[str, Packet | Failure]:
@@ -47,13 +49,12 @@ class Exchange:
 
     def _send(self, requests: Mapping[str, Packet], limit: float) -> None:
         common = {
-            **self._common,
             "inputs": self._inputs.digests,
             "limit": limit - min(REPORTING_TIME, limit / 10),
             "pace": Pace.for_fleet(len(self._link.devices().known)),
         }
         packets = {
-            name: Packet(common | request.header, request.blobs | self._inputs.unsent_to(name))
+            name: Packet(self._header_for(name) | common | request.header, request.blobs | self._inputs.unsent_to(name))
             for name, request in requests.items()
         }
         self._link.send(packets, limit)

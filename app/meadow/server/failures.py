@@ -25,10 +25,15 @@ def devices_failed(what: str, failures: Mapping[str, Failure]) -> MeadowError:
     hints = " ".join(dict.fromkeys(failure.hint for failure in failures.values() if failure.hint))
     mistake = all(failure.code == "input" for failure in failures.values())
     message = "\n  ".join([f"{what}:", *by_reason(failures)])
-    return MeadowError(message, hints or "See the devices' logs.", "input" if mistake else "devices_failed")
+    code = "input" if mistake else "devices_failed"
+    return MeadowError(message, hints or "See the devices' logs.", code, _to_json(failures))
 
 
 def too_few_devices(what: str, missing: Mapping[str, Failure]) -> MeadowError:
     lines = by_reason(missing) or ["the fleet has no other devices"]
     hint = "Bring them back, or lower the minimum, and carry on with --resume. training.wait_limit sets the wait."
-    return MeadowError("\n  ".join([f"{what}:", *lines]), hint, "too_few_devices")
+    return MeadowError("\n  ".join([f"{what}:", *lines]), hint, "too_few_devices", _to_json(missing))
+
+
+def _to_json(failures: Mapping[str, Failure]) -> dict[str, dict[str, str]]:
+    return {name: failure.to_json() for name, failure in sorted(failures.items())}

@@ -99,15 +99,21 @@ class Launcher:
         if self._active is None:
             return False
         active, status = self._active, self._active.server_app.status()
+        if status is None and active.run.read()["status"] in UNFINISHED and not active.run.stop_request.exists():
+            return True
+        active.server_app.kill()
         if active.run.read()["status"] in UNFINISHED:
             if status is None:
-                return True
-            message = f"the server's round loop {describe_exit(status)}"
-            active.run.fail(MeadowError(message, f"See {active.server_app.log}.", "server_died"))
-        active.server_app.kill()
+                active.run.update(status="stopped")
+            else:
+                message = f"the server's round loop {describe_exit(status)}"
+                active.run.fail(MeadowError(message, f"See {active.server_app.log}.", "server_died"))
         self._control.stop_run(active.flower_run_id)
         self._active = None
         return False
+
+    def online(self) -> list[str]:
+        return self._control.online()
 
     def close(self) -> None:
         if self._active:

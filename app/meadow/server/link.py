@@ -20,6 +20,9 @@ class Failure:
     reason: str
     hint: str = ""
 
+    def to_json(self) -> dict[str, str]:
+        return {"left_out": self.code, "reason": self.reason, "hint": self.hint}
+
 
 OFFLINE = Failure("offline", "it is offline")
 

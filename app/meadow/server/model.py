@@ -24,10 +24,6 @@ from meadow.trainer_process import PREPARE_LIMIT, Trainer
 from meadow.user_code import read_user_code
 
 
-def gpu_options(settings: Training) -> dict[str, Any]:
-    return {"gpu": settings.gpu, "memory_mb": settings.gpu_memory_mb, "xla": settings.xla}
-
-
 class ServerModel:
     def __init__(self, run: RunFolder, settings: Training, inputs: RunInputs, cache: Path) -> None:
         self._run = run
@@ -38,7 +34,7 @@ class ServerModel:
         self._dataset: Dataset | None = None
         self._definition: dict[str, Any] = {}
         # `required` is about the devices: a server needs no GPU.
-        self._trainer = Trainer(gpu_options(settings) | {"gpu": "off" if settings.gpu == "off" else "auto"})
+        self._trainer = Trainer(settings.gpu_options | {"gpu": "off" if settings.gpu == "off" else "auto"})
         self._trainer.start()
         self.load_data_in: str | None = None
         if self._file:

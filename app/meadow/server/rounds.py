@@ -9,22 +9,20 @@ from meadow.server.checkpoints import Checkpoint
 from meadow.server.duty import Duty
 from meadow.server.fedavg import average_weights
 from meadow.server.history import History
+from meadow.server.job import Job
 from meadow.server.model import ServerModel
 from meadow.server.quorum import Quorum
 from meadow.server.replies import read_evaluation, read_update
-from meadow.settings import Training, value_in_round
 
 
-def run_rounds(
-    settings: Training, current: Checkpoint, quorum: Quorum, model: ServerModel, history: History
-) -> Checkpoint:
+def run_rounds(job: Job, current: Checkpoint, quorum: Quorum, model: ServerModel, history: History) -> Checkpoint:
     """One exchange evaluates round N and trains round N+1, since both start from the same weights."""
-    while history.last_line["round"] < settings.rounds:
+    while history.last_line["round"] < job.settings.rounds:
         weights = current.weights.tobytes()
-        training = _training(settings, current) if current.round < settings.rounds else None
+        training = _training(job, current) if current.round < job.settings.rounds else None
 
         if history.last_line["round"] < current.round:
-            evaluation = _evaluation(settings, current.round)
+            evaluation = _evaluation(job, current.round)
             quorum.reach(evaluation, weights, alongside=training)
             line = _with_evaluation(current.line, evaluation, quorum)
             line["server_metrics"] = model.evaluate(current)
@@ -47,30 +45,18 @@ def run_rounds(
     return current
 
 
-def _training(settings: Training, current: Checkpoint) -> Duty:
-    number = current.round + 1
-
-    def arguments(name: str) -> dict[str, Any]:
-        return {
-            "epochs": value_in_round(settings.epochs, number),
-            "batch_size": value_in_round(settings.batch_size, number),
-            "learning_rate": value_in_round(settings.learning_rate, number),
-            "seed": derive_seed(settings.seed, "train", number, name),
-        }
-
+def _training(job: Job, current: Checkpoint) -> Duty:
+    settings, number = job.settings, current.round + 1
     rank = partial(derive_seed, settings.seed, "sample to train", number)
     read = partial(read_update, size=len(current.weights))
-    return Duty("train", number, settings.fraction, settings.min_devices, rank, arguments, read)
+    return Duty("train", number, settings.fraction, settings.min_devices, rank, partial(job.training, number), read)
 
 
-def _evaluation(settings: Training, number: int) -> Duty:
-    arguments = {
-        "batch_size": value_in_round(settings.batch_size, number),
-        "steps": value_in_round(settings.evaluate_steps, number),
-    }
-    minimum = settings.min_evaluate_devices if settings.evaluate_fraction else 0
-    rank = partial(derive_seed, settings.seed, "sample to evaluate", number)
-    return Duty("evaluate", number, settings.evaluate_fraction, minimum, rank, lambda _: arguments, read_evaluation)
+def _evaluation(job: Job, number: int) -> Duty:
+    fraction = job.settings.evaluate_fraction
+    minimum = job.settings.min_evaluate_devices if fraction else 0
+    rank = partial(derive_seed, job.settings.seed, "sample to evaluate", number)
+    return Duty("evaluate", number, fraction, minimum, rank, partial(job.evaluation, number), read_evaluation)
 
 
 def _line(training: Duty, quorum: Quorum, seconds: float) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import platform
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +15,7 @@ from meadow import formats
 from meadow.errors import InputError, MeadowError
 from meadow.files import append_json_line, locked, write_bytes, write_json
 from meadow.settings import Training
+from meadow.version import VERSION
 
 UNFINISHED = ("queued", "running")
 
@@ -24,9 +25,14 @@ def new_run_id() -> str:
 
 
 def runs_in(folder: Path) -> list["RunFolder"]:
-    """From the least to the most recently changed."""
+    """From the least to the most recently changed. One that cannot be read is left out, so that it blocks no other."""
     records = sorted(folder.glob("*/run.json"), key=lambda record: record.stat().st_mtime_ns)
-    return [RunFolder(record.parent) for record in records]
+    runs = []
+    for record in records:
+        with suppress(InputError):
+            (run := RunFolder(record.parent)).read()
+            runs.append(run)
+    return runs
 
 
 class RunFolder:
@@ -42,6 +48,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model.keras"
         self.logs = self.path / "logs"
+        self.stop_request = self.logs / "stop"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,10 +77,11 @@ class RunFolder:
             "best_round": None,
             "error": None,
             "settings": settings.model_dump(mode="json"),
+            "overrides": {},
             "server_data": None,
             "started_from": None,
             "versions": {
-                "meadow": version("meadow-fleet"),
+                "meadow": VERSION,
                 "flwr": version("flwr"),
                 "python": platform.python_version(),
             },
@@ -85,6 +93,12 @@ class RunFolder:
 
     def update(self, **fields: Any) -> None:
         write_json(self.record, self.read() | fields)
+
+    def requeue(self, **fields: Any) -> None:
+        for folder in (self.checkpoints, self.logs):  # copies lose empty folders, and people delete logs
+            folder.mkdir(exist_ok=True)
+        self.stop_request.unlink(missing_ok=True)
+        self.update(status="queued", error=None, **fields)
 
     def fail(self, error: MeadowError) -> None:
         self.update(status="failed", error=error.to_json())

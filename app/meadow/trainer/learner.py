@@ -21,7 +21,13 @@ class Learner:
         self._fresh_optimizer = [(variable, variable.numpy()) for variable in (state() if callable(state) else state)]
 
     def train(
-        self, examples: Examples, epochs: int, batch_size: int, learning_rate: Optional[float], seed: int
+        self,
+        examples: Examples,
+        epochs: int,
+        batch_size: int,
+        learning_rate: Optional[float],
+        seed: int,
+        steps: Optional[int] = None,
     ) -> Dict[str, Any]:
         """The result depends on the weights and these arguments, never on earlier rounds."""
         for variable, value in self._fresh_optimizer:
@@ -31,7 +37,9 @@ class Learner:
         self._randomness.reseed(seed)
         shuffler = np.random.RandomState(seed)
         for _ in range(epochs):
-            result = self._run("train", self.encoder.batches(examples, shuffler.permutation(examples.rows), batch_size))
+            result = self._run(
+                "train", self.encoder.batches(examples, shuffler.permutation(examples.rows), batch_size, steps)
+            )
         return result
 
     def evaluate(self, examples: Examples, batch_size: int, steps: Optional[int]) -> Dict[str, Any]:

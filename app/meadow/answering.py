@@ -1,0 +1,19 @@
+"""How a program in a container answers `fleet`: it is run with `OP JSON`, and prints lines of JSON."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from meadow.errors import MeadowError
+
+
+def answer(operation_named: Callable[[str], Any]) -> None:
+    try:
+        result = operation_named(sys.argv[1])(**json.loads(sys.argv[2]))
+        for each in result if isinstance(result, Iterator) else [result]:
+            print(json.dumps({"answer": each}), flush=True)
+    except MeadowError as error:
+        print(json.dumps({"error": error.to_json()}))
+    except OSError as error:
+        print(json.dumps({"error": MeadowError.from_os_error(error).to_json()}))

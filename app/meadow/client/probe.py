@@ -1,0 +1,65 @@
+"""Checks that `fleet` runs inside a device's container: `python -m meadow.client.probe OP JSON`."""
+
+import socket
+import ssl
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meadow.answering import answer
+from meadow.client.device import with_default_gpu
+from meadow.data.description import describe
+from meadow.data.prepare import prepare
+from meadow.data.schema import merge
+from meadow.errors import MeadowError
+from meadow.server.definition import shared_definition
+from meadow.settings import Training
+from meadow.trainer_process import START_LIMIT, Trainer
+
+
+def dial(host: str, port: int, ca: str, limit: float = 5) -> None:
+    """Raises MeadowError with the code dns, refused, timeout, unreachable or tls."""
+    try:
+        with socket.create_connection((host, port), limit) as connection:
+            ssl.create_default_context(cafile=ca).wrap_socket(connection, server_hostname=host).close()
+    except socket.gaierror:
+        hint = "Set server.address to a name that the device knows, or to an IP address, and run fleet deploy."
+        raise MeadowError(f"the name {host} is not known there", hint, "dns") from None
+    except ConnectionRefusedError:
+        hint = "Check that server.address is the server's and that it is up: fleet status."
+        raise MeadowError(f"{host} refuses connections on port {port}", hint, "refused") from None
+    except TimeoutError:
+        hint = f"Let TCP port {port} through the firewalls between them, and check server.address."
+        raise MeadowError(f"{host} does not answer on port {port}", hint, "timeout") from None
+    except (ssl.SSLError, ConnectionResetError) as error:
+        hint = "Run fleet deploy, and check that no other program or fleet has that port."
+        raise MeadowError(f"TLS with {host} fails: {error}", hint, "tls") from None
+    except OSError as error:
+        hint = "Check the device's network, and server.address."
+        raise MeadowError(f"there is no route to {host}: {error.strerror}", hint, "unreachable") from None
+
+
+def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
+    """Trains a small convolution. A GPU that is listed can still fail at that."""
+    gpu, settings = with_default_gpu(gpu), Training(xla=gpu["xla"])
+    with tempfile.TemporaryDirectory() as name, closing(Trainer(gpu)) as trainer:
+        folder, frozen = Path(name), Path(name, "frozen")
+        np.savez(folder / "data", x=np.full((10, 12, 12), 99, np.uint8), y=np.arange(10) % 2)
+        dataset = prepare(folder / "data.npz", folder, settings.holdout, 0)
+        schema = merge({"probe": describe(dataset, settings.target)}, settings)
+        definition = shared_definition(settings, schema) | {"code": None, "frozen": str(frozen)}
+        built = trainer.ask("initialise", START_LIMIT, definition=definition, seed=0, start=None)
+        frozen.write_bytes(built.blobs["frozen"])
+        definition["manifest"] = built.header["manifest"]
+        step = {"data": dataset.files("train"), "epochs": 1, "batch_size": 8, "learning_rate": None, "seed": 0}
+        trained = trainer.ask("train", START_LIMIT, built.blobs["weights"], definition=definition, **step)
+    if not np.isfinite(np.frombuffer(trained.blobs["weights"], "<f4")).all():
+        raise MeadowError("a small convolution gave NaN", "Check the GPU's driver, or set gpu: off.", "diverged")
+    return {"computed_on": trained.header["computed_on"], "tensorflow": built.header["tensorflow"]}
+
+
+if __name__ == "__main__":
+    answer({"dial": dial, "convolve": convolve}.__getitem__)

@@ -1,0 +1,112 @@
+"""What `fleet` asks of a deployed server, through `docker exec`: `python -m meadow.server.desk OP JSON`.
+
+Every answer is a line of JSON. It works on the state folder alone, so no control port has to be open.
+"""
+
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from meadow.answering import answer
+from meadow.errors import InputError, MeadowError
+from meadow.files import locked, write_bytes
+from meadow.server.follow import Follower, read_now
+from meadow.server.roster import Roster
+from meadow.server.run_folder import UNFINISHED, RunFolder, runs_in
+
+STATE = Path("/state")
+ONLINE = Path("/tmp/meadow-online.json")  # the launcher keeps the online devices' names here
+FOLLOW_FOR = 20.0  # Docker does not end an exec whose caller has gone
+STOP_LIMIT = 60.0
+
+
+class Desk:
+    def __init__(self, state: Path, online: Path) -> None:
+        self._runs = state / "runs"
+        self._incoming = state / "incoming"
+        self._roster = Roster(state / "roster")
+        self._online = online
+
+    def status(self) -> dict[str, Any]:
+        runs = self._all_runs(checks=True)
+        latest = next((run for run in runs if run.read()["status"] in UNFINISHED), None)
+        latest = latest or next(reversed(self._all_runs()), None)
+        return {
+            "online": json.loads(self._online.read_bytes()) if self._online.exists() else [],
+            "roster": self._roster.names(),
+            "run": latest and latest.read(),
+            "now": latest and read_now(latest),
+        }
+
+    def runs(self) -> list[dict[str, Any]]:
+        return [run.read() for run in self._all_runs()]
+
+    def record(self, run_id: str) -> dict[str, Any]:
+        return self._run(run_id).read()
+
+    def enrol(self, name: str, key: str) -> None:
+        write_bytes(self._roster.path(name), key.encode())
+
+    def revoke(self, name: str) -> None:
+        self._roster.path(name).unlink(missing_ok=True)
+
+    def submit(self, run_id: str) -> None:
+        """Takes a folder that has been put in `incoming`."""
+        with locked(self._runs):
+            self._refuse_if_busy()
+            for check in self._all_runs(checks=True):
+                if check.read().get("check"):
+                    shutil.rmtree(check.path)
+            RunFolder(self._incoming / run_id).update(launched=time.time())
+            (self._incoming / run_id).rename(self._runs / run_id)
+
+    def resume(self, run_id: str, fields: dict[str, Any]) -> None:
+        with locked(self._runs):
+            self._refuse_if_busy()
+            self._run(run_id).requeue(**fields, launched=time.time(), delivered=False)
+
+    def delivered(self, run_id: str) -> None:
+        """An operator has seen how the run ended."""
+        run = self._run(run_id)
+        if run.read()["status"] not in UNFINISHED:
+            run.update(delivered=True)
+
+    def stop(self, run_id: str) -> dict[str, Any]:
+        run, ends = self._run(run_id), time.monotonic() + STOP_LIMIT
+        run.stop_request.touch()
+        while run.read()["status"] in UNFINISHED:
+            if time.monotonic() > ends:
+                raise MeadowError("the run has not stopped yet", "See fleet logs --only server.", "server_busy")
+            time.sleep(0.1)
+        self.delivered(run_id)
+        return run.read()
+
+    def follow(self, run_id: str, position: list[int | None]) -> Iterator[dict[str, Any]]:
+        follower, ends = Follower(self._run(run_id), *position), time.monotonic() + FOLLOW_FOR
+        while True:
+            yield (news := follower.news())
+            if news["status"] not in UNFINISHED or time.monotonic() > ends:
+                return
+            time.sleep(0.25)
+
+    def _run(self, run_id: str) -> RunFolder:
+        for run in self._all_runs(checks=True):
+            if run.path.name == run_id:
+                return run
+        raise InputError(f"the server has no run {run_id}", "fleet runs lists them.")
+
+    def _all_runs(self, checks: bool = False) -> list[RunFolder]:
+        runs = [run for run in runs_in(self._runs) if checks or not run.read().get("check")]
+        return sorted(runs, key=lambda run: run.read()["launched"])
+
+    def _refuse_if_busy(self) -> None:
+        for run in self._all_runs(checks=True):
+            if run.read()["status"] in UNFINISHED:
+                raise MeadowError(f"the run {run.path.name} is training", "Wait for it, or fleet stop.", "server_busy")
+
+
+if __name__ == "__main__":
+    answer(lambda name: getattr(Desk(STATE, ONLINE), name))

@@ -1,0 +1,34 @@
+"""What a run asks of each device."""
+
+from typing import Any
+
+from meadow.seeds import derive_seed
+from meadow.settings import Training, value_in_round
+
+
+class Job:
+    def __init__(self, record: dict[str, Any]) -> None:
+        self.settings = Training.model_validate(record["settings"])
+        self._own = {name: self.settings.overridden(changes) for name, changes in record["overrides"].items()}
+        self._is_check = record.get("check", False)
+
+    def gpu_options(self, name: str) -> dict[str, Any]:
+        return self._of(name).gpu_options
+
+    def training(self, number: int, name: str) -> dict[str, Any]:
+        settings = self._of(name)
+        arguments = {
+            "epochs": value_in_round(settings.epochs, number),
+            "batch_size": value_in_round(settings.batch_size, number),
+            "learning_rate": value_in_round(settings.learning_rate, number),
+            "seed": derive_seed(settings.seed, "train", number, name),
+        }
+        return arguments | {"epochs": 1, "steps": 1} if self._is_check else arguments
+
+    def evaluation(self, number: int, name: str) -> dict[str, Any]:
+        settings = self._of(name)
+        steps = 1 if self._is_check else value_in_round(settings.evaluate_steps, number)
+        return {"batch_size": value_in_round(settings.batch_size, number), "steps": steps}
+
+    def _of(self, name: str) -> Training:
+        return self._own.get(name, self.settings)

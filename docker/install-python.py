@@ -1,0 +1,29 @@
+"""install-python.py SPECS ARCHITECTURE PREFIX: conda-forge's Python, which runs on a glibc as old as JetPack 4's.
+
+It prints what it installed, as a lock file.
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import BuildString, GenericVirtualPackage, PackageName, Platform, Version, install, solve
+
+
+async def main(specs: str, architecture: str, prefix: str) -> None:
+    platform = Platform({"amd64": "linux-64", "arm64": "linux-aarch64"}[architecture])
+    system = {"__glibc": "2.17", "__linux": "4.9", "__unix": "0"}
+    records = await solve(
+        ["conda-forge"],
+        Path(specs).read_text().split(),
+        platforms=[platform, "noarch"],
+        virtual_packages=[
+            GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
+            for name, version in system.items()
+        ],
+    )
+    await install(records, prefix, platform=platform, show_progress=False)
+    print(*sorted(f"{record.name.normalized}=={record.version}" for record in records), sep="\n")
+
+
+asyncio.run(main(*sys.argv[1:]))
