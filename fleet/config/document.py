@@ -52,8 +52,8 @@ class Document:
         keys = tuple(key.strip().split("."))
         if not equals or not all(keys):
             raise InputError(f"{place}: this is not KEY=VALUE", "Write it like --set training.rounds=3.")
-        is_path = keys[-1] in ("data", "model") and text not in ("", "null")
-        value = text if is_path else _parse(text, lambda _: place, {})
+        is_text = keys[-1] in ("data", "model", "address", "ssh_config") and text not in ("", "null")
+        value = text if is_text else _parse(text, lambda _: place, {})
         section = self.values
         for depth, name in enumerate(keys[:-1], 1):
             inner = section.get(name)
@@ -74,6 +74,10 @@ def read_document(path: Path) -> Document:
         raise InputError(f"{path}:1: this is not a list of keys and values", "Start it with a line like `training:`.")
     folder = path.absolute().parent
     return Document(values or {}, {keys: Origin(f"{path}:{line}", folder) for keys, line in lines.items()})
+
+
+def parse_values(text: str) -> Any:
+    return _parse(text, str, {})
 
 
 def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:

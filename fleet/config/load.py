@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fleet.config.document import Document, read_document
+from fleet.config.document import Document, KeyPath, read_document
 from fleet.config.mistakes import explain
 from fleet.config.model import Fleet
 from meadow.errors import InputError
@@ -22,9 +22,9 @@ class Config:
     fleet: Fleet
     document: Document
 
-    def mistake(self, key: str, problem: str, hint: str) -> InputError:
+    def mistake(self, key: str | KeyPath, problem: str, hint: str) -> InputError:
         """An error that points at where a key such as `training.data` was given."""
-        origin = self.document.origins.get(tuple(key.split(".")))
+        origin = self.document.origins.get(tuple(key.split(".")) if isinstance(key, str) else key)
         return InputError(f"{origin.place}: {problem}" if origin else problem, hint)
 
 
@@ -52,4 +52,6 @@ def validate(document: Document, assignments: Sequence[str]) -> Config:
         value, origin = getattr(getattr(fleet, section), key), document.origin((section, key))
         if origin and value is not None and value not in keywords:
             document.values[section][key] = os.path.abspath(origin.folder / os.path.expanduser(value))  # noqa: PTH100, PTH111
+    if fleet.ssh_config and (origin := document.origin(("ssh_config",))):
+        document.values["ssh_config"] = str(origin.folder / Path(fleet.ssh_config).expanduser())
     return Config(Fleet.model_validate(document.values), document)

@@ -36,7 +36,7 @@ def _suggestion(keys: KeyPath) -> str:
     siblings = list(_section(Fleet, keys[:-1]).model_fields)
     elsewhere = [path for path in _key_paths(Fleet) if path[-1] == keys[-1]]
     if elsewhere:
-        return f"Did you mean {'.'.join(elsewhere[-1])}?"
+        return f"Did you mean {' or '.join('.'.join(path) for path in elsewhere)}?"
     guess = {"lr": "learning_rate", "num_rounds": "rounds", "timeout": "deadline"}.get(keys[-1], keys[-1].lower())
     if nearest := difflib.get_close_matches(guess, siblings, n=1):
         return f"Did you mean {'.'.join((*keys[:-1], nearest[0]))}?"

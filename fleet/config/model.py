@@ -1,36 +1,107 @@
 """The keys of fleet.yaml."""
 
+import hashlib
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator
 
+from fleet.config.address import endpoint
 from meadow import formats
 from meadow.server.roster import DEVICE_NAME
-from meadow.settings import Section, Text, Training
+from meadow.settings import PER_DEVICE, Count, Duration, Section, Text, Training
+
+SERVER = "server"  # its name among the devices'
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
+
+
+def _is_dialable(address: str) -> str:
+    endpoint(address)
+    return address
+
 
 Name = Annotated[str, Field(pattern=f"^{DEVICE_NAME}$")]
+Destination = Annotated[str, _matching(r"[^-\s]\S*", "should be USER@HOST, USER@HOST:PORT or an alias of SSH's")]
+ImageName = Annotated[str, _matching(r"\w[\w./:@-]*", "should be an image's name, such as debian:trixie-slim")]
+Registry = Annotated[str, _matching(r"[a-z0-9][a-z0-9._:/-]*", "should be HOST[:PORT][/PATH], in lower case")]
+Requirement = Annotated[str, _matching(r"\w.*", "should be a pip requirement, such as scipy==1.10.1")]
+HostPath = Annotated[str, _matching(r"[^\n\0]+", "should be a path on one line")]
+Rate = Annotated[ByteSize, Field(ge=1000), BeforeValidator(lambda rate: str(rate).removesuffix("/s"))]
+OneOrMore = BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+AsText = BeforeValidator(lambda text: str(text) if type(text) is int else text)
+MayBeEmpty = BeforeValidator(lambda section: {} if section is None else section)  # its keys are all commented out
 
 
 class Server(Section):
-    ssh: Text | None = None
-    address: Text | None = None
-    data: Text | None = None
+    ssh: Destination | None = None
+    address: Annotated[str, AfterValidator(_is_dialable)] | None = None
+    data: HostPath | None = None
 
 
 class Device(Section):
-    ssh: Text | None = None
-    data: Text | None = None
-    tags: list[Text] = Field(default_factory=list)
+    ssh: Destination | None = None
+    data: HostPath | None = None
+    tags: Annotated[list[Annotated[Text, AsText]], OneOrMore] = Field(default_factory=list)
     role: Literal["train", "evaluate"] = "train"
-    training: Training = Training()  # only the keys that were given count
+    image: Literal["auto", "cpu", "cuda", "jetson"] = "auto"
+    base: ImageName | None = None
+    training: Annotated[Training, MayBeEmpty] = Training()
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return self.training.model_dump(mode="json", include=self.training.model_fields_set)
+
+    @field_validator("training")
+    @classmethod
+    def _may_differ(cls, training: Training) -> Training:
+        if shared := sorted(training.model_fields_set - set(PER_DEVICE)):
+            raise ValueError(f"should leave {shared[0]} to the fleet; a device can set {', '.join(PER_DEVICE)}")
+        return training
+
+
+class Build(Section):
+    host: Text | None = None
+    network: Literal["default", "host"] = "default"
+    registry: Registry | None = None
+    packages: Annotated[list[Requirement], OneOrMore] = Field(default_factory=list)
+    bases: dict[Literal["debian", "debian-arm64", "r32", "r35", "r36"], ImageName] = Field(default_factory=dict)
+
+
+class Deploy(Section):
+    parallel: Count = 16
+    batch: Count = 10
+    bandwidth: Rate | None = None
+    gate: Duration = 300.0
 
 
 class Fleet(Section):
     format: Annotated[int, Field(strict=True, ge=1)] = formats.CONFIG
-    name: Text = "meadow"
-    server: Server = Server()
-    devices: dict[Name, Device] = Field(default_factory=dict)
-    training: Training = Training()
+    name: Annotated[Text, AsText] = "meadow"
+    ssh_config: Text | None = None
+    server: Annotated[Server, MayBeEmpty] = Server()
+    devices: Annotated[dict[Name, Device], MayBeEmpty] = Field(default_factory=dict)
+    training: Annotated[Training, MayBeEmpty] = Training()
+    build: Annotated[Build, MayBeEmpty] = Build()
+    deploy: Annotated[Deploy, MayBeEmpty] = Deploy()
+
+    @property
+    def slug(self) -> str:
+        """The name as Docker takes it. Different names give different ones."""
+        plain = "-".join(re.findall(r"[a-z0-9]+", self.name.lower()))[:40].strip("-")
+        if plain == self.name:
+            return plain
+        return f"{plain}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}".lstrip("-")
+
+    def training_of(self, device: str) -> Training:
+        return self.training.overridden(self.devices[device].overrides)
 
     @field_validator("format")
     @classmethod
@@ -38,9 +109,3 @@ class Fleet(Section):
         if found > formats.CONFIG:
             raise ValueError(f"should be at most {formats.CONFIG} for this Meadow; a newer one reads more")
         return found
-
-    @field_validator("server", "devices", "training", mode="before")
-    @classmethod
-    def _may_be_empty(cls, section: Any) -> Any:
-        """As it is when all its keys are commented out."""
-        return {} if section is None else section

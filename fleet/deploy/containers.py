@@ -1,0 +1,104 @@
+"""One device's containers on its host, or the server's."""
+
+from contextlib import suppress
+
+from docker.types import LogConfig, Mount
+
+from fleet.config.address import DEFAULT_PORT
+from fleet.deploy.names import DEVICE_LABEL, FLEET_LABEL, FORMAT_LABEL, HOST_FILES, SPEC_LABEL, STATE, Names
+from fleet.deploy.spec import Spec
+from fleet.hosts.engine import NotFound
+from fleet.hosts.host import Host
+from meadow import formats
+
+LOGS = LogConfig(type="json-file", config={"max-size": "5m", "max-file": "2"})
+
+
+class Containers:
+    def __init__(self, host: Host, fleet: str, device: str | None = None) -> None:
+        self.host = host
+        self.names = Names(fleet, device or host.name)
+
+    def create_candidate(self, spec: Spec) -> None:
+        engine, names = self.host.docker, self.names
+        labels = {FLEET_LABEL: names.fleet, DEVICE_LABEL: names.host, FORMAT_LABEL: str(formats.HOST)}
+        engine.create_volume(names.volume, labels=labels)
+        mounts = [Mount(STATE, names.volume, no_copy=True)]
+        if spec.data:
+            mounts.append(Mount(HOST_FILES + spec.data, spec.data, type="bind", read_only=True))
+        host_config = engine.create_host_config(
+            mounts=mounts,
+            tmpfs={"/tmp": "exec,mode=1777"},
+            group_add=spec.groups,
+            cap_drop=["ALL"],
+            security_opt=spec.security,
+            runtime=spec.runtime,
+            network_mode="bridge" if spec.port else "host",
+            port_bindings={DEFAULT_PORT: spec.port} if spec.port else None,
+            extra_hosts=spec.hosts,
+            restart_policy={"Name": "unless-stopped"},
+            log_config=LOGS,
+        )
+        engine.create_container(
+            spec.image,
+            spec.command,
+            name=names.candidate,
+            user=f"{spec.uid}:{spec.gid}",
+            environment=spec.environment,
+            labels=labels | {SPEC_LABEL: spec.digest},
+            host_config=host_config,
+            use_config_proxy=False,
+        )
+
+    def start(self, name: str, ca: bytes | None = None) -> None:
+        """Stops the others first, since they share one key and one port."""
+        engine = self.host.docker
+        self.stop()
+        container = engine.inspect_container(name)
+        owner = container["Config"]["User"]
+        self._hand_state_to(owner, container["Image"])
+        if ca:
+            engine.write_files(name, STATE, {"ca.crt": ca}, int(owner.partition(":")[0]))
+        engine.start(name)
+
+    def stop(self) -> None:
+        for name in self.names.containers:
+            with suppress(NotFound):
+                self.host.docker.stop(name, timeout=20)
+
+    def promote(self) -> None:
+        """The candidate becomes the current container, and that the one to roll back to."""
+        engine, names = self.host.docker, self.names
+        if engine.find(names.current):
+            self.remove(names.previous)
+            engine.rename(names.current, names.previous)
+        engine.rename(names.candidate, names.current)
+
+    def exchange(self) -> None:
+        """The current container and the previous one change places."""
+        self.host.docker.rename(self.names.previous, self.names.candidate)
+        self.promote()
+
+    def log(self, name: str, lines: int = 20) -> str:
+        return bytes(self.host.docker.logs(name, tail=lines)).decode(errors="replace")
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            with suppress(NotFound):
+                self.host.docker.remove_container(name, force=True)
+
+    def remove_with_key(self) -> None:
+        self.remove(*self.names.containers)
+        with suppress(NotFound):
+            self.host.docker.remove_volume(self.names.volume)
+
+    def _hand_state_to(self, owner: str, image: str) -> None:
+        """A new volume is root's, and another operator may log in as another user."""
+        engine, name = self.host.docker, self.names.helper
+        self.remove(name)
+        config = engine.create_host_config(mounts=[Mount(STATE, self.names.volume, no_copy=True)], network_mode="none")
+        script = f'[ "$(stat -c %u:%g {STATE})" = "$0" ] || chown -hR "$0" {STATE}'
+        engine.create_container(image, [script, owner], name=name, entrypoint=["sh", "-c"], user="0", host_config=config)
+        engine.start(name)
+        engine.wait(name, timeout=engine.timeout)
+        self.remove(name)

@@ -1,0 +1,42 @@
+"""What a fleet's things are called on a host. Stored there, so a change needs a migration of formats.HOST."""
+
+from dataclasses import dataclass
+
+FLEET_LABEL = "meadow.fleet"
+DEVICE_LABEL = "meadow.device"
+SPEC_LABEL = "meadow.spec"
+FORMAT_LABEL = "meadow.format"
+
+STATE = "/state"
+HOST_FILES = "/host"  # a container sees the host's /data/cam as /host/data/cam
+
+
+@dataclass(frozen=True)
+class Names:
+    fleet: str
+    host: str
+
+    @property
+    def current(self) -> str:
+        return f"meadow.{self.fleet}.{self.host}"
+
+    @property
+    def candidate(self) -> str:
+        """A container has this name until it has passed the gate."""
+        return f"meadow-next.{self.fleet}.{self.host}"
+
+    @property
+    def previous(self) -> str:
+        return f"meadow-previous.{self.fleet}.{self.host}"
+
+    @property
+    def helper(self) -> str:
+        return f"meadow-helper.{self.fleet}.{self.host}"
+
+    @property
+    def volume(self) -> str:
+        return self.current
+
+    @property
+    def containers(self) -> tuple[str, ...]:
+        return self.current, self.candidate, self.previous, self.helper

@@ -1,0 +1,136 @@
+"""What deploy would do: a pure function of the config and the facts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from fleet.config.model import SERVER, Fleet
+from fleet.deploy.names import Names
+from fleet.deploy.spec import Spec, device_spec, server_spec
+from fleet.doctor.findings import Finding, data_findings, gpu_findings
+from fleet.facts.survey import Survey
+from fleet.images.recipe import Recipe, check_processor, choose_recipe, recipe_for
+from meadow.errors import InputError, MeadowError
+
+
+class Step(StrEnum):
+    INSTALL_DOCKER = "install_docker"
+    START_DOCKER = "start_docker"
+    JOIN_GROUP = "join_docker_group"
+    INSTALL_RUNTIME = "install_nvidia_runtime"
+    REGISTER_RUNTIME = "register_nvidia_runtime"
+    CLEAR = "remove_strays"
+    SEND = "send_image"
+    CREATE = "create_container"
+    REPLACE = "replace_container"
+    START = "start_container"
+    REVOKE = "revoke_keys"
+
+
+SET_UP = (Step.INSTALL_DOCKER, Step.START_DOCKER, Step.JOIN_GROUP, Step.INSTALL_RUNTIME, Step.REGISTER_RUNTIME)
+
+
+@dataclass(frozen=True)
+class Plan:
+    found: Survey
+    recipe: Recipe
+    spec: Spec
+    steps: list[Step]
+    strays: list[str] = field(default_factory=list)  # devices whose containers do not belong on this host
+    revoked: list[str] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+
+    def wording(self, step: Step) -> str:
+        return {
+            Step.INSTALL_DOCKER: "install Docker",
+            Step.START_DOCKER: "start Docker, now and at every boot",
+            Step.JOIN_GROUP: "add the user to the docker group",
+            Step.INSTALL_RUNTIME: "install NVIDIA's container toolkit",
+            Step.REGISTER_RUNTIME: "register the NVIDIA runtime",
+            Step.CLEAR: f"remove the containers and keys of {', '.join(self.strays)}, which do not belong here",
+            Step.SEND: f"send {self.spec.image}",
+            Step.CREATE: "create its container",
+            Step.REPLACE: "replace its container",
+            Step.START: "start its container again, with current keys",
+            Step.REVOKE: f"revoke {', '.join(self.revoked)}, which the config no longer lists",
+        }[step]
+
+
+def make_plans(fleet: Fleet, surveys: Mapping[str, Survey | MeadowError]) -> dict[str, Plan | MeadowError]:
+    """A host that cannot be deployed gets the reason in place of a plan."""
+    seen = {name: found for name, found in surveys.items() if isinstance(found, Survey)}
+    plans: dict[str, Plan | MeadowError] = {}
+    for name, found in surveys.items():
+        try:
+            plans[name] = found if isinstance(found, MeadowError) else _plan(fleet, name, seen)
+        except InputError as unsupported:
+            plans[name] = unsupported
+    return plans
+
+
+def recipe_of(fleet: Fleet, name: str, found: Survey) -> Recipe:
+    if name != SERVER:
+        return choose_recipe(found.machine, fleet.devices[name], fleet.build)
+    if fleet.server.ssh is not None:
+        check_processor(found.machine)
+    return recipe_for("server", (found.engine or found.machine).architecture, fleet.build)
+
+
+def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> Plan:
+    found, is_server = surveys[name], name == SERVER
+    if is_server and fleet.server.ssh is None and found.engine is None:
+        hint = "Install and start Docker here, or name another machine in server.ssh."
+        raise InputError("the server is this machine, where Docker does not answer", hint)
+    recipe = recipe_of(fleet, name, found)
+    spec = (server_spec if is_server else device_spec)(fleet, recipe, found)
+    steps = [] if is_server and fleet.server.ssh is None else _set_up_steps(found, recipe)
+    if strays := _strays(fleet, name, surveys):
+        steps.append(Step.CLEAR)
+    if found.current is None or found.current.spec != spec.digest:
+        if found.engine is None or spec.image not in found.engine.images:
+            steps.append(Step.SEND)
+        steps.append(Step.REPLACE if found.current else Step.CREATE)
+    elif not _is_settled(Names(fleet.slug, name), found, surveys.get(SERVER)):
+        steps.append(Step.START)
+    if revoked := sorted(set(found.keys) - set(fleet.devices)):
+        steps.append(Step.REVOKE)
+    warnings = data_findings(found.machine, name) if not is_server or fleet.server.data else []
+    if not is_server:
+        warnings += gpu_findings(found.machine, fleet.devices[name], recipe)
+    return Plan(found, recipe, spec, steps, strays, revoked, warnings)
+
+
+def _set_up_steps(found: Survey, recipe: Recipe) -> list[Step]:
+    machine, engine, steps = found.machine, found.engine, []
+    if "docker" not in machine.programs:
+        steps.append(Step.INSTALL_DOCKER)
+    if not (engine or machine.socket_denied) or not machine.docker_at_boot:
+        steps.append(Step.START_DOCKER)
+    if engine is None and machine.uid != 0:
+        steps.append(Step.JOIN_GROUP)
+    if recipe.uses_gpu and not (engine and "nvidia" in engine.runtimes):
+        if "nvidia-container-runtime" not in machine.programs:
+            steps.append(Step.INSTALL_RUNTIME)
+        steps.append(Step.REGISTER_RUNTIME)
+    if {Step.INSTALL_DOCKER, Step.INSTALL_RUNTIME} & set(steps) and "apt-get" not in machine.programs:
+        missing = "Docker" if Step.INSTALL_DOCKER in steps else "NVIDIA's container toolkit"
+        raise InputError(f"it lacks {missing}, and has no apt-get", "Install it with that system's own tools.")
+    return steps
+
+
+def _strays(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> list[str]:
+    """Left by a device that was renamed or removed, or copied here with another's SD card."""
+    here = surveys[name]
+    present = {container.device for container in here.engine.containers.values()} if here.engine else set()
+    elsewhere = {other for other, found in surveys.items() if found.machine.identity != here.machine.identity}
+    return sorted(other for other in present - {SERVER} if other not in fleet.devices or other in elsewhere)
+
+
+def _is_settled(names: Names, found: Survey, server: Survey | None) -> bool:
+    containers = found.engine.containers if found.engine else {}
+    previous = containers.get(names.previous)
+    if not found.running or names.candidate in containers or (previous and previous.state == "running"):
+        return False
+    if names.host == SERVER or server is None:
+        return True
+    return found.ca == server.ca and names.host in found.keys and found.keys[names.host] == server.keys.get(names.host)

@@ -1,0 +1,147 @@
+"""`fleet plan` and `fleet deploy`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from fleet.config.model import SERVER
+from fleet.deploy.containers import Containers
+from fleet.deploy.guard import changing, refuse_during_run
+from fleet.deploy.plan import SET_UP, Plan, Step, make_plans
+from fleet.deploy.set_up import set_up
+from fleet.deploy.switch import Switch
+from fleet.facts.survey import Survey, survey
+from fleet.hosts.crew import Crew
+from fleet.hosts.disk import size_text
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.watcher import Watcher
+from fleet.images.supply import Supply, prune_images
+from meadow.errors import MeadowError
+
+
+def plan(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
+    plans = make_plans(crew.fleet, _survey(crew, [SERVER, *names]))
+    return outcomes({name: _outlook(plan, "would change") for name, plan in plans.items()})
+
+
+def deploy(crew: Crew, names: Sequence[str], during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
+    """The server is always part of it, since no device can pass the gate without it."""
+    with changing(crew, "deploy"):
+        rollout = Rollout(crew, _survey(crew, [SERVER, *names]), watcher)
+        if rollout.due and rollout.may_begin():
+            if not during_run:
+                refuse_during_run(crew)
+            rollout.set_up_hosts()
+            rollout.build_images()
+            for wave in rollout.waves():
+                rollout.carry_out(wave)
+            rollout.prune()
+    return rollout.results()
+
+
+class Rollout:
+    def __init__(self, crew: Crew, surveys: dict[str, Survey | MeadowError], watcher: Watcher) -> None:
+        self._crew, self._fleet, self._surveys, self._watcher = crew, crew.fleet, surveys, watcher
+        self._plans = make_plans(crew.fleet, surveys)
+        self._supply, self._switch = Supply(crew, watcher), Switch(crew, watcher)
+        self._done: dict[str, Outcome | MeadowError] = {}
+        self._set_up: dict[str, list[Step]] = {}
+
+    @property
+    def due(self) -> dict[str, Plan]:
+        plans = {name: plan for name, plan in self._plans.items() if isinstance(plan, Plan)}
+        return {name: plan for name, plan in plans.items() if plan.steps and name not in self._done}
+
+    def may_begin(self) -> bool:
+        """An unsupported board is refused before anything is changed."""
+        mistakes = [plan for plan in self._plans.values() if isinstance(plan, MeadowError) and plan.code == "input"]
+        return isinstance(self._plans[SERVER], Plan) and not mistakes
+
+    def set_up_hosts(self) -> None:
+        """Then plans again, as a Docker that was out of reach may hold images and containers."""
+        due = {name: plan for name, plan in self.due.items() if set(plan.steps) & set(SET_UP)}
+        self._set_up = {name: [step for step in plan.steps if step in SET_UP] for name, plan in due.items()}
+
+        def prepare(host: Host) -> Survey:
+            with self._supply.machines[due[host.name].found.machine.identity]:
+                set_up(host, self._fleet, due[host.name], self._watcher)
+            return survey(host, self._fleet)
+
+        self._surveys |= self._crew.each(due, prepare)
+        self._plans = make_plans(self._fleet, self._surveys)
+
+    def build_images(self) -> None:
+        if self.may_begin() and (recipes := [plan.recipe for plan in self.due.values() if Step.SEND in plan.steps]):
+            self._supply.build(recipes)
+
+    def waves(self) -> Iterator[list[str]]:
+        """The server, a canary for each image, then batches. A device that is offline proves nothing."""
+        if not self.may_begin():
+            return
+        if SERVER in self.due:
+            yield [SERVER]
+            if isinstance(self._done[SERVER], MeadowError):
+                return
+        self._switch.learn_keys()
+        while (due := self.due) and not self._has_failed():
+            proven = {result.details["image"] for result in self._done.values() if isinstance(result, Outcome)}
+            canaries = {plan.spec.image: name for name, plan in reversed(due.items()) if plan.spec.image not in proven}
+            yield [name for name in due if name in canaries.values()] or list(due)[: self._fleet.deploy.batch]
+
+    def carry_out(self, names: list[str]) -> None:
+        due = self.due
+        self._done |= self._crew.each(names, lambda host: self._apply(host, due[host.name]))
+
+    def prune(self) -> None:
+        """Last, since a host that builds holds other hosts' images until they are sent."""
+        wanted = {plan.spec.image for plan in self._plans.values() if isinstance(plan, Plan)}
+        changed = [name for name, result in self._done.items() if isinstance(result, Outcome)]
+        self._crew.each(changed, lambda host: prune_images(host, self._fleet, wanted))
+        if self._supply.has_built and len(self._plans) > len(self._fleet.devices):
+            with suppress(MeadowError), self._supply.source.reporting():
+                prune_images(self._supply.source, self._fleet, wanted)
+
+    def results(self) -> dict[str, Outcome]:
+        return outcomes({name: self._done.get(name) or _outlook(plan, "skipped") for name, plan in self._plans.items()})
+
+    def _has_failed(self) -> bool:
+        return any(isinstance(result, MeadowError) and result.code != "offline" for result in self._done.values())
+
+    def _apply(self, host: Host, plan: Plan) -> Outcome:
+        sent, gate = 0, {}
+        for stray in plan.strays:
+            Containers(host, self._fleet.slug, stray).remove_with_key()
+        if Step.SEND in plan.steps:
+            sent = self._supply.deliver(host, plan.found.machine.identity, plan.spec.image)
+        if Step.CREATE in plan.steps or Step.REPLACE in plan.steps:
+            gate = self._switch.to_new(host, plan.spec)
+        elif Step.START in plan.steps:
+            gate = self._switch.to_current(host)
+        for name in plan.revoked:
+            self._switch.revoke(name)
+        text = "deployed" + (f", {size_text(sent)} sent" if sent else "")
+        text += f", trains on {gate['computed_on']}" if gate else ""
+        details = _details(plan) | gate | {"steps": self._set_up.get(host.name, []) + plan.steps, "bytes_sent": sent}
+        return Outcome("changed", text, details, _warnings(plan))
+
+
+def _survey(crew: Crew, names: Sequence[str]) -> dict[str, Survey | MeadowError]:
+    return crew.each(dict.fromkeys(names), lambda host: survey(host, crew.fleet))
+
+
+def _outlook(plan: Plan | MeadowError, pending: str) -> Outcome | MeadowError:
+    if isinstance(plan, MeadowError):
+        return plan
+    if not plan.steps:
+        return Outcome("unchanged", "up to date", _details(plan), _warnings(plan))
+    steps = [f"- {plan.wording(step)}" for step in plan.steps] if pending != "skipped" else []
+    return Outcome(pending.replace(" ", "_"), pending, _details(plan), steps + _warnings(plan))
+
+
+def _details(plan: Plan) -> dict[str, object]:
+    warnings = [finding.to_json() for finding in plan.warnings]
+    return {"board": plan.found.machine.description, "image": plan.spec.image, "steps": plan.steps, "warnings": warnings}
+
+
+def _warnings(plan: Plan) -> list[str]:
+    return [f"warning: {finding.message}. {finding.hint}" for finding in plan.warnings]

@@ -1,0 +1,82 @@
+"""How a host's container is to be made."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import PurePosixPath
+
+from fleet.config.address import DEFAULT_PORT, endpoint
+from fleet.config.model import Fleet
+from fleet.deploy.names import HOST_FILES, STATE
+from fleet.facts.survey import Survey
+from fleet.images.context import image_name
+from fleet.images.recipe import Recipe
+
+FIRST_WITH_CLONE3 = (20, 10, 10)  # before it, Docker's seccomp profile keeps a current glibc from starting threads
+
+
+@dataclass(frozen=True)
+class Spec:
+    image: str
+    command: list[str]
+    uid: int
+    gid: int
+    groups: list[int]
+    data: str | None  # a folder of the host's, mounted read-only
+    security: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+    hosts: dict[str, str] = field(default_factory=dict)
+    runtime: str | None = None
+    port: int | None = None  # the server's. A device uses its host's network
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
+    address, machine = endpoint(fleet.server.address or ""), found.machine
+    return Spec(
+        image=image_name(fleet, recipe),
+        command=[f"--state={STATE}", f"--port={DEFAULT_PORT}", f"--address={address.host}"],
+        uid=machine.uid,
+        gid=machine.gid,
+        groups=list(machine.groups),
+        data=data_folder(found) if fleet.server.data else None,
+        security=_security(found),
+        port=address.port,
+    )
+
+
+def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
+    address, machine, environment = endpoint(fleet.server.address or ""), found.machine, {"no_proxy": "*"}
+    if recipe.uses_gpu:
+        environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+    if recipe.kind == "jetson":
+        environment |= {"NVIDIA_DRIVER_CAPABILITIES": "all", "MEADOW_GPU": "required"}
+    return Spec(
+        image=image_name(fleet, recipe),
+        command=[
+            *(f"--server={address}", f"--ca={STATE}/ca.crt", f"--state={STATE}", f"--public-key={STATE}/key.pub"),
+            f"--data={HOST_FILES}{machine.data_path}",
+        ],
+        uid=machine.uid,
+        gid=machine.gid,
+        groups=sorted({*machine.groups, *(machine.gpu_groups if recipe.uses_gpu else ())}),
+        data=data_folder(found),
+        security=_security(found),
+        environment=environment,
+        hosts={address.host: machine.server_ip} if machine.server_ip else {},  # containers cannot look up .local
+        runtime="nvidia" if recipe.uses_gpu else None,
+    )
+
+
+def data_folder(found: Survey) -> str | None:
+    """For a file, its folder: a mounted file stays the old one when another is moved over it."""
+    path = found.machine.data_path
+    return {"folder": path, "empty": path, "file": str(PurePosixPath(path).parent)}.get(found.machine.data)
+
+
+def _security(found: Survey) -> list[str]:
+    is_old = found.engine is not None and found.engine.version < FIRST_WITH_CLONE3
+    return ["no-new-privileges", *(["seccomp=unconfined"] if is_old else [])]

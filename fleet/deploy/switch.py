@@ -1,0 +1,99 @@
+"""Puts a container into service. If it fails the gate, the one before it serves again."""
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+from fleet.config.model import SERVER
+from fleet.deploy.containers import Containers
+from fleet.deploy.gate import Gate, train_convolution
+from fleet.deploy.names import Names
+from fleet.deploy.spec import Spec
+from fleet.facts.survey import read_server_keys
+from fleet.hosts.crew import Crew
+from fleet.hosts.errors import Offline, last_lines
+from fleet.hosts.host import Host
+from fleet.hosts.watcher import Watcher
+from fleet.remote.asking import desk
+from meadow.errors import MeadowError
+
+SERVER_SESSIONS = 4  # sshd allows ten a connection
+
+
+class Switch:
+    def __init__(self, crew: Crew, watcher: Watcher) -> None:
+        self._fleet, self._server, self._watcher = crew.fleet, crew[SERVER], watcher
+        self._desk = desk(self._server, Names(self._fleet.slug, SERVER).current)
+        self._server_turn = threading.Semaphore(SERVER_SESSIONS)
+        self._ca: bytes | None = None
+        self._roster: dict[str, bytes] = {}
+
+    def learn_keys(self) -> None:
+        """Call it once the server is up, and before any device."""
+        with self._server.reporting():
+            self._ca, self._roster = read_server_keys(self._server, self._desk.container)
+
+    def to_new(self, host: Host, spec: Spec) -> dict[str, Any]:
+        containers = Containers(host, self._fleet.slug)
+        containers.remove(containers.names.candidate)
+        containers.create_candidate(spec)
+        details = self._try(containers, containers.names.candidate)
+        containers.promote()
+        return details
+
+    def to_current(self, host: Host) -> dict[str, Any]:
+        containers = Containers(host, self._fleet.slug)
+        containers.remove(containers.names.candidate)
+        return self._try(containers, containers.names.current)
+
+    def to_previous(self, host: Host) -> dict[str, Any]:
+        containers = Containers(host, self._fleet.slug)
+        containers.remove(containers.names.candidate)
+        details = self._try(containers, containers.names.previous)
+        containers.exchange()
+        return details
+
+    def revoke(self, name: str) -> None:
+        self._desk.ask("revoke", name=name)
+
+    def _try(self, containers: Containers, name: str) -> dict[str, Any]:
+        host = containers.host
+        self._watcher.say(host.name, "starting")
+        try:
+            with host.reporting():
+                containers.start(name, None if host.name == SERVER else self._ca)
+                return self._pass_gate(host, name)
+        except Offline:
+            raise
+        except MeadowError as failure:
+            log, aftermath = containers.log(name), self._retreat(containers, name)
+            message = failure.message + aftermath + (f"\n  The container's log:{last_lines(log, 20)}" if log else "")
+            hint = failure.hint
+            if host.name == SERVER and failure.code == "docker":
+                hint = "If another fleet or program has the port, give server.address another, as in NAME:9443."
+            raise MeadowError(message, hint, "gate" if failure.code == "input" else failure.code) from failure
+
+    def _pass_gate(self, host: Host, name: str) -> dict[str, Any]:
+        gate = Gate(host, name, self._fleet)
+        if host.name == SERVER:
+            gate.server_is_up()
+            return {}
+        if (key := gate.public_key()) != self._roster.get(host.name):
+            with self._server_turn:
+                self._desk.ask("enrol", name=host.name, key=key.decode())
+        gate.node_is_online()
+        self._watcher.say(host.name, "online; training a small convolution")
+        return train_convolution(host, name, self._fleet)
+
+    def _retreat(self, containers: Containers, failed: str) -> str:
+        names = containers.names
+        if failed == names.current:
+            return ""
+        containers.stop()
+        containers.remove(names.candidate)
+        if containers.host.docker.find(names.current) is None:
+            return ""
+        with suppress(MeadowError), containers.host.reporting():
+            containers.start(names.current)
+            return "\n  It was rolled back."
+        return "\n  The container before it did not start either."

@@ -1,0 +1,67 @@
+"""`fleet doctor`: the facts' findings, and then what only the running container can tell."""
+
+from collections.abc import Sequence
+
+from fleet.config.model import SERVER, Fleet
+from fleet.deploy.gate import dial_server, train_convolution
+from fleet.deploy.plan import recipe_of
+from fleet.doctor.findings import Finding, data_findings, engine_findings, gpu_findings, health_findings
+from fleet.facts.survey import Survey, survey
+from fleet.hosts.crew import Crew
+from fleet.hosts.disk import free_space
+from fleet.hosts.errors import Offline
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.remote.asking import running_desk
+from meadow.errors import InputError, MeadowError
+from meadow.server.run_folder import UNFINISHED
+
+
+def examine(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
+    try:
+        run = running_desk(crew).ask("status")["run"]
+    except MeadowError:  # the server's own examination reports it
+        run = None
+    is_training = bool(run and run["status"] in UNFINISHED)
+    return outcomes(crew.each(names, lambda host: _examine(host, crew.fleet, is_training)))
+
+
+def _examine(host: Host, fleet: Fleet, is_training: bool) -> Outcome:
+    found, is_server = survey(host, fleet), host.name == SERVER
+    machine, findings = found.machine, []
+    try:
+        recipe = recipe_of(fleet, host.name, found)
+        findings += [] if is_server else gpu_findings(machine, fleet.devices[host.name], recipe)
+    except InputError as unsupported:
+        findings.append(Finding.of(unsupported, "unsupported"))
+    findings += health_findings(machine, found.engine and free_space(host, found.engine.root))
+    findings += data_findings(machine, host.name) if not is_server or fleet.server.data else []
+    findings += engine_findings(machine, found.engine)
+    findings += _container_findings(host, fleet, found, is_training) if found.engine else []
+    levels = {finding.level for finding in findings}
+    return Outcome(
+        "failed" if "error" in levels else "warning" if levels else "ok",
+        f"{machine.description}{'' if findings else ': all is well'}",
+        {"board": machine.description, "findings": [finding.to_json() for finding in findings]},
+        [line for each in findings for line in (f"{each.level}: {each.message}", f"  {each.hint}")],
+    )
+
+
+def _container_findings(host: Host, fleet: Fleet, found: Survey, is_training: bool) -> list[Finding]:
+    if found.current is None:
+        return [Finding("warning", "not_deployed", "it is not deployed", "Run fleet deploy.")]
+    if not found.running:
+        hint = f"fleet logs --only {host.name} says why, and fleet deploy starts it."
+        return [Finding("error", "container", f"its container is not running: {found.current.status}", hint)]
+    if host.name == SERVER:
+        return []
+    findings = []
+    # A second TensorFlow could take the memory that the run needs.
+    for check in (dial_server, *([] if is_training else [train_convolution])):
+        try:
+            check(host, found.current.name, fleet)
+        except Offline:
+            raise
+        except MeadowError as error:
+            findings.append(Finding.of(error, "trainer" if check is train_convolution else None))
+    return findings

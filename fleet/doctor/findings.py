@@ -1,0 +1,100 @@
+"""The traps that a host's facts show. Pure, so that each has a test on recorded output."""
+
+import shlex
+from dataclasses import asdict, dataclass
+from typing import Literal, Self
+
+from fleet.config.model import SERVER, Device
+from fleet.facts.engine import EngineFacts
+from fleet.facts.machine import Machine
+from fleet.hosts.disk import size_text
+from fleet.images.recipe import Recipe
+from meadow.errors import MeadowError
+
+CLOCK_TOLERANCE = 30
+TIGHT_MEMORY = 1.5 * 2**30
+DISK_FULL, DISK_LOW = 300e6, 3e9
+THROTTLING = {  # bits of `vcgencmd get_throttled`; sixteen higher, the same since boot
+    0: ("undervoltage", "its supply voltage is too low", "Use the official power supply and a short cable."),
+    3: ("overheating", "it is slowed by heat", "Give it a heat sink or a fan."),
+    2: ("throttled", "its processor is throttled", "Check its cooling and its power supply."),
+    1: ("throttled", "its frequency is capped", "Check its cooling and its power supply."),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["error", "warning"]
+    code: str
+    message: str
+    hint: str
+
+    @classmethod
+    def of(cls, error: MeadowError, code: str | None = None) -> Self:
+        return cls("error", code or error.code, error.message, error.hint)
+
+    def to_json(self) -> dict[str, str]:
+        return asdict(self)
+
+
+def data_findings(machine: Machine, name: str) -> list[Finding]:
+    push = "" if name == SERVER else ", or copy some with fleet data push"
+    path = machine.data_path
+    problems = {
+        "missing": ("does not exist", f"Check the path{push}. Then run fleet deploy."),
+        "empty": ("is empty", f"Put the data there{push}."),
+        "unreadable": ("cannot be read by the SSH user", f"Run there: sudo chmod -R a+rX {shlex.quote(path)}"),
+    }
+    if machine.data not in problems:
+        return []
+    problem, hint = problems[machine.data]
+    return [Finding("error", f"data_{machine.data}", f"its data {path} {problem}", hint)]
+
+
+def gpu_findings(machine: Machine, device: Device, recipe: Recipe) -> list[Finding]:
+    if recipe.uses_gpu or device.image != "auto":
+        return []
+    if machine.is_jetson:
+        problem = f"NVIDIA has no TensorFlow image for L4T {machine.l4t}, so it trains on the CPU"
+        return [Finding("warning", "gpu_unused", problem, "Name a `base:` that has one, or accept it: `image: cpu`.")]
+    if machine.cards:
+        problem = f"containers cannot use its {machine.cards[0]}, so it trains on the CPU"
+        return [Finding("warning", "gpu_unused", problem, "Install nvidia-container-toolkit there, and deploy again.")]
+    return []
+
+
+def health_findings(machine: Machine, docker_free: int | None) -> list[Finding]:
+    findings = []
+    if abs(machine.clock_ahead) > CLOCK_TOLERANCE:
+        problem = f"its clock is {_span(abs(machine.clock_ahead))} {'ahead' if machine.clock_ahead > 0 else 'behind'}"
+        findings.append(Finding("warning", "clock", problem, "Run there: sudo timedatectl set-ntp true"))
+    free = min((space for space in (docker_free, machine.home_free) if space is not None), default=DISK_LOW)
+    if free < DISK_LOW:
+        level: Literal["error", "warning"] = "error" if free < DISK_FULL else "warning"
+        hint = "Free some space, or use a larger card: an image needs 2 to 15 GB."
+        findings.append(Finding(level, "disk", f"its disk has {size_text(free)} free", hint))
+    if machine.memory is not None and machine.memory < TIGHT_MEMORY:
+        problem = f"its {machine.memory >> 20} MB of memory leave little for a model"
+        findings.append(Finding("warning", "memory", problem, "Keep the model and its batch_size small."))
+    for bit, (code, problem, hint) in THROTTLING.items():
+        if machine.throttled & (0x10001 << bit) and not (code == "throttled" and machine.throttled & 0x90009):
+            past = f"{problem.replace(' is ', ' has been ')} since it booted"
+            findings.append(Finding("warning", code, problem if machine.throttled >> bit & 1 else past, hint))
+    return findings
+
+
+def engine_findings(machine: Machine, engine: EngineFacts | None) -> list[Finding]:
+    if engine is None:
+        state = "closed to the SSH user" if machine.socket_denied else "not running"
+        problem = f"Docker is {state if 'docker' in machine.programs else 'not installed'}"
+        return [Finding("warning", "docker", problem, "fleet deploy sees to that.")]
+    if not machine.docker_at_boot:
+        return [Finding("warning", "docker", "Docker does not start at boot", "fleet deploy sees to that.")]
+    return []
+
+
+def _span(seconds: float) -> str:
+    for unit, name in ((86400, "days"), (3600, "hours"), (60, "minutes")):
+        if seconds >= 2 * unit:
+            return f"{seconds / unit:.0f} {name}"
+    return f"{seconds:.0f} s"

@@ -1,0 +1,51 @@
+"""What a host's Docker is, and what it holds of this fleet."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fleet.deploy.names import DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
+from fleet.facts.machine import ARCHITECTURES
+from meadow import formats
+from meadow.errors import InputError
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    device: str
+    image: str
+    spec: str  # a digest of how it was made
+    state: str  # running, restarting, exited or created
+    status: str  # in Docker's words
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    version: tuple[int, ...]
+    architecture: str
+    root: str
+    runtimes: frozenset[str]
+    images: frozenset[str]
+    containers: Mapping[str, Container]
+
+
+def parse_engine(
+    info: Mapping[str, Any], images: Sequence[Mapping[str, Any]], containers: Sequence[Mapping[str, Any]]
+) -> EngineFacts:
+    found = {}
+    for entry in containers:
+        name, labels = entry["Names"][0].lstrip("/"), entry["Labels"]
+        if int(labels[FORMAT_LABEL]) > formats.HOST:
+            raise InputError(f"{name} was deployed by a newer Meadow", "Upgrade Meadow here.")
+        state = entry["State"], entry["Status"]
+        found[name] = Container(name, labels[DEVICE_LABEL], entry["Image"], labels[SPEC_LABEL], *state)
+    return EngineFacts(
+        version=tuple(map(int, re.findall(r"\d+", info["ServerVersion"])[:3])),
+        architecture=ARCHITECTURES.get(info["Architecture"], info["Architecture"]),
+        root=info["DockerRootDir"],
+        runtimes=frozenset(info.get("Runtimes") or ()),
+        images=frozenset(tag for image in images for tag in image.get("RepoTags") or ()),
+        containers=found,
+    )

@@ -1,0 +1,130 @@
+"""What a host is: one script, and a pure parser of what it prints."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+# $1 is the data's path and $2 the server's name. Either may be empty.
+SCRIPT = r"""
+exec 2>/dev/null
+fact() { printf '\n@@%s\n' "$1"; }
+free() { df -Pk "$1" | awk 'NR == 2 {print $(NF-2)}'; }
+cd
+tree=/sys/firmware/devicetree/base
+fact system; uname -s
+fact machine; uname -m
+fact bits; getconf LONG_BIT
+fact model; tr '\0' '\n' <$tree/model
+fact compatible; tr '\0' '\n' <$tree/compatible
+fact tegra; head -n 1 /etc/nv_tegra_release || dpkg-query -W -f '${Version}' nvidia-l4t-core
+fact cards; [ -e /etc/nv_tegra_release ] || nvidia-smi -L
+fact memory; grep MemTotal /proc/meminfo
+fact throttled; vcgencmd get_throttled
+fact identity; cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net
+fact ids; id -u; id -g; id -G
+fact gpu_groups; getent group video render
+fact programs; for name in docker apt-get nvidia-container-runtime; do command -v $name >/dev/null && echo $name; done
+fact socket; [ -S /var/run/docker.sock ] && [ ! -w /var/run/docker.sock ] && echo denied
+fact at_boot; systemctl is-enabled docker
+fact home_free; free .
+fact connection; echo "$SSH_CONNECTION"
+fact server; [ "$2" ] && timeout 5 getent ahostsv4 "$2"
+fact data
+path=${1#\~/}; [ "$1" = '~' ] && path=.
+case $path in /* | '') ;; *) path=$PWD/$path ;; esac
+if [ -d "$path" ] && [ -r "$path" ] && [ -x "$path" ]; then [ "$(ls -A "$path" | head -n 1)" ] && echo folder || echo empty
+elif [ -f "$path" ] && [ -r "$path" ]; then echo file
+elif ls -d "$path" 2>&1 >/dev/null | grep -q 'No such'; then echo missing
+else echo unreadable; fi
+readlink -f "$path" || printf '%s\n' "$path"
+fact time; date +%s
+"""
+
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+DataState = Literal["folder", "file", "empty", "missing", "unreadable"]
+
+
+class Release(NamedTuple):
+    """Of Linux for Tegra."""
+
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"r{self.major}.{self.minor}"
+
+
+@dataclass(frozen=True)
+class Machine:
+    system: str
+    architecture: str  # as Docker names it
+    bits: int
+    model: str
+    chip: str | None  # a Jetson's
+    l4t: Release | None
+    cards: tuple[str, ...]  # a PC's, from NVIDIA
+    memory: int | None
+    throttled: int
+    identity: str  # cloned SD cards share a hostname and a machine id, but never this
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    gpu_groups: tuple[int, ...]
+    programs: frozenset[str]
+    socket_denied: bool
+    docker_at_boot: bool
+    home_free: int | None
+    connection: tuple[str, ...]  # our address and port, and its own, as it sees them
+    server_ip: str | None
+    data: DataState
+    data_path: str
+    clock_ahead: float  # of ours, in seconds
+
+    @property
+    def is_jetson(self) -> bool:
+        return self.chip is not None or self.l4t is not None
+
+    @property
+    def description(self) -> str:
+        name = self.model or ("Jetson" if self.is_jetson else "PC" if self.architecture == "amd64" else "Board")
+        memory = self.memory and f"{self.memory / 2**30:.1f} GB"
+        return ", ".join(filter(None, [name, self.l4t and f"L4T {self.l4t}", *self.cards, self.architecture, memory]))
+
+
+def parse_machine(output: str, now: float) -> Machine:
+    parts = re.split(r"^@@(\w+)$", output, flags=re.MULTILINE)
+    fact = {name: text.strip("\n") for name, text in zip(parts[1::2], parts[2::2], strict=True)}
+
+    def number(name: str, pattern: str = r"\d+", unit: int = 1) -> int | None:
+        found = re.search(pattern, fact[name])
+        return int(found[0], 0) * unit if found else None
+
+    release = re.search(r"R(\d+) \(release\), REVISION: (\d+)", fact["tegra"]) or re.match(r"(\d+)\.(\d+)", fact["tegra"])
+    chip = re.search(r"tegra\d+", fact["compatible"])
+    uid, gid, *groups = map(int, fact["ids"].split())
+    data, _, data_path = fact["data"].partition("\n")
+    return Machine(
+        system=fact["system"],
+        architecture=ARCHITECTURES.get(fact["machine"], fact["machine"]),
+        bits=number("bits") or (64 if "64" in fact["machine"] else 32),
+        model=fact["model"].strip(),
+        chip=chip[0] if chip else None,
+        l4t=Release(int(release[1]), int(release[2])) if release else None,
+        cards=tuple(re.findall(r"^GPU \d+: (.+?) \(UUID", fact["cards"], re.MULTILINE)),
+        memory=number("memory", unit=1024),
+        throttled=number("throttled", r"0x[0-9a-f]+") or 0,
+        identity=fact["identity"],
+        uid=uid,
+        gid=gid,
+        groups=tuple(sorted(set(groups))),
+        gpu_groups=tuple(int(line.split(":")[2]) for line in fact["gpu_groups"].splitlines()),
+        programs=frozenset(fact["programs"].split()),
+        socket_denied=fact["socket"] == "denied",
+        docker_at_boot=fact["at_boot"] != "disabled",
+        home_free=number("home_free", unit=1024),
+        connection=tuple(fact["connection"].split()),
+        server_ip=next(iter(fact["server"].split()), None),
+        data=data,  # type: ignore[arg-type]
+        data_path=data_path,
+        clock_ahead=int(fact["time"]) - now,
+    )

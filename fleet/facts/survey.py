@@ -1,0 +1,67 @@
+"""Looks at a host, and changes nothing."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import docker
+
+from fleet.config.address import endpoint
+from fleet.config.load import SAMPLE
+from fleet.config.model import SERVER, Fleet
+from fleet.deploy.names import FLEET_LABEL, STATE, Names
+from fleet.facts.engine import Container, EngineFacts, parse_engine
+from fleet.facts.machine import SCRIPT, Machine, parse_machine
+from fleet.hosts.host import Host
+from fleet.local.job import data_path
+
+
+@dataclass(frozen=True)
+class Survey:
+    machine: Machine
+    engine: EngineFacts | None = None  # None if Docker is missing, stopped or closed to this user
+    current: Container | None = None
+    ca: bytes | None = None
+    keys: Mapping[str, bytes] = field(default_factory=dict)  # public, by device: the server's roster, or a device's own
+
+    @property
+    def running(self) -> bool:
+        return self.current is not None and self.current.state == "running"
+
+
+def look_at_machine(host: Host, data: str | None = None, server_name: str = "") -> Machine:
+    output = host.run(SCRIPT, data or "", server_name).or_fail("it cannot run a shell script", "Meadow needs Linux.")
+    return parse_machine(output, time.time())
+
+
+def look_at_engine(host: Host, fleet: Fleet) -> EngineFacts | None:
+    with suppress(docker.errors.DockerException):
+        engine = host.docker
+        containers = engine.containers(all=True, filters={"label": f"{FLEET_LABEL}={fleet.slug}"})
+        return parse_engine(engine.info(), engine.images(), containers)
+    host.run("true")  # raises if it was the connection that failed
+    return None
+
+
+def survey(host: Host, fleet: Fleet) -> Survey:
+    is_server = host.name == SERVER
+    data = fleet.server.data if is_server else fleet.devices[host.name].data
+    if data == SAMPLE and host.login is None:
+        data = str(data_path(SAMPLE))
+    server_name = endpoint(fleet.server.address).host if fleet.server.address else ""
+    machine = look_at_machine(host, data, server_name if server_name.endswith(".local") and not is_server else "")
+    engine = look_at_engine(host, fleet) if "docker" in machine.programs else None
+    if engine is None or (current := engine.containers.get(Names(fleet.slug, host.name).current)) is None:
+        return Survey(machine, engine)
+    if is_server:
+        return Survey(machine, engine, current, *read_server_keys(host, current.name))
+    ca, key = (host.docker.read_files(current.name, f"{STATE}/{file}").get(file) for file in ("ca.crt", "key.pub"))
+    return Survey(machine, engine, current, ca, {host.name: key} if key else {})
+
+
+def read_server_keys(server: Host, container: str) -> tuple[bytes | None, dict[str, bytes]]:
+    """The CA's certificate and the roster."""
+    ca = server.docker.read_files(container, f"{STATE}/tls/ca.crt").get("ca.crt")
+    roster = server.docker.read_files(container, f"{STATE}/roster")
+    return ca, {file.removesuffix(".pub"): key for file, key in roster.items() if not file.startswith(".")}

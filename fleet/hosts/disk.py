@@ -1,0 +1,24 @@
+"""Free space on a host."""
+
+from fleet.hosts.host import Host
+from meadow.errors import MeadowError
+
+
+def free_space(host: Host, path: str) -> int | None:
+    """None where the host cannot see it, as with Docker Desktop's own disk."""
+    found = host.run('cd; df -Pk "$1" | awk \'NR == 2 {print $(NF-2)}\'', path).output.strip()
+    return int(found) * 1024 if found.isdigit() else None
+
+
+def require_space(host: Host, path: str, needed: int, purpose: str) -> None:
+    if (free := free_space(host, path)) is not None and free < needed:
+        place = "its home folder" if path == "." else path
+        problem = f"{purpose} needs {size_text(needed)} in {place} on {host.name}, which has {size_text(free)} free"
+        raise MeadowError(problem, "Free some space there. `docker system df` shows what Docker holds.", "disk")
+
+
+def size_text(size: float) -> str:
+    for unit, name in ((1e9, "GB"), (1e6, "MB")):
+        if size >= unit:
+            return f"{size / unit:.1f} {name}"
+    return f"{size / 1e3:.0f} kB"

@@ -1,0 +1,13 @@
+"""How work on a host fails."""
+
+from meadow.errors import MeadowError
+
+
+class Offline(MeadowError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "Check its power and its network, and run this again.", "offline")
+
+
+def last_lines(text: str, count: int = 15) -> str:
+    """Indented, to follow a message."""
+    return "".join(f"\n    {line}" for line in text.strip().splitlines()[-count:])

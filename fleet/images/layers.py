@@ -1,0 +1,100 @@
+"""An image as compressed layers, kept on this machine so that each is saved and compressed once."""
+
+import gzip
+import hashlib
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from fleet.hosts.host import Host
+from meadow.files import replacing, write_bytes, write_json
+
+KEPT_FOR = 30 * 86400
+COMPRESSION = 3  # twice as fast as gzip's default, and a tenth larger
+GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5"
+
+
+@dataclass(frozen=True)
+class Layer:
+    diff_id: str  # of its content, the same in every store
+    digest: str  # of the compressed file
+    size: int
+    unpacked: int
+    compression: str
+    file: Path
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    config: bytes
+    layers: list[Layer]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "meadow", "layers")
+
+
+def fetch_image(source: Host, name: str) -> Image:
+    (cache := cache_folder()).mkdir(parents=True, exist_ok=True)
+    with source.reporting():
+        found = source.docker.inspect_image(name)
+        config, diff_ids = cache / f"{_hex(found['Id'])}.config", found["RootFS"]["Layers"]
+        files = [config, *(cache / f"{_hex(diff_id)}.{kind}" for diff_id in diff_ids for kind in ("layer", "json"))]
+        if not all(file.exists() for file in files):
+            with tempfile.TemporaryFile(dir=cache) as saved:
+                saved.writelines(source.docker.get_image(name))
+                saved.seek(0)
+                _keep(saved, config, diff_ids)
+    for file in files:
+        file.touch()
+    for file in cache.iterdir():
+        if file.stat().st_mtime < time.time() - KEPT_FOR:
+            file.unlink(missing_ok=True)
+    return Image(name, config.read_bytes(), [_layer(cache, diff_id) for diff_id in diff_ids])
+
+
+def _keep(saved: IO[bytes], config: Path, diff_ids: list[str]) -> None:
+    """Every Docker's archive has a manifest.json, whichever layout is around it."""
+    with tarfile.open(fileobj=saved) as archive:
+
+        def opened(name: str) -> IO[bytes]:
+            return cast(IO[bytes], archive.extractfile(name))
+
+        manifest = json.load(opened("manifest.json"))[0]
+        for diff_id, name in zip(diff_ids, manifest["Layers"], strict=True):
+            file = config.with_name(f"{_hex(diff_id)}.layer")
+            if not (file.exists() and file.with_suffix(".json").exists()):
+                _keep_layer(opened(name), file)
+        write_bytes(config, opened(manifest["Config"]).read())
+
+
+def _keep_layer(content: IO[bytes], file: Path) -> None:
+    """The classic store saves plain layers, and the containerd store compressed ones."""
+    compression = {GZIP: "gzip", ZSTD: "zstd"}.get(content.read(2))
+    content.seek(0)
+    with replacing(file) as draft, draft.open("wb") as kept:
+        if compression:
+            shutil.copyfileobj(content, kept)
+        else:
+            with gzip.GzipFile("", "wb", COMPRESSION, kept, mtime=0) as packer:
+                shutil.copyfileobj(content, packer)
+    with file.open("rb") as kept:
+        digest = hashlib.file_digest(kept, "sha256").hexdigest()
+    unpacked = content.tell() * (4 if compression else 1)  # a guess on the safe side
+    write_json(file.with_suffix(".json"), {"digest": digest, "unpacked": unpacked, "compression": compression or "gzip"})
+
+
+def _layer(cache: Path, diff_id: str) -> Layer:
+    file = cache / f"{_hex(diff_id)}.layer"
+    return Layer(diff_id, size=file.stat().st_size, file=file, **json.loads(file.with_suffix(".json").read_bytes()))
+
+
+def _hex(digest: str) -> str:
+    return digest.partition(":")[2]

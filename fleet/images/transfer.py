@@ -1,0 +1,123 @@
+"""Sends a host the layers that it lacks. They wait in a folder there, so that a cut transfer carries on."""
+
+import io
+import tarfile
+from contextlib import suppress
+from itertools import takewhile
+
+from fleet.deploy.names import Names
+from fleet.hosts.disk import require_space, size_text
+from fleet.hosts.engine import NotFound, Refusal
+from fleet.hosts.errors import last_lines
+from fleet.hosts.host import Host
+from fleet.hosts.throttle import Throttle
+from fleet.hosts.watcher import Watcher
+from fleet.images.archive import BLOBS, index_files
+from fleet.images.layers import Image, Layer
+from meadow.errors import MeadowError
+
+SLOW_DISK = 3600  # the limit on unpacking or checking gigabytes on an SD card
+MARGIN = 200_000_000
+IN_SPOOL = 'mkdir -p "$HOME/.cache/meadow/$1/blobs/sha256" && cd "$HOME/.cache/meadow/$1" || exit\n'
+
+
+class Transfer:
+    def __init__(self, host: Host, names: Names, image: Image, throttle: Throttle, watcher: Watcher) -> None:
+        self._host, self._names, self._image, self._throttle, self._watcher = host, names, image, throttle, watcher
+        self._sent = 0
+
+    def run(self) -> int:
+        """Returns the bytes sent."""
+        layers = self._image.layers
+        missing = layers[self._layers_held() :]
+        problem = self._deliver(missing)
+        if problem and missing != layers:
+            self._watcher.say(self._host.name, "its Docker needs the whole image")
+            problem = self._deliver(layers)
+        if problem:
+            raise MeadowError(f"Docker did not load the image{last_lines(problem)}", "See fleet doctor.", "transfer")
+        self._host.run('rm -rf "$HOME/.cache/meadow/$1"', self._names.fleet)
+        return self._sent
+
+    def _layers_held(self) -> int:
+        """A layer counts only on top of the same layers."""
+        wanted, most = [layer.diff_id for layer in self._image.layers], 0
+        for listed in self._host.docker.images():
+            with suppress(NotFound):
+                held = self._host.docker.inspect_image(listed["Id"])["RootFS"].get("Layers") or []
+                same = takewhile(lambda pair: pair[0] == pair[1], zip(wanted, held, strict=False))
+                most = max(most, len(list(same)))
+        return most
+
+    def _deliver(self, layers: list[Layer]) -> str | None:
+        """Returns Docker's complaint, if it has one."""
+        layers = list({layer.digest: layer for layer in layers}.values())
+        self._spool(layers)
+        if damaged := self._drop_damaged(layers):
+            self._spool(damaged)
+        index = io.BytesIO()
+        with tarfile.open(fileobj=index, mode="w:gz") as archive:
+            for name, blob in index_files(self._image).items():
+                (member := tarfile.TarInfo(name)).size = len(blob)
+                archive.addfile(member, io.BytesIO(blob))
+        self._sent += index.tell()
+        self._watcher.say(self._host.name, "unpacking the image")
+        script = IN_SPOOL + "tar -xmzf - && tar -cf - . | docker load --quiet"
+        loaded = self._host.run(script, self._names.fleet, feed=[index.getvalue()], limit=SLOW_DISK)
+        return (loaded.output + loaded.errors or "it gave no reason") if loaded.status else self._why_unusable()
+
+    def _spool(self, layers: list[Layer]) -> None:
+        held = self._spooled()
+        starts = {layer: min(held.get(layer.digest, 0), layer.size) for layer in layers}
+        total, done = sum(layer.size for layer in layers), sum(starts.values())
+        # Docker copies the archive before it unpacks it, and may share a disk with the spool.
+        needed = 2 * total - done + sum(layer.unpacked for layer in layers) + MARGIN
+        require_space(self._host, self._host.docker.info()["DockerRootDir"], needed, "the image")
+        require_space(self._host, ".", total - done + MARGIN, "the image")
+        resumed = f", of which {size_text(done)} arrived earlier" if done else ""
+        self._watcher.say(self._host.name, f"sending {len(layers)} layer(s), {size_text(total)}{resumed}")
+
+        def count(size: int) -> None:
+            nonlocal done
+            done, self._sent = done + size, self._sent + size
+            self._watcher.advance(self._host.name, "sending", done, total)
+
+        for layer, start in starts.items():
+            with layer.file.open("rb") as file:
+                if file.seek(start) < layer.size:
+                    arguments, pieces = (self._names.fleet, f"{BLOBS}/{layer.digest}"), self._throttle.pieces(file, count)
+                    stored = self._host.run(IN_SPOOL + 'cat >>"$2"', *arguments, feed=pieces)
+                    stored.or_fail("the image could not be stored", "Check the disk of its home folder.")
+
+    def _spooled(self) -> dict[str, int]:
+        """Also clears out what belongs to other images."""
+        script = IN_SPOOL + (
+            'cd blobs/sha256; for file in *; do case " $* " in *" $file "*) echo "$file" $(wc -c <"$file") ;; '
+            '*) rm -f "$file" ;; esac; done'
+        )
+        listed = self._host.run(script, self._names.fleet, *(layer.digest for layer in self._image.layers))
+        lines = listed.or_fail("the image has nowhere to go", "Check that its home folder is writable.").splitlines()
+        return {name: int(size) for name, size in map(str.split, lines)}
+
+    def _drop_damaged(self, layers: list[Layer]) -> list[Layer]:
+        """A power cut can leave a file with the right size and the wrong content."""
+        script = IN_SPOOL + (
+            'cd blobs/sha256; shift; for file; do [ "$(sha256sum <"$file")" = "$file  -" ] || '
+            '{ rm -f "$file"; echo "$file"; }; done'
+        )
+        dropped = self._host.run(script, self._names.fleet, *(layer.digest for layer in layers), limit=SLOW_DISK).output
+        return [layer for layer in layers if layer.digest in dropped]
+
+    def _why_unusable(self) -> str | None:
+        """The containerd store reports success even when a layer is missing, so make a container to see."""
+        engine = self._host.docker
+        with suppress(NotFound):
+            engine.remove_container(self._names.helper, force=True)
+        try:
+            engine.create_container(self._image.name, "none", name=self._names.helper)
+        except Refusal as refusal:
+            with suppress(Refusal):
+                engine.remove_image(self._image.name)
+            return str(refusal.explanation)
+        engine.remove_container(self._names.helper, v=True)
+        return None

@@ -1,0 +1,63 @@
+"""Asks a program in a container. meadow/answering.py is the other end."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from fleet.config.model import SERVER
+from fleet.deploy.names import Names
+from fleet.hosts.crew import Crew
+from fleet.hosts.errors import last_lines
+from fleet.hosts.host import Host
+from meadow.errors import MeadowError
+
+PYTHON = ("/opt/meadow/bin/python", "-I", "-m")
+
+
+class Program:
+    def __init__(self, host: Host, container: str, module: str, limit: float) -> None:
+        self.host, self.container, self._module, self._limit = host, container, module, limit
+
+    def ask(self, operation: str, /, **arguments: Any) -> Any:
+        return list(self.listen(operation, **arguments))[-1]
+
+    def listen(self, operation: str, /, **arguments: Any) -> Iterator[Any]:
+        command, answered, noise = [*PYTHON, self._module, operation, json.dumps(arguments)], False, []
+        with self.host.reporting():
+            for line in self.host.docker.execute(self.container, command, self._limit):
+                if line.startswith('{"error"'):
+                    raise MeadowError(**json.loads(line)["error"])
+                if line.startswith('{"answer"'):
+                    answered = True
+                    yield json.loads(line)["answer"]
+                else:
+                    noise.append(line)
+        if not answered:
+            said = last_lines("\n".join(noise))
+            raise MeadowError(f"{self._module} gave no answer{said}", "See fleet logs, and run fleet deploy.", "host")
+
+
+def probe(host: Host, container: str) -> Program:
+    return Program(host, container, "meadow.client.probe", limit=900)
+
+
+def desk(server: Host, container: str) -> Program:
+    return Program(server, container, "meadow.server.desk", limit=120)
+
+
+def running_desk(crew: Crew) -> Program:
+    """Raises MeadowError unless the server is up."""
+    server, name = crew[SERVER], Names(crew.fleet.slug, SERVER).current
+    try:
+        with server.reporting():
+            container = server.docker.find(name)
+    except MeadowError as error:
+        raise server_failure(error) from error
+    if container is None or container["State"]["Status"] != "running":
+        raise MeadowError("the server is not running", "Start it with fleet deploy.", "server_down")
+    return desk(server, name)
+
+
+def server_failure(error: MeadowError) -> MeadowError:
+    """Nothing can be done without the server, so its being offline is a failure."""
+    return MeadowError(f"the server: {error.message}", error.hint, "server_offline" if error.code == "offline" else error.code)

@@ -1,0 +1,68 @@
+"""Opens SSH connections, through jump hosts where the config names them."""
+
+import logging
+import socket
+import threading
+from typing import Any
+
+import paramiko
+
+from fleet.hosts.errors import Offline
+from fleet.ssh import host_keys
+from fleet.ssh.login import log_in
+from fleet.ssh.prompts import Prompts
+from fleet.ssh.resolve import Target
+from meadow.errors import MeadowError
+
+KEEPALIVE = 10
+DEAD_AFTER = 60
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its threads print tracebacks
+
+
+class Connector:
+    def __init__(self, prompts: Prompts) -> None:
+        self._prompts = prompts
+        self._jumps: dict[Target, paramiko.Transport] = {}
+        self._jump_turn = threading.RLock()
+
+    def connect(self, target: Target, is_jump: bool = False) -> paramiko.Transport:
+        """Raises Offline if the host is not reached, and MeadowError if it is but will not do."""
+        known = host_keys.known_keys(target)
+        try:
+            transport = paramiko.Transport(self._reach(target))
+            try:
+                host_keys.prefer_known_kinds(transport, known)
+                transport.start_client(timeout=3 * target.connect_limit)
+                host_keys.verify(target, transport.get_remote_server_key(), known, self._prompts)
+                log_in(transport, target, self._prompts, is_jump)
+            except BaseException:
+                transport.close()
+                raise
+        except socket.gaierror:
+            raise Offline(f"the name {target.host} is not known") from None
+        except paramiko.ssh_exception.IncompatiblePeer as error:
+            raise MeadowError(f"{target}: {error}", "Upgrade its SSH server.", "login") from None
+        except (OSError, EOFError, paramiko.SSHException) as error:
+            raise Offline(f"{target} is not reached: {getattr(error, 'strerror', None) or error}") from None
+        transport.set_keepalive(KEEPALIVE)
+        return transport
+
+    def close(self) -> None:
+        for transport in self._jumps.values():
+            transport.close()
+
+    def _reach(self, target: Target) -> Any:
+        if target.jump:
+            with self._jump_turn:
+                if target.jump not in self._jumps or not self._jumps[target.jump].is_active():
+                    self._jumps[target.jump] = self.connect(target.jump, is_jump=True)
+            ends = (target.host, target.port), ("127.0.0.1", 0)
+            return self._jumps[target.jump].open_channel("direct-tcpip", *ends, timeout=target.connect_limit)
+        if target.proxy_command:
+            return paramiko.ProxyCommand(target.proxy_command)
+        connection = socket.create_connection((target.host, target.port), target.connect_limit)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux: a keepalive that nobody acknowledges ends the connection
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAD_AFTER * 1000)
+        return connection

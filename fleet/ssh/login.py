@@ -1,0 +1,116 @@
+"""Logs in as ssh would: the agent, then key files, then a password."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+
+import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from paramiko.agent import AgentSSH
+
+from fleet.ssh.prompts import Prompts
+from fleet.ssh.resolve import Target
+from meadow.errors import MeadowError
+
+
+class Agent(AgentSSH):
+    """paramiko's own knows only SSH_AUTH_SOCK, not IdentityAgent."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
+        self._connect(connection)  # type: ignore[attr-defined]
+
+
+def log_in(transport: paramiko.Transport, target: Target, prompts: Prompts, is_jump: bool) -> None:
+    try:
+        transport.auth_none(target.user)
+        return
+    except paramiko.BadAuthenticationType as refusal:
+        methods = refusal.allowed_types
+    for key in _keys(target, prompts) if "publickey" in methods else ():
+        with suppress(paramiko.AuthenticationException):
+            methods = transport.auth_publickey(target.user, key)
+        if transport.is_authenticated():
+            return
+        if not transport.is_active():
+            hint = "Name the right one with IdentityFile and `IdentitiesOnly yes` in SSH's config."
+            raise MeadowError(f"{target} hung up after too many keys were offered", hint, "login")
+
+    def fits(password: str) -> bool:
+        with suppress(paramiko.AuthenticationException):
+            transport.auth_password(target.user, password)
+        return transport.is_authenticated()
+
+    if {"password", "keyboard-interactive"} & set(methods):
+        # Boards share a password far more often than not. A jump host never gets theirs.
+        kind = f"login {target if is_jump else target.user}"
+        if password := prompts.unlock(kind, f"Password of {target}", fits):
+            if not is_jump:
+                prompts.offer(f"sudo {target.user}", password)
+            return
+    hint = "Check the user's name, and add your key: fleet add --install-key, or ssh-copy-id."
+    if not prompts.possible:
+        hint += " Without a terminal nothing is asked, so a key with a passphrase must be in ssh-agent."
+    raise MeadowError(f"{target} refuses the login", hint, "login")
+
+
+def public_key(target: Target) -> str | None:
+    """The first that a login would offer, as a line of authorized_keys."""
+    for file in target.identities:
+        if (public := Path(f"{file}.pub")).is_file():
+            return public.read_text().strip()
+    return next((f"{key.get_name()} {key.get_base64()}" for key in _agent_keys(target)), None)
+
+
+def _keys(target: Target, prompts: Prompts) -> Iterator[paramiko.PKey]:
+    """Lazily, so that no passphrase is asked for that is not needed."""
+    named = {file: _public_blob(file) for file in target.identities}
+    offered = set()
+    for key in _agent_keys(target, first=set(named.values())):
+        if key.get_base64() in named.values() or not target.identities_only:
+            offered.add(key.get_base64())
+            yield key
+    files = [file for file, blob in named.items() if blob not in offered and file.is_file()]
+    locked = []
+    for file in files:
+        try:
+            if plain := _load(file, None):
+                yield plain
+        except TypeError:
+            locked.append(file)
+    for file in locked:
+        passphrase = prompts.unlock("passphrase", f"Passphrase of {file} (Enter to skip)", partial(_opens, file))
+        if passphrase and (opened := _load(file, passphrase)):
+            yield opened
+
+
+def _agent_keys(target: Target, first: set[str] | None = None) -> Iterator[paramiko.PKey]:
+    place = os.environ.get(target.agent.removeprefix("$"), target.agent)
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            connection.connect(str(Path(place).expanduser()))
+            keys = Agent(connection).get_keys()
+        except (OSError, paramiko.SSHException):
+            return
+        yield from sorted(keys, key=lambda key: key.get_base64() not in (first or ()))
+
+
+def _public_blob(file: Path) -> str:
+    with suppress(OSError, IndexError):
+        return Path(f"{str(file).removesuffix('.pub')}.pub").read_text().split()[1]
+    return ""
+
+
+def _opens(file: Path, passphrase: str) -> bool:
+    return _load(file, passphrase) is not None
+
+
+@lru_cache  # a passphrase is slow to check, by design
+def _load(file: Path, passphrase: str | None) -> paramiko.PKey | None:
+    """Raises TypeError if it needs a passphrase and has none."""
+    with suppress(ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType):
+        return paramiko.PKey.from_path(file, passphrase.encode() if passphrase else None)
+    return None
