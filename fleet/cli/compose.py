@@ -4,7 +4,8 @@ from pathlib import Path
 
 import typer
 
-from fleet.cli.local import Assignments, ConfigFile, Debug, Out, Resume, StartFrom, train_and_show
+from fleet.cli.local import Resume, train_and_show
+from fleet.cli.options import Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output
 from fleet.local.checkout_owner import become_owner
 from fleet.local.job import RUNS, Request

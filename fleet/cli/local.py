@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output, shown
 from fleet.cli.progress import ProgressView, result_text
 from fleet.local.job import Request, require_tensorflow
@@ -15,20 +16,7 @@ from meadow.server.run_folder import RunFolder
 
 Trains = Callable[[RunFolder, Callable[[], None]], None]
 
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="The config file.  [default: fleet.yaml, if there is one]"),
-]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.rounds=3.")
-]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder.  [default: runs/<id>]")]
 Resume = Annotated[bool, typer.Option("--resume", help="Carry on the run in --out, or else the latest in runs/.")]
-StartFrom = Annotated[
-    str | None, typer.Option("--from", metavar="RUN_OR_FILE", help="Start a new run from earlier weights.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the run's run.json, and nothing else, on standard output.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.")]
 
 
 def local(

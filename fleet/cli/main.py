@@ -5,12 +5,19 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.local import local
+from fleet.cli import data, deploy, lab, local, members, train, watch
 from meadow.offline import stay_offline
 from meadow.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(local)
+for command in (
+    *(local.local, members.init, members.add, members.remove),
+    *(deploy.build, deploy.plan, deploy.deploy, deploy.rollback, deploy.down),
+    *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor),
+):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+app.add_typer(lab.app, name="lab")
 
 
 def _print_version(wanted: bool) -> None:

@@ -25,6 +25,7 @@ class Output:
         self.console = Console(stderr=as_json, **plain)
         self._errors = Console(stderr=True, **plain)
         self.document: dict[str, Any] = {}  # what --json prints
+        self.status = 0
         self.afterword = ""  # follows an error or an interruption
 
     @contextmanager
@@ -33,17 +34,16 @@ class Output:
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
                 signal.signal(ending, signal.default_int_handler)
-        status = 0
         try:
             yield
         except KeyboardInterrupt:
-            status = INTERRUPTED
+            self.status = INTERRUPTED
             self._errors.print(f"Stopped. {self.afterword}".strip())
         except Exception as caught:
-            status = self._report(caught)
+            self.status = self._report(caught)
         if self._as_json:
             print(json.dumps(self.document, indent=2))
-        sys.exit(status)
+        sys.exit(self.status)
 
     def _report(self, caught: Exception) -> int:
         if self._debug:

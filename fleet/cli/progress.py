@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -46,6 +47,12 @@ class ProgressView:
 def result_text(record: Mapping[str, Any]) -> str:
     result = metrics_text(record["metrics"] or record["server_metrics"]) or "nothing was evaluated"
     return f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s: {result}"
+
+
+def run_text(record: Mapping[str, Any]) -> str:
+    rounds = f"{record['rounds_completed']}/{record['settings']['rounds']} rounds"
+    result = metrics_text(record["metrics"] or record["server_metrics"])
+    return f"{record['id']}  {record['status']:9}  {rounds}  {Path(record['settings']['model']).name}  {result}".strip()
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:

@@ -26,7 +26,9 @@ def endpoint(address: str) -> Endpoint:
         parts = urlsplit(f"//{address}")
         if re.fullmatch(r"[\w.:\[\]-]+", address, re.ASCII) and parts.hostname and parts.port != 0:
             return Endpoint(parts.hostname.rstrip("."), parts.port or DEFAULT_PORT)
-    raise ValueError("should be a name or an IP address, with or without a port, such as gpu-box.local or 10.0.0.2:9443")
+    raise ValueError(
+        "should be a name or an IP address, with or without a port, such as gpu-box.local or 10.0.0.2:9443"
+    )
 
 
 def means_the_caller(host: str) -> bool:

@@ -98,7 +98,9 @@ class Containers:
         self.remove(name)
         config = engine.create_host_config(mounts=[Mount(STATE, self.names.volume, no_copy=True)], network_mode="none")
         script = f'[ "$(stat -c %u:%g {STATE})" = "$0" ] || chown -hR "$0" {STATE}'
-        engine.create_container(image, [script, owner], name=name, entrypoint=["sh", "-c"], user="0", host_config=config)
+        engine.create_container(
+            image, [script, owner], name=name, entrypoint=["sh", "-c"], user="0", host_config=config
+        )
         engine.start(name)
         engine.wait(name, timeout=engine.timeout)
         self.remove(name)

@@ -26,7 +26,9 @@ def roll_back(crew: Crew, names: Sequence[str], during_run: bool, watcher: Watch
         engine = survey(host, crew.fleet).engine
         if not engine or not (previous := engine.containers.get(Names(crew.fleet.slug, host.name).previous)):
             return Outcome("unchanged", "it has nothing to roll back to")
-        return Outcome("changed", f"rolled back to {previous.image}", switch.to_previous(host) | {"image": previous.image})
+        return Outcome(
+            "changed", f"rolled back to {previous.image}", switch.to_previous(host) | {"image": previous.image}
+        )
 
     with changing(crew, "rollback"):
         if not during_run:
@@ -69,7 +71,9 @@ def remove_devices(crew: Crew, file: Path, names: Sequence[str]) -> dict[str, Ou
                 desk(server, Names(fleet.slug, SERVER).current).ask("revoke", name=name)
             else:  # an empty file lets nobody in, and the next deploy deletes it
                 emptied = {f"{name}.pub": b""}
-                server.docker.write_files(Names(fleet.slug, SERVER).current, "/state/roster", emptied, found.machine.uid)
+                server.docker.write_files(
+                    Names(fleet.slug, SERVER).current, "/state/roster", emptied, found.machine.uid
+                )
 
     def clear(host: Host) -> Outcome:
         if survey(host, fleet).engine:
@@ -84,6 +88,8 @@ def remove_devices(crew: Crew, file: Path, names: Sequence[str]) -> dict[str, Ou
         results = outcomes(crew.each(names, clear))
     for name, result in results.items():
         if result.error:
-            leftover = f"Its key is revoked. To free its disk, run there: docker rm -f {Names(fleet.slug, name).current}"
+            leftover = (
+                f"Its key is revoked. To free its disk, run there: docker rm -f {Names(fleet.slug, name).current}"
+            )
             result.error = MeadowError(result.error.message, leftover, result.error.code)
     return results

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fleet.config.model import SERVER
 from fleet.deploy.containers import Containers
 from fleet.deploy.guard import changing, refuse_during_run
-from fleet.deploy.plan import SET_UP, Plan, Step, make_plans
+from fleet.deploy.plan import SET_UP, Plan, Step, make_plans, recipe_of
 from fleet.deploy.set_up import set_up
 from fleet.deploy.switch import Switch
 from fleet.facts.survey import Survey, survey
@@ -15,6 +15,8 @@ from fleet.hosts.disk import size_text
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
 from fleet.hosts.watcher import Watcher
+from fleet.images.context import image_name
+from fleet.images.recipe import Recipe
 from fleet.images.supply import Supply, prune_images
 from meadow.errors import MeadowError
 
@@ -22,6 +24,17 @@ from meadow.errors import MeadowError
 def plan(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
     plans = make_plans(crew.fleet, _survey(crew, [SERVER, *names]))
     return outcomes({name: _outlook(plan, "would change") for name, plan in plans.items()})
+
+
+def build(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+    recipes = crew.each(names, lambda host: recipe_of(crew.fleet, host.name, survey(host, crew.fleet)))
+    if needed := [recipe for recipe in recipes.values() if isinstance(recipe, Recipe)]:
+        Supply(crew, watcher).build(needed)
+    images = {name: image_name(crew.fleet, recipe) for name, recipe in recipes.items() if isinstance(recipe, Recipe)}
+    failures = {name: error for name, error in recipes.items() if isinstance(error, MeadowError)}
+    return outcomes(
+        {name: failures.get(name) or Outcome("built", images[name], {"image": images[name]}) for name in names}
+    )
 
 
 def deploy(crew: Crew, names: Sequence[str], during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
@@ -140,7 +153,12 @@ def _outlook(plan: Plan | MeadowError, pending: str) -> Outcome | MeadowError:
 
 def _details(plan: Plan) -> dict[str, object]:
     warnings = [finding.to_json() for finding in plan.warnings]
-    return {"board": plan.found.machine.description, "image": plan.spec.image, "steps": plan.steps, "warnings": warnings}
+    return {
+        "board": plan.found.machine.description,
+        "image": plan.spec.image,
+        "steps": plan.steps,
+        "warnings": warnings,
+    }
 
 
 def _warnings(plan: Plan) -> list[str]:

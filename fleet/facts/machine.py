@@ -32,7 +32,8 @@ fact server; [ "$2" ] && timeout 5 getent ahostsv4 "$2"
 fact data
 path=${1#\~/}; [ "$1" = '~' ] && path=.
 case $path in /* | '') ;; *) path=$PWD/$path ;; esac
-if [ -d "$path" ] && [ -r "$path" ] && [ -x "$path" ]; then [ "$(ls -A "$path" | head -n 1)" ] && echo folder || echo empty
+if [ -d "$path" ] && [ -r "$path" ] && [ -x "$path" ]; then
+  [ "$(ls -A "$path" | head -n 1)" ] && echo folder || echo empty
 elif [ -f "$path" ] && [ -r "$path" ]; then echo file
 elif ls -d "$path" 2>&1 >/dev/null | grep -q 'No such'; then echo missing
 else echo unreadable; fi
@@ -87,7 +88,7 @@ class Machine:
     @property
     def description(self) -> str:
         name = self.model or ("Jetson" if self.is_jetson else "PC" if self.architecture == "amd64" else "Board")
-        memory = self.memory and f"{self.memory / 2**30:.1f} GB"
+        memory = f"{self.memory / 2**30:.1f} GB" if self.memory else None
         return ", ".join(filter(None, [name, self.l4t and f"L4T {self.l4t}", *self.cards, self.architecture, memory]))
 
 
@@ -99,7 +100,9 @@ def parse_machine(output: str, now: float) -> Machine:
         found = re.search(pattern, fact[name])
         return int(found[0], 0) * unit if found else None
 
-    release = re.search(r"R(\d+) \(release\), REVISION: (\d+)", fact["tegra"]) or re.match(r"(\d+)\.(\d+)", fact["tegra"])
+    release = re.search(r"R(\d+) \(release\), REVISION: (\d+)", fact["tegra"]) or re.match(
+        r"(\d+)\.(\d+)", fact["tegra"]
+    )
     chip = re.search(r"tegra\d+", fact["compatible"])
     uid, gid, *groups = map(int, fact["ids"].split())
     data, _, data_path = fact["data"].partition("\n")

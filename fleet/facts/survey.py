@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import docker
-
 from fleet.config.address import endpoint
 from fleet.config.load import SAMPLE
 from fleet.config.model import SERVER, Fleet

@@ -6,7 +6,7 @@ from meadow.errors import MeadowError
 
 def free_space(host: Host, path: str) -> int | None:
     """None where the host cannot see it, as with Docker Desktop's own disk."""
-    found = host.run('cd; df -Pk "$1" | awk \'NR == 2 {print $(NF-2)}\'', path).output.strip()
+    found = host.run("cd; df -Pk \"$1\" | awk 'NR == 2 {print $(NF-2)}'", path).output.strip()
     return int(found) * 1024 if found.isdigit() else None
 
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import docker
 import requests
 import urllib3
 
+import docker
 from fleet.hosts.shells import PIECE, Process
 
 LIMIT = 300  # an SD card can be this slow to create a container
@@ -79,7 +79,7 @@ class _Adapter(requests.adapters.HTTPAdapter):
 
         super().__init__()
         self._pool = urllib3.HTTPConnectionPool("localhost", maxsize=2)
-        self._pool.ConnectionCls = Connection  # type: ignore[assignment]
+        self._pool.ConnectionCls = Connection
 
     def get_connection_with_tls_context(self, *_: Any, **__: Any) -> urllib3.HTTPConnectionPool:
         return self._pool

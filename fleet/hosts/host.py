@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
-import docker
 import paramiko
 import urllib3
 
+import docker
 from fleet.hosts.engine import Engine, Refusal
 from fleet.hosts.errors import Offline, last_lines
 from fleet.hosts.shells import Process, Shell

@@ -32,5 +32,7 @@ def outcomes(results: Mapping[str, Outcome | MeadowError]) -> dict[str, Outcome]
 
 
 def exit_status(results: Mapping[str, Outcome]) -> int:
-    failures = [result.error.exit_status if result.error else 1 for result in results.values() if result.status == "failed"]
+    failures = [
+        result.error.exit_status if result.error else 1 for result in results.values() if result.status == "failed"
+    ]
     return max(failures, default=PARTLY if any(result.status == "offline" for result in results.values()) else 0)

@@ -26,8 +26,12 @@ def index_files(image: Image) -> dict[str, bytes]:
     paths = [f"{BLOBS}/{layer.digest}" for layer in image.layers]
     return {
         "oci-layout": _json({"imageLayoutVersion": "1.0.0"}),
-        "index.json": _json({"schemaVersion": 2, "manifests": [described(manifest, "manifest") | {"annotations": name}]}),
-        "manifest.json": _json([{"Config": f"{BLOBS}/{_digest(image.config)}", "RepoTags": [image.name], "Layers": paths}]),
+        "index.json": _json(
+            {"schemaVersion": 2, "manifests": [described(manifest, "manifest") | {"annotations": name}]}
+        ),
+        "manifest.json": _json(
+            [{"Config": f"{BLOBS}/{_digest(image.config)}", "RepoTags": [image.name], "Layers": paths}]
+        ),
         f"{BLOBS}/{_digest(manifest)}": manifest,
         f"{BLOBS}/{_digest(image.config)}": image.config,
     }

@@ -34,7 +34,7 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
             raise MeadowError(f"images are built on {host.name}, where Docker does not answer", hint, "build")
         missing = [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
         if missing:
-            _check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
+            check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
             require_space(host, engine.root, int(sum(ROOM.get(r.kind, ROOM_WITH_CUDA) for r in missing)), "building")
         for recipe in missing:
             watcher.say(host.name, f"building {image_name(fleet, recipe)}")
@@ -46,7 +46,7 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
     return missing
 
 
-def _check_buildx(host: Host, foreign: set[str]) -> None:
+def check_buildx(host: Host, foreign: set[str]) -> None:
     if host.run("docker buildx version").status:
         package = "docker-buildx (with Docker's own packages, docker-buildx-plugin)"
         raise MeadowError(f"{host.name} has no docker buildx", f"Install {package}. {ELSEWHERE}", "build")

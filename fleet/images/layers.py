@@ -88,7 +88,9 @@ def _keep_layer(content: IO[bytes], file: Path) -> None:
     with file.open("rb") as kept:
         digest = hashlib.file_digest(kept, "sha256").hexdigest()
     unpacked = content.tell() * (4 if compression else 1)  # a guess on the safe side
-    write_json(file.with_suffix(".json"), {"digest": digest, "unpacked": unpacked, "compression": compression or "gzip"})
+    write_json(
+        file.with_suffix(".json"), {"digest": digest, "unpacked": unpacked, "compression": compression or "gzip"}
+    )
 
 
 def _layer(cache: Path, diff_id: str) -> Layer:

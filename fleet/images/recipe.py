@@ -17,6 +17,8 @@ VENDOR_BASES = {
     Release(36, 4): "nvcr.io/nvidia/tensorflow:25.02-tf2-py3-igpu",
 }
 WITHOUT_VENDOR_BASE = (38, 39)
+JETSONS = {f"jetson-r{first.major}.{first.minor}".removesuffix(".0"): first for first in VENDOR_BASES}
+NAMED = ("server-amd64", "server-arm64", "cpu-amd64", "cpu-arm64", "cuda-amd64", *JETSONS)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ def recipe_for(kind: str, architecture: str, build: Build, base: str | None = No
     debian = build.bases.get("debian", DEBIAN)
     base = base or (build.bases.get("debian-arm64", debian) if architecture == "arm64" else debian)
     return Recipe(kind, architecture, base, tuple(build.packages), debian)
+
+
+def named_recipe(name: str, build: Build) -> Recipe:
+    if name not in NAMED:
+        raise InputError(f"there is no image {name}", f"Use {', '.join(NAMED)}.")
+    if name in JETSONS:
+        return recipe_for("jetson", "arm64", build, vendor_base(JETSONS[name], build))
+    kind, architecture = name.split("-")
+    return recipe_for(kind, architecture, build)
 
 
 def vendor_base(release: Release | None, build: Build) -> str | None:

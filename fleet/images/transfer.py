@@ -85,7 +85,10 @@ class Transfer:
         for layer, start in starts.items():
             with layer.file.open("rb") as file:
                 if file.seek(start) < layer.size:
-                    arguments, pieces = (self._names.fleet, f"{BLOBS}/{layer.digest}"), self._throttle.pieces(file, count)
+                    arguments, pieces = (
+                        (self._names.fleet, f"{BLOBS}/{layer.digest}"),
+                        self._throttle.pieces(file, count),
+                    )
                     stored = self._host.run(IN_SPOOL + 'cat >>"$2"', *arguments, feed=pieces)
                     stored.or_fail("the image could not be stored", "Check the disk of its home folder.")
 

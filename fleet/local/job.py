@@ -55,14 +55,18 @@ def file_values(request: Request) -> dict[str, Any]:
     return {"training": config.fleet.training.model_dump(mode="json"), "server": {"data": server_data(config)}}
 
 
-def check_job(config: Config, devices: int) -> None:
+def check_minimums(config: Config, devices: int, hint: str) -> None:
     settings = config.fleet.training
     minimums = ["min_devices", "min_start_devices", *(["min_evaluate_devices"] if settings.evaluate_fraction else [])]
     for key in minimums:
         if (needed := getattr(settings, key)) > devices:
             problem = f"training.{key} is {needed}, but the run has {devices} device(s)"
-            raise config.mistake(f"training.{key}", problem, "Lower it, or raise --devices.")
-    for key, setting in (("training.data", settings.data), ("server.data", server_data(config))):
+            raise config.mistake(f"training.{key}", problem, hint)
+
+
+def check_job(config: Config, devices: int) -> None:
+    check_minimums(config, devices, "Lower it, or raise --devices.")
+    for key, setting in (("training.data", config.fleet.training.data), ("server.data", server_data(config))):
         if setting is not None and not data_path(setting).exists():
             hint = "A path is relative to the config file, or with --set to the current folder."
             raise config.mistake(key, f"{key} names {setting}, which does not exist", hint)

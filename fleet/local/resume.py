@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from fleet.config.document import Document
-from fleet.config.load import DEFAULT_FILE, Config, load_config, validate
+from fleet.config.load import DEFAULT_FILE
+from fleet.config.resuming import START_ANEW, resumed_config
 from fleet.local.job import RUNS, Request, check_job, file_values, server_data
 from meadow.errors import InputError
 from meadow.server.run_folder import RunFolder, runs_in
-
-# These decide what the weights and the data mean.
-FIXED = ("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed")
-START_ANEW = "Leave it as it was, or start a new run from these weights with --from."
 
 
 @contextmanager
@@ -29,15 +24,8 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         if request.devices not in (None, devices):
             raise InputError(f"the run has {devices} device(s), not {request.devices}", START_ANEW)
         file = file_values(request) if request.config or DEFAULT_FILE.is_file() else record["local"]["config_file"]
-        config = _config(record, file, request)
-        settings, before = config.fleet.training, run.settings()
-        for key in FIXED:
-            if getattr(settings, key) != getattr(before, key):
-                problem = f"training.{key} cannot change within a run, which has {record['settings'][key]!r}"
-                raise config.mistake(f"training.{key}", problem, START_ANEW)
-        if settings.rounds < record["rounds_completed"]:
-            problem = f"training.rounds is {settings.rounds}, but the run has completed {record['rounds_completed']}"
-            raise config.mistake("training.rounds", problem, "Raise it.")
+        config = resumed_config(record, record["local"]["config_file"], file, request.config, request.assignments)
+        settings = config.fleet.training
         if record["status"] != "completed" or settings.rounds > record["rounds_completed"]:
             check_job(config, devices)
             run.requeue(
@@ -58,15 +46,3 @@ def _find(request: Request) -> RunFolder:
     if not run.record.is_file():
         raise InputError(f"there is no run to resume in {run.path}", "Check --out, or leave out --resume to start one.")
     return run
-
-
-def _config(record: dict[str, Any], file: dict[str, Any], request: Request) -> Config:
-    document = Document({"training": dict(record["settings"]), "server": {"data": record["server_data"]}})
-    origins = load_config(request.config).document.origins
-    for section, values in file.items():
-        for key, value in values.items():
-            if value != record["local"]["config_file"][section].get(key, value):
-                document.values[section][key] = value
-                if (section, key) in origins:
-                    document.origins[section, key] = origins[section, key]
-    return validate(document, request.assignments)

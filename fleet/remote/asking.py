@@ -60,4 +60,6 @@ def running_desk(crew: Crew) -> Program:
 
 def server_failure(error: MeadowError) -> MeadowError:
     """Nothing can be done without the server, so its being offline is a failure."""
-    return MeadowError(f"the server: {error.message}", error.hint, "server_offline" if error.code == "offline" else error.code)
+    return MeadowError(
+        f"the server: {error.message}", error.hint, "server_offline" if error.code == "offline" else error.code
+    )

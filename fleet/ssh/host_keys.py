@@ -53,5 +53,5 @@ def verify(target: Target, shown: paramiko.PKey, known: list[KnownKey], prompts:
     file = target.known_hosts[0]
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     gap = "\n" if file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n") else ""
-    with open(file, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as hosts:  # noqa: PTH123
+    with open(file, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as hosts:
         hosts.write(f"{gap}{target.known_as} {shown.get_name()} {shown.get_base64()}\n")

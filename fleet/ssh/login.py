@@ -111,6 +111,6 @@ def _opens(file: Path, passphrase: str) -> bool:
 @lru_cache  # a passphrase is slow to check, by design
 def _load(file: Path, passphrase: str | None) -> paramiko.PKey | None:
     """Raises TypeError if it needs a passphrase and has none."""
-    with suppress(ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType):
-        return paramiko.PKey.from_path(file, passphrase.encode() if passphrase else None)
+    with suppress(ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
+        return paramiko.PKey.from_path(file, passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
     return None

@@ -1,4 +1,4 @@
-"""What the user's SSH config says about a destination. OpenSSH is asked, since only it reads Include and Match rightly."""
+"""What the user's SSH config says about a destination. We ask OpenSSH, since paramiko ignores Include."""
 
 import re
 import subprocess

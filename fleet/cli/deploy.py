@@ -1,0 +1,102 @@
+"""`fleet build`, `plan`, `deploy`, `rollback` and `down`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet.cli.hosts import Narrator, report, session
+from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, DuringRun, Only
+from fleet.cli.output import Output
+from fleet.config.fleet_checks import check_deployable
+from fleet.config.load import load_config
+from fleet.deploy import retire, rollout
+from fleet.hosts.crew import Crew
+from fleet.images.builder import build_host, build_images
+from fleet.images.context import image_name
+from fleet.images.recipe import NAMED, named_recipe
+
+Images = Annotated[list[str] | None, typer.Option(help=f"Build this, and ask no host: {', '.join(NAMED)}.")]
+
+
+def build(
+    image: Images = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Build the images that this fleet needs. Deploy does this by itself."""
+    if image:
+        _build_named(image, config, assignments or [], Output(as_json, debug))
+    with session(config, assignments, only, as_json, debug) as at:
+        report(at.output, rollout.build(at.crew, at.names, at.narrator))
+
+
+def _build_named(names: list[str], file: Path | None, assignments: list[str], output: Output) -> None:
+    with output.command():
+        fleet = load_config(file, assignments).fleet
+        recipes = {name: named_recipe(name, fleet.build) for name in names}
+        with Crew(fleet) as crew:
+            build_images(build_host(crew), fleet, recipes.values(), Narrator(output.console))
+        images = {name: image_name(fleet, recipe) for name, recipe in recipes.items()}
+        output.document = {"status": "done", "images": images}
+        output.console.print("\n".join(images.values()))
+
+
+def plan(
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Show what deploy would change on each host."""
+    with session(config, assignments, only, as_json, debug) as at:
+        check_deployable(at.config)
+        report(at.output, rollout.plan(at.crew, at.names))
+
+
+def deploy(
+    during_run: DuringRun = False,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Bring every host in line with fleet.yaml: Docker, images, keys and containers."""
+    with session(config, assignments, only, as_json, debug) as at:
+        check_deployable(at.config)
+        at.output.afterword = "The next fleet deploy carries on from here."
+        results = rollout.deploy(at.crew, at.names, during_run, at.narrator)
+        report(at.output, results)
+        if any(result.status == "skipped" for result in results.values()):
+            at.output.console.print("The rollout stopped. Mend the failure, or pass that host by with --only.")
+
+
+def rollback(
+    during_run: DuringRun = False,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Put each host back on the container that it had before its last change."""
+    with session(config, assignments, only, as_json, debug) as at:
+        check_deployable(at.config)
+        report(at.output, retire.roll_back(at.crew, at.names, during_run, at.narrator))
+
+
+def down(
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Stop the fleet. Data, keys and runs stay, and deploy starts it again."""
+    with session(config, assignments, only, as_json, debug) as at:
+        report(at.output, retire.take_down(at.crew, at.names))

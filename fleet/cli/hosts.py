@@ -1,0 +1,112 @@
+"""What the commands for real machines have in common: the connections, live progress, and a result for each host."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from fleet.cli.output import Output
+from fleet.config.fleet_checks import load_fleet, select
+from fleet.config.load import Config
+from fleet.config.model import SERVER
+from fleet.hosts.crew import Crew
+from fleet.hosts.disk import size_text
+from fleet.hosts.outcome import PARTLY, Outcome, exit_status
+
+LINE_EVERY = 10  # seconds between progress lines, where there is no terminal for bars
+COLOURS = {"failed": "red", "offline": "yellow", "warning": "yellow"}
+
+
+class Narrator:
+    """Bars are up only while something is being sent, so that they never cover a question."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+        self._bars = Progress(*columns, console=console, transient=True)
+        self._tasks: dict[str, TaskID] = {}
+        self._said_at: dict[str, float] = {}
+        self._turn = threading.Lock()
+
+    def say(self, host: str, text: str) -> None:
+        self._console.print(f"{host}: {text}")
+
+    def advance(self, host: str, what: str, done: int, total: int) -> None:
+        if not self._console.is_terminal:
+            if time.monotonic() - self._said_at.setdefault(host, time.monotonic()) > LINE_EVERY:
+                self._said_at[host] = time.monotonic()
+                self.say(host, f"{what}, {size_text(done)} of {size_text(total)}")
+            return
+        with self._turn:
+            if host not in self._tasks:
+                self._tasks[host] = self._bars.add_task(f"{host}: {what}", total=total, completed=done)
+                self._bars.start()
+            self._bars.update(self._tasks[host], completed=done)
+            if done >= total:
+                self._bars.remove_task(self._tasks.pop(host))
+                if not self._tasks:
+                    self.close()
+
+    def close(self) -> None:
+        self._bars.live.stop()
+
+
+@dataclass(frozen=True)
+class Session:
+    config: Config
+    crew: Crew
+    names: list[str]  # those that --only selects, the server among them
+    output: Output
+    narrator: Narrator
+
+    @property
+    def devices(self) -> list[str]:
+        return [name for name in self.names if name != SERVER]
+
+
+@contextmanager
+def session(
+    file: Path | None, assignments: Sequence[str] | None, only: Sequence[str] | None, as_json: bool, debug: bool
+) -> Iterator[Session]:
+    with (output := Output(as_json, debug)).command():
+        config = load_fleet(file, assignments or ())
+        names = select(config.fleet, only or ())
+        with Crew(config.fleet) as crew, closing(Narrator(output.console)) as narrator:
+            yield Session(config, crew, names, output, narrator)
+
+
+def report(output: Output, results: Mapping[str, Outcome]) -> None:
+    """Prints the results, and makes them the command's."""
+    record_results(output, results)
+    if results:
+        output.console.print(results_text(results))
+
+
+def record_results(output: Output, results: Mapping[str, Outcome]) -> None:
+    output.status = exit_status(results)
+    output.document |= {
+        "status": {0: "done", PARTLY: "partial"}.get(output.status, "failed"),
+        "server": results[SERVER].to_json() if SERVER in results else None,
+        "devices": {name: result.to_json() for name, result in results.items() if name != SERVER},
+    }
+
+
+def results_text(results: Mapping[str, Outcome]) -> Text:
+    rows, width = [], max(map(len, results), default=0)
+    for name, result in results.items():
+        offline = "offline: " if result.error and result.status == "offline" else ""
+        first, *rest = f"{offline}{result.text}".split("\n")
+        rows.append(Text.assemble((f"{name:{width}}  ", "bold"), (first, COLOURS.get(result.status, ""))))
+        details = [
+            *(line.removeprefix("  ") for line in rest),
+            *result.lines,
+            *([result.error.hint] if result.error else []),
+        ]
+        rows += [Text(f"{'':{width}}  {line}") for line in details]
+    return Text("\n").join(rows)

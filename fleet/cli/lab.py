@@ -1,0 +1,50 @@
+"""`fleet lab`."""
+
+from typing import Annotated
+
+import typer
+
+from fleet.cli.hosts import Narrator
+from fleet.cli.options import AsJson, ConfigFile, Debug
+from fleet.cli.output import Output
+from fleet.config.document import Document
+from fleet.config.load import DEFAULT_FILE, validate
+from fleet.config.model import Fleet
+from fleet.hosts.crew import Crew
+from fleet.images.recipe import DEBIAN
+from fleet.lab.boards import BOARDS, read_boards
+from fleet.lab.lab import Lab
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="A practice fleet of containers on this machine.")
+
+Boards = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KIND[=BASE]", help=f"A device: {', '.join(BOARDS)}. Can be repeated.  [default: pi, pi, pc]"),
+]
+
+
+@app.command()
+def up(
+    board: Boards = None,
+    base: Annotated[str, typer.Option(metavar="IMAGE", help="The Debian base of every image.")] = DEBIAN,
+    build_network: Annotated[str, typer.Option(metavar="default|host", help="The network of builds.")] = "default",
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Start a server and devices with real sshd and Docker and sample data, and write their fleet.yaml."""
+    with (output := Output(as_json, debug)).command(), Crew(Fleet()) as crew, crew.this_machine.reporting():
+        (boards, bases), file = read_boards(board or []), config or DEFAULT_FILE
+        validate(Document({"build": {"network": build_network, "bases": (bases := {"debian": base, **bases})}}), ())
+        (lab := Lab(file, crew.this_machine)).up(boards, bases, build_network, Narrator(output.console))
+        output.document = {"status": "done", "containers": {name: f"{lab.name}.{name}" for name in ("server", *boards)}}
+        output.console.print(f"The server and {', '.join(boards)} are up, and in {file}. Next: fleet deploy")
+
+
+@app.command()
+def down(config: ConfigFile = None, as_json: AsJson = False, debug: Debug = False) -> None:
+    """Remove the practice fleet, with the runs on its server."""
+    with (output := Output(as_json, debug)).command(), Crew(Fleet()) as crew, crew.this_machine.reporting():
+        stays = Lab(file := config or DEFAULT_FILE, crew.this_machine).down()
+        output.document = {"status": "done"}
+        output.console.print("The lab is gone." + (f" {file} stays, as it has your changes." if stays else ""))

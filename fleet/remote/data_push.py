@@ -1,0 +1,117 @@
+"""`fleet data push`: copies data into each device's `data`. It deletes nothing there."""
+
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from fleet.deploy.names import HOST_FILES
+from fleet.facts.survey import Survey, survey
+from fleet.hosts.crew import Crew
+from fleet.hosts.disk import require_space, size_text
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.throttle import Throttle
+from fleet.hosts.watcher import Watcher
+from meadow.data.dataset import mapped
+from meadow.data.partition import divide
+from meadow.data.prepare import prepare
+from meadow.errors import InputError, MeadowError
+from meadow.settings import Training
+
+SHARE = "data.npz"
+Files = dict[str, Path]  # by their place in the device's folder
+
+# The files are unpacked apart and then moved, so that a cut leaves no half of one.
+UNPACK = """cd "$1" && rm -rf .meadow-incoming && mkdir .meadow-incoming && tar -xmf - -C .meadow-incoming &&
+[ -e .meadow-incoming/.whole ] && rm .meadow-incoming/.whole && cp -Rlf .meadow-incoming/. .
+status=$?; rm -rf "$1/.meadow-incoming"; exit $status"""
+CLASHES = 'cd "$1" 2>/dev/null || exit 0; while IFS= read -r file; do [ ! -e "$file" ] || printf "%s\\n" "$file"; done'
+
+
+def push_data(
+    crew: Crew, names: Sequence[str], source: Path, split: bool, replace: bool, watcher: Watcher
+) -> dict[str, Outcome]:
+    if not source.exists():
+        raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
+    throttle = Throttle(crew.fleet.deploy.bandwidth)
+
+    def push(host: Host) -> Outcome:
+        found = survey(host, crew.fleet)
+        folder, placed = _destination(found, files[host.name])
+        _make_room(host, found, folder, placed, replace)
+        total, done = sum(file.stat().st_size for file in placed.values()), 0
+
+        def count(size: int) -> None:
+            nonlocal done
+            watcher.advance(host.name, "sending", done := done + size, total)
+
+        stored = host.run(UNPACK, folder, feed=_as_tar(placed, throttle, count))
+        stored.or_fail(f"the data could not be stored in {folder}", "Check the folder's owner and its disk.")
+        text = f"{len(placed)} file(s), {size_text(total)}, in {folder}"
+        if found.current:
+            mounts = [mount["Destination"] for mount in host.docker.inspect_container(found.current.name)["Mounts"]]
+            text += "" if HOST_FILES + folder in mounts else ". Run fleet deploy, so that its container sees them"
+        return Outcome("changed", text, {"folder": folder, "files": len(placed), "bytes_sent": total})
+
+    with tempfile.TemporaryDirectory() as scratch:
+        if split:
+            shares = write_shares(source, Path(scratch), names, crew.fleet.training)
+            files = {name: {SHARE: share} for name, share in shares.items()}
+        else:
+            files = dict.fromkeys(names, _files_in(source))
+        return outcomes(crew.each(names, push))
+
+
+def write_shares(source: Path, folder: Path, names: Sequence[str], settings: Training) -> dict[str, Path]:
+    """An NPZ file for each name."""
+    whole = prepare(source, folder / ".decoded", settings.holdout, settings.seed)
+    shares = divide(whole, [folder / name for name in names], settings.seed)
+    for share in shares:
+        parts = {name: part for name, part in share.parts.items() if len(part.rows)}
+        arrays = {
+            f"{axis}_{name}": mapped(getattr(part, axis))[part.rows] for name, part in parts.items() for axis in "xy"
+        }
+        np.savez_compressed(share.folder / SHARE, allow_pickle=False, **arrays)
+    return {name: share.folder / SHARE for name, share in zip(names, shares, strict=True)}
+
+
+def _files_in(source: Path) -> Files:
+    if source.is_file():
+        return {source.name: source}
+    files = {str(file.relative_to(source)): file for file in sorted(source.rglob("*")) if file.is_file()}
+    if not (files := {name: file for name, file in files.items() if file.name != ".DS_Store"}):
+        raise InputError(f"{source} is empty", "Name a folder that holds data.")
+    return files
+
+
+def _destination(found: Survey, files: Files) -> tuple[str, Files]:
+    path = PurePosixPath(found.machine.data_path)
+    if found.machine.data != "file" and not (found.machine.data == "missing" and path.suffix.lower() == ".npz"):
+        return str(path), files
+    if len(files) > 1:
+        raise InputError(f"its data is the file {path}, and these are several", "Make its `data` a folder.")
+    return str(path.parent), {path.name: next(iter(files.values()))}
+
+
+def _make_room(host: Host, found: Survey, folder: str, files: Files, replace: bool) -> None:
+    names = "".join(f"{name}\n" for name in files).encode()
+    if not replace and (clashes := host.run(CLASHES + " | tail -n 1", folder, feed=[names]).output.strip("\n")):
+        raise MeadowError(f"it has {folder}/{clashes} already", "Add --replace to write over it.", "exists")
+    if host.run('mkdir -p "$1"', folder).status:
+        made = host.sudo('install -d -o "$2" -g "$3" "$1"', folder, found.machine.uid, found.machine.gid)
+        made.or_fail(f"{folder} could not be made", "Check the device's `data`.")
+    require_space(host, folder, sum(file.stat().st_size for file in files.values()), "the data")
+
+
+def _as_tar(files: Files, throttle: Throttle, count: Callable[[int], None]) -> Iterator[bytes]:
+    """Piece by piece, since a data set may not fit in memory. The last entry shows that nothing was cut off."""
+    for name, path in files.items():
+        (member := tarfile.TarInfo(name)).size = path.stat().st_size
+        yield member.tobuf()
+        with path.open("rb") as file:
+            yield from throttle.pieces(file, count)
+        yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield tarfile.TarInfo(".whole").tobuf() + bytes(2 * tarfile.BLOCKSIZE)

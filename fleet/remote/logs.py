@@ -1,0 +1,82 @@
+"""`fleet logs`: the containers' logs, merged by time."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from fleet.deploy.names import Names
+from fleet.facts.survey import look_at_engine
+from fleet.hosts.crew import Crew
+from fleet.hosts.host import Host
+from meadow.errors import MeadowError
+
+RETRY_EVERY = 3
+
+
+class Line(NamedTuple):
+    time: float  # by this machine's clock, since a board's may be years off
+    host: str
+    text: str
+
+
+class Log:
+    def __init__(self, host: Host, fleet: str) -> None:
+        self._host = host
+        self._container = Names(fleet, host.name).current
+        self._ahead = int(host.run("date +%s").output) + 0.5 - time.time()
+        self._ahead *= abs(self._ahead) > 2  # less is the error of measuring
+        self._newest = 0.0  # by its clock
+
+    def recent(self, count: int) -> list[Line]:
+        """Call it before `follow`, even for no lines."""
+        output = self._host.docker.logs(self._container, timestamps=True, tail=max(count, 1))
+        lines = list(self._lines(output))
+        return lines if count else []
+
+    def follow(self) -> Iterator[Line]:
+        """Without end: a device that reboots is picked up again."""
+        while True:
+            try:
+                with self._host.reporting():
+                    options = {"timestamps": True, "stream": True, "follow": True, "since": self._newest or None}
+                    for output in self._host.docker.logs(self._container, **options):
+                        yield from self._lines(output, after=self._newest)
+            except MeadowError:
+                self._host.disconnect()
+            time.sleep(RETRY_EVERY)
+
+    def _lines(self, output: bytes, after: float = 0) -> Iterator[Line]:
+        for line in output.decode(errors="replace").removesuffix("\n").split("\n") if output else ():
+            stamp, _, text = line.partition(" ")
+            if (written := datetime.fromisoformat(stamp).timestamp()) > after:
+                self._newest = written
+                yield Line(written - self._ahead, self._host.name, text)
+
+
+def open_logs(crew: Crew, names: Sequence[str], count: int) -> tuple[dict[str, Log | MeadowError], list[Line]]:
+    lines: list[Line] = []
+
+    def open_log(host: Host) -> Log:
+        engine = look_at_engine(host, crew.fleet)
+        if not engine or Names(crew.fleet.slug, host.name).current not in engine.containers:
+            raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
+        lines.extend((log := Log(host, crew.fleet.slug)).recent(count))
+        return log
+
+    return crew.each(names, open_log), sorted(lines, key=lambda line: line.time)
+
+
+def follow_logs(logs: Sequence[Log]) -> Iterator[Line]:
+    arrivals: queue.SimpleQueue[Line] = queue.SimpleQueue()
+
+    def forward(log: Log) -> None:
+        for line in log.follow():
+            arrivals.put(line)
+
+    for log in logs:
+        threading.Thread(target=forward, args=(log,), daemon=True).start()
+    while logs:
+        yield arrivals.get()

@@ -1,0 +1,99 @@
+"""The runs on the server: following one, and copying one here."""
+
+import shutil
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fleet.deploy.names import STATE
+from fleet.hosts.outcome import Outcome
+from fleet.remote.asking import Program
+from meadow.errors import InputError, MeadowError
+from meadow.files import replacing
+from meadow.server.run_folder import UNFINISHED, RunFolder
+
+RECONNECT_LIMIT = 600
+RECONNECT_EVERY = 3
+
+
+def find_run(desk: Program, run_id: str | None) -> dict[str, Any]:
+    """The record of that run, or of the latest."""
+    if run_id:
+        return dict(desk.ask("record", run_id=Path(run_id).name))
+    if not (runs := desk.ask("runs")):
+        raise InputError("the server has no runs", "Start one with fleet train.")
+    return dict(runs[-1])
+
+
+def follow(desk: Program, run_id: str, position: list[int | None], say: Callable[[str], None]) -> Iterator[Any]:
+    """Yields news until the run ends, across lost connections and restarts of the server."""
+    lost_at = None
+    while True:
+        try:
+            for news in desk.listen("follow", run_id=run_id, position=position):
+                position, lost_at = news["position"], None
+                yield news
+                if news["status"] not in UNFINISHED:
+                    return
+        except MeadowError as error:
+            if error.code == "input" or time.time() - (lost_at or time.time()) > RECONNECT_LIMIT:
+                raise
+            if lost_at is None:
+                say("The server is out of reach. Trying again")
+            lost_at = lost_at or time.time()
+            desk.host.disconnect()
+            time.sleep(RECONNECT_EVERY)
+
+
+def check_destination(folder: Path, run_id: str | None) -> None:
+    run = RunFolder(folder)
+    if run.record.is_file() and run.read()["id"] == run_id:
+        return
+    if folder.is_file() or (folder.exists() and any(entry.name != ".DS_Store" for entry in folder.iterdir())):
+        raise InputError(f"{folder} holds something else", "Give --out a new or empty folder.")
+
+
+def pull(desk: Program, run_id: str, folder: Path) -> RunFolder:
+    """Over an earlier copy of the same run, it leaves the user's own files alone."""
+    check_destination(folder, run_id)
+    with desk.host.reporting(), tempfile.TemporaryFile() as saved:
+        saved.writelines(desk.host.docker.get_archive(desk.container, f"{STATE}/runs/{run_id}")[0])
+        saved.seek(0)
+        with tarfile.open(fileobj=saved) as archive:
+            # The record first, so that the next pull knows a folder that this one left half filled.
+            for member in sorted(archive, key=lambda member: member.name != f"{run_id}/run.json"):
+                parts = Path(member.name).parts[1:]
+                if member.isfile() and not {"..", "__pycache__"} & set(parts) and (file := archive.extractfile(member)):
+                    (path := folder.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+                    with replacing(path) as draft, draft.open("wb") as copy:
+                        shutil.copyfileobj(file, copy)
+    return RunFolder(folder)
+
+
+def check_results(record: dict[str, Any], lines: list[dict[str, Any]], devices: list[str]) -> dict[str, Outcome]:
+    """How each device did in a `--check`."""
+    failures = (record["error"] or {}).get("devices") or {}
+    results = {}
+    for name in devices:
+        entries = lines[0]["devices"].get(name, {}) if lines else {"train": failures.get(name, {})}
+        trouble = next(
+            (entry for entry in entries.values() if entry.get("left_out") not in (None, "no_examples")), None
+        )
+        step = entries.get("train", {})
+        if trouble:
+            hint = trouble["hint"] or "See fleet status."
+            results[name] = Outcome.of(MeadowError(trouble["reason"], hint, trouble["left_out"]))
+        elif "examples" in step:
+            results[name] = Outcome(
+                "ok", f"one step in {step['seconds']:.1f} s on {step['computed_on']}", dict(entries)
+            )
+        elif record["error"]:
+            results[name] = Outcome("skipped", "not tried")
+        elif step:
+            results[name] = Outcome.of(MeadowError(step["reason"], "Give it data.", step["left_out"]))
+        else:
+            results[name] = Outcome.of(MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed"))
+    return results

@@ -1,0 +1,54 @@
+"""`fleet status`: each host as SSH finds it, and as the server knows it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fleet.config.model import SERVER
+from fleet.deploy.names import Names
+from fleet.facts.engine import Container
+from fleet.facts.survey import look_at_engine
+from fleet.hosts.crew import Crew
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome
+from fleet.remote.asking import running_desk
+from meadow.errors import MeadowError
+
+
+def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None]:
+    """Also returns the run that is training, or else the latest."""
+
+    def look(host: Host) -> Container | None:
+        engine = look_at_engine(host, crew.fleet)
+        return engine.containers.get(Names(crew.fleet.slug, host.name).current) if engine else None
+
+    containers = crew.each(dict.fromkeys([SERVER, *names]), look)
+    known: dict[str, Any] = {"online": [], "run": None, "now": None}
+    if isinstance(server := containers[SERVER], Container) and server.state == "running":
+        try:
+            known = running_desk(crew).ask("status")
+        except MeadowError as error:
+            containers[SERVER] = error
+    for name, found in containers.items():
+        if isinstance(found, MeadowError):
+            crew[name].disconnect()  # so that --watch connects afresh
+    doing = known["now"]["devices"] if known["now"] and known["run"]["status"] == "running" else {}
+    results = {name: _status(name, containers[name], name in known["online"], doing.get(name)) for name in names}
+    return results, known["run"]
+
+
+def _status(name: str, found: Container | MeadowError | None, connected: bool, doing: str | None) -> Outcome:
+    if isinstance(found, MeadowError):
+        if connected:  # it trains all the same
+            return Outcome("online", f"online, but not by SSH: {found.message}", {"activity": doing})
+        return Outcome.of(found)
+    if found is None:
+        return Outcome("not_deployed", "not deployed")
+    details = {"image": found.image, "container": found.state, "activity": doing}
+    if found.state == "restarting":
+        return Outcome("failed", f"its container keeps ending. See fleet logs --only {name}", details)
+    if found.state != "running":
+        return Outcome("stopped", "stopped. fleet deploy starts it", details)
+    if name != SERVER and not connected:
+        return Outcome("offline", "running, but not connected to the server. See fleet doctor", details)
+    uptime = found.status.partition(" (")[0].lower()
+    return Outcome("online", ", ".join(filter(None, ["online", None if doing == "online" else doing, uptime])), details)

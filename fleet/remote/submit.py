@@ -1,0 +1,91 @@
+"""Hands a run to the server, which trains it from then on by itself."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fleet.config.load import Config, load_config
+from fleet.config.model import SERVER
+from fleet.config.resuming import resumed_config
+from fleet.deploy.names import HOST_FILES, STATE
+from fleet.deploy.spec import data_folder
+from fleet.facts.survey import survey
+from fleet.local.job import Request, check_minimums, user_code
+from fleet.local.start_weights import read_start_weights
+from fleet.remote.asking import Program
+from meadow.errors import InputError
+from meadow.server.run_folder import RunFolder, new_run_id
+
+# One step on every device that is there, with no long wait for those that are not.
+CHECK = {
+    **{"rounds": 1, "fraction": 1.0, "evaluate_fraction": 1.0, "grace": 10, "wait_limit": 20},
+    **{"min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1},
+}
+MORE_DEVICES = "Lower it, or add devices."
+
+
+def submit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, check: bool) -> str:
+    """Returns the run's id."""
+    settings, run_id = config.fleet.training, new_run_id()
+    if check:
+        settings = settings.overridden(CHECK)
+    else:
+        check_minimums(config, len(only or config.fleet.devices), MORE_DEVICES)
+    code, start = user_code(config), read_start_weights(request.start_from) if request.start_from else None
+    fields = _fields(desk, config, request, only) | {"check": check, "started_from": start and str(start.source)}
+    with tempfile.TemporaryDirectory() as scratch:
+        (run := RunFolder(Path(scratch, "incoming", run_id))).inputs.mkdir(parents=True)
+        if code:
+            code.write_to(run.code)
+        if start:
+            (run.inputs / start.file_name).write_bytes(start.content)
+        run.create(run_id, settings, **fields)
+        paths = sorted(Path(scratch).rglob("*"))
+        files = {str(path.relative_to(scratch)): path.read_bytes() if path.is_file() else None for path in paths}
+    with desk.host.reporting():
+        user = desk.host.docker.inspect_container(desk.container)["Config"]["User"]
+        desk.host.docker.write_files(desk.container, STATE, files, int(user.partition(":")[0]))
+    desk.ask("submit", run_id=run_id)
+    return run_id
+
+
+def resubmit(
+    desk: Program, config: Config, request: Request, only: Sequence[str] | None, record: dict[str, Any]
+) -> bool:
+    """Says whether there was anything left to do."""
+    fields = _fields(desk, config, request, only)
+    then, now = record["fleet"]["config_file"], fields["fleet"]["config_file"]
+    assignments = [each for each in request.assignments if each.strip().startswith("training")]
+    resumed = resumed_config(record, then, now, request.config, assignments)
+    settings = resumed.fleet.training
+    if record["status"] == "completed" and settings.rounds == record["rounds_completed"]:
+        return False
+    check_minimums(resumed, len(only or config.fleet.devices), MORE_DEVICES)
+    desk.ask("resume", run_id=record["id"], fields=fields | {"settings": settings.model_dump(mode="json")})
+    return True
+
+
+def _fields(desk: Program, config: Config, request: Request, only: Sequence[str] | None) -> dict[str, Any]:
+    fleet = config.fleet
+    # Without what differs from one operator's laptop to another's.
+    in_file = load_config(request.config).fleet.training.model_dump(mode="json", exclude={"data", "partition"})
+    in_file["model"] = Path(in_file["model"]).name
+    return {
+        "overrides": {name: device.overrides for name, device in fleet.devices.items() if device.overrides},
+        "only": only,
+        "server_data": _server_data(desk, config) if fleet.server.data else None,
+        "fleet": {"name": fleet.name, "config_file": {"training": in_file}, "asked": [[*request.assignments], only]},
+    }
+
+
+def _server_data(desk: Program, config: Config) -> str:
+    """As the server's container sees it."""
+    with desk.host.reporting():
+        found, mounts = survey(desk.host, config.fleet), desk.host.docker.inspect_container(desk.container)["Mounts"]
+    if (folder := data_folder(found)) is None:
+        problem = f"server.data names {found.machine.data_path}, which is {found.machine.data} on the {SERVER}"
+        raise config.mistake("server.data", problem, "Check it, and run fleet deploy.")
+    if HOST_FILES + folder not in [mount["Destination"] for mount in mounts]:
+        raise InputError("server.data has changed since the server was deployed", "Run fleet deploy.")
+    return HOST_FILES + found.machine.data_path
