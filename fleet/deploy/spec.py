@@ -58,7 +58,7 @@ def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
         image=image_name(fleet, recipe),
         command=[
             *(f"--server={address}", f"--ca={STATE}/ca.crt", f"--state={STATE}", f"--public-key={STATE}/key.pub"),
-            f"--data={HOST_FILES}{machine.data_path}",
+            *(f"--data={HOST_FILES}{machine.data_path}", "--verbose"),
         ],
         uid=machine.uid,
         gid=machine.gid,

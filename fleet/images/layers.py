@@ -8,7 +8,10 @@ import shutil
 import tarfile
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
@@ -16,7 +19,8 @@ from fleet.hosts.host import Host
 from meadow.files import replacing, write_bytes, write_json
 
 KEPT_FOR = 30 * 86400
-COMPRESSION = 3  # twice as fast as gzip's default, and a tenth larger
+COMPRESSION = 3  # gzip's default is much slower, and saves little
+BLOCK = 2 << 20
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5"
 
 
@@ -83,14 +87,21 @@ def _keep_layer(content: IO[bytes], file: Path) -> None:
         if compression:
             shutil.copyfileobj(content, kept)
         else:
-            with gzip.GzipFile("", "wb", COMPRESSION, kept, mtime=0) as packer:
-                shutil.copyfileobj(content, packer)
+            _compress(content, kept)
     with file.open("rb") as kept:
         digest = hashlib.file_digest(kept, "sha256").hexdigest()
     unpacked = content.tell() * (4 if compression else 1)  # a guess on the safe side
     write_json(
         file.with_suffix(".json"), {"digest": digest, "unpacked": unpacked, "compression": compression or "gzip"}
     )
+
+
+def _compress(content: IO[bytes], packed: IO[bytes]) -> None:
+    """On every core, as gzip members in a row. The same layer always gives the same bytes."""
+    blocks = iter(lambda: content.read(BLOCK), b"")
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        while some := list(islice(blocks, 32)):
+            packed.writelines(cores.map(partial(gzip.compress, compresslevel=COMPRESSION, mtime=0), some))
 
 
 def _layer(cache: Path, diff_id: str) -> Layer:

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from tests.lab.practice import Practice
+
 
 def unavailable(reason):
     if os.environ.get("CI"):
@@ -41,3 +43,18 @@ def base_image(docker):
         return image
 
     return find
+
+
+@pytest.fixture(scope="module")
+def lab_up(base_image, tmp_path_factory):
+    """Starts a practice fleet that lasts as long as the module's tests."""
+    labs = []
+
+    def start(*boards):
+        labs.append(lab := Practice(tmp_path_factory.mktemp("it's a lab"), tmp_path_factory.getbasetemp() / "cache"))
+        lab.up(base_image("MEADOW_BASE", "debian:trixie-slim"), boards)
+        return lab
+
+    yield start
+    for lab in labs:
+        lab.fleet("lab", "down")

@@ -24,8 +24,10 @@ def main() -> None:
     parser.add_argument("--state", required=True, type=Path, help="a folder for the key, the journal and caches")
     parser.add_argument("--data", required=True, type=Path)
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
+    parser.add_argument("--verbose", action="store_true", help="log every step")
     arguments = parser.parse_args()
     with service():
+        log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
         from meadow.client.app import app
         from meadow.client.node import Node
         from meadow.flower.node_api import NodeApi

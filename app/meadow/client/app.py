@@ -1,7 +1,9 @@
 """The ClientApp. It is an ordinary one: a stock SuperNode runs it with `--node-config 'data="/path"'`."""
 
+import logging
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
@@ -11,6 +13,7 @@ from meadow.errors import InputError
 from meadow.protocol import from_records, to_records
 from meadow.trainer.wire import Packet
 
+log = logging.getLogger(__name__)
 app = ClientApp()
 device_for = cache(Device)  # one a process, so that its trainer stays warm
 
@@ -23,7 +26,16 @@ def handle(message: Message, context: Context) -> Message:
     else:
         error = InputError("its node was started without data", """Add --node-config 'data="/path/to/data"'.""")
         reply = Packet({"error": error.to_json()}, {})
+    _log(reply.header)
     return Message(to_records(reply), reply_to=message)
+
+
+def _log(answer: dict[str, Any]) -> None:
+    for step, verb in (("evaluate", "Evaluated"), ("train", "Trained")):
+        if done := answer.get(step):
+            log.debug("%s on %d examples in %.1f s (%s)", verb, done["examples"], done["seconds"], done["computed_on"])
+    if error := answer.get("error"):
+        log.warning("%s. %s", error["message"], error["hint"])
 
 
 def _path(value: object) -> Path:

@@ -1,0 +1,72 @@
+"""The scripts that run on hosts, on this machine's shell."""
+
+import io
+import os
+import time
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from fleet.config.model import Fleet
+from fleet.facts.survey import look_at_machine
+from fleet.hosts import throttle
+from fleet.hosts.crew import Crew
+from fleet.hosts.lock import fleet_lock
+from meadow.errors import MeadowError
+
+AWKWARD = 'it\'s "a" $(touch ran) `touch ran` *; \\ & -x é'
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return Crew(Fleet()).this_machine
+
+
+def test_words_stay_words(here):
+    assert here.run('printf "%s|" "$@"', AWKWARD, "", "a\nb").output == f"{AWKWARD}||a\nb|"
+    assert not Path("ran").exists()
+
+
+def test_a_script_gets_its_input_and_gives_its_status(here):
+    assert here.run("wc -c | tr -d ' '; echo no >&2; exit 7", feed=[bytes(3_000_000)]) == (7, "3000000\n", "no\n")
+    assert here.run("exit 4", feed=[bytes(3_000_000)]).status == 4
+
+
+def test_silence_has_a_limit(here):
+    with pytest.raises(MeadowError, match="stopped answering"):
+        here.run("exec sleep 600", limit=0.05)
+
+
+def test_data_is_found_however_its_path_is_written(here, tmp_path):
+    (folder := tmp_path.resolve() / AWKWARD).mkdir()
+    assert look_at_machine(here, str(folder)).data == "empty"
+    (folder / "a.npz").touch()
+    for given in (str(folder), f"~/{AWKWARD}/", AWKWARD):
+        found = look_at_machine(here, given)
+        assert (found.data, found.data_path, found.uid) == ("folder", str(folder), os.getuid())
+    assert [look_at_machine(here, f"{folder}/{name}").data for name in ("a.npz", "b/c")] == ["file", "missing"]
+    assert not Path("ran").exists()
+
+
+def test_a_lock_names_its_holder_and_expires(here):
+    lock = Path("/tmp/meadow-locks", slug := f"test-{uuid.uuid4().hex}")
+    with fleet_lock(here, slug, "deploy"):
+        holder = rf"locked by \S+@\S+, for deploy since .*process {os.getpid()}"
+        with pytest.raises(MeadowError, match=holder), fleet_lock(here, slug, "down"):
+            pass
+        os.utime(lock, (0, time.time() - 600))
+        with fleet_lock(here, slug, "rollback"):
+            assert "for rollback" in lock.read_text()
+    assert not lock.exists()
+
+
+def test_the_bandwidth_cap_is_for_all_transfers_together(monkeypatch):
+    clock = SimpleNamespace(now=100.0)
+    fake = SimpleNamespace(monotonic=lambda: clock.now, sleep=lambda span: setattr(clock, "now", clock.now + span))
+    monkeypatch.setattr(throttle, "time", fake)
+    cap, sent = throttle.Throttle(1000), []
+    list(zip(*(cap.pieces(io.BytesIO(bytes(3000)), sent.append) for _ in range(2)), strict=True))
+    assert (sum(sent), clock.now) == (6000, pytest.approx(106))

@@ -1,0 +1,51 @@
+"""A `fleet lab`, and the `fleet` command in its folder."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+FLEET = Path(sys.executable).with_name("fleet")
+PASSWORD = "it's $(a) secret"
+
+
+class Practice:
+    def __init__(self, folder, cache):
+        self.folder = folder
+        self.ssh_config = folder / ".meadow-lab/ssh_config"
+        self.environment = os.environ | {"FLEET_SUDO_PASSWORD": PASSWORD, "XDG_CACHE_HOME": str(cache)}
+
+    def up(self, base, boards):
+        options = [f"--base={base}", "--build-network=host", *(f"--board={board}" for board in boards)]
+        self.containers = self.fleet("lab", "up", *options)["containers"]
+
+    def start(self, *arguments, cwd=None, **environment):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [FLEET, *map(str, arguments)]
+        return subprocess.Popen(command, cwd=cwd or self.folder, env=self.environment | environment, **pipes)
+
+    def fleet(self, *arguments, status=0, **options):
+        """Returns the JSON. `said` holds the text."""
+        process = self.start(*arguments, "--json", **options)
+        document, self.said = process.communicate()
+        assert process.returncode == status, self.said + document
+        assert PASSWORD not in self.said + document
+        assert "Traceback" not in self.said or "log:" in self.said
+        return json.loads(document)
+
+    def on(self, host, script, check=True):
+        """As root, and not by SSH."""
+        done = subprocess.run(
+            ["docker", "exec", self.containers[host], "sh", "-c", script], capture_output=True, text=True
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def power(self, host, on):
+        subprocess.run(["docker", "start" if on else "kill", self.containers[host]], check=True, capture_output=True)
+
+
+def statuses(document):
+    hosts = ({"server": document["server"]} if document["server"] else {}) | document["devices"]
+    return {name: result["status"] for name, result in hosts.items()}

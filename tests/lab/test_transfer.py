@@ -1,0 +1,120 @@
+"""Images between real engines: the server's has the classic store, and pc-1's the containerd store."""
+
+import io
+import os
+import tarfile
+import uuid
+from dataclasses import replace
+
+import pytest
+
+from fleet.config.load import load_config
+from fleet.deploy.names import Names
+from fleet.hosts import disk
+from fleet.hosts.crew import Crew
+from fleet.hosts.errors import Offline
+from fleet.hosts.throttle import Throttle
+from fleet.images.layers import fetch_image
+from fleet.images.supply import prune_images
+from fleet.images.transfer import Transfer
+from meadow.errors import MeadowError
+from tests.support import wait_for
+
+pytestmark = pytest.mark.docker
+SIZE = 20_000_000
+BOTH_WAYS = pytest.mark.parametrize("source, target", [("server", "pc-1"), ("pc-1", "server")])
+
+
+@pytest.fixture(scope="module")
+def lab(lab_up):
+    lab = lab_up("pc")
+    assert ["containerd.snapshotter" in lab.on(host, "docker info") for host in ("server", "pc-1")] == [False, True]
+    return lab
+
+
+@pytest.fixture
+def crew(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with Crew(load_config(lab.folder / "fleet.yaml").fleet) as crew:
+        yield crew
+
+
+def made_on(host, base=None):
+    """An image with a large layer, or another's with a small one on top."""
+    name, content = f"meadow-lab/cpu-amd64:{uuid.uuid4().hex[:16]}", io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        (member := tarfile.TarInfo(name[-16:])).size = 100 if base else SIZE
+        archive.addfile(member, io.BytesIO(os.urandom(member.size)))
+    script = 'id=$(docker create "$2" none) && docker cp - $id:/ && docker commit $id "$1" && docker rm $id'
+    assert (
+        host.run(script if base else 'docker import - "$1"', name, base and base.name, feed=[content.getvalue()]).status
+        == 0
+    )
+    return fetch_image(host, name)
+
+
+class Watcher:
+    def __init__(self, at_half=lambda: None):
+        self.said, self.at_half = [], at_half
+
+    def say(self, host, text):
+        self.said.append(text)
+
+    def advance(self, host, what, done, total):
+        if done > total / 2:
+            self.at_half()
+
+
+def send(host, image, watcher=None):
+    with host.reporting():
+        sent = Transfer(host, Names("lab", host.name), image, Throttle(None), watcher or Watcher()).run()
+    listing = host.run('id=$(docker create "$1" none) && docker export $id | tar -t && docker rm $id', image.name)
+    assert image.name[-16:] in listing.output
+    assert host.run("ls -A .cache/meadow").output == ""
+    return sent
+
+
+@BOTH_WAYS
+def test_only_missing_layers_travel(crew, source, target):
+    first = made_on(crew[source])
+    assert SIZE < send(crew[target], first) < 1.01 * SIZE
+    assert send(crew[target], made_on(crew[source], base=first)) < 5000
+
+
+@BOTH_WAYS
+def test_where_a_part_will_not_do_the_whole_image_follows(crew, monkeypatch, source, target):
+    monkeypatch.setattr(Transfer, "_layers_held", lambda _: 1)
+    image = made_on(crew[source], base=made_on(crew[source]))
+    assert send(crew[target], image, watcher := Watcher()) > SIZE
+    assert "its Docker needs the whole image" in watcher.said
+
+
+@pytest.mark.parametrize("damage", [False, True])
+def test_a_cut_transfer_resumes(lab, crew, damage):
+    image, host = made_on(crew["server"]), crew["pc-1"]
+    with pytest.raises(Offline):
+        send(host, image, Watcher(at_half=lambda: lab.on("pc-1", "pkill -9 -u lab sshd", check=False)))
+    wait_for(lambda: not lab.on("pc-1", "pgrep -u lab", check=False))
+    host.disconnect()
+    if damage:
+        host.run("printf x | dd conv=notrunc of=$(echo .cache/meadow/lab/blobs/sha256/*)")
+    sent = send(host, image)
+    assert sent > SIZE if damage else sent < 0.7 * SIZE
+
+
+def test_a_full_disk_is_found_before_anything_is_sent(crew):
+    image = made_on(crew["server"])
+    huge = replace(image, layers=[replace(image.layers[0], unpacked=disk.free_space(crew["pc-1"], "/") * 2)])
+    with pytest.raises(MeadowError, match=r"the image needs .* in /var/lib/docker on pc-1, which has"):
+        send(crew["pc-1"], huge, Watcher(at_half=pytest.fail))
+
+
+def test_pruning_leaves_what_is_in_use_and_what_is_not_ours(crew):
+    host = crew["server"]
+    old, used = made_on(host), made_on(host)
+    host.run(
+        'docker create "$1" none; docker tag "$2" mine:1; docker tag "$2" "$3"', used.name, old.name, "meadow-lab/x:1"
+    )
+    prune_images(host, crew.fleet)
+    left = host.run("docker images --format {{.Repository}}:{{.Tag}}").output.split()
+    assert sorted(left) == sorted([used.name, "mine:1", "meadow-lab/x:1"])

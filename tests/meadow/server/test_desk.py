@@ -1,0 +1,45 @@
+import pytest
+
+from meadow.errors import MeadowError
+from meadow.server.desk import Desk
+from meadow.server.job import Job
+from meadow.server.run_folder import RunFolder
+from meadow.settings import Training
+
+
+@pytest.fixture
+def desk(tmp_path):
+    (tmp_path / "runs").mkdir()
+    return Desk(tmp_path, tmp_path / "online.json")
+
+
+def submit(desk, state, run_id, **fields):
+    (run := RunFolder(state / "incoming" / run_id)).path.mkdir(parents=True)
+    run.create(run_id, Training(), **fields)
+    desk.submit(run_id)
+    return RunFolder(state / "runs" / run_id)
+
+
+def test_one_run_trains_at_a_time_and_checks_are_not_kept(desk, tmp_path):
+    check = submit(desk, tmp_path, "check", check=True)
+    with pytest.raises(MeadowError, match="check is training"):
+        submit(desk, tmp_path, "early")
+    check.update(status="completed")
+    submit(desk, tmp_path, "real")
+    assert [record["id"] for record in desk.runs()] == ["real"]
+    assert not check.path.exists()
+
+
+def test_a_follower_carries_on_where_another_left_off(desk, tmp_path):
+    run = submit(desk, tmp_path, "a")
+    run.append_round({"round": 1})
+    position = next(desk.follow("a", [0, 0]))["position"]
+    run.append_round({"round": 2})
+    run.update(status="completed")
+    assert [news["rounds"] for news in desk.follow("a", position)] == [[{"round": 2}]]
+
+
+def test_a_devices_own_settings_override_the_fleets():
+    job = Job({"settings": {"batch_size": 64, "epochs": 3}, "overrides": {"pi": {"batch_size": {"1": 8, "2": 16}}}})
+    asked = [job.training(2, name) for name in ("pi", "nano")]
+    assert [(each["batch_size"], each["epochs"]) for each in asked] == [(16, 3), (64, 3)]
