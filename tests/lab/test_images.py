@@ -1,66 +1,98 @@
+import json
 import os
+import subprocess
 import uuid
 
 import pytest
 
 from meadow.keys import device_key, public_line
-from meadow.server.run_folder import RunFolder
+from meadow.server.run_folder import UNFINISHED, RunFolder
 from meadow.settings import Training
-from tests.support import ROOT, lines_of, record_of, small_images, wait_for
+from tests.lab.practice import FLEET
+from tests.support import lines_of, record_of, small_images, wait_for
 
-pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(3000)]
 
 
 @pytest.fixture
-def build(docker, base_image):
-    def build_image(kind, platform=None, base=None):
-        native, tag = base_image("MEADOW_BASE", "debian:trixie-slim"), f"meadow-test/{kind}:{platform or 'native'}"
-        docker(
-            *("buildx", "build", "--network=host", "--load", "-f", ROOT / f"Dockerfile.{kind}", "-t", tag, ROOT),
-            *(f"--build-arg=BASE={base or native}", f"--build-arg=BUILD_BASE={native}"),
-            *([f"--platform=linux/{platform}"] if platform else []),
-        )
-        return tag
+def build(base_image, tmp_path):
+    """By its name in `fleet build --image`. An arm64 Debian stands in for NVIDIA's base."""
+
+    def build_image(name):
+        bases = {"debian": base_image("MEADOW_BASE", "debian:trixie-slim")}
+        if not name.endswith("amd64"):
+            bases["debian-arm64"] = bases["r32"] = base_image("MEADOW_TEST_ARM64_BASE", "arm64v8/debian:trixie-slim")
+        options = ["--set=name=test", "--set=build.network=host", f"--set=build.bases={json.dumps(bases)}"]
+        command = [FLEET, "build", "--json", f"--image={name}", *options]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["images"][name]
 
     return build_image
 
 
-def test_the_server_image_takes_up_an_unfinished_run_after_a_power_cut(docker, build, tmp_path):
-    name = f"meadow-test-{uuid.uuid4().hex[:8]}"
-    state, device = tmp_path / "state", tmp_path / "device"
-    (run := RunFolder(state / "runs/first")).path.mkdir(parents=True)
-    run.create("first", Training(model="logistic", rounds=60))
-    (state / "roster").mkdir()
-    (state / "roster/pi.pub").write_bytes(public_line(device_key(device / "key")))
-    small_images(device / "data.npz")
-    common = ["run", "--detach", "--pull=never", f"--network={name}", f"--user={os.getuid()}"]
-    server_image, client_image = build("server"), build("client")
-    docker("network", "create", "--internal", name)
-    try:
+@pytest.fixture
+def start_pair(docker, build, tmp_path):
+    """Starts a server with a run waiting, and one device. Returns the server's container and the run's folder."""
+    name, state, device = f"meadow-test-{uuid.uuid4().hex[:8]}", tmp_path / "state", tmp_path / "device"
+
+    def start(client, settings):
+        (run := RunFolder(state / "runs/first")).path.mkdir(parents=True)
+        run.create("first", settings)
+        (state / "roster").mkdir()
+        (state / "roster/pi.pub").write_bytes(public_line(device_key(device / "key")))
+        small_images(device / "data.npz")
+        common = ["run", "--detach", "--pull=never", f"--network={name}", f"--user={os.getuid()}"]
+        server_image, client_image = build("server-amd64"), build(client)
         docker(*common, f"--name={name}", "-v", f"{state}:/state", server_image, "--state=/state", f"--address={name}")
         docker(
-            *(*common, f"--name={name}-pi", "-v", f"{device}:/state", "-v", f"{state}:/server:ro", client_image),
+            *(*common, f"--name={name}-pi", "-v", f"{device}:/state", "-v", f"{state}:/server:ro"),
+            *(f"--platform=linux/{client[-5:]}", client_image),
             *(f"--server={name}:8443", "--ca=/server/tls/ca.crt", "--state=/state", "--data=/state/data.npz"),
         )
-        wait_for(lambda: lines_of(run.path))
-        docker("kill", name)
-        assert record_of(run.path)["status"] == "running"
-        docker("start", name)
-        wait_for(lambda: record_of(run.path)["status"] != "running")
-        assert record_of(run.path)["status"] == "completed"
-        assert [line["round"] for line in lines_of(run.path)] == list(range(1, 61))
+        return name, run.path
 
-        docker("exec", name, "sh", "-c", "kill $(cat /tmp/*/nginx/nginx.pid /dev/null | tail -n 1)")
-        assert docker("wait", name, timeout=60).stdout.strip() == "1"
-    finally:
-        docker("rm", "--force", name, f"{name}-pi", check=False)
-        docker("network", "rm", name)
+    docker("network", "create", "--internal", name)
+    yield start
+    docker("rm", "--force", name, f"{name}-pi", check=False)
+    docker("network", "rm", name)
+
+
+def test_the_server_image_takes_up_an_unfinished_run_after_a_power_cut(docker, start_pair):
+    server, run = start_pair("cpu-amd64", Training(model="logistic", rounds=60))
+    wait_for(lambda: lines_of(run))
+    docker("kill", server)
+    assert record_of(run)["status"] == "running"
+    docker("start", server)
+    wait_for(lambda: record_of(run)["status"] != "running")
+    assert record_of(run)["status"] == "completed"
+    assert [line["round"] for line in lines_of(run)] == list(range(1, 61))
+
+    docker("exec", server, "sh", "-c", "kill $(cat /tmp/*/nginx/nginx.pid /dev/null | tail -n 1)")
+    assert docker("wait", server, timeout=60).stdout.strip() == "1"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind, module", [("server", "meadow.server.launcher"), ("client", "meadow.client.node")])
-def test_the_image_builds_for_arm64_and_imports_what_it_runs(docker, base_image, build, kind, module):
-    image = build(kind, "arm64", base_image("MEADOW_TEST_ARM64_BASE", "arm64v8/debian:trixie-slim"))
-    code = f"import os, platform, {module}, meadow.trainer.service; print(platform.machine(), os.getuid())"
-    options = ["--rm", "--pull=never", "--network=none", "--platform=linux/arm64", "--entrypoint=python"]
-    assert docker("run", *options, image, "-c", code).stdout.split() == ["aarch64", "10001"]
+@pytest.mark.parametrize("client", ["cpu-arm64", "cuda-amd64"])
+def test_the_image_trains_a_round(start_pair, client):
+    _, run = start_pair(client, Training(rounds=1, epochs=10))
+    wait_for(lambda: record_of(run)["status"] not in UNFINISHED, limit=1200)
+    assert record_of(run)["error"] is None
+    assert record_of(run)["metrics"]["accuracy"] > 0.9
+
+
+@pytest.mark.slow
+def test_the_pis_image_is_small_enough(docker, build):
+    assert int(docker("image", "inspect", "-f", "{{.Size}}", build("cpu-arm64")).stdout) <= 1.4e9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "image, modules",
+    [("server-arm64", "meadow.server.launcher, meadow.trainer.service"), ("jetson-r32.7", "ssl, meadow.client.node")],
+)
+def test_the_image_builds_for_arm64_and_imports_what_it_runs(docker, build, image, modules):
+    code = f"import os, platform, {modules}; print(platform.machine(), os.getuid())"
+    options = ["--rm", "--pull=never", "--network=none", "--platform=linux/arm64"]
+    done = docker("run", *options, "--entrypoint=/opt/meadow/bin/python", build(image), "-I", "-c", code)
+    assert done.stdout.split() == ["aarch64", "10001"]

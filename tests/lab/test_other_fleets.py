@@ -1,0 +1,53 @@
+"""Fleets that take too long for CI."""
+
+import subprocess
+
+import pytest
+
+from fleet.config.edit import Editor
+from tests.lab.practice import statuses
+from tests.support import lines_of
+
+pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(3000)]
+
+TASK = """
+import humanize
+import tensorflow as tf
+
+def build_model(schema):
+    assert humanize.intcomma(1000) == "1,000"
+    layers = [tf.keras.Input(schema["input_shape"]), tf.keras.layers.Flatten(), tf.keras.layers.Dense(10)]
+    return tf.keras.Sequential(layers)
+"""
+
+
+def test_r35_with_the_users_packages_and_the_servers_data_on_docker_20(lab_up, base_image):
+    r35 = base_image("MEADOW_TEST_R35", "tensorflow/tensorflow:2.11.0")
+    lab = lab_up(f"r35={r35}", "pi", base=base_image("MEADOW_TEST_OLD_BASE", "debian:bookworm-slim"))
+    (lab.folder / "task.py").write_text(TASK)
+    subprocess.run(["docker", "cp", f"{lab.containers['pi-1']}:/data/data.npz", lab.folder], check=True)
+    subprocess.run(["docker", "cp", lab.folder / "data.npz", f"{lab.containers['server']}:/data"], check=True)
+    lab.on("server", "chown lab /data/data.npz")
+    editor = Editor(lab.folder / "fleet.yaml")
+    editor.put("build", "packages", ["humanize"])
+    editor.put("server", "data", "/data/data.npz")
+    editor.save()
+    lab.fleet("deploy", f"--set=build.bases.debian={base_image('MEADOW_BASE', 'debian:trixie-slim')}")
+    assert lab.on("pi-1", "docker version -f {{.Server.Version}}").startswith("20.10")
+    record = lab.fleet("train", "--set=training.model=task.py", "--set=training.rounds=3")
+    assert min(record["metrics"]["accuracy"], record["server_metrics"]["accuracy"]) > 0.6
+    assert all(
+        "examples" in each["train"] for each in lines_of(lab.folder / "runs" / record["id"])[0]["devices"].values()
+    )
+
+
+def test_a_laptop_without_docker_sends_what_the_server_has_built(lab_up, tmp_path):
+    """A lab host reaches no package index, so the images are put there as if it had built them."""
+    lab = lab_up("pc")
+    built = lab.fleet("build")
+    images = [built["server"]["image"], built["devices"]["pc-1"]["image"]]
+    script = 'server=$1; shift; docker save "$@" | docker exec -i "$server" docker load'
+    subprocess.run(["sh", "-c", script, "sh", lab.containers["server"], *images], check=True)
+    done = lab.fleet("deploy", "--set=build.host=server", DOCKER_HOST=f"unix://{tmp_path}/none")
+    assert statuses(done) == {"server": "changed", "pc-1": "changed"}
+    assert (done["server"]["bytes_sent"], done["devices"]["pc-1"]["bytes_sent"] > 1e8) == (0, True)
