@@ -11,6 +11,7 @@ from fleet.cli.output import Output
 from fleet.config.fleet_checks import check_deployable
 from fleet.config.load import load_config
 from fleet.deploy import retire, rollout
+from fleet.deploy.rollback import roll_back
 from fleet.hosts.crew import Crew
 from fleet.images.builder import build_host, build_images
 from fleet.images.context import image_name
@@ -84,10 +85,10 @@ def rollback(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Put each host back on the container that it had before its last change."""
+    """Undo the latest deploy: each host that it changed gets its earlier container back."""
     with session(config, assignments, only, as_json, debug) as at:
         check_deployable(at.config)
-        report(at.output, retire.roll_back(at.crew, at.names, during_run, at.narrator))
+        report(at.output, roll_back(at.crew, at.names, bool(only), during_run, at.narrator))
 
 
 def down(

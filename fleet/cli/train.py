@@ -9,6 +9,7 @@ from fleet.cli.hosts import Session, report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only, Out, StartFrom
 from fleet.cli.output import shown
 from fleet.cli.progress import ProgressView, result_text, run_text
+from fleet.deploy.guard import changing
 from fleet.local.job import RUNS, Request
 from fleet.remote import runs as remote
 from fleet.remote.asking import Program, running_desk
@@ -42,7 +43,9 @@ def train(
             raise InputError("there is no device to train on", "Add one with fleet add, or check --only.")
         desk, chosen = running_desk(at.crew), at.devices if only else None
         if check:
-            _check(at, desk, submit(desk, at.config, request, chosen, check=True))
+            with changing(at.crew, "train"):
+                run_id = submit(desk, at.config, request, chosen, check=True)
+            _check(at, desk, run_id)
             return
         run_id, position = _begin(at, desk, request, run, chosen)
         at.output.document = desk.ask("record", run_id=run_id) if as_json else {}
@@ -66,12 +69,15 @@ def _begin(
     if request.resume:
         record = remote.find_run(desk, run)
         remote.check_destination(request.out or RUNS / record["id"], record["id"])
-        resumed = resubmit(desk, at.config, request, only, record)
+        with changing(at.crew, "train"):
+            resumed = resubmit(desk, at.config, request, only, record)
         say(f"Resuming run {record['id']}" if resumed else "The run is complete. To extend it, raise training.rounds.")
         return record["id"], [record["rounds_completed"], None]
     if request.out:
         remote.check_destination(request.out, None)
-    say(f"Started run {(run_id := submit(desk, at.config, request, only, check=False))}")
+    with changing(at.crew, "train"):  # a deploy under way would restart the run's containers
+        run_id = submit(desk, at.config, request, only, check=False)
+    say(f"Started run {run_id}")
     return run_id, [0, 0]
 
 

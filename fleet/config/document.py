@@ -84,6 +84,9 @@ def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
     """Fills in `lines`. `place` words a line's number for an error."""
     try:
         loader = Loader(source)
+        if pasted := re.search(r"^([^#\n]*:| *)\xa0", loader.buffer, re.MULTILINE):
+            line = loader.buffer.count("\n", 0, pasted.end()) + 1
+            raise InputError(f"{place(line)}: this has a non-breaking space", "Type the line's spaces again.")
         root = loader.get_single_node()
         return root and _build(loader, root, (), place, lines)
     except yaml.MarkedYAMLError as error:

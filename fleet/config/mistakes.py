@@ -1,6 +1,7 @@
 """Words pydantic's findings for the person who wrote the config."""
 
 import difflib
+import re
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +30,8 @@ def explain(invalid: ValidationError, document: Document) -> InputError:
         )
     rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
     given = "empty" if error["input"] is None else repr(error["input"])
-    return InputError(f"{where}{name} cannot be {given}", f"It {rule}.")
+    quoted = re.search("integer|number", rule) and re.fullmatch(r"'[\d.e-]+'", given)
+    return InputError(f"{where}{name} cannot be {given}", "Remove the quotes." if quoted else f"It {rule}.")
 
 
 def _suggestion(keys: KeyPath) -> str:

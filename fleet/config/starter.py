@@ -34,7 +34,7 @@ def write_starter(
     if address and means_the_caller(endpoint(address).host):
         raise InputError(f"--address cannot be {address}: on a device, that means the device itself", ADDRESS_HINT)
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text)
+    file.write_text(text, "utf-8")
     if (task := file.with_name("task.py")).exists():
         return [file]
     task.write_text((TEMPLATES / "task.py.template").read_text())

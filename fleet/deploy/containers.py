@@ -5,9 +5,18 @@ from contextlib import suppress
 from docker.types import LogConfig, Mount
 
 from fleet.config.address import DEFAULT_PORT
-from fleet.deploy.names import DEVICE_LABEL, FLEET_LABEL, FORMAT_LABEL, HOST_FILES, SPEC_LABEL, STATE, Names
+from fleet.deploy.names import (
+    DEPLOYED_LABEL,
+    DEVICE_LABEL,
+    FLEET_LABEL,
+    FORMAT_LABEL,
+    HOST_FILES,
+    SPEC_LABEL,
+    STATE,
+    Names,
+)
 from fleet.deploy.spec import Spec
-from fleet.hosts.engine import NotFound
+from fleet.hosts.engine import NotFound, Refusal
 from fleet.hosts.host import Host
 from meadow import formats
 
@@ -19,7 +28,7 @@ class Containers:
         self.host = host
         self.names = Names(fleet, device or host.name)
 
-    def create_candidate(self, spec: Spec) -> None:
+    def create_candidate(self, spec: Spec, deployed: str) -> None:
         engine, names = self.host.docker, self.names
         labels = {FLEET_LABEL: names.fleet, DEVICE_LABEL: names.host, FORMAT_LABEL: str(formats.HOST)}
         engine.create_volume(names.volume, labels=labels)
@@ -45,7 +54,7 @@ class Containers:
             name=names.candidate,
             user=f"{spec.uid}:{spec.gid}",
             environment=spec.environment,
-            labels=labels | {SPEC_LABEL: spec.digest},
+            labels=labels | {SPEC_LABEL: spec.digest, DEPLOYED_LABEL: deployed},
             host_config=host_config,
             use_config_proxy=False,
         )
@@ -55,10 +64,10 @@ class Containers:
         engine = self.host.docker
         self.stop()
         container = engine.inspect_container(name)
-        owner = container["Config"]["User"]
-        self._hand_state_to(owner, container["Image"])
+        with suppress(Refusal):  # on a full disk, the container that served before can still start
+            self._hand_state_to(container["Config"]["User"], container["Image"])
         if ca:
-            engine.write_files(name, STATE, {"ca.crt": ca}, int(owner.partition(":")[0]))
+            engine.write_files(name, STATE, {"ca.crt": ca})
         engine.start(name)
 
     def stop(self) -> None:
@@ -79,8 +88,10 @@ class Containers:
         self.host.docker.rename(self.names.previous, self.names.candidate)
         self.promote()
 
-    def log(self, name: str, lines: int = 20) -> str:
-        return bytes(self.host.docker.logs(name, tail=lines)).decode(errors="replace")
+    def log(self, name: str) -> str:
+        with suppress(Refusal):
+            return bytes(self.host.docker.logs(name, tail=20)).decode(errors="replace")
+        return ""
 
     def remove(self, *names: str) -> None:
         for name in names:

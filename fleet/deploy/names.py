@@ -5,6 +5,7 @@ from dataclasses import dataclass
 FLEET_LABEL = "meadow.fleet"
 DEVICE_LABEL = "meadow.device"
 SPEC_LABEL = "meadow.spec"
+DEPLOYED_LABEL = "meadow.deployed"
 FORMAT_LABEL = "meadow.format"
 
 STATE = "/state"

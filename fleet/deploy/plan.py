@@ -102,7 +102,7 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> Plan:
 
 def _set_up_steps(found: Survey, recipe: Recipe) -> list[Step]:
     machine, engine, steps = found.machine, found.engine, []
-    if "docker" not in machine.programs:
+    if "docker" not in machine.programs or (machine.docker_half_installed and engine is None):
         steps.append(Step.INSTALL_DOCKER)
     if not (engine or machine.socket_denied) or not machine.docker_at_boot:
         steps.append(Step.START_DOCKER)

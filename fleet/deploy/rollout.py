@@ -124,9 +124,8 @@ class Rollout:
         sent, gate = 0, {}
         for stray in plan.strays:
             Containers(host, self._fleet.slug, stray).remove_with_key()
-        if Step.SEND in plan.steps:
-            sent = self._supply.deliver(host, plan.found.machine.identity, plan.spec.image)
         if Step.CREATE in plan.steps or Step.REPLACE in plan.steps:
+            sent = self._supply.deliver(host, plan.found.machine.identity, plan.recipe)
             gate = self._switch.to_new(host, plan.spec)
         elif Step.START in plan.steps:
             gate = self._switch.to_current(host)

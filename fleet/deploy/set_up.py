@@ -27,7 +27,7 @@ log=$(mktemp)
 status=$?; tail -n 15 "$log"; rm -f "$log"; exit $status
 """
 # Debian 13 has the command in a package of its own. $1 is set on the host that builds.
-INSTALL_DOCKER = """get install docker.io && { command -v docker || get install docker-cli; } &&
+INSTALL_DOCKER = """get install --fix-broken docker.io && { command -v docker || get install docker-cli; } &&
 { [ -z "$1" ] || get install docker-buildx || true; }"""
 START_DOCKER = "if [ -d /run/systemd/system ]; then systemctl enable --now docker; else service docker start; fi"
 

@@ -1,7 +1,9 @@
 """Puts a container into service. If it fails the gate, the one before it serves again."""
 
 import threading
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from fleet.config.model import SERVER
@@ -14,9 +16,10 @@ from fleet.hosts.crew import Crew
 from fleet.hosts.errors import Offline, last_lines
 from fleet.hosts.host import Host
 from fleet.hosts.watcher import Watcher
-from fleet.remote.asking import desk
+from fleet.remote.asking import blaming_the_server, desk
 from meadow.errors import MeadowError
 
+RETRY_EVERY = 5
 SERVER_SESSIONS = 4  # sshd allows ten a connection
 
 
@@ -25,18 +28,19 @@ class Switch:
         self._fleet, self._server, self._watcher = crew.fleet, crew[SERVER], watcher
         self._desk = desk(self._server, Names(self._fleet.slug, SERVER).current)
         self._server_turn = threading.Semaphore(SERVER_SESSIONS)
+        self._began = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._ca: bytes | None = None
         self._roster: dict[str, bytes] = {}
 
     def learn_keys(self) -> None:
         """Call it once the server is up, and before any device."""
-        with self._server.reporting():
+        with blaming_the_server(), self._server.reporting():
             self._ca, self._roster = read_server_keys(self._server, self._desk.container)
 
     def to_new(self, host: Host, spec: Spec) -> dict[str, Any]:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
-        containers.create_candidate(spec)
+        containers.create_candidate(spec, self._began)
         details = self._try(containers, containers.names.candidate)
         containers.promote()
         return details
@@ -63,15 +67,16 @@ class Switch:
             with host.reporting():
                 containers.start(name, None if host.name == SERVER else self._ca)
                 return self._pass_gate(host, name)
-        except Offline:
-            raise
         except MeadowError as failure:
-            log, aftermath = containers.log(name), self._retreat(containers, name)
-            message = failure.message + aftermath + (f"\n  The container's log:{last_lines(log, 20)}" if log else "")
-            hint = failure.hint
-            if host.name == SERVER and failure.code == "docker":
+            message, hint, code = failure.message, failure.hint, failure.code
+            if isinstance(failure, Offline):  # training may be what took it down, so no other board is put at risk
+                message, code = f"it went offline at the gate: {message}", "gate"
+                hint = "Check its power supply and its memory with fleet doctor, and deploy again."
+                self._wait_for_return(host)
+            elif "already allocated" in message or "address already in use" in message:
                 hint = "If another fleet or program has the port, give server.address another, as in NAME:9443."
-            raise MeadowError(message, hint, "gate" if failure.code == "input" else failure.code) from failure
+            message += self._retreat(containers, name)
+            raise MeadowError(message, hint, "gate" if code == "input" else code) from failure
 
     def _pass_gate(self, host: Host, name: str) -> dict[str, Any]:
         gate = Gate(host, name, self._fleet)
@@ -79,21 +84,34 @@ class Switch:
             gate.server_is_up()
             return {}
         if (key := gate.public_key()) != self._roster.get(host.name):
-            with self._server_turn:
+            with self._server_turn, blaming_the_server():
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
         self._watcher.say(host.name, "online; training a small convolution")
         return train_convolution(host, name, self._fleet)
 
+    def _wait_for_return(self, host: Host) -> None:
+        self._watcher.say(host.name, "went offline; waiting to roll it back")
+        ends = time.monotonic() + self._fleet.deploy.gate
+        while time.monotonic() < ends:
+            host.disconnect()
+            with suppress(MeadowError), host.reporting():
+                host.docker.ping()
+                return
+            time.sleep(RETRY_EVERY)
+
     def _retreat(self, containers: Containers, failed: str) -> str:
-        names = containers.names
-        if failed == names.current:
-            return ""
-        containers.stop()
-        containers.remove(names.candidate)
-        if containers.host.docker.find(names.current) is None:
-            return ""
-        with suppress(MeadowError), containers.host.reporting():
-            containers.start(names.current)
-            return "\n  It was rolled back."
-        return "\n  The container before it did not start either."
+        """Returns what there is to add to the error."""
+        names, host, log, aftermath = containers.names, containers.host, "", ""
+        try:
+            with host.reporting():
+                log = containers.log(failed)
+                if failed != names.current:
+                    containers.stop()
+                    containers.remove(names.candidate)
+                    if host.docker.find(names.current):
+                        containers.start(names.current)
+                        aftermath = "\n  It was rolled back."
+        except MeadowError as error:
+            aftermath = f"\n  It could not be rolled back: {error.message}"
+        return aftermath + (f"\n  The container's log:{last_lines(log, 20)}" if log else "")

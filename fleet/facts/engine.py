@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.deploy.names import DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
+from fleet.deploy.names import DEPLOYED_LABEL, DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
 from fleet.facts.machine import ARCHITECTURES
 from meadow import formats
 from meadow.errors import InputError
@@ -19,6 +19,7 @@ class Container:
     spec: str  # a digest of how it was made
     state: str  # running, restarting, exited or created
     status: str  # in Docker's words
+    deployed: str  # when the deploy that made it began
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def parse_engine(
         name, labels = entry["Names"][0].lstrip("/"), entry["Labels"]
         if int(labels[FORMAT_LABEL]) > formats.HOST:
             raise InputError(f"{name} was deployed by a newer Meadow", "Upgrade Meadow here.")
-        state = entry["State"], entry["Status"]
+        state = entry["State"], entry["Status"], labels[DEPLOYED_LABEL]
         found[name] = Container(name, labels[DEVICE_LABEL], entry["Image"], labels[SPEC_LABEL], *state)
     return EngineFacts(
         version=tuple(map(int, re.findall(r"\d+", info["ServerVersion"])[:3])),

@@ -24,6 +24,7 @@ fact identity; cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net
 fact ids; id -u; id -g; id -G
 fact gpu_groups; getent group video render
 fact programs; for name in docker apt-get nvidia-container-runtime; do command -v $name >/dev/null && echo $name; done
+fact package; dpkg-query -W -f '${db:Status-Status}' docker.io
 fact socket; [ -S /var/run/docker.sock ] && [ ! -w /var/run/docker.sock ] && echo denied
 fact at_boot; systemctl is-enabled docker
 fact home_free; free .
@@ -72,6 +73,7 @@ class Machine:
     groups: tuple[int, ...]
     gpu_groups: tuple[int, ...]
     programs: frozenset[str]
+    docker_half_installed: bool
     socket_denied: bool
     docker_at_boot: bool
     home_free: int | None
@@ -122,6 +124,7 @@ def parse_machine(output: str, now: float) -> Machine:
         groups=tuple(sorted(set(groups))),
         gpu_groups=tuple(int(line.split(":")[2]) for line in fact["gpu_groups"].splitlines()),
         programs=frozenset(fact["programs"].split()),
+        docker_half_installed=fact["package"].startswith(("half-", "unpacked")),
         socket_denied=fact["socket"] == "denied",
         docker_at_boot=fact["at_boot"] != "disabled",
         home_free=number("home_free", unit=1024),

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import docker
 from fleet.config.address import endpoint
@@ -14,6 +14,7 @@ from fleet.facts.engine import Container, EngineFacts, parse_engine
 from fleet.facts.machine import SCRIPT, Machine, parse_machine
 from fleet.hosts.host import Host
 from fleet.local.job import data_path
+from meadow.errors import MeadowError
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ def look_at_engine(host: Host, fleet: Fleet) -> EngineFacts | None:
     return None
 
 
+def fleet_containers(host: Host, fleet: Fleet) -> Mapping[str, Container]:
+    """Raises MeadowError if it has a Docker that does not answer, since that may hold some."""
+    if engine := look_at_engine(host, fleet):
+        return engine.containers
+    if host.run("command -v docker").status == 0:
+        hint = "Start it, and let the user in: fleet deploy does both on a host with SSH."
+        raise MeadowError("its Docker is stopped, or closed to this user", hint, "docker")
+    return {}
+
+
 def survey(host: Host, fleet: Fleet) -> Survey:
     is_server = host.name == SERVER
     data = fleet.server.data if is_server else fleet.devices[host.name].data
@@ -55,6 +66,10 @@ def survey(host: Host, fleet: Fleet) -> Survey:
         return Survey(machine, engine)
     if is_server:
         return Survey(machine, engine, current, *read_server_keys(host, current.name))
+    if machine.server_ip is None and server_name.endswith(".local"):
+        # mDNS misses now and then, which is no reason to take the address from a container that works.
+        pinned = host.docker.inspect_container(current.name)["HostConfig"]["ExtraHosts"] or ()
+        machine = replace(machine, server_ip=dict(entry.split(":", 1) for entry in pinned).get(server_name))
     ca, key = (host.docker.read_files(current.name, f"{STATE}/{file}").get(file) for file in ("ca.crt", "key.pub"))
     return Survey(machine, engine, current, ca, {host.name: key} if key else {})
 

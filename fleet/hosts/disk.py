@@ -3,6 +3,12 @@
 from fleet.hosts.host import Host
 from meadow.errors import MeadowError
 
+SLOW_DISK = 3600  # the limit on saving, unpacking or checking gigabytes on an SD card
+
+
+def shares_home_disk(host: Host, path: str) -> bool:
+    return len(set(host.run('cd; stat -c %d . "$1"', path).output.split())) == 1
+
 
 def free_space(host: Host, path: str) -> int | None:
     """None where the host cannot see it, as with Docker Desktop's own disk."""

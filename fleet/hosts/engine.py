@@ -45,8 +45,9 @@ class Engine(docker.APIClient):  # type: ignore[misc]
             files = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
             return {name.rpartition("/")[2]: file.read() for name, file in files if file}
 
-    def write_files(self, container: str, folder: str, files: Mapping[str, bytes | None], uid: int) -> None:
-        """None makes a folder."""
+    def write_files(self, container: str, folder: str, files: Mapping[str, bytes | None]) -> None:
+        """They belong to the container's user. None makes a folder."""
+        uid = int(self.inspect_container(container)["Config"]["User"].partition(":")[0] or 0)
         content = io.BytesIO()
         with tarfile.open(fileobj=content, mode="w") as archive:
             for name, blob in files.items():
@@ -56,6 +57,13 @@ class Engine(docker.APIClient):  # type: ignore[misc]
                     member.type, member.mode = tarfile.DIRTYPE, 0o755
                 archive.addfile(member, io.BytesIO(blob or b""))
         self.put_archive(container, folder, content.getvalue())
+
+    def save_image(self, name: str, limit: float) -> Iterator[bytes]:
+        """The classic store is silent until it has exported all of it, for longer than the SDK's get_image waits."""
+        url = f"{self.base_url}/v{self.api_version}/images/get"
+        with self.get(url, params={"names": name}, stream=True, timeout=limit) as response:
+            self._raise_for_status(response)
+            yield from response.iter_content(PIECE)
 
     def execute(self, container: str, command: Sequence[str], limit: float) -> Iterator[str]:
         """Yields the lines that the command prints. The SDK's exec_start has no limit, and can lose early output."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from fleet.config.model import SERVER
 from meadow.errors import MeadowError
 
 PARTLY = 3
@@ -28,7 +29,11 @@ class Outcome:
 
 
 def outcomes(results: Mapping[str, Outcome | MeadowError]) -> dict[str, Outcome]:
-    return {name: Outcome.of(result) for name, result in results.items()}
+    """An offline server is a failure: it does not leave the rest done."""
+    known = {name: Outcome.of(result) for name, result in results.items()}
+    if SERVER in known and known[SERVER].status == "offline":
+        known[SERVER].status = "failed"
+    return known
 
 
 def exit_status(results: Mapping[str, Outcome]) -> int:

@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
+from fleet.hosts.disk import SLOW_DISK
 from fleet.hosts.host import Host
 from meadow.files import replacing, write_bytes, write_json
 
@@ -53,7 +54,7 @@ def fetch_image(source: Host, name: str) -> Image:
         files = [config, *(cache / f"{_hex(diff_id)}.{kind}" for diff_id in diff_ids for kind in ("layer", "json"))]
         if not all(file.exists() for file in files):
             with tempfile.TemporaryFile(dir=cache) as saved:
-                saved.writelines(source.docker.get_image(name))
+                saved.writelines(source.docker.save_image(name, SLOW_DISK))
                 saved.seek(0)
                 _keep(saved, config, diff_ids)
     for file in files:
@@ -90,7 +91,10 @@ def _keep_layer(content: IO[bytes], file: Path) -> None:
             _compress(content, kept)
     with file.open("rb") as kept:
         digest = hashlib.file_digest(kept, "sha256").hexdigest()
-    unpacked = content.tell() * (4 if compression else 1)  # a guess on the safe side
+    unpacked = content.tell() * (3 if compression else 1)  # for zstd, a guess
+    if compression == "gzip":
+        with gzip.open(file) as plain:
+            unpacked = plain.seek(0, os.SEEK_END)
     write_json(
         file.with_suffix(".json"), {"digest": digest, "unpacked": unpacked, "compression": compression or "gzip"}
     )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from fleet.deploy.names import Names
-from fleet.hosts.disk import require_space, size_text
+from fleet.hosts.disk import SLOW_DISK, require_space, shares_home_disk, size_text
 from fleet.hosts.engine import NotFound, Refusal
 from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
@@ -16,8 +16,8 @@ from fleet.images.archive import BLOBS, index_files
 from fleet.images.layers import Image, Layer
 from meadow.errors import MeadowError
 
-SLOW_DISK = 3600  # the limit on unpacking or checking gigabytes on an SD card
 MARGIN = 200_000_000
+CLEAR_SPOOL = 'rm -rf "$HOME/.cache/meadow/$1"'
 IN_SPOOL = 'mkdir -p "$HOME/.cache/meadow/$1/blobs/sha256" && cd "$HOME/.cache/meadow/$1" || exit\n'
 
 
@@ -36,7 +36,7 @@ class Transfer:
             problem = self._deliver(layers)
         if problem:
             raise MeadowError(f"Docker did not load the image{last_lines(problem)}", "See fleet doctor.", "transfer")
-        self._host.run('rm -rf "$HOME/.cache/meadow/$1"', self._names.fleet)
+        self._host.run(CLEAR_SPOOL, self._names.fleet)
         return self._sent
 
     def _layers_held(self) -> int:
@@ -64,15 +64,17 @@ class Transfer:
         self._watcher.say(self._host.name, "unpacking the image")
         script = IN_SPOOL + "tar -xmzf - && tar -cf - . | docker load --quiet"
         loaded = self._host.run(script, self._names.fleet, feed=[index.getvalue()], limit=SLOW_DISK)
-        return (loaded.output + loaded.errors or "it gave no reason") if loaded.status else self._why_unusable()
+        if loaded.status:
+            return loaded.output + loaded.errors or "it gave no reason"
+        return _why_unusable(self._host, self._names, self._image.name)
 
     def _spool(self, layers: list[Layer]) -> None:
         held = self._spooled()
         starts = {layer: min(held.get(layer.digest, 0), layer.size) for layer in layers}
         total, done = sum(layer.size for layer in layers), sum(starts.values())
-        # Docker copies the archive before it unpacks it, and may share a disk with the spool.
-        needed = 2 * total - done + sum(layer.unpacked for layer in layers) + MARGIN
-        require_space(self._host, self._host.docker.info()["DockerRootDir"], needed, "the image")
+        root = self._host.docker.info()["DockerRootDir"]
+        needed = total + sum(layer.unpacked for layer in layers) + MARGIN  # Docker copies the archive to unpack it
+        require_space(self._host, root, needed + (total - done) * shares_home_disk(self._host, root), "the image")
         require_space(self._host, ".", total - done + MARGIN, "the image")
         resumed = f", of which {size_text(done)} arrived earlier" if done else ""
         self._watcher.say(self._host.name, f"sending {len(layers)} layer(s), {size_text(total)}{resumed}")
@@ -111,16 +113,28 @@ class Transfer:
         dropped = self._host.run(script, self._names.fleet, *(layer.digest for layer in layers), limit=SLOW_DISK).output
         return [layer for layer in layers if layer.digest in dropped]
 
-    def _why_unusable(self) -> str | None:
-        """The containerd store reports success even when a layer is missing, so make a container to see."""
-        engine = self._host.docker
-        with suppress(NotFound):
-            engine.remove_container(self._names.helper, force=True)
-        try:
-            engine.create_container(self._image.name, "none", name=self._names.helper)
-        except Refusal as refusal:
-            with suppress(Refusal):
-                engine.remove_image(self._image.name)
-            return str(refusal.explanation)
-        engine.remove_container(self._names.helper, v=True)
-        return None
+
+def has_arrived(host: Host, names: Names, image: str) -> bool:
+    """A transfer that was cut while it unpacked may have left the name without the layers."""
+    try:
+        host.docker.inspect_image(image)
+    except NotFound:
+        return False
+    if _why_unusable(host, names, image):
+        return False
+    host.run(CLEAR_SPOOL, names.fleet)
+    return True
+
+
+def _why_unusable(host: Host, names: Names, image: str) -> str | None:
+    """The containerd store loads an image even when a layer is missing, so make a container to see."""
+    with suppress(NotFound):
+        host.docker.remove_container(names.helper, force=True)
+    try:
+        host.docker.create_container(image, "none", name=names.helper)
+    except Refusal as refusal:
+        with suppress(Refusal):
+            host.docker.remove_image(image)
+        return str(refusal.explanation)
+    host.docker.remove_container(names.helper, v=True)
+    return None

@@ -58,7 +58,7 @@ class Lab:
         try:
             (self._folder / ".gitignore").write_text("*\n")
             self._start(hosts, images)
-            self._as_written.write_text(_config_text(self._folder.name, boards, bases, network))
+            self._as_written.write_text(_config_text(self._folder.name, boards, bases, network), "utf-8")
             shutil.copyfile(self._as_written, self._file)
             self._wait(hosts)
         except BaseException:
@@ -123,7 +123,7 @@ class Lab:
             if password := os.environ.get("FLEET_SUDO_PASSWORD"):
                 files[name]["password"] = f"{USER}:{password}\n".encode()
             contents = {f"lab/{file}": blob for file, blob in (files[name] | board.files()).items()}
-            engine.write_files(container, "/", contents, uid=0)
+            engine.write_files(container, "/", contents)
             engine.start(container)
 
     def _wait(self, hosts: Mapping[str, Board]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fleet.config.model import SERVER
@@ -48,11 +49,8 @@ def desk(server: Host, container: str) -> Program:
 def running_desk(crew: Crew) -> Program:
     """Raises MeadowError unless the server is up."""
     server, name = crew[SERVER], Names(crew.fleet.slug, SERVER).current
-    try:
-        with server.reporting():
-            container = server.docker.find(name)
-    except MeadowError as error:
-        raise server_failure(error) from error
+    with blaming_the_server(), server.reporting():
+        container = server.docker.find(name)
     if container is None or container["State"]["Status"] != "running":
         raise MeadowError("the server is not running", "Start it with fleet deploy.", "server_down")
     return desk(server, name)
@@ -63,3 +61,11 @@ def server_failure(error: MeadowError) -> MeadowError:
     return MeadowError(
         f"the server: {error.message}", error.hint, "server_offline" if error.code == "offline" else error.code
     )
+
+
+@contextmanager
+def blaming_the_server() -> Iterator[None]:
+    try:
+        yield
+    except MeadowError as error:
+        raise server_failure(error) from error

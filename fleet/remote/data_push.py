@@ -1,5 +1,6 @@
 """`fleet data push`: copies data into each device's `data`. It deletes nothing there."""
 
+import os
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +26,10 @@ SHARE = "data.npz"
 Files = dict[str, Path]  # by their place in the device's folder
 
 # The files are unpacked apart and then moved, so that a cut leaves no half of one.
-UNPACK = """cd "$1" && rm -rf .meadow-incoming && mkdir .meadow-incoming && tar -xmf - -C .meadow-incoming &&
-[ -e .meadow-incoming/.whole ] && rm .meadow-incoming/.whole && cp -Rlf .meadow-incoming/. .
+UNPACK = r"""cd "$1" && rm -rf .meadow-incoming && mkdir .meadow-incoming && cd .meadow-incoming && tar -xmf - &&
+rm .whole && find . -type d \
+  -exec sh -c 'mkdir -p "../$0" && find "$0" -maxdepth 1 -type f -exec mv -ft "../$0" {} +' {} \; &&
+[ -z "$(find . -type f)" ]
 status=$?; rm -rf "$1/.meadow-incoming"; exit $status"""
 CLASHES = 'cd "$1" 2>/dev/null || exit 0; while IFS= read -r file; do [ ! -e "$file" ] || printf "%s\\n" "$file"; done'
 
@@ -81,8 +84,12 @@ def write_shares(source: Path, folder: Path, names: Sequence[str], settings: Tra
 def _files_in(source: Path) -> Files:
     if source.is_file():
         return {source.name: source}
-    files = {str(file.relative_to(source)): file for file in sorted(source.rglob("*")) if file.is_file()}
-    if not (files := {name: file for name, file in files.items() if file.name != ".DS_Store"}):
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = [Path(at, name) for at, _, names in os.walk(source, onerror=fail, followlinks=True) for name in names]
+    if not (files := {str(file.relative_to(source)): file for file in sorted(found) if file.name != ".DS_Store"}):
         raise InputError(f"{source} is empty", "Name a folder that holds data.")
     return files
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fleet.deploy.names import Names
-from fleet.facts.survey import look_at_engine
+from fleet.facts.survey import fleet_containers
 from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
 from meadow.errors import MeadowError
@@ -51,7 +51,11 @@ class Log:
     def _lines(self, output: bytes, after: float = 0) -> Iterator[Line]:
         for line in output.decode(errors="replace").removesuffix("\n").split("\n") if output else ():
             stamp, _, text = line.partition(" ")
-            if (written := datetime.fromisoformat(stamp).timestamp()) > after:
+            try:
+                written = datetime.fromisoformat(stamp).timestamp()
+            except ValueError:  # Docker's own complaint about a log that a power cut has damaged
+                written, text = self._newest, line
+            if written > after or not after:
                 self._newest = written
                 yield Line(written - self._ahead, self._host.name, text)
 
@@ -60,8 +64,7 @@ def open_logs(crew: Crew, names: Sequence[str], count: int) -> tuple[dict[str, L
     lines: list[Line] = []
 
     def open_log(host: Host) -> Log:
-        engine = look_at_engine(host, crew.fleet)
-        if not engine or Names(crew.fleet.slug, host.name).current not in engine.containers:
+        if Names(crew.fleet.slug, host.name).current not in fleet_containers(host, crew.fleet):
             raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
         lines.extend((log := Log(host, crew.fleet.slug)).recent(count))
         return log

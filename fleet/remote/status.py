@@ -6,7 +6,7 @@ from typing import Any
 from fleet.config.model import SERVER
 from fleet.deploy.names import Names
 from fleet.facts.engine import Container
-from fleet.facts.survey import look_at_engine
+from fleet.facts.survey import fleet_containers
 from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome
@@ -18,8 +18,7 @@ def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], 
     """Also returns the run that is training, or else the latest."""
 
     def look(host: Host) -> Container | None:
-        engine = look_at_engine(host, crew.fleet)
-        return engine.containers.get(Names(crew.fleet.slug, host.name).current) if engine else None
+        return fleet_containers(host, crew.fleet).get(Names(crew.fleet.slug, host.name).current)
 
     containers = crew.each(dict.fromkeys([SERVER, *names]), look)
     known: dict[str, Any] = {"online": [], "run": None, "now": None}

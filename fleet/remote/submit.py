@@ -44,8 +44,7 @@ def submit(desk: Program, config: Config, request: Request, only: Sequence[str] 
         paths = sorted(Path(scratch).rglob("*"))
         files = {str(path.relative_to(scratch)): path.read_bytes() if path.is_file() else None for path in paths}
     with desk.host.reporting():
-        user = desk.host.docker.inspect_container(desk.container)["Config"]["User"]
-        desk.host.docker.write_files(desk.container, STATE, files, int(user.partition(":")[0]))
+        desk.host.docker.write_files(desk.container, STATE, files)
     desk.ask("submit", run_id=run_id)
     return run_id
 

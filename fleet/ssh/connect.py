@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import subprocess
 import threading
 from typing import Any
 
@@ -60,7 +61,13 @@ class Connector:
             ends = (target.host, target.port), ("127.0.0.1", 0)
             return self._jumps[target.jump].open_channel("direct-tcpip", *ends, timeout=target.connect_limit)
         if target.proxy_command:
-            return paramiko.ProxyCommand(target.proxy_command)
+            ours, theirs = socket.socketpair()  # paramiko's ProxyCommand has no shell, and never notices an exit
+            with theirs:
+                proxy = subprocess.Popen(
+                    ["sh", "-c", target.proxy_command], stdin=theirs.fileno(), stdout=theirs.fileno()
+                )
+            threading.Thread(target=proxy.wait, daemon=True).start()
+            return ours
         connection = socket.create_connection((target.host, target.port), target.connect_limit)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux: a keepalive that nobody acknowledges ends the connection

@@ -52,8 +52,8 @@ def log_in(transport: paramiko.Transport, target: Target, prompts: Prompts, is_j
                 prompts.offer(f"sudo {target.user}", password)
             return
     hint = "Check the user's name, and add your key: fleet add --install-key, or ssh-copy-id."
-    if not prompts.possible:
-        hint += " Without a terminal nothing is asked, so a key with a passphrase must be in ssh-agent."
+    hint += " A PKCS#8 or hardware key must be in ssh-agent"
+    hint += "." if prompts.possible else ", and without a terminal, so must one with a passphrase."
     raise MeadowError(f"{target} refuses the login", hint, "login")
 
 

@@ -36,6 +36,7 @@ def resolve(destination: str, ssh_config: str | None, via: str = "", hops: int =
     option = {key: values[0] for key, values in found.items()}
     host, port = option["hostname"], int(option["port"])
     tokens = {"%": "%", "d": str(Path.home()), "h": host, "p": str(port), "r": option["user"]}
+    tokens |= {"n": (typed := option.get("host", host)), "k": option.get("hostkeyalias", typed)}
 
     def expand(text: str) -> str:
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
@@ -60,6 +61,8 @@ def resolve(destination: str, ssh_config: str | None, via: str = "", hops: int =
 
 def _ask_ssh(destination: str, options: list[str]) -> dict[str, list[str]]:
     has_port = re.fullmatch(r"([^:]+|.*\]):\d+", destination)
+    if not has_port:
+        destination = re.sub(r"\[(.+)\]$", r"\1", destination)  # as ssh itself writes a jump host's IP address
     command = ["ssh", "-G", "-T", *options, "--", f"ssh://{destination}" if has_port else destination]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)

@@ -18,6 +18,7 @@ PC = {
     "ids": "1000\n1000\n1000 4 27 999",
     "gpu_groups": "video:x:44:pi\nrender:x:104:",
     "programs": "docker\napt-get",
+    "package": "",
     "socket": "",
     "at_boot": "enabled",
     "home_free": "20000000",
@@ -78,4 +79,4 @@ def engine(*containers, version=(26, 1, 5), runtimes=("runc",), images=(), archi
 
 
 def container(device, spec="old", state="running", prefix="meadow"):
-    return Container(f"{prefix}.orchard.{device}", device, "image", spec, state, "Up 2 hours")
+    return Container(f"{prefix}.orchard.{device}", device, "image", spec, state, "Up 2 hours", "2027-01-15T08:00:00")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.config.model import Fleet
+from fleet.config.model import Build, Fleet
 from fleet.hosts.crew import Crew
 from fleet.hosts.engine import NotFound
 from fleet.images import builder
@@ -60,7 +60,7 @@ def test_with_a_registry_the_builder_pushes_and_devices_pull(build, tmp_path):
 
     supply, name = build("cuda-amd64", registry="registry.example/team", network="host")
     device = SimpleNamespace(name="a", run=supply.source.run, docker=SimpleNamespace(inspect_image=lacks))
-    assert supply.deliver(device, "a", name) == 0
+    assert supply.deliver(device, "a", named_recipe("cuda-amd64", Build())) == 0
     *_, built, pushed, pulled = (tmp_path / "calls").read_text().splitlines()
     assert {f"--tag={name}", "--build-arg=LOCK=cuda", "--network=host"} <= set(built.split())
     assert (pushed, pulled) == (f"push --quiet {name}", f"pull --quiet {name}")

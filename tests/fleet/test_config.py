@@ -81,6 +81,8 @@ def test_an_empty_file_gives_the_defaults(text):
         ("training:\n  rounds:3", "fleet.yaml:1: training should hold keys", "space after each colon"),
         ("training:\n\trounds: 3", "fleet.yaml:2:", "not tabs"),
         ("name: a\ntraining: {rounds: 3\n\n\n", "fleet.yaml:2:", "brackets"),
+        ("training:\n  rounds: '3'", "fleet.yaml:2: training.rounds cannot be '3'", "Remove the quotes"),
+        ("# a:\xa0b\ntraining:\n  rounds:\xa03", "fleet.yaml:3: this has a non-breaking space", "again"),
         ("- a", "fleet.yaml:1:", "training:"),
         (b"name: a\n# caf\xe9\n", "fleet.yaml:2:", "UTF-8"),
         ("format: 2", "fleet.yaml:1: format cannot be 2", "newer"),

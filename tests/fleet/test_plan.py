@@ -45,6 +45,7 @@ NEW = [Step.SEND, Step.CREATE]
     "found, steps",
     [
         (Survey(machine(PI, programs="apt-get")), [Step.INSTALL_DOCKER, Step.START_DOCKER, Step.JOIN_GROUP, *NEW]),
+        (Survey(machine(PI, package="unpacked", ids="0 0 0")), [Step.INSTALL_DOCKER, Step.START_DOCKER, *NEW]),
         (Survey(machine(PI, socket="denied")), [Step.JOIN_GROUP, *NEW]),
         (Survey(machine(PI, ids="0 0 0")), [Step.START_DOCKER, *NEW]),
         (Survey(machine(PI, at_boot="disabled"), engine()), [Step.START_DOCKER, *NEW]),
@@ -158,6 +159,7 @@ BROKEN = MeadowError("broken", "", "gate")
         ({"a": Offline("cut")}, ["server", "a c", "b", "d e"], "", 3),
         ({"c": BROKEN}, ["server", "a c"], "b d e", 1),
         ({"d": BROKEN}, ["server", "a c", "b d"], "e", 1),
+        ({"server": Offline("cut")}, ["server"], "a b c d e", 1),
         ({"server": BROKEN}, ["server"], "a b c d e", 1),
     ],
 )

@@ -161,7 +161,8 @@ def test_a_one_line_change_sends_under_a_megabyte_and_can_be_rolled_back(lab, tm
     before = inspected(lab, "pi-1", ".Config.Image")
     changed = lab.fleet("deploy", "--only=pi-1", PYTHONPATH=str(tmp_path / "app"))
     assert all(0 < host["bytes_sent"] < 1e6 for host in (changed["server"], changed["devices"]["pi-1"]))
-    assert lab.fleet("rollback", "--only=server,pi-1")["devices"]["pi-1"]["image"] == before
+    assert lab.fleet("rollback")["devices"]["pi-1"]["image"] == before
+    assert set(statuses(lab.fleet("rollback")).values()) == {"unchanged"}
     assert len(lab.on("pi-1", "docker images -q").split()) == 2
     assert set(statuses(lab.fleet("plan")).values()) == {"unchanged"}
 
@@ -176,6 +177,24 @@ def test_a_deploy_that_is_killed_is_finished_by_the_next(lab):
     assert statuses(lab.fleet("deploy"))["pi-1"] == "changed"
     assert lab.on("pi-1", "docker ps --format {{.Names}}") == PI
     assert len(lab.on("pi-1", "docker ps -aq").split()) == 2
+
+
+def test_a_board_that_loses_power_at_the_gate_is_rolled_back_and_stops_the_rollout(lab):
+    before = inspected(lab, "pi-1", ".Id")
+    deploy = lab.start("deploy", "--set=devices.pi-1.data=/data/data.npz")
+    read_until(deploy, "pi-1: online")
+    lab.power("pi-1", on=False)
+    lab.power("pi-1", on=True)
+    assert "It was rolled back" in deploy.communicate()[0]
+    assert (deploy.returncode, inspected(lab, "pi-1", ".Id")) == (1, before)
+
+
+def test_a_missed_look_up_of_a_local_name_changes_nothing(lab):
+    lab.on("pi-1", "ln -s /bin/false /usr/local/bin/getent")
+    try:
+        assert statuses(lab.fleet("plan"))["pi-1"] == "unchanged"
+    finally:
+        lab.on("pi-1", "rm /usr/local/bin/getent")
 
 
 def test_a_host_that_is_down_stops_no_other_and_is_caught_up(lab):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from fleet.config.load import load_config
+from fleet.ssh.resolve import resolve
 from tests.lab.practice import FLEET, PASSWORD, statuses
 from tests.support import wait_for
 
@@ -77,6 +78,26 @@ def test_a_jump_host_an_include_and_a_chatty_shell(lab, user):
     assert user.add("inner")["inner"]["board"].startswith("Raspberry Pi 4")
 
 
+def test_a_jump_host_by_its_address_and_a_proxy_command(lab, user, tmp_path):
+    user.configure("Host inner\nProxyJump ops@192.0.2.1")
+    assert resolve("inner", str(tmp_path / "config")).jump.host == "192.0.2.1"  # only resolved, never dialled
+    user.configure("Host proxied\nUser lab\nHostKeyAlias pi-1\nProxyCommand true && ssh -F config -W %k:22 server")
+    assert user.add("proxied")["proxied"]["status"] == "added"
+    user.configure("Host broken\nProxyCommand false")
+    assert user.add("broken", status=3)["broken"]["status"] == "offline"
+
+
+def test_remove_does_not_claim_to_revoke_where_docker_is_closed_to_it(lab):
+    before = (lab.folder / "fleet.yaml").read_text()
+    lab.on("server", "gpasswd -d lab docker")
+    try:
+        assert lab.fleet("remove", "pi-1", status=1)["error"]["code"] == "docker"
+        assert statuses(lab.fleet("down", status=1))["server"] == "failed"
+    finally:
+        lab.on("server", "gpasswd -a lab docker")
+    assert (lab.folder / "fleet.yaml").read_text() == before
+
+
 def test_an_unknown_host_key_is_confirmed_and_a_changed_one_refused(user):
     user.configure(known=False)
     assert user.add("pi-1", status=1)["pi-1"]["error"]["code"] == "host_key"
@@ -130,8 +151,9 @@ def test_sudo_is_asked_for_once_and_paths_stay_text(lab, user, tmp_path):
     assert lab.on("pi-2", f"ls -A {shlex.quote(folder)}; find /home /srv /ran -name ran; true") == "data.npz"
 
 
-def test_data_push_copies_a_folder_and_writes_over_nothing_unasked(lab, tmp_path):
-    (tmp_path / "a b/c").mkdir(parents=True)
+def test_data_push_copies_a_folder_and_writes_over_nothing_unasked(lab, tmp_path, tmp_path_factory):
+    (tmp_path / "a b").mkdir()
+    (tmp_path / "a b/c").symlink_to(tmp_path_factory.mktemp("linked"))
     (tmp_path / "a b/c/-é.txt").write_text("first")
     lab.fleet("data", "push", tmp_path, "--only=pi-1")
     (tmp_path / "a b/c/-é.txt").write_text("second")

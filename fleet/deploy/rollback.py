@@ -1,0 +1,51 @@
+"""`fleet rollback`."""
+
+from collections.abc import Mapping, Sequence
+
+from fleet.config.model import SERVER
+from fleet.deploy.guard import changing, refuse_during_run
+from fleet.deploy.names import Names
+from fleet.deploy.switch import Switch
+from fleet.facts.engine import Container
+from fleet.facts.survey import fleet_containers
+from fleet.hosts.crew import Crew
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.watcher import Watcher
+from fleet.remote.asking import running_desk
+from meadow.errors import MeadowError
+
+
+def roll_back(crew: Crew, names: Sequence[str], chosen: bool, during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
+    """Undoes the latest deploy. Hosts that were `chosen` by name go back one step, whichever deploy that was."""
+    switch = Switch(crew, watcher)
+
+    def back(host: Host) -> Outcome:
+        if isinstance(containers := found[host.name], MeadowError):
+            raise containers
+        own = Names(crew.fleet.slug, host.name)
+        current, previous = containers.get(own.current), containers.get(own.previous)
+        if previous is None:
+            return Outcome("unchanged", "it has nothing to roll back to")
+        if current and current.deployed != latest and not chosen:
+            return Outcome("unchanged", f"it is not on the latest deploy. --only {host.name} takes it a step back")
+        details = switch.to_previous(host) | {"image": previous.image}
+        return Outcome("changed", f"rolled back to {previous.image}", details)
+
+    with changing(crew, "rollback"):
+        if not during_run:
+            refuse_during_run(crew)
+        found = crew.each(names, lambda host: fleet_containers(host, crew.fleet))
+        latest = _latest_deploy(found)
+        results = crew.each({SERVER} & set(names), back)
+        if devices := [name for name in names if name != SERVER]:
+            running_desk(crew)
+            switch.learn_keys()
+            results |= crew.each(devices, back)
+    return outcomes(results)
+
+
+def _latest_deploy(found: Mapping[str, Mapping[str, Container] | MeadowError]) -> str | None:
+    """What has been rolled back from counts too, so that a second rollback goes no further."""
+    seen = [containers for containers in found.values() if not isinstance(containers, MeadowError)]
+    return max((container.deployed for containers in seen for container in containers.values()), default=None)
