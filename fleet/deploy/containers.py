@@ -40,6 +40,7 @@ class Containers:
             tmpfs={"/tmp": "exec,mode=1777"},
             group_add=spec.groups,
             cap_drop=["ALL"],
+            cap_add=["DAC_OVERRIDE"] if spec.uid == 0 else [],  # or root could not read a user's private data
             security_opt=spec.security,
             runtime=spec.runtime,
             network_mode="bridge" if spec.port else "host",

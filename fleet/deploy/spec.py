@@ -12,6 +12,7 @@ from fleet.facts.survey import Survey
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 
+IMAGE_USER = 10001
 FIRST_WITH_CLONE3 = (20, 10, 10)  # before it, Docker's seccomp profile keeps a current glibc from starting threads
 
 
@@ -39,7 +40,7 @@ def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     return Spec(
         image=image_name(fleet, recipe),
         command=[f"--state={STATE}", f"--port={DEFAULT_PORT}", f"--address={address.host}"],
-        uid=machine.uid,
+        uid=machine.uid or IMAGE_USER,  # the open port is never root's
         gid=machine.gid,
         groups=list(machine.groups),
         data=data_folder(found) if fleet.server.data else None,

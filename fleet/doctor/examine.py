@@ -1,6 +1,7 @@
 """`fleet doctor`: the facts' findings, and then what only the running container can tell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from fleet.config.model import SERVER, Fleet
 from fleet.deploy.gate import dial_server, train_convolution
@@ -55,13 +56,25 @@ def _container_findings(host: Host, fleet: Fleet, found: Survey, is_training: bo
         return [Finding("error", "container", f"its container is not running: {found.current.status}", hint)]
     if host.name == SERVER:
         return []
-    findings = []
-    # A second TensorFlow could take the memory that the run needs.
-    for check in (dial_server, *([] if is_training else [train_convolution])):
-        try:
-            check(host, found.current.name, fleet)
-        except Offline:
-            raise
-        except MeadowError as error:
-            findings.append(Finding.of(error, "trainer" if check is train_convolution else None))
+    name = found.current.name
+    findings: list[Finding] = []
+    with _noting_failure(findings):
+        dial_server(host, name, fleet)
+    if not is_training:  # a second TensorFlow could take the memory that the run needs
+        with _noting_failure(findings, "trainer"):
+            on_cpu = "GPU" not in train_convolution(host, name, fleet)["computed_on"]
+            has_runtime = host.docker.inspect_container(name)["HostConfig"]["Runtime"] == "nvidia"
+            if on_cpu and has_runtime and fleet.training_of(host.name).gpu != "off":
+                hint = f"Check its NVIDIA driver, and that its image suits it: fleet logs {host.name}."
+                findings.append(Finding("warning", "gpu_unused", "TensorFlow sees no GPU in its container", hint))
     return findings
+
+
+@contextmanager
+def _noting_failure(findings: list[Finding], code: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Offline:
+        raise
+    except MeadowError as error:
+        findings.append(Finding.of(error, code))

@@ -108,7 +108,12 @@ def test_with_nothing_to_do_nothing_changes_even_from_a_new_laptop(lab, tmp_path
     again = lab.fleet("deploy", cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path), DOCKER_HOST=f"unix://{tmp_path}/none")
     assert set(statuses(again).values()) == {"unchanged"}
     assert [inspected(lab, host, ".State.StartedAt") for host in ("server", *DEVICES)] == started
-    assert set(statuses(lab.fleet("doctor", "--only=server,pi-1")).values()) == {"ok"}
+
+
+def test_doctor_warns_of_a_gpu_that_the_container_cannot_use(lab):
+    examined = lab.fleet("doctor", "--only=nano-1,pi-1")["devices"]
+    codes = {name: [finding["code"] for finding in each["findings"]] for name, each in examined.items()}
+    assert codes == {"nano-1": ["gpu_unused"], "pi-1": []}
 
 
 def test_check_reports_each_device(lab):

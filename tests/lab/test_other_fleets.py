@@ -1,5 +1,7 @@
 """Fleets that take too long for CI."""
 
+import os
+import shutil
 import subprocess
 
 import pytest
@@ -51,3 +53,18 @@ def test_a_laptop_without_docker_sends_what_the_server_has_built(lab_up, tmp_pat
     done = lab.fleet("deploy", "--set=build.host=server", DOCKER_HOST=f"unix://{tmp_path}/none")
     assert statuses(done) == {"server": "changed", "pc-1": "changed"}
     assert (done["server"]["bytes_sent"], done["devices"]["pc-1"]["bytes_sent"] > 1e8) == (0, True)
+
+
+def test_this_machine_can_be_the_server(lab_up, tmp_path):
+    """Its `docker` is made to reach the lab's server, which the devices can dial."""
+    lab = lab_up("pc")
+    lab.fleet("deploy")
+    first = lab.fleet("train", "--set=training.rounds=1")
+    (tmp_path / "docker").write_text(
+        f'#!/bin/sh\nexec {shutil.which("docker")} exec -i {lab.containers["server"]} docker "$@"'
+    )
+    (tmp_path / "docker").chmod(0o755)
+    here = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert statuses(lab.fleet("deploy", "--set=server.ssh=null", **here)) == {"server": "changed", "pc-1": "unchanged"}
+    resumed = lab.fleet("train", "--resume", "--set=training.rounds=2", "--set=server.ssh=null", **here)
+    assert (resumed["id"], resumed["rounds_completed"]) == (first["id"], 2)

@@ -11,6 +11,13 @@ from tests.support import copy_checkout
 
 pytestmark = pytest.mark.processes
 
+# The name is a digest of all that the image is built from.
+IMAGE_NAME = """
+from fleet.config.model import Fleet
+from fleet.images import context, recipe
+print(context.image_name(Fleet(), recipe.named_recipe("jetson-r35", Fleet().build)))
+"""
+
 
 def call(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -39,6 +46,7 @@ def test_the_wheel_carries_the_sample_its_licence_and_what_builds_the_images(whe
     assert set(zipfile.ZipFile(wheel).namelist()) >= {
         *("fleet/sample/fashion-mnist.npz", "fleet/sample/LICENSE", "meadow/trainer/__main__.py"),
         *("fleet/context/Dockerfile.client", "fleet/context/Dockerfile.server", "fleet/context/locks/image.txt"),
+        *("fleet/lab/Dockerfile", "fleet/lab/boot", "fleet/lab/service"),
     }
 
 
@@ -48,6 +56,9 @@ def test_without_the_extra_there_is_no_tensorflow_and_local_says_how_to_get_it(w
     done = subprocess.run([programs / "fleet", "local"], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 2
     assert "[local]" in done.stderr
+
+    call(programs / "fleet", "init", cwd=tmp_path)
+    assert call(programs / "python", "-c", IMAGE_NAME, cwd=tmp_path) == call(sys.executable, "-c", IMAGE_NAME)
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
