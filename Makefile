@@ -11,8 +11,9 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 run: $(READY)
 	$(BIN)/fleet local $(ARGS)
 
+# Two files at a time, since much of a lab test is waiting. In their own order, the longest start first.
 test: $(READY)
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(BIN)/pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-fast: $(READY)
 	$(BIN)/pytest -m 'not slow and not docker and not processes' $(ARGS)

@@ -57,4 +57,4 @@ def lab_up(base_image, tmp_path_factory):
 
     yield start
     for lab in labs:
-        lab.fleet("lab", "down")
+        lab.fleet("lab", "down", cwd=lab.home)

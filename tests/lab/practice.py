@@ -6,19 +6,34 @@ import subprocess
 import sys
 from pathlib import Path
 
+from fleet.config.edit import Editor
+
 FLEET = Path(sys.executable).with_name("fleet")
 PASSWORD = "it's $(a) secret"
 
 
 class Practice:
     def __init__(self, folder, cache):
-        self.folder = folder
+        self.home = self.folder = folder
         self.ssh_config = folder / ".meadow-lab/ssh_config"
         self.environment = os.environ | {"FLEET_SUDO_PASSWORD": PASSWORD, "XDG_CACHE_HOME": str(cache)}
 
     def up(self, base, boards):
         options = [f"--base={base}", "--build-network=host", *(f"--board={board}" for board in boards)]
         self.containers = self.fleet("lab", "up", *options)["containers"]
+
+    def describe(self, folder, bases):
+        """As a user would for real boards: init and add, in a folder that is not the lab's."""
+        self.folder, server = folder, ["--server=server", "--address=server.local"]
+        self.fleet("init", "--name=orchard", *server, f"--ssh-config={self.ssh_config}")
+        self.fleet("add", *(name for name in self.containers if name != "server"), "--data=/data")
+        self.edit("build", "network", "host")
+        self.edit("build", "bases", bases)
+
+    def edit(self, section, key, value):
+        editor = Editor(self.folder / "fleet.yaml")
+        editor.put(section, key, value)
+        editor.save()
 
     def start(self, *arguments, cwd=None, **environment):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -44,6 +59,11 @@ class Practice:
 
     def power(self, host, on):
         subprocess.run(["docker", "start" if on else "kill", self.containers[host]], check=True, capture_output=True)
+
+    def has_the_vendors_packages(self, host, base):
+        freeze = ["python3", "-m", "pip", "freeze", "--all"]
+        before = subprocess.check_output(["docker", "run", "--rm", "--pull=never", "--network=none", base, *freeze])
+        return self.on(host, f"docker exec meadow.orchard.{host} {' '.join(freeze)}") == before.decode().strip()
 
 
 def statuses(document):

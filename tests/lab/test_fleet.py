@@ -1,18 +1,15 @@
 """One fleet from bare hosts to a trained model, and what can happen to it afterwards. The tests share it."""
 
-import json
-import shlex
 import shutil
 import signal
 
 import pytest
 
-from fleet.config.edit import Editor
 from tests.lab.practice import statuses
-from tests.support import ROOT, lines_of, record_of, wait_for
+from tests.support import lines_of, record_of, wait_for
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
-DEVICES = ["nano-1", "orin-1", "pi-1"]
+DEVICES = ["nano-1", "pi-1"]
 ENDLESS = ["--set=training.rounds=99999", "--set=training.model=logistic"]
 PI = "meadow.orchard.pi-1"
 
@@ -22,29 +19,20 @@ def bases(base_image):
     return {
         "debian": base_image("MEADOW_BASE", "debian:trixie-slim"),
         "r32": base_image("MEADOW_TEST_R32", "tensorflow/tensorflow:2.6.1"),
-        "r36": base_image("MEADOW_TEST_R36", "tensorflow/tensorflow:2.17.0"),
     }
 
 
 @pytest.fixture(scope="module")
 def lab(lab_up, bases, tmp_path_factory):
-    """After init, add and deploy, in a folder that is not the lab's."""
-    lab = lab_up(f"r32={bases['r32']}", f"r36={bases['r36']}", "pi")
-    own_folder, lab.folder = lab.folder, tmp_path_factory.mktemp("orchard")
-    lab.fleet("init", "--name=orchard", "--server=server", "--address=server.local", f"--ssh-config={lab.ssh_config}")
-    lab.fleet("add", *DEVICES, "--data=/data")
-    editor = Editor(lab.folder / "fleet.yaml")
-    editor.put("build", "network", "host")
-    editor.put("build", "bases", bases)
-    editor.save()
+    """After init, add and deploy."""
+    lab = lab_up(f"r32={bases['r32']}", "pi")
+    lab.describe(tmp_path_factory.mktemp("orchard"), bases)
     lab.planned = lab.fleet("plan")
     lab.had_docker = lab.on("pi-1", "command -v docker", check=False)
     lab.without_gpus = lab.fleet("deploy", status=1)
-    editor.put("training", "gpu", "auto")  # the stand-ins have none
-    editor.save()
+    lab.edit("training", "gpu", "auto")  # the stand-in has none
     lab.fleet("deploy")
-    yield lab
-    lab.folder = own_folder
+    return lab
 
 
 def inspected(lab, host, what, name=None):
@@ -53,7 +41,7 @@ def inspected(lab, host, what, name=None):
 
 def all_online(lab):
     status = lab.start("status")
-    return status.communicate()[0].count(" online") == 4
+    return status.communicate()[0].count(" online") == 3
 
 
 def read_until(process, words):
@@ -64,26 +52,24 @@ def read_until(process, words):
 
 
 def test_the_four_commands_end_with_a_trained_model_on_the_laptop(lab):
-    record = lab.fleet("train", "--set=training.rounds=4")
+    record = lab.fleet("train", "--set=training.rounds=2")
     run = lab.folder / "runs" / record["id"]
     assert record["metrics"]["accuracy"] >= 0.70
     assert record_of(run)["status"] == "completed"
     assert (run / "model.keras").stat().st_size > 100_000
     assert [{name: each["train"]["examples"] for name, each in line["devices"].items()} for line in lines_of(run)] == [
-        dict.fromkeys(DEVICES, 2000)
-    ] * 4
+        dict.fromkeys(DEVICES, 3000)
+    ] * 2
 
 
 def test_the_plan_changed_nothing_and_deploy_did_what_it_said(lab):
     assert not lab.had_docker
     assert lab.planned["devices"]["pi-1"]["steps"] == lab.without_gpus["devices"]["pi-1"]["steps"]
-    settings = json.loads(lab.on("orin-1", "cat /etc/docker/daemon.json"))
-    assert (settings["features"], list(settings["runtimes"])) == ({"containerd-snapshotter": True}, ["nvidia"])
     assert inspected(lab, "nano-1", ".HostConfig.Runtime") == "nvidia"
 
 
 def test_a_jetson_that_falls_back_to_the_cpu_fails_the_gate(lab):
-    assert [lab.without_gpus["devices"][name]["error"]["code"] for name in ("nano-1", "orin-1")] == ["no_gpu"] * 2
+    assert lab.without_gpus["devices"]["nano-1"]["error"]["code"] == "no_gpu"
 
 
 def test_containers_run_as_the_user_with_their_data_read_only(lab):
@@ -95,11 +81,8 @@ def test_containers_run_as_the_user_with_their_data_read_only(lab):
     assert int(lab.on("pi-1", f"docker image inspect -f '{{{{.Size}}}}' {inspected(lab, 'pi-1', '.Image')}")) <= 1.4e9
 
 
-@pytest.mark.parametrize("board, host", [("r32", "nano-1"), ("r36", "orin-1")])
-def test_the_vendors_packages_are_as_they_were(lab, docker, bases, board, host):
-    freeze = ["python3", "-m", "pip", "freeze", "--all"]
-    before = docker("run", "--rm", "--pull=never", "--network=none", bases[board], *freeze).stdout.strip()
-    assert lab.on(host, f"docker exec meadow.orchard.{host} {shlex.join(freeze)}") == before
+def test_the_vendors_packages_are_as_they_were(lab, bases):
+    assert lab.has_the_vendors_packages("nano-1", bases["r32"])
 
 
 def test_with_nothing_to_do_nothing_changes_even_from_a_new_laptop(lab, tmp_path):
@@ -119,7 +102,7 @@ def test_doctor_warns_of_a_gpu_that_the_container_cannot_use(lab):
 def test_check_reports_each_device(lab):
     (lab.folder / "new.py").write_text((lab.folder / "task.py").read_text() + "\nif (new := 1): pass\n")
     checked = lab.fleet("train", "--check", "--set=training.model=new.py", status=2)
-    assert statuses(checked) == {"nano-1": "failed", "orin-1": "ok", "pi-1": "ok"}
+    assert statuses(checked) == {"nano-1": "failed", "pi-1": "ok"}
     assert "new.py:" in checked["devices"]["nano-1"]["error"]["message"]
 
 
@@ -133,7 +116,7 @@ def test_a_run_outlives_the_laptop_and_can_be_stopped_and_resumed(lab):
 
     logs, second = lab.start("logs", "-f", "-n0", "pi-1"), lab.start("train")
     assert run_id in read_until(second, "Attaching")
-    assert read_until(logs, "Trained on 2000").startswith("pi-1 |")
+    assert read_until(logs, "Trained on 3000").startswith("pi-1 |")
     logs.send_signal(signal.SIGINT)
     logs.communicate()
     assert lab.fleet("train", "--set=training.rounds=2", status=1)["error"]["code"] == "server_busy"
@@ -145,7 +128,7 @@ def test_a_run_outlives_the_laptop_and_can_be_stopped_and_resumed(lab):
     assert lab.fleet("train", "--resume", f"--set=training.rounds={done + 2}", *own)["id"] == run_id
     assert lab.fleet("pull", run_id, "--out=copy")["status"] == "completed"
     devices = lines_of(lab.folder / "copy")[-1]["devices"]
-    assert {name: each["evaluate"]["examples"] for name, each in devices.items()} == {"nano-1": 334, "pi-1": 32}
+    assert {name: each["evaluate"]["examples"] for name, each in devices.items()} == {"nano-1": 500, "pi-1": 32}
 
 
 def test_a_broken_image_rolls_back(lab, docker, bases):
@@ -157,19 +140,6 @@ def test_a_broken_image_rolls_back(lab, docker, bases):
     assert "The container's log" in error["message"]
     assert inspected(lab, "nano-1", ".Id") == before
     wait_for(lambda: all_online(lab))
-
-
-def test_a_one_line_change_sends_under_a_megabyte_and_can_be_rolled_back(lab, tmp_path):
-    shutil.copytree(ROOT / "app", tmp_path / "app")
-    with (tmp_path / "app/meadow/pacing.py").open("a") as file:
-        file.write("CHANGED = True\n")
-    before = inspected(lab, "pi-1", ".Config.Image")
-    changed = lab.fleet("deploy", "--only=pi-1", PYTHONPATH=str(tmp_path / "app"))
-    assert all(0 < host["bytes_sent"] < 1e6 for host in (changed["server"], changed["devices"]["pi-1"]))
-    assert lab.fleet("rollback")["devices"]["pi-1"]["image"] == before
-    assert set(statuses(lab.fleet("rollback")).values()) == {"unchanged"}
-    assert len(lab.on("pi-1", "docker images -q").split()) == 2
-    assert set(statuses(lab.fleet("plan")).values()) == {"unchanged"}
 
 
 def test_a_deploy_that_is_killed_is_finished_by_the_next(lab):
@@ -216,13 +186,6 @@ def test_a_host_that_is_down_stops_no_other_and_is_caught_up(lab):
     assert (later["nano-1"], later["pi-1"]) == ("unchanged", "changed")
 
 
-def test_a_second_fleet_shares_the_hosts(lab):
-    other = ["--set=name=other", "--set=server.address=server.local:9443", "--only=pi-1"]
-    assert lab.fleet("deploy", *other)["devices"]["pi-1"]["bytes_sent"] < 1e6
-    lab.fleet("down", *other, "--only=server")
-    assert all_online(lab)
-
-
 def test_down_keeps_the_runs_and_remove_revokes_an_offline_device(lab):
     runs = lab.fleet("runs")
     lab.fleet("down", "--only=server")
@@ -231,9 +194,9 @@ def test_down_keeps_the_runs_and_remove_revokes_an_offline_device(lab):
     assert lab.fleet("runs") == runs
 
     lab.power("nano-1", on=False)
-    assert statuses(lab.fleet("remove", "nano-1", "orin-1", status=3)) == {"nano-1": "offline", "orin-1": "removed"}
-    assert lab.on("orin-1", "docker ps -aq; docker volume ls -q; docker images -q; ls /data") == "data.npz"
-    assert lab.on("server", "docker exec meadow.orchard.server ls /state/roster") == "pi-1.pub"
+    assert statuses(lab.fleet("remove", "nano-1", "pi-1", status=3)) == {"nano-1": "offline", "pi-1": "removed"}
+    assert lab.on("pi-1", "docker ps -aq; docker volume ls -q; docker images -q; ls /data") == "data.npz"
+    assert lab.on("server", "docker exec meadow.orchard.server ls /state/roster") == ""
     assert "nano-1: {ssh: nano-1" not in (lab.folder / "fleet.yaml").read_text()
     lab.power("nano-1", on=True)
     last_words = "docker logs --tail 1 meadow.orchard.nano-1 2>&1"

@@ -11,7 +11,7 @@ from meadow.settings import Training
 from tests.lab.practice import FLEET
 from tests.support import lines_of, record_of, small_images, wait_for
 
-pytestmark = [pytest.mark.docker, pytest.mark.timeout(3000)]
+pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(3000)]
 
 
 @pytest.fixture
@@ -72,7 +72,6 @@ def test_the_server_image_takes_up_an_unfinished_run_after_a_power_cut(docker, s
     assert docker("wait", server, timeout=60).stdout.strip() == "1"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("client", ["cpu-arm64", "cuda-amd64"])
 def test_the_image_trains_a_round(start_pair, client):
     _, run = start_pair(client, Training(rounds=1, epochs=10))
@@ -81,12 +80,10 @@ def test_the_image_trains_a_round(start_pair, client):
     assert record_of(run)["metrics"]["accuracy"] > 0.9
 
 
-@pytest.mark.slow
 def test_the_pis_image_is_small_enough(docker, build):
     assert int(docker("image", "inspect", "-f", "{{.Size}}", build("cpu-arm64")).stdout) <= 1.4e9
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "image, modules",
     [("server-arm64", "meadow.server.launcher, meadow.trainer.service"), ("jetson-r32.7", "ssl, meadow.client.node")],

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from fleet.config.edit import Editor
 from tests.lab.practice import statuses
 from tests.support import lines_of
 
@@ -30,10 +29,8 @@ def test_r35_with_the_users_packages_and_the_servers_data_on_docker_20(lab_up, b
     subprocess.run(["docker", "cp", f"{lab.containers['pi-1']}:/data/data.npz", lab.folder], check=True)
     subprocess.run(["docker", "cp", lab.folder / "data.npz", f"{lab.containers['server']}:/data"], check=True)
     lab.on("server", "chown lab /data/data.npz")
-    editor = Editor(lab.folder / "fleet.yaml")
-    editor.put("build", "packages", ["humanize"])
-    editor.put("server", "data", "/data/data.npz")
-    editor.save()
+    lab.edit("build", "packages", ["humanize"])
+    lab.edit("server", "data", "/data/data.npz")
     lab.fleet("deploy", f"--set=build.bases.debian={base_image('MEADOW_BASE', 'debian:trixie-slim')}")
     assert lab.on("pi-1", "docker version -f {{.Server.Version}}").startswith("20.10")
     record = lab.fleet("train", "--set=training.model=task.py", "--set=training.rounds=3")

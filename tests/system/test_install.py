@@ -50,6 +50,7 @@ def test_the_wheel_carries_the_sample_its_licence_and_what_builds_the_images(whe
     }
 
 
+@pytest.mark.slow
 def test_without_the_extra_there_is_no_tensorflow_and_local_says_how_to_get_it(wheel, tmp_path):
     programs = installed(tmp_path / "venv", wheel)
     assert "tensorflow" not in call(programs / "pip", "freeze")
@@ -61,7 +62,8 @@ def test_without_the_extra_there_is_no_tensorflow_and_local_says_how_to_get_it(w
     assert call(programs / "python", "-c", IMAGE_NAME, cwd=tmp_path) == call(sys.executable, "-c", IMAGE_NAME)
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_with_the_extra_it_trains_from_any_folder(wheel, checkout, tmp_path, source):
     requirement = f"{wheel}[local]"
     if source == "git":

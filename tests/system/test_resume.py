@@ -46,6 +46,7 @@ def test_kill_9_then_resume_and_extend_ends_with_the_weights_of_an_undisturbed_r
     np.testing.assert_allclose(weights(folder / "rough", 12), weights(folder / "calm", 12), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_from_starts_a_new_run_with_earlier_weights(fleet_local, folder):
     fleet_local(folder, "--devices=1", "--out=runs/first").ends_with(0)
     sources = {"first": 2, "runs/first/model.keras": 2, "runs/first/checkpoints/round-000001.npz": 1}
