@@ -21,7 +21,7 @@ jobs:
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - name: Fetch the base images, which the tests never do
         run: |
-          for image in debian:trixie-slim python:3.6-slim tensorflow/tensorflow:2.6.1; do
+          for image in debian:trixie-slim python:3.6-slim; do
             docker pull --quiet "$image"
           done
       - run: .ci/run

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fleet.config.edit import Editor
 
 FLEET = Path(sys.executable).with_name("fleet")
@@ -60,10 +62,18 @@ class Practice:
     def power(self, host, on):
         subprocess.run(["docker", "start" if on else "kill", self.containers[host]], check=True, capture_output=True)
 
-    def has_the_vendors_packages(self, host, base):
-        freeze = ["python3", "-m", "pip", "freeze", "--all"]
-        before = subprocess.check_output(["docker", "run", "--rm", "--pull=never", "--network=none", base, *freeze])
-        return self.on(host, f"docker exec meadow.orchard.{host} {' '.join(freeze)}") == before.decode().strip()
+    def inspected(self, host, what):
+        return self.on(host, f"docker inspect --format '{{{{{what}}}}}' meadow.orchard.{host}")
+
+    def all_online(self):
+        return self.start("status").communicate()[0].count(" online") == len(self.containers)
+
+
+def read_until(process, words):
+    for line in process.stdout:
+        if words in line:
+            return line
+    pytest.fail(process.stderr.read())
 
 
 def statuses(document):

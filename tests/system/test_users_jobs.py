@@ -66,11 +66,13 @@ def test_a_model_that_diverges_is_a_failure(fleet_local, folder):
     assert not (folder / "run/model.keras").exists()
 
 
+@pytest.mark.slow
 def test_a_required_gpu_that_is_missing_fails_loudly(fleet_local, folder):
     command = fleet_local(folder, "--devices=1", gpu="required", environment={"CUDA_VISIBLE_DEVICES": "-1"})
     assert "device-1: training.gpu is 'required', but TensorFlow sees no GPU" in command.ends_with(1).err
 
 
+@pytest.mark.slow
 def test_the_death_of_the_superlink_ends_the_run_resumably(fleet_local, folder):
     command = fleet_local(folder, "--devices=1", "--out=run", rounds=9999)
     wait_for(lambda: lines_of(folder / "run"))
