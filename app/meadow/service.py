@@ -1,8 +1,11 @@
 """What the server's and a device's main process have in common."""
 
 import logging
+import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,3 +31,18 @@ def service() -> Iterator[None]:
         error = caught if isinstance(caught, MeadowError) else MeadowError.from_os_error(caught)
         log.error("%s. %s", error.message, error.hint)
         sys.exit(error.exit_status)
+
+
+def limit_stopping(seconds: float) -> None:
+    """Ends the process this long after a signal to stop, which cannot interrupt a look-up of the server's name."""
+    signalled, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+
+    def watch() -> None:
+        while os.read(signalled, 1)[0] not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        time.sleep(seconds)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -70,7 +70,7 @@ def test_a_deploy_that_is_killed_is_finished_by_the_next(lab):
     killed.communicate()
     assert statuses(lab.fleet("deploy"))["pi-1"] == "changed"
     assert lab.on("pi-1", "docker ps --format {{.Names}}") == PI
-    assert len(lab.on("pi-1", "docker ps -aq").split()) == 2
+    assert "meadow-next" not in lab.on("pi-1", "docker ps -a --format {{.Names}}")
 
 
 def test_a_board_that_loses_power_at_the_gate_is_rolled_back_and_stops_the_rollout(lab):

@@ -10,9 +10,10 @@ from meadow.client.journal import Journal
 from meadow.errors import InputError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
-from meadow.service import service
+from meadow.service import limit_stopping, service
 
 CA_LIMIT = 1800.0
+STOP_LIMIT = 4.0  # Docker kills after ten
 
 log = logging.getLogger("meadow.client")
 
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="log every step")
     arguments = parser.parse_args()
     with service():
+        limit_stopping(STOP_LIMIT)
         log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
         from meadow.client.app import app
         from meadow.client.node import Node
