@@ -69,7 +69,7 @@ def test_with_the_extra_it_trains_from_any_folder(wheel, checkout, tmp_path, sou
     if source == "git":
         for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
             call("git", *command.split(), cwd=checkout)
-        requirement = f"meadow-fleet[local] @ git+{checkout.as_uri()}"
+        requirement = f"meadow-fleet[local] @ git+file://localhost{checkout}"  # pip 23 needs the host
     programs = installed(tmp_path / "venv", requirement)
     (tmp_path / "random.py").write_text("raise SystemExit('a file in the current folder was imported')")
     arguments = ["local", "--json", "--devices=1", "--set=training.rounds=1"]
