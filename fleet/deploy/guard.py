@@ -6,9 +6,8 @@ from contextlib import ExitStack, contextmanager
 from fleet.config.model import SERVER
 from fleet.hosts.crew import Crew
 from fleet.hosts.lock import fleet_lock
-from fleet.remote.asking import running_desk, server_failure
+from fleet.remote.asking import run_in_training, server_failure
 from meadow.errors import MeadowError
-from meadow.server.run_folder import UNFINISHED
 
 
 @contextmanager
@@ -24,10 +23,6 @@ def changing(crew: Crew, action: str) -> Iterator[None]:
 
 
 def refuse_during_run(crew: Crew) -> None:
-    try:
-        run = running_desk(crew).ask("status")["run"]
-    except MeadowError:  # a server that cannot answer is not training
-        return
-    if run and run["status"] in UNFINISHED:
+    if run := run_in_training(crew):
         hint = "Wait for it, or end it with fleet stop. With --during-run, the run carries on from its last round."
         raise MeadowError(f"the run {run['id']} is training", hint, "server_busy")

@@ -13,17 +13,12 @@ from fleet.hosts.disk import free_space
 from fleet.hosts.errors import Offline
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
-from fleet.remote.asking import running_desk
+from fleet.remote.asking import run_in_training
 from meadow.errors import InputError, MeadowError
-from meadow.server.run_folder import UNFINISHED
 
 
 def examine(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
-    try:
-        run = running_desk(crew).ask("status")["run"]
-    except MeadowError:  # the server's own examination reports it
-        run = None
-    is_training = bool(run and run["status"] in UNFINISHED)
+    is_training = run_in_training(crew) is not None
     return outcomes(crew.each(names, lambda host: _examine(host, crew.fleet, is_training)))
 
 

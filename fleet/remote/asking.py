@@ -11,6 +11,7 @@ from fleet.hosts.crew import Crew
 from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
 from meadow.errors import MeadowError
+from meadow.server.run_folder import UNFINISHED
 
 PYTHON = ("/opt/meadow/bin/python", "-I", "-m")
 
@@ -55,6 +56,15 @@ def running_desk(crew: Crew) -> Program:
     if container is None or container["State"]["Status"] != "running":
         raise MeadowError("the server is not running", "Start it with fleet deploy.", "server_down")
     return desk(server, name)
+
+
+def run_in_training(crew: Crew) -> dict[str, Any] | None:
+    """A server that cannot answer is not training."""
+    try:
+        run = running_desk(crew).ask("status")["run"]
+    except MeadowError:
+        return None
+    return run if run and run["status"] in UNFINISHED else None
 
 
 def server_failure(error: MeadowError) -> MeadowError:
