@@ -60,7 +60,7 @@ def add_devices(crew: Crew, file: Path, newcomers: Newcomers) -> tuple[dict[str,
         status = "added" if name in entries else "unchanged"
         if name in entries:
             editor.put("devices", name, entries[name], machine.description)
-        warnings = [f"warning: {each.message}. {each.hint}" for each in data_findings(machine, name)]
+        warnings = [each.as_warning for each in data_findings(machine, name)]
         text = f"{'added' if name in entries else 'listed already'}: {machine.description}"
         results[name] = Outcome(status, text, {"ssh": logins[name], "board": machine.description}, warnings)
     seen = {logins[name]: machine for name, machine in machines.items() if isinstance(machine, Machine)}

@@ -161,4 +161,4 @@ def _details(plan: Plan) -> dict[str, object]:
 
 
 def _warnings(plan: Plan) -> list[str]:
-    return [f"warning: {finding.message}. {finding.hint}" for finding in plan.warnings]
+    return [finding.as_warning for finding in plan.warnings]

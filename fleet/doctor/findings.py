@@ -33,6 +33,10 @@ class Finding:
     def of(cls, error: MeadowError, code: str | None = None) -> Self:
         return cls("error", code or error.code, error.message, error.hint)
 
+    @property
+    def as_warning(self) -> str:
+        return f"warning: {self.message}. {self.hint}"
+
     def to_json(self) -> dict[str, str]:
         return asdict(self)
 

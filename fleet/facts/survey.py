@@ -40,7 +40,7 @@ def look_at_engine(host: Host, fleet: Fleet) -> EngineFacts | None:
         engine = host.docker
         containers = engine.containers(all=True, filters={"label": f"{FLEET_LABEL}={fleet.slug}"})
         return parse_engine(engine.info(), engine.images(), containers)
-    host.run("true")  # raises if it was the connection that failed
+    host.require_link()
     return None
 
 

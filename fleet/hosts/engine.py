@@ -30,6 +30,10 @@ class Engine(docker.APIClient):  # type: ignore[misc]
     def mount(self, prefix: str, adapter: requests.adapters.BaseAdapter) -> None:
         super().mount(prefix, self._adapter)
 
+    def mounts(self, container: str) -> list[str]:
+        """Where its volumes and folders are, as it sees them."""
+        return [mount["Destination"] for mount in self.inspect_container(container)["Mounts"]]
+
     def find(self, container: str) -> dict[str, Any] | None:
         with suppress(NotFound):
             return dict(self.inspect_container(container))

@@ -73,6 +73,10 @@ class Host:
         as_root = f"exec </dev/null\n{PATH}\n{script}"
         return self.run(f'{prefix} sh -c {shlex.quote(as_root)} sh "$@"', *arguments, feed=[password], limit=limit)
 
+    def require_link(self) -> None:
+        """Raises Offline if the connection is lost, which to Docker's client looks like any other failure."""
+        self.run("true")
+
     def disconnect(self) -> None:
         if self._engine:
             self._engine.close()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO
 
-PIECE = 1 << 18
+from fleet.hosts.shells import PIECE
 
 
 class Throttle:

@@ -35,7 +35,7 @@ class Program:
                 else:
                     noise.append(line)
         if not answered:
-            self.host.run("true")  # a lost connection looks the same, and this reports it as that
+            self.host.require_link()
             said = last_lines("\n".join(noise))
             raise MeadowError(f"{self._module} gave no answer{said}", "See fleet logs, and run fleet deploy.", "host")
 

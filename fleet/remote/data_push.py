@@ -54,9 +54,8 @@ def push_data(
         stored = host.run(UNPACK, folder, feed=_as_tar(placed, throttle, count))
         stored.or_fail(f"the data could not be stored in {folder}", "Check the folder's owner and its disk.")
         text = f"{len(placed)} file(s), {size_text(total)}, in {folder}"
-        if found.current:
-            mounts = [mount["Destination"] for mount in host.docker.inspect_container(found.current.name)["Mounts"]]
-            text += "" if HOST_FILES + folder in mounts else ". Run fleet deploy, so that its container sees them"
+        if found.current and HOST_FILES + folder not in host.docker.mounts(found.current.name):
+            text += ". Run fleet deploy, so that its container sees them"
         return Outcome("changed", text, {"folder": folder, "files": len(placed), "bytes_sent": total})
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -81,10 +81,10 @@ def _fields(desk: Program, config: Config, request: Request, only: Sequence[str]
 def _server_data(desk: Program, config: Config) -> str:
     """As the server's container sees it."""
     with desk.host.reporting():
-        found, mounts = survey(desk.host, config.fleet), desk.host.docker.inspect_container(desk.container)["Mounts"]
+        found, mounts = survey(desk.host, config.fleet), desk.host.docker.mounts(desk.container)
     if (folder := data_folder(found)) is None:
         problem = f"server.data names {found.machine.data_path}, which is {found.machine.data} on the {SERVER}"
         raise config.mistake("server.data", problem, "Check it, and run fleet deploy.")
-    if HOST_FILES + folder not in [mount["Destination"] for mount in mounts]:
+    if HOST_FILES + folder not in mounts:
         raise InputError("server.data has changed since the server was deployed", "Run fleet deploy.")
     return HOST_FILES + found.machine.data_path
