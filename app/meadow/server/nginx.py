@@ -1,12 +1,13 @@
 """nginx, in front of the SuperLink: Flower serves its Control API, without authentication, on the devices' port."""
 
+import os
 from pathlib import Path
 
 from meadow.keys import Certificates
 from meadow.processes import Child
 
 CONFIG = """\
-daemon off;
+{user}daemon off;
 pid nginx.pid;
 error_log stderr error;
 events {{ worker_connections 4096; }}
@@ -44,7 +45,7 @@ http {{
 def start_nginx(folder: Path, port: int, superlink: str, certificates: Certificates, log: Path | None) -> Child:
     folder.mkdir(exist_ok=True)
     config = folder / "nginx.conf"
-    config.write_text(
-        CONFIG.format(port=port, superlink=superlink, certificate=certificates.server, key=certificates.server_key)
-    )
+    user = "user root;\n" if os.getuid() == 0 else ""  # or its workers become nobody, who cannot enter the folder
+    tls = {"certificate": certificates.server, "key": certificates.server_key}
+    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, **tls))
     return Child(["nginx", "-e", "stderr", "-p", folder, "-c", config], log)
