@@ -34,7 +34,7 @@ wheel: $(READY)
 
 COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 lock: $(READY)
-	$(COMPILE) --universal pyproject.toml --extra local --group dev -o locks/dev.txt $(ARGS)
+	$(COMPILE) --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
 	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
 	$(COMPILE) --universal --group cuda -o locks/cuda.txt $(ARGS)
 	$(COMPILE) --python-platform aarch64-manylinux_2_17 --only-binary :all: --group node -o locks/node.txt $(ARGS)

@@ -37,6 +37,7 @@ services:
     cap_add: [CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID]
     working_dir: /checkout
     volumes: [".:/checkout", "server:/state", "shared:/shared", "roster:/roster:ro"]
+    networks: [default, outside]
 
   device-1:
     <<: *device
@@ -69,4 +70,6 @@ volumes:
 
 networks:
   default:
-    internal: true # nothing here needs the outside
+    internal: true
+  outside: # for the server alone, which fetches a model's pretrained weights
+    internal: ${MEADOW_OFFLINE:-false}

@@ -4,9 +4,11 @@ import json
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageColor
 
 ROOT = Path(__file__).parent.parent
 
@@ -45,3 +47,28 @@ def copy_checkout(folder):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
     return folder
+
+
+def save_image(path, colour, size=(8, 8), mode="RGB", **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new(mode, size, colour).save(path, **options)
+    return path
+
+
+def colour_folders(folder, names, each=12):
+    """A folder of noisy photos for each colour's name, in several sizes."""
+    random = np.random.RandomState(0)
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        for number in range(each):
+            pixels = np.array(ImageColor.getrgb(name)) * 0.7 + random.randint(70, size=(20 + number, 24, 3))
+            Image.fromarray(pixels.astype("uint8")).save(folder / name / f"{number}.jpg")
+    return folder
+
+
+def stored(dataset, *parts):
+    """The raw inputs and targets of those parts, or of both in the order of their rows."""
+    chosen = [dataset.parts[name] for name in parts or ("train", "test")]
+    if len({part.x for part in chosen}) == 1:
+        chosen = [replace(chosen[0], rows=np.sort(np.concatenate([part.rows for part in chosen])))]
+    return tuple([row for part in chosen for row in np.load(getattr(part, axis))[part.rows].tolist()] for axis in "xy")

@@ -15,9 +15,9 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".draft-{path.name}")
     try:
         yield draft
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -35,7 +35,7 @@ def write_json(path: Path, document: Any) -> None:
 def append_json_line(path: Path, document: Any) -> None:
     with path.open("a") as file:
         file.write(json.dumps(document, allow_nan=False) + "\n")
-    _sync(path)
+    sync(path)
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -13,7 +13,7 @@ CHECKPOINT = 1
 SERVER_STATE = 1  # the CA, the server's key and the roster
 NODE_STATE = 1  # a device's key and journal
 HOST = 1  # the names, labels and volumes of a deployed container
-DATASET = 1  # decoded data, and a device's share of it
+DATASET = 2  # decoded data, and a device's share of it
 
 
 def check_format(document: Any, known: int, path: Path) -> None:

@@ -1,13 +1,28 @@
 """The `training:` section, which drives every kind of run."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+
+from meadow.strategies.catalogue import check_built_in
 
 BUILT_IN_MODELS = ("cnn", "mlp", "logistic")
+SAVED_MODELS = (".keras", ".json")
 # What a device's own `training:` may change. The rest must be the same for all.
-PER_DEVICE = ("epochs", "batch_size", "learning_rate", "evaluate_steps", "gpu", "gpu_memory_mb", "xla")
+PER_DEVICE = ("epochs", "batch_size", "learning_rate", "evaluate_steps", "gpu", "gpus", "gpu_memory_mb", "xla")
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Value = TypeVar("Value")
@@ -48,6 +63,18 @@ def _or_schedule(kind: Any) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
+def _or_else(rule: str) -> WrapValidator:
+    """One message for a union."""
+
+    def validate(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(value)
+        except ValidationError:
+            raise ValueError(rule) from None
+
+    return WrapValidator(validate)
+
+
 def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
@@ -56,6 +83,15 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Positive = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 Duration = Annotated[Positive, Field(le=365 * SECONDS_IN["d"]), BeforeValidator(_seconds)]
 Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Names = Annotated[list[Name], BeforeValidator(lambda one: one if isinstance(one, list | tuple) else [one])]
+Size = Annotated[tuple[Count, Count], BeforeValidator(lambda side: (side, side) if type(side) is int else side)]
+BatchSize = Annotated[Count | Literal["full"], _or_else("should be a whole number of 1 or more, or full")]
+Gpus = Annotated[
+    Literal["all"] | Annotated[list[Annotated[int, Field(strict=True, ge=0)]], Field(min_length=1)],
+    _or_else("should be all, or a list of GPU numbers such as [0, 1]"),
+    AfterValidator(lambda gpus: gpus if gpus == "all" else list(dict.fromkeys(gpus))),
+]
 GpuUse = Literal["auto", "required", "off"]
 
 
@@ -70,12 +106,55 @@ class Optimizer(BaseModel):
     name: Text
 
 
-class Strategy(Section):
-    name: Literal["fedavg"] = "fedavg"
+class Strategy(BaseModel):
+    """A built-in strategy's name, or FILE.py:CLASS, with any of its arguments."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+    name: Text = "fedavg"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @property
+    def own(self) -> tuple[str, str] | None:
+        """The file and the class, if it is the user's."""
+        found = re.fullmatch(r"(.+\.py):(\w+)", self.name)
+        return (found[1], found[2]) if found else None
+
+    @model_validator(mode="after")
+    def _can_be_made(self) -> Self:
+        if not self.own:
+            check_built_in(self.name, self.options)
+        return self
 
 
 class Partition(Section):
-    scheme: Literal["iid"] = "iid"
+    scheme: Literal["iid", "dirichlet", "shards", "natural"] = "iid"
+    alpha: Positive = 0.5
+    labels: Count = 2
+    column: Name | None = None
+    sizes: Literal["equal", "power_law"] = "equal"
+    exponent: Annotated[Positive, Field(le=10)] = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled_out(cls, given: Any) -> Any:
+        given = {"scheme": given} if isinstance(given, str) else given
+        is_short = isinstance(given, dict) and given.get("scheme") == "power_law"
+        return given | {"scheme": "iid", "sizes": "power_law"} if is_short else given
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        used = {
+            "alpha": self.scheme == "dirichlet",
+            "labels": self.scheme == "shards",
+            "column": self.scheme == "natural",
+        }
+        for key, is_used in (used | {"sizes": self.scheme != "natural", "exponent": self.sizes == "power_law"}).items():
+            if not is_used and getattr(self, key) != Partition.model_fields[key].default:
+                raise ValueError(f"should leave out {key}, which has no effect with its other keys")
+        return self
 
 
 class Training(Section):
@@ -84,14 +163,23 @@ class Training(Section):
     metrics: Annotated[list[Text] | None, BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = None
 
     data: Text = "sample"
-    partition: Annotated[Partition, BeforeValidator(lambda p: {"scheme": p} if isinstance(p, str) else p)] = Partition()
+    partition: Partition = Partition()
     holdout: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.2
     scale: Literal["auto", "none"] = "auto"
     target: Literal["auto", "classes", "values"] = "auto"
+    label: Name | None = None
+    inputs: Names = []
+    ignore: Names = []
+    categorical: Names = []
+    decimal: Literal["point", "comma"] | None = None
+    window: Count | None = None
+    stride: Count = 1
+    image_size: Size | None = None
+    prepare_limit: Duration = 3600.0
 
     rounds: Count = 10
     epochs: Annotated[int | dict[int, int], _or_schedule(Count)] = 1
-    batch_size: Annotated[int | dict[int, int], _or_schedule(Count)] = 32
+    batch_size: Annotated[int | str | dict[int, int | str], _or_schedule(BatchSize)] = 32
     optimizer: Annotated[Optimizer | None, BeforeValidator(_named)] = None
     learning_rate: Annotated[float | dict[int, float | None] | None, _or_schedule(Positive | None)] = None
     evaluate_steps: Annotated[int | dict[int, int | None] | None, _or_schedule(Count | None)] = None
@@ -110,14 +198,17 @@ class Training(Section):
     keep_checkpoints: Annotated[int, Field(strict=True, ge=2)] = 3
 
     gpu: Annotated[GpuUse | None, BeforeValidator(lambda use: "off" if use is False else use)] = None  # None: by board
+    gpus: Gpus | None = None  # None: the first
     gpu_memory_mb: Count | None = None
     xla: bool = False
 
     @field_validator("model")
     @classmethod
-    def _is_built_in_or_python(cls, model: str) -> str:
-        if model not in BUILT_IN_MODELS and not model.endswith(".py"):
-            raise ValueError(f"should be {', '.join(BUILT_IN_MODELS)} or a .py file that defines build_model")
+    def _is_of_a_known_kind(cls, model: str) -> str:
+        if model not in BUILT_IN_MODELS and not model.endswith((".py", *SAVED_MODELS)):
+            raise ValueError(
+                f"should be {', '.join(BUILT_IN_MODELS)}, a .py file with build_model, a .keras file or Keras JSON"
+            )
         return model
 
     @field_validator("learning_rate")
@@ -133,7 +224,7 @@ class Training(Section):
     @property
     def gpu_options(self) -> dict[str, Any]:
         """As a trainer takes them."""
-        return {"gpu": self.gpu, "memory_mb": self.gpu_memory_mb, "xla": self.xla}
+        return {"gpu": self.gpu, "gpus": self.gpus, "memory_mb": self.gpu_memory_mb, "xla": self.xla}
 
     @property
     def devices_needed_to_start(self) -> int:

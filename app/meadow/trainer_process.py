@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from meadow.data.prepare import UserLoader
+from meadow.data.prepare import UserLoader, too_slow
 from meadow.errors import MeadowError
 from meadow.processes import Child, describe_exit
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 PROGRAM = Path(__file__).parent / "trainer" / "__main__.py"
 START_LIMIT = 300.0  # importing TensorFlow takes a minute on a small board
-PREPARE_LIMIT = 1800.0  # for reading data, and for building or saving a model
+PREPARE_LIMIT = 1800.0  # for building or saving a model
 CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
 
 
@@ -27,6 +27,7 @@ class Trainer:
         self._gpu_options = gpu_options
         self._log = log
         self._running: tuple[Child, socket.socket] | None = None
+        self._ready: object = None
 
     def start(self) -> tuple[Child, socket.socket]:
         """Returns at once, while TensorFlow loads."""
@@ -43,14 +44,20 @@ class Trainer:
         return self._running
 
     def wait_until_ready(self) -> None:
-        self.ask("nothing", START_LIMIT)
+        if (running := self.start()) is not self._ready:
+            self.ask("nothing", START_LIMIT)
+            self._ready = running
 
-    def loader(self, model_file: Path, seed: int, key: str) -> UserLoader:
+    def loader(self, model_file: Path, seed: int, key: str, limit: float) -> UserLoader:
         """Runs the `load_data` of that file here."""
 
         def decode(path: Path, out: Path) -> None:
             code, model = str(model_file.parent), model_file.name
-            self.ask("load_data", PREPARE_LIMIT, code=code, model=model, path=str(path), out=str(out), seed=seed)
+            self.wait_until_ready()
+            try:
+                self.ask("load_data", limit, code=code, model=model, path=str(path), out=str(out), seed=seed)
+            except MeadowError as error:
+                raise too_slow(limit) if error.code == "trainer_late" else error from None
 
         return UserLoader(key, decode)
 

@@ -1,9 +1,9 @@
-"""The user's model file and the modules beside it that it imports. They are read here, and run only in trainers."""
+"""A Python file of the user's, and the modules beside it that it imports. They are read here, and never run."""
 
 import ast
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,22 +33,36 @@ def read_user_code(model_file: Path) -> UserCode:
     """Raises InputError, with the file and line, for what can be found without running the code."""
     if not model_file.is_file():
         raise InputError(f"the model file {model_file} does not exist", "Check training.model.")
-    trees: dict[Path, ast.Module] = {}
-    waiting = [model_file]
-    while waiting:
-        file = waiting.pop()
-        if file not in trees:
-            trees[file] = _parse(file)
-            waiting += _imported_files(trees[file], model_file.parent)
+    trees = _with_imports(model_file)
     names = set(_top_level_names(trees[model_file]))
     if not names & {"build_model", "*"}:
         raise InputError(
             f"{model_file}:1: there is no build_model", "Define build_model() or build_model(schema) to return a model."
         )
     _check_parameters(model_file, trees[model_file])
-    return UserCode(
-        {str(file.relative_to(model_file.parent)): file.read_bytes() for file in trees}, "load_data" in names
-    )
+    return UserCode(_contents(trees, model_file.parent), "load_data" in names)
+
+
+def read_strategy_code(file: Path, class_name: str) -> UserCode:
+    trees = _with_imports(file)
+    if not set(_top_level_names(trees[file])) & {class_name, "*"}:
+        raise InputError(f"{file}:1: there is no class {class_name}", "Define it, or check training.strategy.")
+    return UserCode(_contents(trees, file.parent), False)
+
+
+def _with_imports(first: Path) -> dict[Path, ast.Module]:
+    trees: dict[Path, ast.Module] = {}
+    waiting = [first]
+    while waiting:
+        file = waiting.pop()
+        if file not in trees:
+            trees[file] = _parse(file)
+            waiting += _imported_files(trees[file], first.parent)
+    return trees
+
+
+def _contents(files: Iterable[Path], folder: Path) -> dict[str, bytes]:
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
 
 def _parse(file: Path) -> ast.Module:

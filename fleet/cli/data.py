@@ -1,22 +1,107 @@
 """`fleet data`."""
 
-from typing import Annotated
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from fleet.cli.hosts import report, session
+from fleet.cli.census import census_lines
+from fleet.cli.hosts import record_results, report, results_text, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only
-from fleet.local.job import data_path
+from fleet.cli.output import Output, shown
+from fleet.config.load import load_config
+from fleet.local.data_files import opened, write_shares
+from fleet.local.job import DEFAULT_DEVICES, data_path
+from fleet.remote.data_census import count_on_devices
 from fleet.remote.data_push import push_data
+from meadow.data.census import holding, summarise
+from meadow.data.dataset import Dataset
+from meadow.data.partition import divide, each_user, training_users
 from meadow.errors import InputError
+from meadow.server.run_folder import device_names
+from meadow.settings import Training
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with data sets.")
+
+PATH_HELP = "A file or a folder on this machine, or `sample`."
+Source = Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)]
+
+
+@app.command()
+def inspect(
+    source: Annotated[str | None, typer.Argument(metavar="[PATH]", help=f"{PATH_HELP}  [default: the fleet's]")] = None,
+    devices: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Show how training.partition divides PATH among N devices.")
+    ] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Count the samples and labels of each user of a data set, or of each device of the fleet."""
+    if source is None and devices is None:
+        _inspect_the_fleet(config, assignments, only, as_json, debug)
+    with (output := Output(as_json, debug)).command():
+        settings = load_config(config, assignments or ()).fleet.training
+        if only:
+            raise InputError("--only is for the fleet's devices", "Leave it out, or leave out PATH and --devices.")
+        path = data_path(source or settings.data)
+        with _reading(path, settings, output) as whole:
+            if devices:
+                names = device_names(devices)
+                shares = dict(
+                    zip(names, divide(whole, list(map(Path, names)), settings.partition, settings.seed), strict=True)
+                )
+            else:
+                shares = each_user(whole) or {path.name or str(path): whole}
+            _show(output, {name: holding(share, settings.target) for name, share in shares.items()})
+
+
+@app.command()
+def split(
+    source: Source,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, which gets one for each device.")] = Path(
+        "shares"
+    ),
+    devices: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="[default: the fleet's; else one for each user, or 3]")
+    ] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Divide a data set by training.partition, into a folder for each device."""
+    with (output := Output(as_json, debug)).command():
+        fleet, path = load_config(config, assignments or ()).fleet, data_path(source)
+        settings, draft = fleet.training, out.absolute().with_name(f".{out.absolute().name}.draft")
+        if out.is_file() or (out.exists() and any(out.iterdir())):
+            raise InputError(f"{out} exists, and is not an empty folder", "Give --out a new one.")
+        if path.resolve() in out.resolve().parents:
+            raise InputError(f"{out} is inside the data", "Give --out a folder elsewhere.")
+        with _reading(path, settings, output, use_loader=False) as whole:
+            usual = len(training_users(whole)) if settings.partition.scheme == "natural" else DEFAULT_DEVICES
+            names = list(fleet.devices) if fleet.devices and not devices else device_names(devices or usual)
+            try:
+                shutil.rmtree(draft, ignore_errors=True)
+                shares = write_shares(whole, path, draft, names, settings)
+                draft.replace(out)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+            _show(output, {share.folder.name: holding(share, settings.target) for share in shares})
+        output.document["folder"] = str(out.absolute())
+        output.console.print(f"\nThe shares are in {shown(out.absolute())}")
 
 
 @app.command()
 def push(
-    source: Annotated[str, typer.Argument(metavar="PATH", help="A file or a folder on this machine, or `sample`.")],
-    split: Annotated[bool, typer.Option("--split", help="Divide it among the devices.")] = False,
+    source: Source,
+    split: Annotated[bool, typer.Option("--split", help="Divide it among the devices, by training.partition.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Write over files of the same name.")] = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
@@ -30,4 +115,43 @@ def push(
             raise InputError("there is no device to copy to", "Add one with fleet add, or check --only.")
         if lacking := [name for name in at.devices if at.config.fleet.devices[name].data is None]:
             raise at.config.mistake(("devices", lacking[0]), f"{lacking[0]} has no data", "Add its path there.")
-        report(at.output, push_data(at.crew, at.devices, data_path(source), split, replace, at.narrator))
+        path, settings = data_path(source), at.config.fleet.training
+        if not split:
+            report(at.output, push_data(at.crew, dict.fromkeys(at.devices, path), replace, at.narrator))
+            return
+        with _reading(path, settings, at.output, use_loader=False) as whole:
+            shares = write_shares(whole, path, whole.folder / "shares", at.devices, settings)
+            report(
+                at.output, push_data(at.crew, {each.folder.name: each.folder for each in shares}, replace, at.narrator)
+            )
+
+
+def _inspect_the_fleet(config: Path | None, assignments: Assignments, only: Only, as_json: bool, debug: bool) -> None:
+    with session(config, assignments, only, as_json, debug) as at:
+        if not at.devices:
+            raise InputError("there is no device to ask", "Name a PATH, or add a device with fleet add.")
+        results = count_on_devices(at.crew, at.devices, at.narrator)
+        if holdings := {name: result.details for name, result in results.items() if not result.error}:
+            _show(at.output, holdings)
+        record_results(at.output, results)
+        if remarkable := {name: result for name, result in results.items() if result.error or result.lines}:
+            at.output.console.print(results_text(remarkable))
+
+
+@contextmanager
+def _reading(path: Path, settings: Training, output: Output, use_loader: bool = True) -> Iterator[Dataset]:
+    columns = TextColumn("Reading"), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, console=output.console, transient=True, disable=not output.console.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+        with opened(path, settings, lambda done: bar.update(task, completed=done), use_loader) as whole:
+            bar.live.stop()
+            output.document["findings"] = whole.findings.model_dump()
+            for line in whole.findings.lines():
+                output.console.print(line)
+            yield whole
+
+
+def _show(output: Output, holdings: Mapping[str, Mapping[str, Any]]) -> None:
+    summary = summarise(holdings)
+    output.document |= {"status": "done", **summary, "devices": holdings}
+    output.console.print("\n".join(census_lines(summary, holdings)))

@@ -1,7 +1,8 @@
-"""`fleet local`."""
+"""`fleet local` and `fleet simulate`."""
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,14 @@ import typer
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output, shown
 from fleet.cli.progress import ProgressView, result_text
-from fleet.local.job import Request, require_tensorflow
+from fleet.local.job import Request, require_extra
 from meadow.server.follow import Follower
 from meadow.server.run_folder import RunFolder
 
 Trains = Callable[[RunFolder, Callable[[], None]], None]
 
 Resume = Annotated[bool, typer.Option("--resume", help="Carry on the run in --out, or else the latest in runs/.")]
+Centralized = Annotated[bool, typer.Option("--centralized", help="The baseline: train on all the data in one place.")]
 
 
 def local(
@@ -26,16 +28,50 @@ def local(
     out: Out = None,
     resume: Resume = False,
     start_from: StartFrom = None,
+    centralized: Centralized = False,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
     """Train on this machine, with a real server and a real node for each device."""
-    request, output = Request(config, assignments or (), devices, out, resume, start_from), Output(as_json, debug)
-    with output.command():
-        require_tensorflow()
+    request = Request(config, assignments or (), devices, out, resume, start_from, centralized)
+    with (output := Output(as_json, debug)).command():
+        require_extra("local")
         from fleet.local.session import train_locally  # Flower takes a second to import
 
         train_and_show(request, train_locally, output, "fleet local --resume --out {}")
+
+
+def simulate(
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    devices: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many.  [default: 3, or each user of a natural partition]"),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many trainers serve them.  [default: one a core, up to 4]"),
+    ] = None,
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", envvar="RAY_ADDRESS", help="Use this Ray cluster.")
+    ] = None,
+    out: Out = None,
+    resume: Resume = False,
+    start_from: StartFrom = None,
+    centralized: Centralized = False,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Train many simulated devices on a few warm trainers."""
+    request = Request(config, assignments or (), devices, out, resume, start_from, centralized, simulated=True)
+    with (output := Output(as_json, debug)).command():
+        require_extra("simulate")
+        from fleet.local import simulation
+
+        train = partial(
+            simulation.simulate, workers=workers, ray_address=None if ray_address == "local" else ray_address
+        )
+        train_and_show(request, train, output, "fleet simulate --resume --out {}")
 
 
 def train_and_show(request: Request, train: Trains, output: Output, how_to_resume: str) -> None:
@@ -62,6 +98,10 @@ def train_and_show(request: Request, train: Trains, output: Output, how_to_resum
 
 def _heading(run: RunFolder) -> str:
     record, settings = run.read(), run.settings()
-    job = f"{Path(settings.model).name} on {Path(settings.data).name}, {record['local']['devices']} device(s)"
+    count = record["local"]["devices"]
+    devices = (
+        "centralized" if record.get("centralized") else f"{count} device(s)" if count else "a device for each user"
+    )
+    job = f"{Path(settings.model).name} on {Path(settings.data).name}, {devices}"
     done = record["rounds_completed"]
     return f"Training {job}, " + (f"rounds {done + 1} to {settings.rounds}" if done else f"{settings.rounds} round(s)")

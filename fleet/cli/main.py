@@ -11,7 +11,7 @@ from meadow.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(local.local, members.init, members.add, members.remove),
+    *(local.local, local.simulate, members.init, members.add, members.remove),
     *(deploy.build, deploy.plan, deploy.deploy, deploy.rollback, deploy.down),
     *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor),
 ):

@@ -9,6 +9,8 @@ import yaml
 
 from meadow.errors import InputError
 
+SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # what a bare word stands for
+
 KeyPath = tuple[str, ...]
 TAG = "tag:yaml.org,2002:"
 
@@ -52,13 +54,13 @@ class Document:
         keys = tuple(key.strip().split("."))
         if not equals or not all(keys):
             raise InputError(f"{place}: this is not KEY=VALUE", "Write it like --set training.rounds=3.")
-        is_text = keys[-1] in ("data", "model", "address", "ssh_config") and text not in ("", "null")
+        is_text = keys[-1] in ("data", "model", "address", "ssh_config", "label") and text not in ("", "null")
         value = text if is_text else _parse(text, lambda _: place, {})
         section = self.values
         for depth, name in enumerate(keys[:-1], 1):
             inner = section.get(name)
-            if name == "optimizer" and isinstance(inner, str):
-                inner = {"name": inner}
+            if name in SHORT_FORMS and isinstance(inner, str):
+                inner = {SHORT_FORMS[name]: inner}
             section[name] = dict(inner) if isinstance(inner, dict) else {}  # a copy: YAML's aliases share theirs
             section = section[name]
             self.origins.setdefault(keys[:depth], Origin(place, Path.cwd()))

@@ -51,7 +51,14 @@ def validate(document: Document, assignments: Sequence[str]) -> Config:
     for section, key, keywords in local_paths:
         value, origin = getattr(getattr(fleet, section), key), document.origin((section, key))
         if origin and value is not None and value not in keywords:
-            document.values[section][key] = os.path.abspath(origin.folder / os.path.expanduser(value))  # noqa: PTH100, PTH111
+            document.values[section][key] = _absolute(origin.folder, value)
+    if fleet.training.strategy.own and (origin := document.origin(("training", "strategy", "name"))):
+        strategy = fleet.training.strategy
+        document.values["training"]["strategy"] = strategy.options | {"name": _absolute(origin.folder, strategy.name)}
     if fleet.ssh_config and (origin := document.origin(("ssh_config",))):
         document.values["ssh_config"] = str(origin.folder / Path(fleet.ssh_config).expanduser())
     return Config(Fleet.model_validate(document.values), document)
+
+
+def _absolute(folder: Path, path: str) -> str:
+    return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111

@@ -9,7 +9,10 @@ from fleet.config.load import Config, load_config, validate
 from meadow.settings import Training
 
 # These decide what the weights and the data mean.
-FIXED = ("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed")
+FIXED = (
+    *("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
+    *("label", "inputs", "ignore", "categorical", "window", "image_size"),
+)
 START_ANEW = "Leave it as it was, or start a new run from these weights with --from."
 
 Sections = dict[str, dict[str, Any]]
@@ -30,7 +33,7 @@ def resumed_config(
     settings, before = config.fleet.training, Training.model_validate(record["settings"])
     for key in FIXED:
         if getattr(settings, key) != getattr(before, key):
-            problem = f"training.{key} cannot change within a run, which has {record['settings'][key]!r}"
+            problem = f"training.{key} cannot change within a run, which has {before.model_dump(mode='json')[key]!r}"
             raise config.mistake(f"training.{key}", problem, START_ANEW)
     if settings.rounds < record["rounds_completed"]:
         problem = f"training.rounds is {settings.rounds}, but the run has completed {record['rounds_completed']}"

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,8 +24,9 @@ from fleet.images.builder import QUIET_LIMIT, check_buildx
 from fleet.images.supply import prune_images
 from fleet.lab.access import USER, write_access
 from fleet.lab.boards import SERVER_BOARD, Board
+from fleet.local.data_files import opened, write_shares
 from fleet.local.job import data_path
-from fleet.remote.data_push import write_shares
+from meadow.data.share_files import SHARE
 from meadow.errors import InputError, MeadowError
 from meadow.processes import free_port
 from meadow.settings import Training
@@ -96,9 +96,9 @@ class Lab:
     def _start(self, hosts: Mapping[str, Board], images: Mapping[bool, str]) -> None:
         engine, ports = self._here.docker, {name: free_port() for name in hosts}
         files = write_access(self._folder, ports)
-        with tempfile.TemporaryDirectory() as scratch:
-            for name, share in write_shares(data_path(SAMPLE), Path(scratch), list(hosts)[1:], Training()).items():
-                files[name]["data.npz"] = share.read_bytes()
+        with opened(data_path(SAMPLE), Training(), lambda _: None) as whole:
+            for share in write_shares(whole, data_path(SAMPLE), whole.folder, list(hosts)[1:], Training()):
+                files[share.folder.name][SHARE] = (share.folder / SHARE).read_bytes()
         engine.create_network(self.name, labels={LABEL: self.name})
         for name, board in hosts.items():
             config = engine.create_host_config(

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fleet.local.session import see_through
-from fleet.local.shares import device_names, share_out
+from fleet.local.shares import share_out
 from meadow.files import write_bytes
 from meadow.server.launcher import Door, Launcher
 from meadow.server.roster import Roster
@@ -28,8 +28,8 @@ def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
         closing(Launcher(STATE, Path(scratch), ROSTER, DOOR, run.logs)) as launcher,
     ):
         write_bytes(SHARED / "ca.crt", launcher.certificates.ca.read_bytes())
-        share_out(run, SHARED / "data", meanwhile=launcher.start)
-        _wait_for_keys(device_names(run), run.settings().grace)
+        share_out(run, SHARED / "data", on_tick, meanwhile=launcher.start)
+        _wait_for_keys(run.local_devices(), run.settings().grace)
         see_through(run, launcher, on_tick)
 
 

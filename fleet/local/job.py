@@ -10,11 +10,10 @@ from typing import Any
 
 from fleet.config.load import SAMPLE, Config, load_config
 from meadow.errors import InputError
-from meadow.settings import BUILT_IN_MODELS
-from meadow.user_code import UserCode, read_user_code
 
 DEFAULT_DEVICES = 3
 RUNS = Path("runs")
+EXTRAS = {"local": {"tensorflow": "TensorFlow"}, "simulate": {"tensorflow": "TensorFlow", "ray": "Ray"}}
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,17 @@ class Request:
     out: Path | None = None
     resume: bool = False
     start_from: str | None = None
+    centralized: bool = False
+    simulated: bool = False
     made_at: float = field(default_factory=time.time)
 
 
-def require_tensorflow() -> None:
-    if find_spec("tensorflow") is None:
+def require_extra(extra: str) -> None:
+    if missing := [name for module, name in EXTRAS[extra].items() if find_spec(module) is None]:
         raise InputError(
-            "this command trains, which needs TensorFlow",
-            "Install Meadow's [local] extra: add it to what you installed from, as in pip install '.[local]' in a "
-            "checkout or pip install 'meadow_fleet-VERSION-py3-none-any.whl[local]'.",
+            f"this command needs {' and '.join(missing)}",
+            f"Install Meadow's [{extra}] extra: add it to what you installed from, as in pip install '.[{extra}]' in a "
+            f"checkout or pip install 'meadow_fleet-VERSION-py3-none-any.whl[{extra}]'.",
         )
 
 
@@ -64,19 +65,10 @@ def check_minimums(config: Config, devices: int, hint: str) -> None:
             raise config.mistake(f"training.{key}", problem, hint)
 
 
-def check_job(config: Config, devices: int) -> None:
-    check_minimums(config, devices, "Lower it, or raise --devices.")
+def check_job(config: Config, devices: int | None) -> None:
+    if devices:
+        check_minimums(config, devices, "Lower it, or raise --devices.")
     for key, setting in (("training.data", config.fleet.training.data), ("server.data", server_data(config))):
         if setting is not None and not data_path(setting).exists():
             hint = "A path is relative to the config file, or with --set to the current folder."
             raise config.mistake(key, f"{key} names {setting}, which does not exist", hint)
-
-
-def user_code(config: Config) -> UserCode | None:
-    model = config.fleet.training.model
-    if model in BUILT_IN_MODELS:
-        return None
-    if not Path(model).is_file():
-        hint = f"Name a Python file that defines build_model, or one of {', '.join(BUILT_IN_MODELS)}."
-        raise config.mistake("training.model", f"training.model names {model}, which does not exist", hint)
-    return read_user_code(Path(model))

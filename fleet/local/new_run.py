@@ -4,21 +4,26 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from fleet.config.load import load_config
-from fleet.local.job import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, server_data, user_code
-from fleet.local.start_weights import read_start_weights
+from fleet.config.load import Config, load_config
+from fleet.local.job import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, server_data
+from fleet.local.run_files import read_run_files
 from meadow.errors import InputError, MeadowError
 from meadow.server.run_folder import RunFolder, new_run_id
+
+POOLED = {"strategy": "fedavg", "min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1}
 
 
 @contextmanager
 def new_run(request: Request) -> Iterator[RunFolder]:
     """Holds the run's lock. A run that a mistake ends before any training leaves no folder to get in the way."""
-    config, devices = load_config(request.config, request.assignments), request.devices or DEFAULT_DEVICES
+    config = load_config(request.config, request.assignments)
+    if request.centralized:
+        config = _pooled(config)
+    devices = _devices(request, config)
     check_job(config, devices)
-    code = user_code(config)
-    start = read_start_weights(request.start_from) if request.start_from else None
+    files = read_run_files(config, request.start_from)
     run_id = new_run_id()
     run = RunFolder(request.out or RUNS / run_id)
     if run.path.is_file():
@@ -30,17 +35,14 @@ def new_run(request: Request) -> Iterator[RunFolder]:
             raise InputError(f"{run.path} already holds a run", "Add --resume to carry it on, or choose another --out.")
         if any(entry.name != ".DS_Store" for entry in run.path.iterdir()):
             raise InputError(f"{run.path} is not empty", "Give --out a new or empty folder.")
-        run.inputs.mkdir()
-        if code:
-            code.write_to(run.code)
-        if start:
-            (run.inputs / start.file_name).write_bytes(start.content)
+        files.write_to(run)
         run.create(
             run_id,
             config.fleet.training,
             launched=request.made_at,
             server_data=server_data(config),
-            started_from=start and str(start.source),
+            started_from=files.started_from,
+            centralized=request.centralized,
             local={"devices": devices, "config_file": file_values(request)},
         )
         try:
@@ -53,3 +55,18 @@ def new_run(request: Request) -> Iterator[RunFolder]:
             if key := re.match(r"training\.\w+(?=:)", error.message):  # a name that only Keras could check
                 raise config.mistake(key[0], error.message, error.hint) from None
             raise
+
+
+def _pooled(config: Config) -> Config:
+    """A natural partition stays, since it names a column that is not an input."""
+    settings = config.fleet.training
+    changes = POOLED | ({} if settings.partition.scheme == "natural" else {"partition": "iid"})
+    return replace(config, fleet=config.fleet.model_copy(update={"training": settings.overridden(changes)}))
+
+
+def _devices(request: Request, config: Config) -> int | None:
+    """None for as many as the data has users."""
+    if request.centralized:
+        return 1
+    one_for_each_user = request.simulated and config.fleet.training.partition.scheme == "natural"
+    return request.devices or (None if one_for_each_user else DEFAULT_DEVICES)

@@ -21,7 +21,9 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         if "local" not in record:
             raise InputError(f"{run.path} was not trained on one machine", "Start a new run from it with --from.")
         devices = record["local"]["devices"]
-        if request.devices not in (None, devices):
+        if request.centralized and not record.get("centralized"):
+            raise InputError("the run is not a centralized one", START_ANEW)
+        if request.devices not in (None, devices) and not request.centralized:
             raise InputError(f"the run has {devices} device(s), not {request.devices}", START_ANEW)
         file = file_values(request) if request.config or DEFAULT_FILE.is_file() else record["local"]["config_file"]
         config = resumed_config(record, record["local"]["config_file"], file, request.config, request.assignments)

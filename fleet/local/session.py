@@ -8,7 +8,7 @@ from pathlib import Path
 from fleet.local.job import Request
 from fleet.local.new_run import new_run
 from fleet.local.resume import resumed_run
-from fleet.local.shares import device_names, share_out
+from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
@@ -46,8 +46,8 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
         roster = Roster(work / "roster")
         roster.folder.mkdir()
         launcher = stack.enter_context(closing(Launcher(work / "server", work, roster, door=None, logs=run.logs)))
-        share_out(run, work / "data", meanwhile=launcher.start)
-        for name in device_names(run):
+        share_out(run, work / "data", on_tick, meanwhile=launcher.start)
+        for name in run.local_devices():
             write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
             stack.callback(_start_node(name, work, launcher, run).kill)
         see_through(run, launcher, on_tick)

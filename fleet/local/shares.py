@@ -5,33 +5,59 @@ from contextlib import closing
 from pathlib import Path
 
 from fleet.local.job import data_path
+from meadow.data.dataset import Dataset
 from meadow.data.description import describe
-from meadow.data.partition import divide
-from meadow.data.prepare import prepare
+from meadow.data.options import Reading
+from meadow.data.partition import divide, training_users
+from meadow.data.prepare import prepare_choosing_shape, within
 from meadow.data.schema import merge
-from meadow.server.definition import initialise, model_file
+from meadow.server.definition import choose_image_shape, initialise, model_file
+from meadow.server.progress import Preparing, Progress
 from meadow.server.run_folder import RunFolder
 from meadow.trainer_process import CPU_ONLY, Trainer
 from meadow.user_code import read_user_code
 
 
-def device_names(run: RunFolder) -> list[str]:
-    return [f"device-{number}" for number in range(1, run.read()["local"]["devices"] + 1)]
-
-
-def share_out(run: RunFolder, folder: Path, meanwhile: Callable[[], None]) -> None:
+def share_out(run: RunFolder, folder: Path, on_tick: Callable[[], None], meanwhile: Callable[[], None]) -> None:
     """Each device's share becomes `folder/NAME`. `meanwhile` is called while TensorFlow loads."""
     settings, is_new = run.settings(), not run.initial.exists()
     with closing(Trainer(CPU_ONLY, run.logs / "check.log")) as trainer:
         if is_new:
             trainer.start()
-        file, loader = model_file(run, settings), None
-        if file and read_user_code(file).loads_data:
-            loader = trainer.loader(file, settings.seed, run.read()["id"])
-        whole = prepare(data_path(settings.data), folder / "decoded", settings.holdout, settings.seed, loader)
-        divide(whole, [folder / name for name in device_names(run)], settings.seed)
+        whole = _decode(run, trainer, folder / "decoded", on_tick)
+        if (local := run.read()["local"])["devices"] is None:
+            run.update(local=local | {"devices": len(training_users(whole))})
+        for share in divide(whole, [folder / name for name in run.local_devices()], settings.partition, settings.seed):
+            share.save()
         schema = merge({settings.data: describe(whole, settings.target)}, settings)
         meanwhile()
         if is_new:
             # The server would find a mistake too, but only after every device had loaded TensorFlow.
             initialise(trainer, run, settings, schema)
+
+
+def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[], None]) -> Dataset:
+    settings, progress, loader = run.settings(), Progress(run), None
+    file, name, preparing = model_file(run, settings), Path(settings.data).name, Preparing(progress)
+    if file and read_user_code(file).loads_data:
+        loader = trainer.loader(file, settings.seed, run.read()["id"], settings.prepare_limit)
+    shown = -1
+
+    def show(done: float) -> None:
+        nonlocal shown
+        if shown != (shown := int(100 * done)):
+            preparing.update({name: done})
+            on_tick()
+
+    whole = prepare_choosing_shape(
+        data_path(settings.data),
+        cache,
+        Reading.of(settings),
+        lambda stored: choose_image_shape(trainer, run, settings, stored),
+        loader,
+        within(settings.prepare_limit, show),
+    )
+    progress.findings(name, whole.findings.shortened(10))
+    progress.show("Starting", {})
+    on_tick()
+    return whole

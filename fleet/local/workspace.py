@@ -15,12 +15,12 @@ SETTLED = 60  # seconds after which a folder that is in use has surely been lock
 
 
 @contextmanager
-def workspace() -> Iterator[Path]:
+def workspace(within: Path | None = None) -> Iterator[Path]:
     """Also removes those that killed runs have left."""
-    for other in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
+    for other in (within or Path(tempfile.gettempdir())).glob(f"{PREFIX}*"):
         with suppress(OSError):
             if other.stat().st_uid == os.getuid() and time.time() - other.stat().st_mtime > SETTLED:
                 with locked(other):
                     shutil.rmtree(other)
-    with tempfile.TemporaryDirectory(prefix=PREFIX, ignore_cleanup_errors=True) as name, locked(Path(name)):
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=within, ignore_cleanup_errors=True) as name, locked(Path(name)):
         yield Path(name)

@@ -2,11 +2,8 @@
 
 import os
 import tarfile
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-
-import numpy as np
 
 from fleet.deploy.names import HOST_FILES
 from fleet.facts.survey import Survey, survey
@@ -16,13 +13,8 @@ from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
 from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
-from meadow.data.dataset import mapped
-from meadow.data.partition import divide
-from meadow.data.prepare import prepare
 from meadow.errors import InputError, MeadowError
-from meadow.settings import Training
 
-SHARE = "data.npz"
 Files = dict[str, Path]  # by their place in the device's folder
 
 # The files are unpacked apart and then moved, so that a cut leaves no half of one.
@@ -34,16 +26,13 @@ status=$?; rm -rf "$1/.meadow-incoming"; exit $status"""
 CLASHES = 'cd "$1" 2>/dev/null || exit 0; while IFS= read -r file; do [ ! -e "$file" ] || printf "%s\\n" "$file"; done'
 
 
-def push_data(
-    crew: Crew, names: Sequence[str], source: Path, split: bool, replace: bool, watcher: Watcher
-) -> dict[str, Outcome]:
-    if not source.exists():
-        raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
+def push_data(crew: Crew, sources: Mapping[str, Path], replace: bool, watcher: Watcher) -> dict[str, Outcome]:
+    files = {source: _files_in(source) for source in set(sources.values())}
     throttle = Throttle(crew.fleet.deploy.bandwidth)
 
     def push(host: Host) -> Outcome:
         found = survey(host, crew.fleet)
-        folder, placed = _destination(found, files[host.name])
+        folder, placed = _destination(found, files[sources[host.name]])
         _make_room(host, found, folder, placed, replace)
         total, done = sum(file.stat().st_size for file in placed.values()), 0
 
@@ -58,29 +47,12 @@ def push_data(
             text += ". Run fleet deploy, so that its container sees them"
         return Outcome("changed", text, {"folder": folder, "files": len(placed), "bytes_sent": total})
 
-    with tempfile.TemporaryDirectory() as scratch:
-        if split:
-            shares = write_shares(source, Path(scratch), names, crew.fleet.training)
-            files = {name: {SHARE: share} for name, share in shares.items()}
-        else:
-            files = dict.fromkeys(names, _files_in(source))
-        return outcomes(crew.each(names, push))
-
-
-def write_shares(source: Path, folder: Path, names: Sequence[str], settings: Training) -> dict[str, Path]:
-    """An NPZ file for each name."""
-    whole = prepare(source, folder / ".decoded", settings.holdout, settings.seed)
-    shares = divide(whole, [folder / name for name in names], settings.seed)
-    for share in shares:
-        parts = {name: part for name, part in share.parts.items() if len(part.rows)}
-        arrays = {
-            f"{axis}_{name}": mapped(getattr(part, axis))[part.rows] for name, part in parts.items() for axis in "xy"
-        }
-        np.savez_compressed(share.folder / SHARE, allow_pickle=False, **arrays)
-    return {name: share.folder / SHARE for name, share in zip(names, shares, strict=True)}
+    return outcomes(crew.each(list(sources), push))
 
 
 def _files_in(source: Path) -> Files:
+    if not source.exists():
+        raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
     if source.is_file():
         return {source.name: source}
 

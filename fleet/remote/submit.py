@@ -11,8 +11,8 @@ from fleet.config.resuming import resumed_config
 from fleet.deploy.names import HOST_FILES, STATE
 from fleet.deploy.spec import data_folder
 from fleet.facts.survey import survey
-from fleet.local.job import Request, check_minimums, user_code
-from fleet.local.start_weights import read_start_weights
+from fleet.local.job import Request, check_minimums
+from fleet.local.run_files import read_run_files
 from fleet.remote.asking import Program
 from meadow.errors import InputError
 from meadow.server.run_folder import RunFolder, new_run_id
@@ -32,14 +32,10 @@ def submit(desk: Program, config: Config, request: Request, only: Sequence[str] 
         settings = settings.overridden(CHECK)
     else:
         check_minimums(config, len(only or config.fleet.devices), MORE_DEVICES)
-    code, start = user_code(config), read_start_weights(request.start_from) if request.start_from else None
-    fields = _fields(desk, config, request, only) | {"check": check, "started_from": start and str(start.source)}
+    inputs = read_run_files(config, request.start_from)
+    fields = _fields(desk, config, request, only) | {"check": check, "started_from": inputs.started_from}
     with tempfile.TemporaryDirectory() as scratch:
-        (run := RunFolder(Path(scratch, "incoming", run_id))).inputs.mkdir(parents=True)
-        if code:
-            code.write_to(run.code)
-        if start:
-            (run.inputs / start.file_name).write_bytes(start.content)
+        inputs.write_to(run := RunFolder(Path(scratch, "incoming", run_id)))
         run.create(run_id, settings, **fields)
         paths = sorted(Path(scratch).rglob("*"))
         files = {str(path.relative_to(scratch)): path.read_bytes() if path.is_file() else None for path in paths}
@@ -70,6 +66,7 @@ def _fields(desk: Program, config: Config, request: Request, only: Sequence[str]
     # Without what differs from one operator's laptop to another's.
     in_file = load_config(request.config).fleet.training.model_dump(mode="json", exclude={"data", "partition"})
     in_file["model"] = Path(in_file["model"]).name
+    in_file["strategy"]["name"] = Path(in_file["strategy"]["name"]).name
     return {
         "overrides": {name: device.overrides for name, device in fleet.devices.items() if device.overrides},
         "only": only,

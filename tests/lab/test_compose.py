@@ -24,6 +24,7 @@ def compose(docker, base_image, tmp_path):
     copy_checkout(tmp_path).chmod(0o755)
     environment = os.environ | {
         "MEADOW_BASE": base_image("MEADOW_BASE", "debian:trixie-slim"),
+        "MEADOW_OFFLINE": "true",
         "COMPOSE_PROJECT_NAME": f"meadow-test-{uuid.uuid4().hex[:8]}",
     }
 

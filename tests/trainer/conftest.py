@@ -11,7 +11,9 @@ from meadow.trainer.wire import Packet
 
 IMAGES = {
     "input_shape": [12, 12, 1],
+    "eight_bit_images": True,
     "divide_by": 255,
+    "scaled_by_model": [],
     "classes": [0, 1, 2],
     "one_hot": False,
     "output_shape": [3],
@@ -54,6 +56,7 @@ class Bench:
     def initialise(self, seed=0, start=None):
         reply = self.ask("initialise", definition=self.definition, seed=seed, start=start)
         (self.folder / "frozen.npz").write_bytes(reply.blobs["frozen"])
+        self.built = reply.header
         self.definition = dict(self.definition, manifest=reply.header["manifest"])
         return reply.blobs["weights"]
 

@@ -12,10 +12,22 @@ from meadow.trainer.gpu import configure_gpus
 from meadow.trainer.wire import Packet
 
 
-def calls(gpus, gpu="auto", memory_mb=None, xla=False):
+def calls(gpus, gpu="auto", memory_mb=None, xla=False, chosen="all"):
     config = mock.Mock(LogicalDeviceConfiguration=dict, list_physical_devices=lambda kind: gpus)
-    configure_gpus(config, gpu, memory_mb, xla)
-    return config.mock_calls
+    configure_gpus(config, gpu, memory_mb, xla, chosen)
+    return [call for call in config.mock_calls if call != mock.call.set_visible_devices(gpus, "GPU")]
+
+
+@pytest.mark.parametrize("chosen, visible", [(None, "a"), ([2, 0], "ca"), ("all", "abc")])
+def test_only_the_chosen_gpus_are_used(chosen, visible):
+    config = mock.Mock(list_physical_devices=lambda kind: list("abc"))
+    assert configure_gpus(config, "auto", None, False, chosen) == ["/GPU:0", "/GPU:1", "/GPU:2"][: len(visible)]
+    config.set_visible_devices.assert_called_once_with(list(visible), "GPU")
+
+
+def test_a_gpu_that_is_not_there_is_named():
+    with pytest.raises(Refusal, match="names GPU 2, but TensorFlow sees 2"):
+        calls(["a", "b"], chosen=[0, 2])
 
 
 def test_every_gpu_grows_and_xla_is_off_by_default():
@@ -59,6 +71,7 @@ def divide_the_cpu(config, **options):
     config.set_logical_device_configuration(
         config.list_physical_devices("CPU")[0], [config.LogicalDeviceConfiguration()] * 2
     )
+    return []
 
 service.configure_gpus = divide_the_cpu
 schema = {"input_shape": [2], "classes": [0, 1], "one_hot": False}

@@ -39,9 +39,14 @@ def main() -> None:
             write_bytes(arguments.public_key, public_line(key))
         _wait_for(arguments.ca)
         api = NodeApi(arguments.server, arguments.ca, key)
-        config = {"data": str(arguments.data), "cache": str(arguments.state / "cache")}
+        cache = arguments.state / "cache"
+        config: dict[str, bool | float | int | str] = {
+            "data": str(arguments.data),
+            "cache": str(cache),
+            "stays_up": True,
+        }
         online = os.environ.get("MEADOW_ONLINE_FILE")
-        node = Node(api, Journal(arguments.state / "node.json"), app, dict(config), Path(online) if online else None)
+        node = Node(api, Journal(arguments.state / "node.json"), app, config, Path(online) if online else None)
         try:
             node.run()
         finally:

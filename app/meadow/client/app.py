@@ -9,8 +9,11 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from meadow.client.device import Device
+from meadow.data.dataset import Findings
 from meadow.errors import InputError
 from meadow.protocol import from_records, to_records
+from meadow.simulation.batch import BATCH
+from meadow.simulation.worker import answer_batch
 from meadow.trainer.wire import Packet
 
 log = logging.getLogger(__name__)
@@ -21,8 +24,10 @@ device_for = cache(Device)  # one a process, so that its trainer stays warm
 def handle(message: Message, context: Context) -> Message:
     request, config = from_records(message.content), context.node_config
     if "data" in config:
-        device = device_for(_path(config.get("cache", "~/.cache/meadow")))
+        device = device_for(_path(config.get("cache", "~/.cache/meadow")), bool(config.get("stays_up")))
         reply = device.answer(request, _path(config["data"]))
+    elif BATCH in request.header:
+        reply = answer_batch(request)
     else:
         error = InputError("its node was started without data", """Add --node-config 'data="/path/to/data"'.""")
         reply = Packet({"error": error.to_json()}, {})
@@ -34,6 +39,9 @@ def _log(answer: dict[str, Any]) -> None:
     for step, verb in (("evaluate", "Evaluated"), ("train", "Trained")):
         if done := answer.get(step):
             log.debug("%s on %d examples in %.1f s (%s)", verb, done["examples"], done["seconds"], done["computed_on"])
+    if described := answer.get("describe"):
+        for line in Findings(**described["findings"]).lines():
+            log.warning("%s", line)
     if error := answer.get("error"):
         log.warning("%s. %s", error["message"], error["hint"])
 

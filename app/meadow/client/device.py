@@ -3,15 +3,20 @@
 import json
 import os
 import time
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from meadow.client.inputs import Inputs
+from meadow.client.preparation import Preparation
 from meadow.data.dataset import Dataset
 from meadow.data.description import describe
+from meadow.data.options import Reading
 from meadow.data.prepare import prepare
-from meadow.errors import MeadowError
+from meadow.data.readers.images import ShapeNeeded
+from meadow.data.schema import Schema
+from meadow.errors import InputError, MeadowError
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import Trainer
 from meadow.version import VERSION
@@ -23,13 +28,17 @@ def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class Device:
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path, stays_up: bool = False) -> None:
+        """Only a process that `stays_up` between requests can go on preparing data after it has answered."""
         self._cache = cache
+        self._stays_up = stays_up
         self._inputs = Inputs(cache / "inputs")
         self._trainer: Trainer | None = None
         self._trainer_is_for: object = None
         self._code: Path | None = None
-        self._dataset: tuple[object, Dataset] | None = None
+        self._run: object = None
+        self._datasets: dict[Path, Dataset] = {}
+        self._preparation: Preparation | None = None
 
     def answer(self, request: Packet, data: Path) -> Packet:
         """A failure comes back under `error`, beside whatever was finished before it."""
@@ -39,58 +48,103 @@ class Device:
             if not all(self._inputs.path(digest).exists() for digest in header["inputs"].values()):
                 return Packet({"missing_inputs": True}, {})
             trainer = self._trainer_for(header)
-            dataset = self._dataset_for(header, data, trainer)
+            if header["run"] != self._run:
+                self._run, self._datasets = header["run"], {}
             if "describe" in header:
-                reply.header["describe"] = describe(dataset, **header["describe"]).model_dump()
-                reply.header["versions"] = {"meadow": VERSION, "flwr": version("flwr")}
+                reply.header.update(self._describe(header, data, trainer))
             else:
-                self._work(request, trainer, dataset, reply)
+                self._work(request, trainer, data, reply)
         except MeadowError as error:
             reply.header["error"] = error.to_json()
         except OSError as error:
             reply.header["error"] = MeadowError.from_os_error(error).to_json()
         return reply
 
-    def _work(self, request: Packet, trainer: Trainer, dataset: Dataset, reply: Packet) -> None:
+    def close(self) -> None:
+        if self._trainer:
+            self._trainer.close()
+        if self._preparation:
+            self._preparation.cancel()
+        self._trainer = self._preparation = None
+
+    def _describe(self, header: dict[str, Any], path: Path, trainer: Trainer) -> dict[str, Any]:
+        """The files are looked at now, and then stay as they were for the run."""
+        preparation = self._prepare(header, path, trainer)
+        if not preparation.wait(header["describe"]["wait"] if self._stays_up else None):
+            return {"pending": {"done": preparation.done}}
+        self._preparation = None
+        try:
+            self._datasets[path] = preparation.result.result()
+        except ShapeNeeded as needed:
+            return {"pending": {"image_shapes": needed.stored}}
+        return {
+            "describe": describe(self._datasets[path], header["data"]["target"]).model_dump(),
+            "versions": _versions(),
+        }
+
+    def _work(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
         header = request.header
-        definition = json.loads(self._inputs.path(header["inputs"]["model"]).read_bytes()) | {
+        files = {name: str(self._inputs.path(digest)) for name, digest in header["inputs"].items()}
+        definition: dict[str, Any] = _read_json(files["model"]) | {
             "xla": header["gpu"]["xla"],
             "code": self._code and str(self._code),
-            "frozen": str(self._inputs.path(header["inputs"]["frozen"])),
+            "frozen": files["frozen"],
+            "blueprint": files.get("blueprint"),
         }
+        if path not in self._datasets:
+            self._datasets[path] = self._read_again(header, path, trainer, Schema(**definition["schema"]))
         trainer.wait_until_ready()  # apart from the limit, or a slow board would be cut off cold every round
         ends = time.monotonic() + header["limit"]
-        for op, part in (("evaluate", "test"), ("train", "train")):
+        for op, part in (("fingerprint", None), ("evaluate", "test"), ("train", "train")):
             if op in header:
+                arguments = header[op] | ({"data": self._datasets[path].files(part)} if part else {})
                 result = trainer.ask(
-                    op,
-                    ends - time.monotonic(),
-                    request.blobs["weights"],
-                    definition=definition,
-                    data=dataset.files(part),
-                    **header[op],
+                    op, ends - time.monotonic(), request.blobs["weights"], definition=definition, **arguments
                 )
                 reply.header[op] = result.header
                 reply.blobs.update(result.blobs)
+
+    def _read_again(self, header: dict[str, Any], path: Path, trainer: Trainer, schema: Schema) -> Dataset:
+        """After a restart. The files may have changed since they were described."""
+        preparation = self._prepare(header, path, trainer)
+        self._preparation = None
+        dataset = preparation.result.result()
+        if misfit := schema.misfit(describe(dataset, header["data"]["target"])):
+            raise InputError(f"its data has changed, and {misfit}", "Start a new run, with --from to keep the weights.")
+        return dataset
+
+    def _prepare(self, header: dict[str, Any], path: Path, trainer: Trainer) -> Preparation:
+        options, loader = header["data"], None
+        purpose = (header["run"], path, options)
+        if self._preparation and self._preparation.purpose == purpose:
+            return self._preparation
+        if self._preparation:
+            self._preparation.cancel()
+        reading = Reading(**options["reading"])
+        if options["load_data_in"] and self._code:
+            loader = trainer.loader(self._code / options["load_data_in"], reading.seed, header["run"], options["limit"])
+        work = partial(prepare, path, self._cache / "data", reading, loader)
+        self._preparation = Preparation(purpose, work, options["limit"])
+        return self._preparation
 
     def _trainer_for(self, header: dict[str, Any]) -> Trainer:
         # GPU set-up and imported modules cannot be undone, so other ones need another process.
         code = header["inputs"].get("code")
         wanted = (header["gpu"], code, code and header["run"])
         if self._trainer is None or wanted != self._trainer_is_for:
-            if self._trainer:
-                self._trainer.close()
+            self.close()
             self._code = self._inputs.unpacked(code) if code else None
             self._trainer, self._trainer_is_for = Trainer(with_default_gpu(header["gpu"])), wanted
-        self._trainer.start()
+        if self._preparation is None:  # or it may be using the trainer
+            self._trainer.start()
         return self._trainer
 
-    def _dataset_for(self, header: dict[str, Any], path: Path, trainer: Trainer) -> Dataset:
-        """The files are looked at when the server asks for a description, and then stay as they were."""
-        wanted = (header["run"], path)
-        if self._dataset is None or self._dataset[0] != wanted or "describe" in header:
-            options, loader = header["data"], None
-            if options["load_data_in"] and self._code:
-                loader = trainer.loader(self._code / options["load_data_in"], options["seed"], header["run"])
-            self._dataset = wanted, prepare(path, self._cache / "data", options["holdout"], options["seed"], loader)
-        return self._dataset[1]
+
+@lru_cache(maxsize=1)
+def _read_json(path: str) -> dict[str, Any]:
+    return dict(json.loads(Path(path).read_bytes()))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"meadow": VERSION, "flwr": version("flwr")}

@@ -1,9 +1,14 @@
 """Checks that `fleet` runs inside a device's container: `python -m meadow.client.probe OP JSON`."""
 
+import base64
+import io
 import socket
 import ssl
 import tempfile
+import zipfile
+from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +16,20 @@ import numpy as np
 
 from meadow.answering import answer
 from meadow.client.device import with_default_gpu
+from meadow.client.preparation import Preparation
+from meadow.data.census import holding
 from meadow.data.description import describe
+from meadow.data.glance import glance
+from meadow.data.options import Reading
 from meadow.data.prepare import prepare
 from meadow.data.schema import merge
 from meadow.errors import MeadowError
 from meadow.server.definition import shared_definition
 from meadow.settings import Training
 from meadow.trainer_process import START_LIMIT, Trainer
+
+STATE = Path("/state")  # on the disk, where the temporary folder is in memory
+REPORT_EVERY = 10.0
 
 
 def dial(host: str, port: int, ca: str, limit: float = 5) -> None:
@@ -48,7 +60,7 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name, closing(Trainer(gpu)) as trainer:
         folder, frozen = Path(name), Path(name, "frozen")
         np.savez(folder / "data", x=np.full((10, 12, 12), 99, np.uint8), y=np.arange(10) % 2)
-        dataset = prepare(folder / "data.npz", folder, settings.holdout, 0)
+        dataset = prepare(folder / "data.npz", folder, Reading())
         schema = merge({"probe": describe(dataset, settings.target)}, settings)
         definition = shared_definition(settings, schema) | {"code": None, "frozen": str(frozen)}
         built = trainer.ask("initialise", START_LIMIT, definition=definition, seed=0, start=None)
@@ -61,5 +73,19 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
     return {"computed_on": trained.header["computed_on"], "tensorflow": built.header["tensorflow"]}
 
 
+def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Iterator[dict[str, Any]]:
+    """`loader` is the name of the file with `load_data`, and the zipped code in base 64."""
+    training, file = Training(**settings), None
+    with tempfile.TemporaryDirectory(prefix="census-", dir=STATE) as name:
+        if loader:
+            zipfile.ZipFile(io.BytesIO(base64.b64decode(loader[1]))).extractall(Path(name, "code"))
+            file = Path(name, "code", loader[0])
+        reading = Preparation(None, partial(glance, Path(path), Path(name), training, file), training.prepare_limit)
+        while not reading.wait(REPORT_EVERY):
+            yield {"done": reading.done}
+        dataset = reading.result.result()
+        yield holding(dataset, training.target) | {"findings": dataset.findings.model_dump()}
+
+
 if __name__ == "__main__":
-    answer({"dial": dial, "convolve": convolve}.__getitem__)
+    answer({"dial": dial, "convolve": convolve, "census": census}.__getitem__)

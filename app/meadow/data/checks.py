@@ -4,33 +4,37 @@ from pathlib import Path
 
 import numpy as np
 
-from meadow.data.dataset import Array, mapped
+from meadow.data import limits
+from meadow.data.arrays import Array, chunks, form, mapped
 from meadow.errors import InputError
 
 NUMBERS, TEXT = "biuf", "US"
-CHUNK_BYTES = 1 << 24
 
 
 def check_arrays(folder: Path, source: str) -> None:
     """Checks the decoded .npy files in `folder`. Errors name `source`, which is what the user knows."""
     arrays = {file.stem: _open(file, source) for file in sorted(folder.glob("[xy]*.npy"))}
+    if not arrays.keys() & {"x", "x_train"}:
+        raise InputError(f"{source} holds no examples to train on", "Add some.")
     for name, array in arrays.items():
         if array.ndim == 0 or array.size == 0:
             raise InputError(f"{source}: {name} holds no examples", "Add examples, or leave an empty test part out.")
-        if array.dtype.kind not in NUMBERS and (name[0] == "x" or array.dtype.kind not in TEXT):
+        limits.require_at_most(len(array), limits.EXAMPLES, "examples", source)
+        limits.require_at_most(array[:1].nbytes, limits.EXAMPLE_BYTES, "bytes in an example", source)
+        if not _is_usable(name, array):
             raise InputError(f"{source}: {name} holds {array.dtype} values", "Convert them to real numbers.")
         if name[0] == "y" and len(array) != len(inputs := arrays[f"x{name[1:]}"]):
             raise InputError(
                 f"{source}: x{name[1:]} has {len(inputs):,} examples, but {name} has {len(array):,}",
                 "Give each example one target.",
             )
-        if name.endswith("_test") and _form(array) != _form(train := arrays[f"{name[0]}_train"]):
+        if name.endswith("_test") and form(array) != form(train := arrays[f"{name[0]}_train"]):
             raise InputError(
                 f"{source}: an example in {name} is {array.dtype} {array.shape[1:]}, "
                 f"but in {name[0]}_train it is {train.dtype} {train.shape[1:]}",
                 "Prepare both parts in the same way.",
             )
-        _check_finite(array, name, source)
+        _check_finite(folder / f"{name}.npy", source)
 
 
 def _open(file: Path, source: str) -> Array:
@@ -43,18 +47,25 @@ def _open(file: Path, source: str) -> Array:
         ) from None
 
 
-def _form(array: Array) -> tuple[object, ...]:
-    # 8-bit images are scaled and other numbers are not, so the two must not be mixed.
-    return array.shape[1:], array.dtype.kind in TEXT, array.ndim > 2 and array.dtype == np.uint8
+def _inputs(array: Array) -> list[Array]:
+    return [array[name] for name in array.dtype.names] if array.dtype.names else [array]
 
 
-def _check_finite(array: Array, name: str, source: str) -> None:
-    if array.dtype.kind != "f":
-        return
-    step = max(1, CHUNK_BYTES // array[0].nbytes)
-    for start in range(0, len(array), step):
-        with np.errstate(over="ignore"):  # too large for the model's float32 counts as infinite
-            bad = ~np.isfinite(array[start : start + step].astype(np.float32))
-        if bad.any():
-            row = start + int(np.argwhere(bad)[0][0])
-            raise InputError(f"{source}: {name}[{row}] holds NaN or infinity", "Remove or fill in such values.")
+def _is_usable(name: str, array: Array) -> bool:
+    if name[0] == "y":
+        return array.dtype.kind in NUMBERS + TEXT
+    return all(each.dtype.kind in NUMBERS for each in _inputs(array)) or (array.dtype.kind == "U" and array.ndim == 1)
+
+
+def _check_finite(file: Path, source: str) -> None:
+    start = 0
+    for chunk in chunks(file) if any(each.dtype.kind == "f" for each in _inputs(mapped(file))) else ():
+        for values in _inputs(chunk):
+            with np.errstate(over="ignore"):  # too large for the model's float32 counts as infinite
+                bad = ~np.isfinite(values.astype(np.float32))
+            if bad.any():
+                row = start + int(np.argwhere(bad)[0][0])
+                raise InputError(
+                    f"{source}: {file.stem}[{row}] holds NaN or infinity", "Remove or fill in such values."
+                )
+        start += len(chunk)

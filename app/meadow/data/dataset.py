@@ -1,20 +1,48 @@
 """Decoded data: raw arrays on disk, and which of their rows are for training and for testing."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from meadow import formats
+from meadow.data.arrays import Array
 from meadow.files import write_json
+from meadow.text import printable
 
 INDEX = "meadow-data.json"
 
 
-Array = NDArray[Any]
+class Column(BaseModel):
+    name: str
+    categories: list[str] | None = None  # the array holds an index into these. None for a number
+
+
+class Layout(BaseModel):
+    """What the numbers in a table's array mean."""
+
+    columns: list[Column] = []
+    window: int | None = None  # an example is this many rows, ending with its own
+
+
+class Findings(BaseModel):
+    """What the user should know of the reading."""
+
+    unreadable: int = 0
+    named: list[str] = []  # the first of the unreadable, each with its reason
+    notes: list[str] = []
+
+    def lines(self) -> list[str]:
+        more = self.unreadable - len(self.named)
+        heading = [f"{self.unreadable:,} unreadable, and left out:"] if self.unreadable else []
+        lines = [*self.notes, *heading, *(f"  {each}" for each in self.named), *[f"  and {more:,} more"] * (more > 0)]
+        return list(map(printable, lines))
+
+    def shortened(self, most: int) -> Self:
+        return self.model_copy(update={"named": self.named[:most], "notes": self.notes[:most]})
 
 
 @dataclass(frozen=True)
@@ -23,21 +51,34 @@ class Part:
     y: Path
     rows: Array
 
+    @property
+    def users(self) -> Path:
+        """For each row, an index into the data set's users, if it has any."""
+        return self.y.with_name(f"users{self.y.name[1:]}")
+
 
 @dataclass(frozen=True)
 class Dataset:
     folder: Path
     parts: dict[str, Part]  # train and test
+    layout: Layout = field(default_factory=Layout)
+    users: list[str] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
 
     def files(self, name: str) -> dict[str, str]:
         """A part, as a trainer's request names it."""
-        part = self.parts[name]
-        return {"x": str(part.x), "y": str(part.y), "rows": str(self.folder / f"rows_{name}.npy")}
+        part, rows = self.parts[name], self.folder / f"rows_{name}.npy"
+        return {"x": str(part.x), "y": str(part.y), "rows": str(rows), "index": str(self.folder / INDEX)}
 
     def save(self) -> Self:
         """The index is written last, so a folder that has one is complete."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        index: dict[str, Any] = {"format": formats.DATASET}
+        index: dict[str, Any] = {
+            "format": formats.DATASET,
+            "layout": self.layout.model_dump(),
+            "users": self.users,
+            "findings": self.findings.model_dump(),
+        }
         for name, part in self.parts.items():
             np.save(self.files(name)["rows"], part.rows)
             index[name] = {"x": os.path.relpath(part.x, self.folder), "y": os.path.relpath(part.y, self.folder)}
@@ -51,9 +92,4 @@ class Dataset:
             name: Part(folder / index[name]["x"], folder / index[name]["y"], np.load(folder / f"rows_{name}.npy"))
             for name in ("train", "test")
         }
-        return cls(folder, parts)
-
-
-def mapped(path: Path) -> Array:
-    array: Array = np.load(path, mmap_mode="r")
-    return array
+        return cls(folder, parts, Layout(**index["layout"]), index["users"], Findings(**index["findings"]))

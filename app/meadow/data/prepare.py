@@ -1,21 +1,22 @@
 """From a path that the user named to a Dataset, decoded once."""
 
 import hashlib
-import json
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from meadow import formats
 from meadow.data.checks import check_arrays
-from meadow.data.dataset import INDEX, Dataset, Part, mapped
-from meadow.data.idx import decode_idx, find_idx_files
-from meadow.data.npz import decode_npz
-from meadow.errors import InputError
-from meadow.seeds import derive_seed
+from meadow.data.dataset import INDEX, Dataset
+from meadow.data.decoding import Decoding, OnProgress
+from meadow.data.holdout import train_and_test
+from meadow.data.options import Reading
+from meadow.data.readers import images
+from meadow.data.sources import find_source
+from meadow.errors import InputError, MeadowError
+from meadow.files import sync
 
 
 @dataclass(frozen=True)
@@ -26,64 +27,96 @@ class UserLoader:
     decode: Callable[[Path, Path], None]
 
 
-def prepare(path: Path, cache: Path, holdout: float, seed: int, loader: UserLoader | None = None) -> Dataset:
-    """Where the data has no test part, a `holdout` share of it becomes one. At 1, all of it does."""
+def prepare(
+    path: Path,
+    cache: Path,
+    reading: Reading,
+    loader: UserLoader | None = None,
+    on_progress: OnProgress = lambda _: None,
+) -> Dataset:
+    """Raises ShapeNeeded for images, until `reading` gives their shape."""
     if (path / INDEX).is_file():
         return Dataset.open(path)
     if not path.exists():
         raise InputError(
             f"the data {path} does not exist", "Check the path. On a fleet, run fleet deploy once it does."
         )
-    sources = {} if loader else _find_sources(path)
-    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in sources.values()]
-    shelf = cache / _digest(str(path.resolve()))
-    folder = shelf / _digest([formats.DATASET, stamps, holdout, seed, loader and loader.key])
+    source = None if loader else find_source(path)
+    shelf = cache / _digest([bytes(path.resolve())])
+    shapeless = set() if source and source.read is images.read else {"image_shape"}
+    recipe = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
+    folder = shelf / _digest([recipe], source.stamps() if source else ())
     if (folder / INDEX).is_file():
         return Dataset.open(folder)
-    shutil.rmtree(shelf, ignore_errors=True)  # what was decoded from this path before is out of date
+
+    # Of what was decoded from this path before, only images can be used again.
+    earlier = next((index.parent for index in shelf.glob(f"*/{INDEX}") if any(index.parent.glob("keys*"))), None)
+    _clear(shelf, keep=earlier)
     folder.mkdir(parents=True)
-    if loader:
-        loader.decode(path, folder)
-    for name, file in sources.items():
-        if name == "npz":
-            decode_npz(file, folder)
-        else:
-            decode_idx(file, folder / f"{name}.npy")
-    check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
-    return Dataset(folder, _train_and_test(folder, holdout, seed)).save()
+    decoding = Decoding(path, folder, reading, on_progress, earlier)
+    try:
+        if loader:
+            loader.decode(path, folder)
+        elif source:
+            source.read(source.files, decoding)
+            for unused in source.unused:
+                decoding.note(f"{decoding.shown(unused)} is neither the training nor the test part, and was not read")
+        check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
+    except BaseException as error:
+        _clear(shelf, keep=None if getattr(error, "code", "") == "disk" else earlier)
+        if earlier and getattr(error, "code", "") == "disk":  # there may be room for one copy
+            return prepare(path, cache, reading, loader, on_progress)
+        raise
+    for file in folder.iterdir():
+        sync(file)
+    dataset = Dataset(folder, train_and_test(decoding), decoding.layout, list(decoding.users), decoding.findings).save()
+    _clear(shelf, keep=folder)
+    return dataset
 
 
-def _find_sources(path: Path) -> dict[str, Path]:
-    if idx_files := find_idx_files(path):
-        return idx_files
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    archives = [file for file in files if file.suffix.lower() == ".npz" and not file.name.startswith("._")]
-    if len(archives) > 1:
-        raise InputError(f"{path} holds several NPZ files", f"Name one of them, such as {archives[0]}.")
-    if not archives:
-        raise InputError(
-            f"{path} is not data in a format that Meadow reads",
-            "Name an .npz file or a folder of IDX files (train-images-idx3-ubyte and so on), "
-            "or define load_data(path) in your model file.",
-        )
-    return {"npz": archives[0]}
+def prepare_choosing_shape(
+    path: Path,
+    cache: Path,
+    reading: Reading,
+    choose_shape: Callable[[list[images.Shape]], images.Shape],
+    loader: UserLoader | None,
+    on_progress: OnProgress,
+) -> Dataset:
+    try:
+        return prepare(path, cache, reading, loader, on_progress)
+    except images.ShapeNeeded as needed:
+        reading = reading.changed(image_shape=choose_shape(needed.stored))
+    return prepare(path, cache, reading, loader, on_progress)
 
 
-def _train_and_test(folder: Path, holdout: float, seed: int) -> dict[str, Part]:
-    def whole(suffix: str) -> Part:
-        x, y = folder / f"x{suffix}.npy", folder / f"y{suffix}.npy"
-        return Part(x, y, np.arange(len(mapped(y))))
+def within(limit: float, on_progress: OnProgress) -> OnProgress:
+    """Ends a preparation that takes longer than `limit` seconds."""
+    ends = time.monotonic() + limit
 
-    if (folder / "x_test.npy").exists():
-        return {"train": whole("_train"), "test": whole("_test")}
-    everything = whole("_train" if (folder / "x_train.npy").exists() else "")
-    rows = np.random.RandomState(derive_seed(seed, "holdout")).permutation(everything.rows)
-    held = len(rows) if holdout == 1 else min(max(1, round(len(rows) * holdout)), len(rows) - 1)
-    return {
-        "train": Part(everything.x, everything.y, np.sort(rows[held:])),
-        "test": Part(everything.x, everything.y, np.sort(rows[:held])),
-    }
+    def advance(done: float) -> None:
+        if time.monotonic() > ends:
+            raise too_slow(limit, done)
+        on_progress(done)
+
+    return advance
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+def too_slow(limit: float, done: float | None = None) -> MeadowError:
+    reached = "" if done is None else f", and was {done:.0%} done"
+    return MeadowError(
+        f"preparing the data took over {limit:g} s{reached}", "Raise training.prepare_limit.", "slow_data"
+    )
+
+
+def _clear(shelf: Path, keep: Path | None) -> None:
+    for folder in shelf.glob("*"):
+        if folder != keep:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _digest(*groups: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for group in groups:
+        for piece in group:
+            digest.update(piece)
+    return digest.hexdigest()[:16]

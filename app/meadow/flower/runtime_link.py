@@ -51,6 +51,9 @@ class RuntimeLink:
         known = frozenset(name for name in (*online, *self._roster.names()) if not self._only or name in self._only)
         return Presence(known, known.intersection(online))
 
+    def time_for(self, requests: int, limit: float) -> float:
+        return limit
+
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         # Flower does not check a reply's claimed sender. The nonce makes a message's id, which a reply must
         # quote, impossible for another device to work out.

@@ -1,7 +1,7 @@
 """Checkpoints: NPZ files, whose checksums show damage and which hold no pickles.
 
-Sampling is a function of the seed and the round, and FedAvg keeps nothing between rounds, so the weights and the
-round's number are all the state there is.
+Sampling is a function of the seed and the round, so the weights, the strategy's arrays and the round's number are all
+the state there is.
 """
 
 import json
@@ -9,7 +9,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 from meadow import formats
 from meadow.errors import MeadowError
 from meadow.files import replacing
+
+STRATEGY = "strategy."
 
 Flat = NDArray[np.float32]
 Manifest = list[dict[str, Any]]
@@ -30,11 +32,13 @@ class Checkpoint:
     weights: Flat  # every tensor of the manifest that is not frozen
     manifest: Manifest
     line: dict[str, Any]  # the round's line so far: its evaluation comes with the next round's training
+    state: dict[str, NDArray[Any]] = field(default_factory=dict)  # the strategy's
 
     def save(self, path: Path) -> None:
         state = {"format": formats.CHECKPOINT, "round": self.round, "manifest": self.manifest, "line": self.line}
+        arrays: dict[str, Any] = {STRATEGY + name: value for name, value in self.state.items()}
         with replacing(path) as draft:
-            np.savez(draft, weights=self.weights, state=np.frombuffer(json.dumps(state).encode(), np.uint8))
+            np.savez(draft, weights=self.weights, state=np.frombuffer(json.dumps(state).encode(), np.uint8), **arrays)
 
     def tensors(self, frozen: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Every tensor, in the manifest's order."""
@@ -60,10 +64,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
             if archive.zip is None or archive.zip.testzip():
                 raise Damaged(path)
             state, weights = json.loads(archive["state"].tobytes()), archive["weights"]
+            kept = {name.removeprefix(STRATEGY): archive[name] for name in archive.files if name.startswith(STRATEGY)}
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise Damaged(path) from None
     formats.check_format(state, formats.CHECKPOINT, path)
-    return Checkpoint(state["round"], weights, state["manifest"], state["line"])
+    return Checkpoint(state["round"], weights, state["manifest"], state["line"], kept)
 
 
 class Checkpoints:

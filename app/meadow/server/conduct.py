@@ -1,6 +1,8 @@
 """A run from start to end, over any Link."""
 
 import traceback
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -9,17 +11,22 @@ from meadow.data.description import Description
 from meadow.data.schema import Schema, merge
 from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
+from meadow.server.data_plan import DataPlan
 from meadow.server.exchange import Exchange
+from meadow.server.failures import list_names
 from meadow.server.history import History
 from meadow.server.job import Job
 from meadow.server.link import Link
 from meadow.server.members import Members
 from meadow.server.model import ServerModel
-from meadow.server.progress import Progress
+from meadow.server.progress import Preparing, Progress
 from meadow.server.quorum import Quorum
 from meadow.server.rounds import run_rounds
 from meadow.server.run_folder import RunFolder
 from meadow.server.run_inputs import RunInputs
+from meadow.text import printable
+
+SERVER = "the server"
 
 
 def conduct(run: RunFolder, link: Link, cache: Path) -> None:
@@ -36,27 +43,25 @@ def conduct(run: RunFolder, link: Link, cache: Path) -> None:
 
 
 def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
-    job, progress, inputs = Job(run.read()), Progress(run), RunInputs()
+    job, progress, inputs = Job(run), Progress(run), RunInputs()
     settings = job.settings
     progress.show("Starting", {})
     run.update(status="running", error=None)
     history = History(run, settings.keep_checkpoints)
     with closing(ServerModel(run, settings, inputs, cache)) as model:
-        data = {"holdout": settings.holdout, "seed": settings.seed, "load_data_in": model.load_data_in}
-        common = {"run": run.read()["id"], "data": data}
-        exchange = Exchange(link, inputs, lambda name: common | {"gpu": job.gpu_options(name)}, progress)
-        members = Members(link, exchange, settings, progress, _frozen_schema(run))
-        own_data = model.describe_own_data()
-        members.gather()
+        plan, run_id = DataPlan(settings, model.load_data_in, model.image_shape), run.read()["id"]
+        exchange = Exchange(
+            link, inputs, lambda name: {"run": run_id, "data": plan.header(), "gpu": job.gpu_options(name)}, progress
+        )
+        members = Members(link, exchange, settings, progress, plan, _frozen_schema(run))
+        schema = _agree_on_the_data(run, members, plan, model, progress)
 
-        if members.schema is None:
-            members.schema = merge(members.described | ({"the server": own_data} if own_data else {}), settings)
-            write_json(run.schema, members.schema.model_dump())
-        elif own_data and (misfit := members.schema.misfit(own_data)):
-            raise InputError(f"the server's data does not fit the run: {misfit}", "Check server.data.")
-        progress.notice(_summary(members.schema, members.described))
         progress.show("Building the model", {})
-        model.define(members.schema)
+        members.schema = model.define(schema)
+        for line in _summary(members.schema, members.described):
+            progress.notice(line)
+        if trial := model.trial():
+            members.require(trial)
 
         start = history.recover(settings.rounds, progress)
         final = run_rounds(job, start, Quorum(members, exchange, settings, progress), model, history)
@@ -66,13 +71,39 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
     run.update(status="completed", model_round=final.round, **metrics)
 
 
+def _agree_on_the_data(
+    run: RunFolder, members: Members, plan: DataPlan, model: ServerModel, progress: Progress
+) -> Schema:
+    schema, preparing = members.schema, Preparing(progress)
+    if schema:
+        plan.follow(schema)
+    members.gather()
+    own_data = model.describe_own_data(plan.reading, lambda done: preparing.update({SERVER: done}))
+    if own_data:
+        progress.findings(SERVER, own_data.findings)
+    if schema is None:
+        schema = merge(members.described | ({SERVER: own_data} if own_data else {}), run.settings())
+        write_json(run.schema, schema.model_dump())
+        plan.follow(schema)
+    elif own_data and (misfit := schema.misfit(own_data)):
+        raise InputError(f"the server's data does not fit the run: {misfit}", "Check server.data.")
+    return schema
+
+
 def _frozen_schema(run: RunFolder) -> Schema | None:
     return Schema.model_validate(formats.read_versioned(run.schema, formats.SCHEMA)) if run.schema.exists() else None
 
 
-def _summary(schema: Schema, devices: dict[str, Description]) -> str:
+def _summary(schema: Schema, devices: dict[str, Description]) -> Iterator[str]:
     train, test = sum(data.train for data in devices.values()), sum(data.test for data in devices.values())
-    scaled = ", scaled to 0-1" if schema.divide_by != 1 else ""
+    scaled = ", scaled to 0-1" if schema.divide_by != 1 else ", which the model scales" * bool(schema.scaled_by_model)
     target = f"{len(schema.classes)} classes" if schema.classes else "predicting quantities"
-    shape = "x".join(map(str, schema.input_shape))
-    return f"{train:,} training and {test:,} test examples of shape {shape}{scaled}; {target}"
+    shape = " and ".join(
+        "x".join(map(str, each)) for each in [each.shape for each in schema.inputs] or [schema.input_shape]
+    )
+    yield f"{train:,} training and {test:,} test examples of shape {shape}{scaled}; {target}"
+    if schema.columns:
+        yield printable(f"The inputs are {list_names([column.name for column in schema.columns])}")
+    spellings = Counter(str(label).casefold() for label in schema.classes if len(str(label)) > 1)
+    if alike := [repr(label) for label in schema.classes if spellings[str(label).casefold()] > 1]:
+        yield f"These classes differ only in case, and are kept apart: {list_names(alike)}"

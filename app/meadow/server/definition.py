@@ -1,19 +1,30 @@
 """A model's definition: all that a trainer needs to build and compile it."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from meadow.data.image_shape import propose_shape, settle_shape
+from meadow.data.readers.images import Shape
 from meadow.data.schema import Schema
+from meadow.errors import MeadowError
+from meadow.files import write_bytes
 from meadow.seeds import derive_seed
 from meadow.server.run_folder import RunFolder
-from meadow.settings import BUILT_IN_MODELS, Training, value_in_round
+from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS, Training, value_in_round
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import PREPARE_LIMIT, Trainer
 
 
 def model_file(run: RunFolder, settings: Training) -> Path | None:
-    """The run's copy of the user's model file."""
-    return None if settings.model in BUILT_IN_MODELS else run.code / Path(settings.model).name
+    """The run's copy of the user's Python file."""
+    return run.code / Path(settings.model).name if settings.model.endswith(".py") else None
+
+
+def saved_model(run: RunFolder, settings: Training) -> Path | None:
+    """The run's copy of the user's .keras or JSON file."""
+    return run.saved_model / Path(settings.model).name if settings.model.endswith(SAVED_MODELS) else None
 
 
 def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
@@ -29,17 +40,41 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
     }
 
 
-def server_definition(run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:
+def server_definition(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:
+    if (saved := saved_model(run, settings)) and not run.blueprint.exists():
+        described = trainer.ask("blueprint", PREPARE_LIMIT, path=str(saved), has_loss_setting=bool(settings.loss))
+        write_bytes(run.blueprint, described.blobs["blueprint"])
     code = str(run.code) if model_file(run, settings) else None
-    return shared_definition(settings, schema) | {"code": code, "frozen": str(run.frozen)}
+    files = {"code": code, "frozen": str(run.frozen), "blueprint": saved and str(run.blueprint)}
+    return shared_definition(settings, schema) | files
 
 
 def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> Packet:
     """Builds the model and returns its first weights. Raises MeadowError if it does not fit the data."""
+    saved = saved_model(run, settings)
     return trainer.ask(
         "initialise",
         PREPARE_LIMIT,
-        definition=server_definition(run, settings, schema),
+        definition=server_definition(trainer, run, settings, schema),
         seed=derive_seed(settings.seed, "initial weights"),
         start=next((str(file) for file in run.inputs.glob("start.*")), None),
+        saved=saved and str(saved),
     )
+
+
+def choose_image_shape(trainer: Trainer, run: RunFolder, settings: Training, stored: Collection[Shape]) -> Shape:
+    """The model's own, which a trial build with made-up classes shows."""
+    shape, taken = propose_shape(settings, stored), []
+    if settings.model not in BUILT_IN_MODELS:
+        trial = Schema(
+            input_shape=list(shape),
+            eight_bit_images=True,
+            divide_by=255,
+            classes=["a", "b"],
+            one_hot=False,
+            output_shape=[2],
+        )
+        definition = server_definition(trainer, run, settings, trial)
+        with suppress(MeadowError):  # the real build will report it, if it is not due to those classes
+            taken = trainer.ask("input_shape", PREPARE_LIMIT, definition=definition).header["shape"]
+    return settle_shape(settings, shape, taken)

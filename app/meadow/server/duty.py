@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from meadow.server.fedavg import average_metrics
+from meadow.server.aggregation import average_metrics
 from meadow.server.link import Failure
 from meadow.server.replies import Result
 from meadow.trainer.wire import Packet

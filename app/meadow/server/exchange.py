@@ -24,23 +24,24 @@ class Exchange:
         self._header_for = header_for
         self._progress = progress
 
-    def ask(self, requests: Mapping[str, Packet], limit: float, activity: str) -> dict[str, Packet | Failure]:
-        """Has an entry for every device asked."""
-        started = time.monotonic()
+    def ask(self, requests: Mapping[str, Packet], limit: float, activity: str | None) -> dict[str, Packet | Failure]:
+        """Has an entry for every device asked. Without an `activity`, what was shown before stays."""
+        started, patience = time.monotonic(), self._link.time_for(len(requests), limit)
         replies: dict[str, Packet | Failure] = {}
         sent_twice: set[str] = set()
         self._send(requests, limit)
         while len(replies) < len(requests):
-            self._progress.show(activity, {name: _state(replies.get(name)) for name in requests})
+            if activity:
+                self._progress.show(activity, {name: _state(replies.get(name)) for name in requests})
             waited = time.monotonic() - started
-            if waited >= limit:
+            if waited >= patience:
                 break
-            time.sleep(min(pause(SHORTEST_POLL, waited), limit - waited))
+            time.sleep(min(pause(SHORTEST_POLL, waited), patience - waited))
             for name, reply in self._link.poll():
                 if isinstance(reply, Packet) and "missing_inputs" in reply.header and name not in sent_twice:
                     sent_twice.add(name)
                     self._inputs.forget(name)
-                    self._send({name: requests[name]}, max(0, limit - waited))
+                    self._send({name: requests[name]}, min(limit, max(0, patience - waited)))
                 else:
                     replies[name] = reply
         self._link.withdraw()

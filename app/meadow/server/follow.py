@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from meadow.server.progress import NOTICES, NOW
-from meadow.server.run_folder import RunFolder
+from meadow.server.run_folder import UNFINISHED, RunFolder
 
 
 class Follower:
@@ -23,15 +23,17 @@ class Follower:
         status = self._run.read()["status"]  # first, so that a final status comes with every line
         lines = []
         if (size := _size(self._run.rounds)) != self._rounds_size:
-            everything = self._run.read_rounds()
-            lines, self._rounds, self._rounds_size = everything[self._rounds :], len(everything), size
+            if size < self._rounds_size or self._rounds_size < 0:  # a resume may have dropped lines
+                self._rounds = min(self._rounds, len(self._run.read_rounds()))
+            lines, self._rounds_size = self._run.read_rounds_after(self._rounds), size
+            self._rounds += len(lines)
         notices = self._read_notices()[self._notices :]
         self._notices += len(notices)
         return {
             "status": status,
             "notices": [text for text in notices if text],
             "rounds": lines,
-            "now": read_now(self._run) if status == "running" else None,
+            "now": read_now(self._run) if status in UNFINISHED else None,
             "position": [self._rounds, self._notices],
         }
 

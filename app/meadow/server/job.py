@@ -3,12 +3,15 @@
 from typing import Any
 
 from meadow.seeds import derive_seed
+from meadow.server.aggregation import Aggregation
+from meadow.server.run_folder import RunFolder
 from meadow.settings import Training, value_in_round
 
 
 class Job:
-    def __init__(self, record: dict[str, Any]) -> None:
-        self.settings = Training.model_validate(record["settings"])
+    def __init__(self, run: RunFolder) -> None:
+        record, self.settings = run.read(), run.settings()
+        self.aggregation = Aggregation(self.settings.strategy, run.strategy)
         self._own = {name: self.settings.overridden(changes) for name, changes in record["overrides"].items()}
         self._is_check = record.get("check", False)
 
@@ -22,6 +25,7 @@ class Job:
             "batch_size": value_in_round(settings.batch_size, number),
             "learning_rate": value_in_round(settings.learning_rate, number),
             "seed": derive_seed(settings.seed, "train", number, name),
+            **self.aggregation.device_options,
         }
         return arguments | {"epochs": 1, "steps": 1} if self._is_check else arguments
 

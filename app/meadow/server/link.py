@@ -30,6 +30,9 @@ OFFLINE = Failure("offline", "it is offline")
 class Link(Protocol):
     def devices(self) -> Presence: ...
 
+    def time_for(self, requests: int, limit: float) -> float:
+        """How long to wait for so many answers, each of which may take `limit` seconds."""
+
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         """A request that is not answered within `limit` seconds expires."""
 

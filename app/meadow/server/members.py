@@ -1,4 +1,4 @@
-"""Which devices can take part: those that are online, and whose data fits the run."""
+"""Which devices can take part: those that are online, whose data fits the run, and that can build its model."""
 
 import time
 
@@ -6,29 +6,44 @@ from meadow.data.description import Description
 from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.pacing import pause
+from meadow.server.data_plan import DataPlan
 from meadow.server.duty import Strikes
 from meadow.server.exchange import Exchange
 from meadow.server.failures import by_reason, devices_failed, list_names, too_few_devices
 from meadow.server.link import OFFLINE, Failure, Link, Presence
-from meadow.server.progress import Progress
-from meadow.server.replies import read_description
+from meadow.server.progress import Preparing, Progress
+from meadow.server.replies import Pending, read_description, read_trial
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import PREPARE_LIMIT
 
+PREPARING = Failure("preparing", "it is still preparing its data")
+# How long a device works on its data before it says how far it is: at the start, and once rounds are under way.
+FIRST_WAIT, LATER_WAIT = 2.0, 0.2
+ANSWER_MARGIN = 60.0
+
 
 class Members:
     def __init__(
-        self, link: Link, exchange: Exchange, settings: Training, progress: Progress, schema: Schema | None
+        self,
+        link: Link,
+        exchange: Exchange,
+        settings: Training,
+        progress: Progress,
+        plan: DataPlan,
+        schema: Schema | None,
     ) -> None:
         self._link = link
         self._exchange = exchange
         self._settings = settings
         self._progress = progress
+        self._plan = plan
         self.schema = schema  # None until it is frozen
         self.presence = Presence(frozenset(), frozenset())
         self.described: dict[str, Description] = {}
+        self._preparing = Preparing(progress)
         self._refusals = Strikes()
+        self._trial: Packet | None = None
 
     def gather(self) -> None:
         """Waits for every known device during the grace period, and after it for the minimum."""
@@ -38,10 +53,12 @@ class Members:
             waited = time.monotonic() - started
             self.presence = known, online = self._link.devices()
             if len(online) >= needed and (online == known or waited >= min(settings.grace, settings.wait_limit)):
-                if len(self.ready()) >= needed:
+                ready = self.ready(FIRST_WAIT)
+                if self._preparing.done:
+                    continue  # a class that only one device has must still reach the schema
+                if len(ready) >= needed:
                     break
-                if self._refusals.out and len(self.presence.known - self._refusals.out) < needed:
-                    raise devices_failed("The run cannot start", self._refusals.failures)
+                self._give_up_if_hopeless()
             if waited >= settings.wait_limit:
                 raise too_few_devices(f"The run needs {needed} device(s) to start", self.absent())
             if waited >= settings.grace and not announced:
@@ -55,33 +72,68 @@ class Members:
             self._progress.notice(f"Starting without {list_names(sorted(self.presence.known - self.presence.online))}")
         self._check_enough_test_data()
 
-    def ready(self) -> dict[str, Description]:
+    def require(self, trial: Packet) -> None:
+        """Every device must pass `trial`: those that are here now, and each that comes later."""
+        self._trial = trial
+        self._try_the_model(sorted(self.described))
+        self._give_up_if_hopeless()
+
+    def ready(self, wait: float = LATER_WAIT) -> dict[str, Description]:
         """Looks again at who is online, and asks newcomers about their data."""
         self.presence = self._link.devices()
         self._refusals.pardon(self._refusals.out - self.presence.online)  # it may come back mended
-        if newcomers := sorted(self.presence.online - set(self.described) - self._refusals.out):
-            self._admit(newcomers)
+        newcomers = sorted(self.presence.online - set(self.described) - self._refusals.out)
+        self._preparing.update(self._admit(newcomers, wait) if newcomers else {})
         return {name: data for name, data in sorted(self.described.items()) if name in self.presence.online}
 
     def absent(self) -> dict[str, Failure]:
-        """Every known device that is offline or refused, with the reason."""
-        return self._refusals.failures | dict.fromkeys(self.presence.known - self.presence.online, OFFLINE)
+        """Every known device that is offline, refused or not ready yet, with the reason."""
+        offline = dict.fromkeys(self.presence.known - self.presence.online, OFFLINE)
+        return self._refusals.failures | dict.fromkeys(self._preparing.done, PREPARING) | offline
 
-    def _admit(self, names: list[str]) -> None:
-        request = Packet({"describe": {"target": self._settings.target}}, {})
-        refused = {}
-        for name, reply in self._exchange.ask(dict.fromkeys(names, request), PREPARE_LIMIT, "Reading data").items():
-            answer = read_description(reply)
-            if isinstance(answer, Description) and self.schema and (misfit := self.schema.misfit(answer)):
-                answer = Failure("input", misfit, "Prepare its data as on the other devices, or start a new run.")
-            if isinstance(answer, Failure):
-                self._refusals.add(name, answer)
-                refused[name] = answer
+    def _admit(self, names: list[str], wait: float) -> dict[str, float]:
+        """Returns how far those are that have not finished preparing their data."""
+        request, limit = Packet({"describe": {"wait": wait}}, {}), self._settings.prepare_limit + ANSWER_MARGIN
+        activity = None if self._preparing.done else "Reading data"
+        replies = self._exchange.ask(dict.fromkeys(names, request), limit, activity)
+        answers = {name: read_description(reply) for name, reply in replies.items()}
+        pending = {name: answer for name, answer in answers.items() if isinstance(answer, Pending)}
+        if stored := [each.image_shapes for each in pending.values() if each.image_shapes is not None]:
+            self._plan.settle_image_shape([shape for shapes in stored for shape in shapes])
+        refused = {name: answer for name, answer in answers.items() if isinstance(answer, Failure)}
+        for name, answer in answers.items():
+            if not isinstance(answer, Description):
+                continue
+            if self.schema and (misfit := self.schema.misfit(answer)):
+                refused[name] = Failure(
+                    "input", misfit, "Prepare its data as on the other devices, or start a new run."
+                )
             else:
-                self._refusals.pardon({name})
                 self.described[name] = answer
-        for line in by_reason(refused):
+                self._progress.findings(name, answer.findings)
+        self._refuse(refused)
+        self._try_the_model([name for name in names if name in self.described])
+        return {name: each.done for name, each in pending.items()}
+
+    def _try_the_model(self, names: list[str]) -> None:
+        if self._trial and names:
+            replies = self._exchange.ask(dict.fromkeys(names, self._trial), PREPARE_LIMIT, "Trying the model")
+            self._refuse({name: failure for name, reply in replies.items() if (failure := read_trial(reply))})
+        self._refusals.pardon([name for name in names if name in self.described])
+
+    def _refuse(self, failures: dict[str, Failure]) -> None:
+        for name, failure in failures.items():
+            self._refusals.add(name, failure)
+            self.described.pop(name, None)
+        for line in by_reason(failures):
             self._progress.notice(f"Refused {line}")
+
+    def _give_up_if_hopeless(self) -> None:
+        if (
+            self._refusals.out
+            and len(self.presence.known - self._refusals.out) < self._settings.devices_needed_to_start
+        ):
+            raise devices_failed("The run cannot start", self._refusals.failures)
 
     def _check_enough_test_data(self) -> None:
         having = sum(data.test > 0 for data in self.described.values())

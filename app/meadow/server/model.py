@@ -1,19 +1,30 @@
 """The server's own trainer: makes the initial weights, evaluates on the server's data, and saves the model."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from meadow.data.dataset import Dataset
+from meadow.data.decoding import OnProgress
 from meadow.data.description import Description, describe
-from meadow.data.prepare import prepare
+from meadow.data.options import Reading
+from meadow.data.prepare import prepare_choosing_shape, within
+from meadow.data.readers.images import Shape
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
-from meadow.files import replacing, write_bytes
+from meadow.files import replacing, write_bytes, write_json
 from meadow.server.checkpoints import Checkpoint, load_checkpoint
-from meadow.server.definition import initialise, model_file, server_definition, shared_definition
+from meadow.server.definition import (
+    choose_image_shape,
+    initialise,
+    model_file,
+    saved_model,
+    server_definition,
+    shared_definition,
+)
 from meadow.server.link import Failure
 from meadow.server.replies import read_evaluation
 from meadow.server.run_folder import RunFolder
@@ -45,26 +56,50 @@ class ServerModel:
     def close(self) -> None:
         self._trainer.close()
 
-    def describe_own_data(self) -> Description | None:
+    def image_shape(self, stored: Collection[Shape]) -> Shape:
+        return choose_image_shape(self._trainer, self._run, self._settings, stored)
+
+    def describe_own_data(self, reading: Reading, on_progress: OnProgress) -> Description | None:
         """Its test part is used, or all of it where it has none."""
         record = self._run.read()
         if record["server_data"] is None:
             return None
-        seed, loader = self._settings.seed, None
+        limit, loader = self._settings.prepare_limit, None
         if self._file and self.load_data_in:
-            loader = self._trainer.loader(self._file, seed, record["id"])
-        self._dataset = prepare(Path(record["server_data"]), self._cache, 1, seed, loader)
+            loader = self._trainer.loader(self._file, reading.seed, record["id"], limit)
+        self._dataset = prepare_choosing_shape(
+            Path(record["server_data"]),
+            self._cache,
+            reading.changed(holdout=1),
+            self.image_shape,
+            loader,
+            within(limit, on_progress),
+        )
         return describe(self._dataset, self._settings.target)
 
-    def define(self, schema: Schema) -> None:
-        """Makes the initial weights if the run has none yet, and gives the devices' inputs what they lack."""
+    def define(self, schema: Schema) -> Schema:
+        """Makes the initial weights if the run has none yet, and gives the devices' inputs what they lack.
+
+        Returns the schema as it is once the model has shown which inputs it scales itself.
+        """
         settings, run = self._settings, self._run
         if not run.initial.exists():
-            self._initialise(schema)
+            schema = self._initialise(schema)
         manifest = {"manifest": load_checkpoint(run.initial).manifest}
-        self._definition = server_definition(run, settings, schema) | manifest
+        self._definition = server_definition(self._trainer, run, settings, schema) | manifest
         self._inputs.add("model", json.dumps(shared_definition(settings, schema) | manifest).encode())
         self._inputs.add("frozen", run.frozen.read_bytes())
+        if saved_model(run, settings):
+            self._inputs.add("blueprint", run.blueprint.read_bytes())
+        return schema
+
+    def trial(self) -> Packet | None:
+        """For a saved model, a request that fails unless a device's layers compute what ours do."""
+        if not saved_model(self._run, self._settings):
+            return None
+        initial = load_checkpoint(self._run.initial)
+        expected = self._ask("fingerprint", initial).header["layers"]
+        return Packet({"fingerprint": {"expected": expected}}, {"weights": initial.weights.tobytes()})
 
     def evaluate(self, checkpoint: Checkpoint) -> dict[str, float]:
         """Empty if the server has no data."""
@@ -82,14 +117,17 @@ class ServerModel:
         with replacing(self._run.model) as draft:
             self._ask("save", checkpoint, path=str(draft))
 
-    def _initialise(self, schema: Schema) -> None:
+    def _initialise(self, schema: Schema) -> Schema:
         reply = initialise(self._trainer, self._run, self._settings, schema)
         weights = np.frombuffer(reply.blobs["weights"], "<f4")
         if not np.isfinite(weights).all():
             raise InputError("the initial weights hold NaN or infinity", "Check the model's initializers, or --from.")
+        schema = schema.leaving_raw(reply.header["scaled_by_model"])
+        write_json(self._run.schema, schema.model_dump())
         write_bytes(self._run.frozen, reply.blobs["frozen"])
         Checkpoint(0, weights, reply.header["manifest"], {}).save(self._run.initial)
         self._run.update(versions=self._run.read()["versions"] | {"tensorflow": reply.header["tensorflow"]})
+        return schema
 
     def _ask(self, op: str, checkpoint: Checkpoint, **arguments: Any) -> Packet:
         weights = checkpoint.weights.tobytes()

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
@@ -10,18 +10,15 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from meadow.data.description import Description
 from meadow.server.checkpoints import Flat
 from meadow.server.link import Failure
+from meadow.text import printable
 from meadow.trainer.wire import Packet
 
 DIVERGED = "Lower training.learning_rate, and check that the data is scaled."
 LARGEST = float(np.finfo(np.float32).max)
 
 
-def printable(text: str) -> str:
-    """A device's text reaches terminals, which obey control characters."""
-    return "".join(character if character.isprintable() else " " for character in text[:1000])
-
-
 Text = Annotated[str, AfterValidator(printable)]
+Side = Annotated[int, Field(ge=1)]
 
 
 class TrainerState(BaseModel):
@@ -39,10 +36,21 @@ class Figures(BaseModel):
     trainer: TrainerState
 
 
+class Passed(BaseModel):
+    pass
+
+
 class ReportedError(BaseModel):
     code: Text
     message: Text
     hint: Text
+
+
+class Pending(BaseModel):
+    """The data is not ready yet. With `image_shapes`, it waits for the run to choose one."""
+
+    done: Annotated[float, Field(ge=0, le=1)] = 0
+    image_shapes: Annotated[list[tuple[Side, Side, Literal[1, 3]]], Field(max_length=200)] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,15 @@ class Result:
 Part = TypeVar("Part", bound=BaseModel)
 
 
-def read_description(reply: Packet | Failure) -> Description | Failure:
+def read_description(reply: Packet | Failure) -> Description | Pending | Failure:
+    if isinstance(reply, Packet) and "pending" in reply.header:
+        return _read(reply, "pending", Pending)
     return _read(reply, "describe", Description)
+
+
+def read_trial(reply: Packet | Failure) -> Failure | None:
+    answer = _read(reply, "fingerprint", Passed)
+    return answer if isinstance(answer, Failure) else None
 
 
 def read_evaluation(reply: Packet | Failure) -> Result | Failure:

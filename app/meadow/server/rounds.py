@@ -7,7 +7,6 @@ from typing import Any
 from meadow.seeds import derive_seed
 from meadow.server.checkpoints import Checkpoint
 from meadow.server.duty import Duty
-from meadow.server.fedavg import average_weights
 from meadow.server.history import History
 from meadow.server.job import Job
 from meadow.server.model import ServerModel
@@ -32,15 +31,8 @@ def run_rounds(job: Job, current: Checkpoint, quorum: Quorum, model: ServerModel
 
         if training is not None:
             quorum.reach(training, weights)
-            updates = {
-                name: (result.weights, result.figures.examples)
-                for name, result in training.results.items()
-                if result.weights is not None
-            }
-            averaged = average_weights(updates)
-            current = replace(
-                current, round=training.round, weights=averaged, line=_line(training, quorum, history.lap())
-            )
+            current = job.aggregation.advance(current, training.results)
+            current = replace(current, line=_line(training, quorum, history.lap()))
             history.add_checkpoint(current)
     return current
 

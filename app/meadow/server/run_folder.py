@@ -24,6 +24,10 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
+def device_names(count: int) -> list[str]:
+    return [f"device-{number}" for number in range(1, count + 1)]
+
+
 def runs_in(folder: Path) -> list["RunFolder"]:
     """From the least to the most recently changed. One that cannot be read is left out, so that it blocks no other."""
     records = sorted(folder.glob("*/run.json"), key=lambda record: record.stat().st_mtime_ns)
@@ -43,6 +47,9 @@ class RunFolder:
         self.schema = self.path / "schema.json"
         self.inputs = self.path / "inputs"
         self.code = self.inputs / "code"
+        self.saved_model = self.inputs / "model"
+        self.blueprint = self.inputs / "blueprint.json"
+        self.strategy = self.inputs / "strategy"
         self.frozen = self.inputs / "frozen.npz"
         self.initial = self.inputs / "initial.npz"
         self.checkpoints = self.path / "checkpoints"
@@ -106,15 +113,23 @@ class RunFolder:
     def settings(self) -> Training:
         return Training.model_validate(self.read()["settings"])
 
+    def local_devices(self) -> list[str]:
+        """Of a one-machine run."""
+        return device_names(self.read()["local"]["devices"])
+
     def read_rounds(self) -> list[dict[str, Any]]:
         """The lines up to the first that is not whole."""
+        return self.read_rounds_after(0)
+
+    def read_rounds_after(self, known: int) -> list[dict[str, Any]]:
+        """Earlier lines are not parsed: with a thousand devices, that would take longer than a round."""
         lines: list[dict[str, Any]] = []
-        for text in self.rounds.read_bytes().split(b"\n")[:-1] if self.rounds.exists() else ():
+        for text in self.rounds.read_bytes().split(b"\n")[known:-1] if self.rounds.exists() else ():
             try:
                 line = json.loads(text)
             except ValueError:
                 break
-            if not isinstance(line, dict) or line.get("round") != len(lines) + 1:
+            if not isinstance(line, dict) or line.get("round") != known + len(lines) + 1:
                 break
             lines.append(line)
         return lines

@@ -1,30 +1,48 @@
 """Turns stored, raw examples into what the model takes, one batch at a time."""
 
-from typing import Any, Dict, Iterator, Optional, Tuple
+import json
+from pathlib import Path
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
+
+from meadow.trainer.inputs import Inputs, Table, text_as_numbers
 
 
 class Examples:
     """Some rows of a pair of memory-mapped arrays."""
 
     def __init__(self, files: Dict[str, str]) -> None:
-        self.x = np.load(files["x"], mmap_mode="r")
+        self._x = np.load(files["x"], mmap_mode="r")
         self.y = np.load(files["y"], mmap_mode="r")
         self.rows = np.load(files["rows"])
+        layout = json.loads(Path(files["index"]).read_bytes())["layout"] if "index" in files else {}
+        self.columns: List[Dict[str, Any]] = layout.get("columns", [])
+        self._window = layout.get("window")
+
+    def x(self, rows: Any) -> Any:
+        return self._x[rows[:, None] + np.arange(1 - self._window, 1) if self._window else rows]
 
 
 class Encoder:
-    def __init__(self, schema: Dict[str, Any], labels: str, output_shape: Tuple[int, ...]) -> None:
+    def __init__(self, schema: Dict[str, Any], inputs: Inputs, labels: str, output_shape: Tuple[int, ...]) -> None:
         self._schema = schema
+        self._inputs = inputs
         self._labels = labels
         self._output_shape = output_shape
         self._classes = np.array(schema["classes"])
+        self._class_order = np.argsort(self._classes)
 
     def batches(self, examples: Examples, rows: Any, size: int, limit: Optional[int] = None) -> Iterator[Any]:
+        table = Table(self._schema, examples.columns) if examples.columns else None
         for start in range(0, len(rows), size)[:limit]:
             chosen = rows[start : start + size]
-            yield self._inputs(examples.x[chosen]), self._targets(examples.y[chosen])
+            stored = examples.x(chosen)
+            if table:
+                stored = table.features(stored)
+            elif stored.dtype.kind == "U":
+                stored = text_as_numbers(stored, self._schema)
+            yield self._inputs.of(stored), self._targets(examples.y[chosen])
 
     def blank_batch(self) -> Tuple[Any, Any]:
         """Two examples of the right shapes and types."""
@@ -32,11 +50,7 @@ class Encoder:
             targets = self._values(np.zeros((2, *self._schema["output_shape"])))
         else:
             targets = self._from_indices(np.zeros(2, int))
-        return blank_inputs(self._schema), targets
-
-    def _inputs(self, stored: Any) -> Any:
-        inputs = np.asarray(stored, "float32").reshape((len(stored), *self._schema["input_shape"]))
-        return inputs / np.float32(self._schema["divide_by"])
+        return self._inputs.filled(), targets
 
     def _targets(self, stored: Any) -> Any:
         if self._labels == "values":
@@ -44,7 +58,8 @@ class Encoder:
         if stored.size > len(stored):
             return self._from_indices(stored.argmax(-1))
         labels = np.char.decode(stored, "utf-8") if stored.dtype.kind == "S" else stored
-        return self._from_indices(np.searchsorted(self._classes, labels.reshape(-1)))
+        places = np.searchsorted(self._classes, labels.reshape(-1), sorter=self._class_order)
+        return self._from_indices(self._class_order[places])
 
     def _values(self, stored: Any) -> Any:
         same_size = np.prod(self._output_shape) == np.prod(self._schema["output_shape"])
@@ -57,7 +72,3 @@ class Encoder:
         if self._labels == "column":
             return indices.astype("float32").reshape((len(indices), *self._output_shape))
         return indices.astype("int32")
-
-
-def blank_inputs(schema: Dict[str, Any]) -> Any:
-    return np.zeros((2, *schema["input_shape"]), "float32")

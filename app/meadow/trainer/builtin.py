@@ -12,20 +12,25 @@ SMALLEST_IMAGE = 10  # what two 3x3 convolutions and two poolings leave one pixe
 
 
 def build_builtin(name: str, schema: Dict[str, Any]) -> Any:
+    if schema.get("inputs") or schema.get("characters") is not None:
+        kind = "several inputs" if schema.get("inputs") else "text"
+        raise Refusal(f"the model {name!r} cannot take {kind}", "Set training.model to a task.py of your own.")
     shape = list(schema["input_shape"])
     body = {"cnn": _cnn, "mlp": _mlp, "logistic": _logistic}[name](shape)
     return tf.keras.Sequential([tf.keras.Input(shape), *body, *_head(schema)], name=name)
 
 
 def _cnn(shape: List[int]) -> List[Any]:
-    if len(shape) not in (2, 3) or min(shape[:2]) < SMALLEST_IMAGE:
+    side = round(shape[0] ** 0.5)
+    image = [side, side] if shape == [side * side] else shape  # LEAF stores a square's pixels in one row
+    if len(image) not in (2, 3) or min(image[:2]) < SMALLEST_IMAGE:
         raise Refusal(
             f"the model 'cnn' needs images of at least {SMALLEST_IMAGE} by {SMALLEST_IMAGE} pixels, with channels "
             f"last, but an example has the shape {tuple(shape)}",
             "Set training.model to 'mlp', 'logistic' or your own task.py.",
         )
     return [
-        *([layers.Reshape([*shape, 1])] if len(shape) == 2 else []),
+        *([layers.Reshape([*image, 1])] if len(image) == 2 else []),
         layers.Conv2D(32, 3, activation="relu"),
         layers.MaxPooling2D(),
         layers.Conv2D(64, 3, activation="relu"),
@@ -47,4 +52,7 @@ def _head(schema: Dict[str, Any]) -> List[Any]:
     if schema["classes"]:
         return [layers.Dense(len(schema["classes"]), activation="softmax")]
     shape = schema["output_shape"]
-    return [layers.Dense(int(np.prod(shape))), *([layers.Reshape(shape)] if len(shape) > 1 else [])]
+    head = [layers.Dense(int(np.prod(shape))), *([layers.Reshape(shape)] if len(shape) > 1 else [])]
+    if schema.get("target_deviation"):  # or it would take thousands of steps to reach a price
+        head.append(layers.Rescaling(schema["target_deviation"], schema["target_mean"]))
+    return head

@@ -25,6 +25,10 @@ def explain(error: BaseException, user_folder: Optional[str]) -> Dict[str, str]:
     if place is None:
         return {"code": "trainer_error", "message": summary(error), "hint": "The trainer's log has the traceback."}
     hint = "Fix that line, and start again."
+    if "URL fetch failure" in str(error):
+        hint = (
+            "The server fetches pretrained weights. Connect it, or put the file in the models folder of its KERAS_HOME."
+        )
     if isinstance(error, ImportError):
         hint = "Install that package beside TensorFlow, or put the module in the model file's folder."
     return {"code": "input", "message": f"{place}: {summary(error)}", "hint": hint}

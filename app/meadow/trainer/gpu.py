@@ -1,26 +1,36 @@
 """GPU set-up. TensorFlow ignores or refuses all of it after its first operation."""
 
-from typing import Any, Optional
+from typing import Any, List, Optional, Union
 
 from meadow.trainer.errors import Refusal
 
 
-def configure_gpus(config: Any, gpu: str, memory_mb: Optional[int], xla: bool) -> None:
-    """`config` is `tf.config`."""
+def configure_gpus(
+    config: Any, gpu: str, memory_mb: Optional[int], xla: bool, gpus: Union[str, List[int], None] = None
+) -> List[str]:
+    """`config` is `tf.config`. Returns the devices to train on."""
     config.optimizer.set_jit(xla)
     if gpu == "off":
         config.set_visible_devices([], "GPU")
-        return
-    gpus = config.list_physical_devices("GPU")
-    if gpu == "required" and not gpus:
+        return []
+    present = config.list_physical_devices("GPU")
+    if gpu == "required" and not present:
         raise Refusal(
             "training.gpu is 'required', but TensorFlow sees no GPU",
             "Check the driver and that this TensorFlow is a GPU build, or set training.gpu to 'auto'.",
             code="no_gpu",
         )
+    if not present:
+        return []
+    if isinstance(gpus, list) and max(gpus) >= len(present):
+        problem = f"training.gpus names GPU {max(gpus)}, but TensorFlow sees {len(present)}"
+        raise Refusal(problem, "GPUs count from 0. Set it for this device, under its own `training:`.", code="no_gpu")
+    chosen = present if isinstance(gpus, str) else [present[number] for number in gpus or [0]]
+    config.set_visible_devices(chosen, "GPU")
     # Left alone, TensorFlow takes nearly all GPU memory, which on a Jetson is the system's too.
-    for device in gpus:
+    for device in chosen:
         if memory_mb is None:
             config.experimental.set_memory_growth(device, True)
         else:
             config.set_logical_device_configuration(device, [config.LogicalDeviceConfiguration(memory_limit=memory_mb)])
+    return [f"/GPU:{number}" for number in range(len(chosen))]

@@ -1,22 +1,30 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
-from typing import Any, Dict, Iterable, Optional
+from typing import Any, Dict, Iterable, Optional, Sequence, Union
 
 import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import Examples
 from meadow.trainer.models import compile_model
-from meadow.trainer.randomness import Randomness
+from meadow.trainer.replicas import Replicas
+from meadow.trainer.steps import Steps
+
+FULL = "full"
+PIECE = 32  # examples at a time, under `batch_size: full`
+
+BatchSize = Union[int, str]
 
 
 class Learner:
-    def __init__(self, definition: Dict[str, Any]) -> None:
+    def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = ()) -> None:
+        """With several `devices`, each batch is spread over them."""
         self.definition = definition
-        self.model, self.weights, self.encoder = compile_model(definition)
-        self._randomness = Randomness(self.model)
-        self._steps: Dict[str, Any] = {}
-        self.traces = {"train": 0, "evaluate": 0}
+        self._replicas = Replicas(devices)
+        with self._replicas.scope():
+            self.model, self.weights, self.inputs, self.encoder = compile_model(definition)
+        self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
+        self.traces = self._steps.traces
         state = self.model.optimizer.variables
         self._fresh_optimizer = [(variable, variable.numpy()) for variable in (state() if callable(state) else state)]
 
@@ -24,53 +32,50 @@ class Learner:
         self,
         examples: Examples,
         epochs: int,
-        batch_size: int,
+        batch_size: BatchSize,
         learning_rate: Optional[float],
         seed: int,
         steps: Optional[int] = None,
+        mu: float = 0,
+        loss_before: bool = False,
     ) -> Dict[str, Any]:
         """The result depends on the weights and these arguments, never on earlier rounds."""
+        before = {"loss_before": self.evaluate(examples, batch_size, steps)["metrics"]["loss"]} if loss_before else {}
         for variable, value in self._fresh_optimizer:
             variable.assign(value)
         if learning_rate is not None:
             self.model.optimizer.learning_rate = learning_rate
-        self._randomness.reseed(seed)
+        self._steps.randomness.reseed(seed)
         shuffler = np.random.RandomState(seed)
+        step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
         for _ in range(epochs):
-            result = self._run(
-                "train", self.encoder.batches(examples, shuffler.permutation(examples.rows), batch_size, steps)
-            )
+            rows = shuffler.permutation(examples.rows)
+            result = self._run(step, self.encoder.batches(examples, rows, _at_once(batch_size), steps))
+            if batch_size == FULL:
+                self._steps.descend(result["examples"], mu)
+        result["metrics"].update(before)
         return result
 
-    def evaluate(self, examples: Examples, batch_size: int, steps: Optional[int]) -> Dict[str, Any]:
-        self._randomness.reseed(0)
+    def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        self._steps.randomness.reseed(0)
         # A fixed shuffle, so that a few steps of data sorted by class are still a fair sample.
         rows = examples.rows if steps is None else np.random.RandomState(0).permutation(examples.rows)
-        return self._run("evaluate", self.encoder.batches(examples, rows, batch_size, steps))
+        return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, _at_once(batch_size), steps))
 
     def computed_on(self) -> str:
-        """Where the weights are, such as `CPU:0` or `GPU:0`."""
-        placed = tf.DeviceSpec.from_string(self.model.trainable_weights[0].handle.device)
-        return f"{placed.device_type}:{placed.device_index}"
+        """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""
+        several = len(self._replicas.devices) > 1
+        names = self._replicas.devices if several else [self.model.trainable_weights[0].handle.device]
+        return "+".join(f"{each.device_type}:{each.device_index}" for each in map(tf.DeviceSpec.from_string, names))
 
-    def _run(self, kind: str, batches: Iterable[Any]) -> Dict[str, Any]:
-        if kind not in self._steps:
-            self._steps[kind] = self._trace(kind)
+    def _run(self, step: Any, batches: Iterable[Any]) -> Dict[str, Any]:
         self.model.reset_metrics()
         count = 0
-        for x, y in batches:
-            logs = self._steps[kind](tf.constant(x), tf.constant(y))
-            count += len(x)
+        for batch in batches:
+            logs = step(*tf.nest.map_structure(tf.constant, batch))
+            count += len(batch[1])
         return {"examples": count, "metrics": {name: float(np.mean(value)) for name, value in logs.items()}}
 
-    def _trace(self, kind: str) -> Any:
-        step = self.model.train_step if kind == "train" else self.model.test_step
 
-        def on_batch(x: Any, y: Any) -> Any:
-            self.traces[kind] += 1
-            return step((x, y))
-
-        # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
-        signature = [tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in self.encoder.blank_batch()]
-        with self._randomness.while_tracing():
-            return tf.function(on_batch, jit_compile=self.definition["xla"] or None).get_concrete_function(*signature)
+def _at_once(batch_size: BatchSize) -> int:
+    return PIECE if batch_size == FULL else int(batch_size)

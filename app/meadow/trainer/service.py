@@ -13,11 +13,17 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import Examples
+from meadow.trainer.blueprint import describe_saved, load_saved
 from meadow.trainer.errors import Refusal, explain, summary
 from meadow.trainer.gpu import configure_gpus
+from meadow.trainer.inputs import input_shape
 from meadow.trainer.learner import Learner
-from meadow.trainer.models import save_model
+from meadow.trainer.models import build_model
+from meadow.trainer.pretrained import without_fetching
+from meadow.trainer.probing import fingerprint, require_same, scaled_by_model
+from meadow.trainer.saving import has_scaling, save_model, without_scaling
 from meadow.trainer.task import save_user_data
+from meadow.trainer.weights import Weights
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 OPEN_PARTS = 64  # each holds two files open
@@ -36,7 +42,8 @@ def serve(descriptor: int, gpu_options: Dict[str, Any]) -> None:
 class Service:
     def __init__(self, gpu_options: Dict[str, Any]) -> None:
         self._gpu_options = gpu_options
-        self._gpus_ready = False
+        self._gpus: Optional[List[str]] = None
+        self._held: Optional[bytes] = None  # the weights that the learner has, if they are known
         self._learner: Optional[Learner] = None
         self._parts: Dict[str, Examples] = {}
         self._data_loads = 0
@@ -45,9 +52,8 @@ class Service:
         """Never raises: a failure comes back under `error`."""
         arguments = dict(request.header, **request.blobs)
         try:
-            if not self._gpus_ready:
-                configure_gpus(tf.config, **self._gpu_options)
-                self._gpus_ready = True
+            if self._gpus is None:
+                self._gpus = configure_gpus(tf.config, **self._gpu_options)
             reply: Packet = getattr(self, "do_" + arguments.pop("op"))(**arguments)
             return reply
         except (Exception, SystemExit) as error:
@@ -62,20 +68,44 @@ class Service:
         save_user_data(code, model, path, out)
         return Packet({}, {})
 
-    def do_initialise(self, definition: Dict[str, Any], seed: int, start: Optional[str]) -> Packet:
-        """Makes the initial weights, or reads them from the file `start`."""
+    def do_blueprint(self, path: str, has_loss_setting: bool) -> Packet:
+        return Packet({}, {"blueprint": json.dumps(describe_saved(path, has_loss_setting)).encode()})
+
+    def do_input_shape(self, definition: Dict[str, Any]) -> Packet:
+        with without_fetching():
+            return Packet({"shape": input_shape(build_model(definition))}, {})
+
+    def do_initialise(
+        self, definition: Dict[str, Any], seed: int, start: Optional[str], saved: Optional[str] = None
+    ) -> Packet:
+        """Makes the initial weights, or reads them from the file `start`, or else from the `saved` model."""
         _seed_everything(seed)
         learner = Learner(definition)
         if start is not None:
             _load_start(learner, start)
+        elif saved and not saved.lower().endswith(".json"):
+            learner.weights.set_all(Weights(load_saved(saved)).all())
         frozen = io.BytesIO()
         np.savez(frozen, *learner.weights.frozen())
-        header = {"manifest": learner.weights.manifest, "tensorflow": tf.__version__}
+        header = {
+            "manifest": learner.weights.manifest,
+            "tensorflow": tf.__version__,
+            "scaled_by_model": scaled_by_model(
+                learner.model, learner.inputs, bool(definition["schema"].get("columns"))
+            ),
+        }
         return Packet(header, {"weights": learner.weights.flat(), "frozen": frozen.getvalue()})
+
+    def do_fingerprint(self, definition: Dict[str, Any], weights: bytes, expected: Any = None) -> Packet:
+        learner = self._warm(definition, weights)
+        layers = fingerprint(learner.model, learner.inputs)
+        require_same(layers, expected or {})
+        return Packet({} if expected else {"layers": layers}, {})
 
     def do_train(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
         started = time.monotonic()
         learner = self._warm(definition, weights)
+        self._held = None
         result = learner.train(self._examples(data), **settings)
         return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
 
@@ -87,19 +117,23 @@ class Service:
 
     def do_save(self, definition: Dict[str, Any], weights: bytes, path: str) -> Packet:
         learner = self._warm(definition, weights)
-        if np.isnan(learner.model(tf.constant(learner.encoder.blank_batch()[0]), training=False)).any():
+        if np.isnan(learner.model(tf.nest.map_structure(tf.constant, learner.inputs.filled()), training=False)).any():
             raise Refusal("the model's predictions are not numbers", "Lower training.learning_rate.", code="diverged")
-        save_model(learner.model, path)
+        save_model(learner.model, definition["schema"], path)
         return Packet({}, {})
 
     def _warm(self, definition: Dict[str, Any], weights: bytes) -> Learner:
         if self._learner is None or self._learner.definition != definition:
-            self._learner = None  # free the old model first
-            learner = Learner(definition)
+            self._learner = self._held = None  # free the old model first
+            with without_fetching():
+                learner = Learner(definition, self._gpus or ())
             learner.weights.check_matches(definition["manifest"])
             learner.weights.set_frozen(_read_arrays(definition["frozen"]))
             self._learner = learner
-        self._learner.weights.set_flat(weights)
+        if weights != self._held:
+            self._held = None
+            self._learner.weights.set_flat(weights)
+            self._held = weights
         return self._learner
 
     def _examples(self, files: Dict[str, str]) -> Examples:
@@ -140,7 +174,10 @@ def _load_start(learner: Learner, path: str) -> None:
         learner.weights.set_all(_read_arrays(path))
         return
     try:
-        learner.model.load_weights(path)
+        if has_scaling(path):
+            learner.weights.set_all(Weights(without_scaling(tf.keras.models.load_model(path, compile=False))).all())
+        else:
+            learner.model.load_weights(path)
     except (ValueError, OSError, KeyError) as error:
         hint = "Start from weights of the same model."
         raise Refusal(f"the starting weights do not load into the model: {summary(error)}", hint) from None

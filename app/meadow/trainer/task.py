@@ -16,7 +16,10 @@ from meadow.trainer.errors import Refusal
 def build_user_model(folder: str, file: str, schema: Dict[str, Any]) -> Any:
     build_model = _import(folder, file).build_model
     if inspect.signature(build_model).parameters:
-        model = build_model(dict(schema, input_shape=tuple(schema["input_shape"])))
+        given = dict(schema, input_shape=tuple(schema["input_shape"]))
+        if 0 in schema.get("scaled_by_model", ()) and schema["eight_bit_images"]:
+            given["divide_by"] = 255  # as it was when the model was found to divide by it
+        model = build_model(given)
     else:
         model = build_model()
     if not isinstance(model, tf.keras.Model):
@@ -38,13 +41,11 @@ def save_user_data(folder: str, file: str, path: str, out: str) -> None:
         )
     for name, values in arrays.items():
         try:
-            array = np.asarray(values)
-            # pandas keeps text as Python objects
-            np.save(str(Path(out, name)), np.array(array.tolist()) if array.dtype == object else array, False)
+            np.save(str(Path(out, name)), _as_array(values), False)
         except ValueError:
             raise Refusal(
                 f"{place}: the {name} that load_data returned is not one array of numbers or text",
-                "Give every example the same shape, and replace None.",
+                "Give every example the same shape, and replace None. Give several inputs as a dictionary by name.",
             ) from None
 
 
@@ -54,6 +55,21 @@ def place_of(folder: str, file: str, function: str) -> str:
     if code is None or Path(folder) not in Path(code.co_filename).parents:
         return file
     return f"{Path(code.co_filename).relative_to(folder)}:{code.co_firstlineno}"
+
+
+def _as_array(values: Any) -> Any:
+    """A dictionary is several inputs. They become the fields of one array, so that a row is still one example."""
+    if isinstance(values, dict):
+        inputs = {str(name): _as_array(each) for name, each in values.items()}
+        if len({len(each) for each in inputs.values()}) != 1:
+            raise ValueError
+        first = next(iter(inputs.values()))
+        joined = np.empty(len(first), [(name, each.dtype, each.shape[1:]) for name, each in inputs.items()])
+        for name, each in inputs.items():
+            joined[name] = each
+        return joined if len(inputs) > 1 else first
+    array = np.asarray(values)
+    return np.array(array.tolist()) if array.dtype == object else array  # pandas keeps text as Python objects
 
 
 def _by_name(loaded: Any) -> Dict[str, Any]:

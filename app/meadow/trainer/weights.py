@@ -34,6 +34,9 @@ class Weights:
         """Everything that training changes."""
         return b"".join(np.asarray(variable.numpy(), WIRE_TYPE).tobytes() for variable in self._moving)
 
+    def all(self) -> List[Any]:
+        return [tensor.variable.numpy() for tensor in self._tensors]
+
     def set_flat(self, flat: bytes) -> None:
         ends = np.cumsum([int(np.prod(variable.shape)) for variable in self._moving])
         for variable, values in zip(self._moving, np.split(np.frombuffer(flat, WIRE_TYPE), ends[:-1])):
@@ -69,6 +72,18 @@ class Weights:
         for layer in self._layers:
             if hasattr(layer, "adapt") and hasattr(layer, "finalize_state"):
                 layer.finalize_state()  # Normalization computes with copies of its weights
+
+
+def leaf_layers(model: Any) -> List[Any]:
+    """In effect, the layers that a model's summary lists: an LSTM, and not its cell."""
+    nested = [leaf_layers(layer) if _is_container(layer) else [layer] for layer in _sublayers(model)]
+    leaves = {id(layer): layer for layers in nested for layer in layers}
+    return [layer for layer in leaves.values() if not isinstance(layer, tf.keras.metrics.Metric)]
+
+
+def _is_container(layer: Any) -> bool:
+    is_users_own = "keras" not in type(layer).__module__
+    return isinstance(layer, tf.keras.Model) or (is_users_own and bool(_sublayers(layer)))
 
 
 def _sublayers(layer: Any) -> List[Any]:

@@ -1,21 +1,19 @@
 import gzip
+import os
+import shutil
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from meadow.data.dataset import mapped
-from meadow.data.partition import divide
-from meadow.data.prepare import UserLoader, prepare
-from meadow.errors import InputError
+from meadow.data.arrays import mapped
+from meadow.data.prepare import UserLoader, within
+from meadow.errors import InputError, MeadowError
+from tests.support import wait_for
 
 X = np.arange(40 * 6, dtype="uint8").reshape(40, 2, 3)
 Y = np.arange(40, dtype="uint8") % 4
-
-
-@pytest.fixture
-def read(tmp_path):
-    return lambda path, holdout=0.2, seed=0, **more: prepare(path, tmp_path / "cache", holdout, seed, **more)
 
 
 def arrays(dataset, name):
@@ -144,7 +142,7 @@ def test_without_a_test_part_a_seeded_random_one_is_held_out(read, tmp_path):
 )
 def test_tiny_data_keeps_something_to_train_on(read, tmp_path, examples, holdout, sizes):
     np.savez(tmp_path / "d.npz", x=X[:examples], y=Y[:examples])
-    parts = read(tmp_path / "d.npz", holdout).parts
+    parts = read(tmp_path / "d.npz", holdout=holdout).parts
     assert (len(parts["train"].rows), len(parts["test"].rows)) == sizes
 
 
@@ -171,14 +169,33 @@ def test_load_data_runs_once_a_run(read, tmp_path):
     assert calls == [tmp_path, tmp_path]
 
 
-def test_shares_are_even_random_and_hold_every_example_once(read, tmp_path):
-    np.savez(tmp_path / "d.npz", x_train=X, y_train=Y, x_test=X[:2], y_test=Y[:2])
-    whole, folders = read(tmp_path / "d.npz"), [tmp_path / name for name in "abc"]
-    other = divide(whole, folders, seed=1)[0].parts["train"].rows.tolist()
-    divide(whole, folders, seed=0)
-    train, test = ([read(folder).parts[part].rows.tolist() for folder in folders] for part in ("train", "test"))
-    assert [list(map(len, train)), list(map(len, test))] == [[14, 13, 13], [1, 1, 0]]
-    assert sorted(row for share in train for row in share) == list(range(40))
-    assert train[0] not in (list(range(14)), other)
-    with pytest.raises(InputError, match="40 training example"):
-        divide(whole, folders * 14, seed=0)
+def test_a_file_put_back_with_its_old_time_is_noticed(read, tmp_path):
+    np.savez(path := tmp_path / "d.npz", x_train=X, y_train=Y, x_test=X, y_test=Y)
+    before = path.stat()
+    read(path)
+    wait_for(lambda: path.touch() or path.stat().st_ctime_ns != before.st_ctime_ns)
+    np.savez(path, x_train=X, y_train=Y + 1, x_test=X, y_test=Y)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert arrays(read(path), "train")[1] == (Y + 1).tolist()
+
+
+def test_the_disk_is_checked_first_and_nothing_is_left(read, tmp_path, monkeypatch):
+    np.savez(tmp_path / "d.npz", x=X, y=Y)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1_000_000))
+    with pytest.raises(MeadowError, match="needs 50 MB, and 1 MB are free"):
+        read(tmp_path / "d.npz")
+    assert not list(tmp_path.glob(".cache/*/*"))
+
+
+def test_preparing_has_a_limit_of_its_own(read, tmp_path):
+    np.savez(tmp_path / "d.npz", x=X, y=Y)
+    with pytest.raises(MeadowError, match="took over 0 s") as error:
+        read(tmp_path / "d.npz", on_progress=within(0, print))
+    assert "prepare_limit" in error.value.hint
+
+
+def test_too_many_examples_are_refused_from_the_header(read, tmp_path):
+    (tmp_path / "train-images-idx3-ubyte").write_bytes(struct.pack("!HBB3I", 0, 8, 3, 30_000_000, 2, 2))
+    (tmp_path / "train-labels-idx1-ubyte").write_bytes(idx(Y))
+    with pytest.raises(InputError, match="30,000,000 examples or more, and Meadow takes 20,000,000"):
+        read(tmp_path)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from meadow.data.description import describe
+from meadow.data.options import Reading
 from meadow.data.prepare import prepare
 from meadow.data.schema import merge
 from meadow.errors import InputError
@@ -13,7 +14,7 @@ def described(tmp_path_factory):
     def describe_arrays(y, shape=(4, 4), dtype="uint8", target="auto"):
         folder = tmp_path_factory.mktemp("data")
         np.savez(folder / "d.npz", x=np.zeros((len(y), *shape), dtype), y=y)
-        return describe(prepare(folder / "d.npz", folder / "cache", 0.2, 0), target)
+        return describe(prepare(folder / "d.npz", folder / "cache", Reading()), target)
 
     return describe_arrays
 

@@ -25,12 +25,19 @@ class FourWeights:
         self.run = run
         inputs.add("model", b"four weights")
 
-    def describe_own_data(self):
+    def describe_own_data(self, reading, on_progress):
+        return None
+
+    def image_shape(self, stored):
+        return max(stored)
+
+    def trial(self):
         return None
 
     def define(self, schema):
         manifest = [{"name": "w", "kind": "trainable", "shape": [4]}]
         Checkpoint(0, np.zeros(4, "float32"), manifest, {}).save(self.run.initial)
+        return schema
 
     def evaluate(self, checkpoint):
         return {}
@@ -87,6 +94,9 @@ class ScriptedLink:
 
     def devices(self):
         return Presence(frozenset(self.boards), frozenset(name for name, board in self.boards.items() if board.online))
+
+    def time_for(self, requests, limit):
+        return limit
 
     def send(self, requests, limit):
         self.replies |= {name: self.boards[name].answer(request) for name, request in requests.items()}

@@ -39,7 +39,8 @@ def test_a_follower_carries_on_where_another_left_off(desk, tmp_path):
     assert [news["rounds"] for news in desk.follow("a", position)] == [[{"round": 2}]]
 
 
-def test_a_devices_own_settings_override_the_fleets():
-    job = Job({"settings": {"batch_size": 64, "epochs": 3}, "overrides": {"pi": {"batch_size": {"1": 8, "2": 16}}}})
+def test_a_devices_own_settings_override_the_fleets(new_run):
+    (run := new_run(batch_size=64, epochs=3)).update(overrides={"pi": {"batch_size": {"1": 8, "2": 16}}})
+    job = Job(run)
     asked = [job.training(2, name) for name in ("pi", "nano")]
     assert [(each["batch_size"], each["epochs"]) for each in asked] == [(16, 3), (64, 3)]

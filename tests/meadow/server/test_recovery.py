@@ -18,7 +18,7 @@ def story(run):
 
 
 def test_a_cut_at_any_write_resumes_to_the_undisturbed_run(new_run, monkeypatch):
-    undisturbed, sync = story(new_run(fraction=0.6).train(boards())), files._sync
+    undisturbed, sync = story(new_run(fraction=0.6).train(boards())), files.sync
     for cut_at in itertools.count():
         run, writes = new_run(fraction=0.6), itertools.count()
 
@@ -26,10 +26,10 @@ def test_a_cut_at_any_write_resumes_to_the_undisturbed_run(new_run, monkeypatch)
             if next(writes) == cut_at:
                 raise PowerCut
 
-        monkeypatch.setattr(files, "_sync", cut)
+        monkeypatch.setattr(files, "sync", cut)
         with suppress(PowerCut):
             run.train(boards())
-        monkeypatch.setattr(files, "_sync", sync)
+        monkeypatch.setattr(files, "sync", sync)
         if run.read()["status"] == "completed":
             break
         assert story(run.train(boards())) == undisturbed

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from meadow.data import limits
+from meadow.data.arrays import write_header
+from meadow.data.decoding import Decoding, Files
 from meadow.errors import InputError
 
 FILE_NAME = re.compile(r"(?P<set>[^.].*?)??[-_.]?(?P<role>images|labels)[-_.]idx\d(?:[-_.]\w+)?(?:\.gz)?", re.I)
@@ -18,8 +21,8 @@ TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">
 GZIP_MAGIC = b"\x1f\x8b"
 
 
-def find_idx_files(path: Path) -> dict[str, Path]:
-    """The files of the data set in a folder, or of the one that a file belongs to, by array name."""
+def find_files(path: Path) -> Files:
+    """The images and labels files of the data set in a folder, or of the one that a file belongs to."""
     families: dict[str, dict[str, Path]] = {}
     for file in sorted((path if path.is_dir() else path.parent).iterdir(), reverse=True):  # unzipped copies win
         if file.is_file() and (identity := _identify(file)):
@@ -34,13 +37,18 @@ def find_idx_files(path: Path) -> dict[str, Path]:
         if {f"x{name[1:]}", f"y{name[1:]}"} - set(files):
             missing = "labels" if name[0] == "x" else "images"
             raise InputError(f"{file} has no {missing} file beside it", "Put both files in one folder.")
-    if files and "x_train" not in files:
-        return {"x": files["x_test"], "y": files["y_test"]}
-    return files
+    parts = {part: [files[f"x{part}"], files[f"y{part}"]] for part in ("_train", "_test") if f"x{part}" in files}
+    return {"": parts["_test"]} if list(parts) == ["_test"] else parts
 
 
-def decode_idx(path: Path, out: Path) -> None:
-    """Writes the file as the .npy file `out`."""
+def read(files: Files, decoding: Decoding) -> None:
+    for number, (part, pair) in enumerate(files.items()):
+        decoding.on_progress(number / len(files))
+        for name, file in zip("xy", pair, strict=True):
+            _decode(file, decoding.out / f"{name}{part}.npy", decoding)
+
+
+def _decode(path: Path, out: Path, decoding: Decoding) -> None:
     with path.open("rb") as raw:
         # By content: browsers unzip a download and keep its name.
         source = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
@@ -50,10 +58,10 @@ def decode_idx(path: Path, out: Path) -> None:
                 raise InputError(f"{path} is not an IDX file", "Download or copy it again.")
             shape = struct.unpack(f"!{rank}I", source.read(4 * rank))
             dtype = np.dtype(TYPES[code])
+            limits.require_at_most(shape[0], limits.EXAMPLES, "examples", path)
+            decoding.require_room(math.prod(shape) * dtype.itemsize)
             with out.open("wb") as target:
-                np.lib.format.write_array_header_1_0(
-                    target, {"descr": dtype.str, "fortran_order": False, "shape": shape}
-                )
+                write_header(target, dtype, shape)
                 start = target.tell()
                 shutil.copyfileobj(source, target)
                 size = target.tell() - start

@@ -1,0 +1,36 @@
+"""`data inspect`: how many examples each user or device has, and of which labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from meadow.data.dataset import Dataset
+from meadow.data.description import count_labels
+
+BARS = 10
+
+
+def holding(share: Dataset, target: str) -> dict[str, Any]:
+    counts = {name: len(part.rows) for name, part in share.parts.items()}
+    labels = count_labels(share, target)[1]
+    return {"samples": sum(counts.values()), **counts, "labels": labels and {str(label): n for label, n in labels if n}}
+
+
+def summarise(holdings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The deviation and the skewness are the population's, as in LEAF's own statistics."""
+    sizes = np.array([each["samples"] for each in holdings.values()], float)
+    mean, deviation = float(sizes.mean()), float(sizes.std())
+    width = int(np.ptp(sizes)) // BARS + 1
+    bars = np.bincount((sizes - sizes.min()).astype(int) // width)
+    starts = (int(sizes.min()) + width * np.arange(len(bars))).tolist()
+    return {
+        "users": len(sizes),
+        "samples": int(sizes.sum()),
+        "mean": mean,
+        "std": deviation,
+        "skewness": float(np.mean(((sizes - mean) / deviation) ** 3)) if deviation else 0.0,
+        "histogram": [
+            {"from": start, "to": start + width - 1, "users": int(n)} for start, n in zip(starts, bars, strict=True)
+        ],
+    }

@@ -1,0 +1,152 @@
+"""HDF5 files: named arrays, or TensorFlow Federated's `examples/CLIENT/ARRAY`."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from meadow.data import limits
+from meadow.data.arrays import Array, as_one_array, rows_in_a_chunk
+from meadow.data.decoding import Decoding, Files
+from meadow.data.options import Reading
+from meadow.data.readers.folders import TEST, TRAIN
+from meadow.errors import InputError
+
+USUAL_INPUTS = ("x", "data", "inputs", "input", "images", "image", "pixels", "features", "lr", "snippets")
+USUAL_TARGETS = ("y", "label", "labels", "targets", "target", "hr")
+SNIPPETS, SNIPPET_WINDOW = "snippets", 80  # TFF's Shakespeare has text alone, and the next character is the target
+
+
+class Block(NamedTuple):
+    """Arrays of the same examples."""
+
+    part: str
+    user: str | None
+    inputs: dict[str, Any]
+    target: Any | None
+
+
+def read(files: Files, decoding: Decoding) -> None:
+    everything = [(part, file) for part, found in files.items() for file in found]
+    examples = size = done = 0
+    for part, file in everything:
+        with _open(file) as root:
+            for block in _blocks(root, part, file, decoding.reading):
+                examples += _length(block, file)
+                size += _length(block, file) * _example_bytes(block)
+                limits.require_at_most(examples, limits.EXAMPLES, "examples", decoding.path)
+                limits.require_at_most(_example_bytes(block), limits.EXAMPLE_BYTES, "bytes in an example", file)
+                decoding.on_progress(0)
+    decoding.require_room(size)
+    for part, file in everything:
+        with _open(file) as root:
+            for block in _blocks(root, part, file, decoding.reading):
+                length, step = _length(block, file), rows_in_a_chunk(_example_bytes(block))
+                for start in range(0, length, step):
+                    for x, y in _examples(block, slice(start, start + step), decoding.reading):
+                        decoding.add(block.part, x, y, f"{file}, {block.user}" if block.user else file, block.user)
+                    decoding.on_progress((done := done + min(step, length - start)) / examples)
+
+
+@contextmanager
+def _open(file: Path) -> Iterator[Any]:
+    try:
+        with h5py.File(file, locking=False) as root:  # locks fail on read-only mounts
+            yield root
+    except (OSError, RuntimeError, KeyError, UnicodeDecodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, error.filename or str(file)) from None
+        hint = "If it was cut short, copy it again. If it has a compression of its own, save it with gzip or none."
+        raise InputError(f"{file} is not a whole HDF5 file ({error})", hint) from None
+
+
+def _blocks(root: Any, part: str, file: Path, reading: Reading) -> Iterator[Block]:
+    if isinstance(clients := root.get("examples"), h5py.Group):
+        for user, group in clients.items():
+            yield _block(group, part or "_train", user, reading) or _refuse(group, file, reading)
+        return
+    found = [_block(root, part or "_train", None, reading, word) for word in TRAIN]
+    if train := next(filter(None, found), None):
+        yield train
+        tests = (_block(root, "_test", None, reading, word) for word in TEST)
+        yield from [test] if (test := next(filter(None, tests), None)) else []
+    else:
+        found = [_block(root, part or "_train", None, reading, word) for word in ("", *(TEST if part else ()))]
+        yield next(filter(None, found), None) or _refuse(root, file, reading)
+
+
+def _block(group: Any, part: str, user: str | None, reading: Reading, word: str = "") -> Block | None:
+    """`word` is a part's name, which may be a group, or stand before or after each array's name."""
+    arrays = {name.lower(): group[name] for name in _array_names(group)}
+
+    def find(name: str) -> Any:
+        name = name.lower().strip("/")
+        forms = [f"{word}/{name}", f"{name}_{word}", f"{word}_{name}"] if word else [name]
+        return next((arrays[form] for form in forms if form in arrays), None)
+
+    def first(names: tuple[str, ...]) -> str:
+        return next((name for name in names if find(name) is not None), "")
+
+    inputs = {name: find(name) for name in reading.inputs or [first(USUAL_INPUTS)]}
+    target = find(reading.label or first(USUAL_TARGETS))
+    if any(array is None for array in inputs.values()) or (target is None and list(inputs) != [SNIPPETS]):
+        return None
+    return Block(part, user, inputs, target)
+
+
+def _refuse(group: Any, file: Path, reading: Reading) -> Block:
+    wanted = ", ".join([*reading.inputs, *filter(None, [reading.label])])
+    problem = f"Meadow does not find {wanted or 'its input and its target'} among them"
+    raise InputError(
+        f"{file} holds the arrays {', '.join(_array_names(group)[:30]) or '(none)'}, and {problem}",
+        "Name the input in training.inputs, and the target in training.label.",
+    )
+
+
+def _array_names(group: Any) -> list[str]:
+    names: list[str] = []
+    group.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    return names
+
+
+def _arrays(block: Block) -> list[Any]:
+    return [*block.inputs.values(), *([] if block.target is None else [block.target])]
+
+
+def _length(block: Block, file: Path) -> int:
+    lengths = {array.name: len(array) if array.shape else 0 for array in _arrays(block)}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        raise InputError(f"{file}: the arrays differ in length: {counts}", "Make their first axis the examples.")
+    return next(iter(lengths.values()))
+
+
+def _example_bytes(block: Block) -> int:
+    return sum(max(array.dtype.itemsize, 1) * math.prod((array.shape or ())[1:]) for array in _arrays(block))
+
+
+def _examples(block: Block, rows: slice, reading: Reading) -> Iterator[tuple[Array, Array]]:
+    if block.target is not None:
+        inputs = {name: _load(array, rows) for name, array in block.inputs.items()}
+        yield as_one_array(inputs), _load(block.target, rows)
+        return
+    window = reading.window or SNIPPET_WINDOW
+    for text in block.inputs[SNIPPETS].asstr("utf-8")[rows]:
+        if ends := range(1, len(text), reading.stride):
+            yield (
+                np.array([text[max(0, end - window) : end] for end in ends], f"U{window}"),
+                np.array([text[end] for end in ends]),
+            )
+
+
+def _load(array: Any, rows: slice) -> Array:
+    if h5py.check_string_dtype(array.dtype):
+        return np.array(array.asstr("utf-8")[rows].tolist())
+    if array.dtype.kind not in "biuf":
+        hint = "Store plain numbers, with one shape for all examples, or define load_data(path) in your model file."
+        raise InputError(f"{array.file.filename}: {array.name} holds records or arrays of several lengths", hint)
+    return np.asarray(array[rows], array.dtype.str)

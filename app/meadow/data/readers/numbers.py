@@ -1,0 +1,46 @@
+"""Numbers as spreadsheets and loggers write them, with a decimal point or a decimal comma."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"}
+MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one between thousands
+LARGEST = float(np.finfo(np.float32).max)
+OTHER_THOUSANDS = " '\u2019\u00a0\u202f"
+WITH_UNIT = re.compile(r"[-+(]?[$€£¥] ?-?[\d.,' ]+\)?|[-+(]?[\d.,' ]*\d\s?([%$€£¥)]|°?[a-zA-Z/]{1,4})")
+DATE_OR_TIME = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}"
+    r"|\d\d?:\d\d)([T ,:.].*)?",
+    re.I,
+)
+
+
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}([{thousands}{OTHER_THOUSANDS}]\d{{3}})+"
+    return re.compile(rf"[-+]?(({grouped}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?", re.A)
+
+
+PATTERNS = {style: _pattern(*marks) for style, marks in MARKS.items()}
+
+
+@lru_cache(maxsize=1 << 14)
+def parse(cell: str, style: str) -> float | None:
+    text = cell.strip().replace("\u2212", "-")
+    if not PATTERNS[style].fullmatch(text):
+        return None
+    decimal, thousands = MARKS[style]
+    value = float(re.sub(f"[{thousands}{OTHER_THOUSANDS}]", "", text).replace(decimal, "."))
+    return value if math.fabs(value) <= LARGEST else None
+
+
+def plain_numbers(cells: Iterable[str]) -> list[float] | None:
+    """The quick way, where every cell is a number as Python writes it."""
+    try:
+        values = list(map(float, cells))
+    except ValueError:
+        return None
+    return values if sum(map(abs, values)) <= LARGEST else None

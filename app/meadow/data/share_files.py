@@ -1,0 +1,57 @@
+"""Writes a share of a data set as files that stand alone, for a device to read."""
+
+import shutil
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from meadow.data.arrays import Array, chunks, mapped, rows_in_a_chunk, write_header
+from meadow.data.dataset import Dataset, Part
+from meadow.data.readers.folders import part_folders
+from meadow.data.readers.npz import LAYOUT
+
+SHARE = "data.npz"
+
+
+def write_share(share: Dataset, source: Path, folder: Path) -> None:
+    """Images stay the files that they were, so that any model can read them at its own size."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not _origins(share.parts["train"]).exists():
+        with (folder / SHARE).open("wb") as file:
+            write_npz(share, file)
+        return
+    tops, _ = part_folders(source)
+    for name, part in share.parts.items():
+        for relative in mapped(_origins(part))[part.rows].tolist():
+            (copy := folder / name / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(tops[part.x.stem.removeprefix("x")] / relative, copy)
+
+
+def write_npz(share: Dataset, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, part in share.parts.items():
+            arrays = {"x": _inputs(part, share.layout.window), "y": chunks(part.y, part.rows)}
+            for axis, pieces in arrays.items() if len(part.rows) else ():
+                with archive.open(f"{axis}_{name}.npy", "w", force_zip64=True) as member:
+                    for number, piece in enumerate(pieces):
+                        if number == 0:
+                            write_header(member, piece.dtype, (len(part.rows), *piece.shape[1:]))
+                        member.write(piece.tobytes())
+        if share.layout.columns:
+            archive.writestr(LAYOUT, share.layout.model_dump_json(exclude={"window"}))
+
+
+def _origins(part: Part) -> Path:
+    return part.x.with_name(f"sources{part.x.name[1:]}")
+
+
+def _inputs(part: Part, window: int | None) -> Iterator[Array]:
+    if window is None:
+        yield from chunks(part.x, part.rows)
+        return
+    step = rows_in_a_chunk(mapped(part.x)[:window].nbytes)
+    for start in range(0, len(part.rows), step):
+        yield mapped(part.x)[part.rows[start : start + step, None] + np.arange(1 - window, 1)]

@@ -1,0 +1,31 @@
+"""How every machine of a run is to read its data."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from meadow.data.options import Reading
+from meadow.data.readers.images import Shape
+from meadow.data.schema import Schema
+from meadow.settings import Training
+
+
+class DataPlan:
+    def __init__(
+        self, settings: Training, load_data_in: str | None, choose_shape: Callable[[Collection[Shape]], Shape]
+    ) -> None:
+        self.reading = Reading.of(settings).changed(
+            user_column=None, ignore=[*settings.ignore, *filter(None, [settings.partition.column])]
+        )
+        self._common = {"load_data_in": load_data_in, "limit": settings.prepare_limit, "target": settings.target}
+        self._choose_shape = choose_shape
+
+    def header(self) -> dict[str, Any]:
+        return self._common | {"reading": self.reading.model_dump(mode="json")}
+
+    def settle_image_shape(self, stored: Collection[Shape]) -> None:
+        if self.reading.image_shape is None:
+            self.reading = self.reading.changed(image_shape=self._choose_shape(stored))
+
+    def follow(self, schema: Schema) -> None:
+        if schema.eight_bit_images and schema.input_shape[-1] in (1, 3, 4):
+            self.reading = self.reading.changed(image_shape=schema.input_shape)

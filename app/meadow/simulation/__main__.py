@@ -1,0 +1,35 @@
+"""A simulation's process: the round loop in one thread, and Flower's Simulation Runtime in the others."""
+
+import argparse
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from meadow.client.app import app as client_app
+from meadow.errors import MeadowError
+from meadow.flower.simulation import ray_started, simulate
+from meadow.server.conduct import conduct
+from meadow.server.run_folder import RunFolder
+from meadow.simulation.grid_link import GridLink
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    for name in ("run", "shares", "scratch"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--workers", type=int, required=True)
+    parser.add_argument("--ray-address")
+    arguments = parser.parse_args()
+    run, server_app = RunFolder(arguments.run), ServerApp()
+
+    @server_app.main()
+    def train(grid: Grid, context: Context) -> None:
+        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices())
+        conduct(run, link, arguments.shares.parent / "cache")
+
+    try:
+        with ray_started(arguments.ray_address, arguments.workers, arguments.scratch) as cpus_each:
+            simulate(server_app, client_app, arguments.workers, cpus_each)
+    except MeadowError as error:
+        run.fail(error)

@@ -1,0 +1,66 @@
+"""The Link of a simulation. Flower's nodes are the workers, and each message asks one for many devices."""
+
+import io
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from meadow.data.dataset import Dataset
+from meadow.data.share_files import write_npz
+from meadow.protocol import from_records, to_records
+from meadow.server.link import Failure, Presence
+from meadow.simulation.batch import pack, unpack
+from meadow.trainer.wire import Packet
+
+DEVICES_IN_A_MESSAGE = 100
+WEIGHT_BYTES_IN_A_REPLY = 1 << 25
+FOR_EVER = 1e9
+
+
+class GridLink:
+    def __init__(self, grid: Grid, workers: int, shares: Path, names: Sequence[str]) -> None:
+        self._grid, self._shares = grid, shares
+        self._presence = Presence(frozenset(names), frozenset(names))
+        self._asked: dict[str, dict[str, Packet]] = {}  # by the id of the message that holds them
+        while len(nodes := list(grid.get_node_ids())) < workers:
+            time.sleep(0.01)
+        self._nodes = nodes
+
+    def devices(self) -> Presence:
+        return self._presence
+
+    def time_for(self, requests: int, limit: float) -> float:
+        return limit * requests  # they queue for a worker, and each trainer keeps the limit itself
+
+    def send(self, requests: Mapping[str, Packet], limit: float) -> None:
+        names, place = list(requests), {"shares": str(self._shares)}
+        weights = max((len(each.blobs["weights"]) for each in requests.values() if "train" in each.header), default=1)
+        most = max(1, min(DEVICES_IN_A_MESSAGE, WEIGHT_BYTES_IN_A_REPLY // weights))
+        count = min(len(names), max(len(self._nodes), -(-len(names) // most)))
+        for number in range(count):
+            batch = {name: Packet(requests[name].header | place, requests[name].blobs) for name in names[number::count]}
+            message = Message(to_records(pack(batch)), self._nodes[number % len(self._nodes)], "query", ttl=FOR_EVER)
+            self._asked |= dict.fromkeys(self._grid.push_messages([message]), batch)
+
+    def poll(self) -> Iterator[tuple[str, Packet | Failure]]:
+        for message in self._grid.pull_messages(list(self._asked)):
+            requests = self._asked.pop(message.metadata.reply_to_message_id)
+            if message.has_error():
+                reason = (message.error.reason or "").strip().splitlines()[-1:]
+                failure = Failure("node_error", f"its worker failed: {''.join(reason)}", "See the simulation's log.")
+                yield from ((name, failure) for name in requests)
+                continue
+            replies = unpack(from_records(message.content))
+            lacking = [name for name, reply in replies.items() if "missing_share" in reply.header]
+            self.send({name: self._with_share(name, requests[name]) for name in lacking}, FOR_EVER)
+            yield from ((name, reply) for name, reply in replies.items() if name not in lacking)
+
+    def withdraw(self) -> None:
+        self._asked.clear()
+
+    def _with_share(self, name: str, request: Packet) -> Packet:
+        write_npz(Dataset.open(self._shares / name), content := io.BytesIO())
+        return Packet(request.header, request.blobs | {"share": content.getvalue()})

@@ -1,0 +1,33 @@
+"""A Ray worker's side of a simulation: one warm trainer that stands in for any device."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from meadow.client.device import Device
+from meadow.simulation.batch import pack, unpack
+from meadow.trainer.wire import Packet
+
+
+class Worker:
+    def __init__(self, workspace: Path) -> None:
+        """On a cluster's other machines there is no workspace, and shares come in messages."""
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="meadow-worker-", dir=workspace if workspace.is_dir() else None
+        )
+        self._device = Device(Path(self._folder.name))
+
+    def answer(self, name: str, request: Packet) -> Packet:
+        copy = Path(self._folder.name, f"{name}.npz")
+        if "share" in request.blobs and not copy.exists():
+            copy.write_bytes(request.blobs["share"])
+        share = next((path for path in (Path(request.header["shares"], name), copy) if path.exists()), None)
+        return self._device.answer(request, share) if share else Packet({"missing_share": True}, {})
+
+
+worker_for = cache(Worker)
+
+
+def answer_batch(batch: Packet) -> Packet:
+    requests = unpack(batch)
+    return pack({name: worker_for(Path(each.header["shares"])).answer(name, each) for name, each in requests.items()})

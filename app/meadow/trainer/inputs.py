@@ -1,0 +1,86 @@
+"""Applies the schema to stored inputs: their order, their shape and their scale."""
+
+from typing import Any, Dict, List, Optional, Tuple
+
+import numpy as np
+
+
+class Inputs:
+    """A model with one input gets an array. One with several gets a tuple, or a dictionary if it was built so."""
+
+    def __init__(self, schema: Dict[str, Any], model: Any) -> None:
+        lone = {"name": None, "shape": schema["input_shape"], "divide_by": schema.get("divide_by", 1)}
+        self.forms: List[Dict[str, Any]] = [dict(form) for form in schema.get("inputs") or [lone]]
+        taken = input_shape(model)
+        if len(self.forms) == 1 and taken and list(lone["shape"]) == [np.prod([size or 0 for size in taken])]:
+            self.forms[0]["shape"] = taken  # flattened pixels, as LEAF stores them
+        names, own = [form["name"] for form in self.forms], getattr(model, "inputs", None) or []
+        theirs = [tensor.name.split(":")[0] for tensor in own]
+        self._order = [names.index(name) for name in theirs] if sorted(theirs) == sorted(map(str, names)) else None
+        built_with: Any = getattr(model, "_inputs_struct", None) or getattr(model, "_nested_inputs", None)
+        self._keys = None
+        if hasattr(built_with, "keys"):
+            self._keys = names if set(built_with) == set(names) else list(built_with)
+
+    def of(self, stored: Any) -> Any:
+        arrays = []
+        for form in self.forms:
+            values = np.asarray(stored[form["name"]] if form["name"] else stored, "float32")
+            arrays.append(values.reshape((len(values), *form["shape"])) / np.float32(form["divide_by"]))
+        return self.arranged(arrays)
+
+    def filled(self, place: int = 0, value: float = 0) -> Any:
+        """Two examples of zeros, except that one input holds `value`."""
+        return self.arranged(
+            [np.full((2, *form["shape"]), value * (at == place), "float32") for at, form in enumerate(self.forms)]
+        )
+
+    def arranged(self, arrays: List[Any]) -> Any:
+        if self._keys:
+            return dict(zip(self._keys, arrays))
+        if len(arrays) == 1:
+            return arrays[0]
+        return tuple(arrays[at] for at in self._order or range(len(arrays)))
+
+
+class Table:
+    """From one device's columns and categories to the run's features."""
+
+    def __init__(self, schema: Dict[str, Any], stored_columns: List[Dict[str, Any]]) -> None:
+        stored = {column["name"].casefold(): (at, column) for at, column in enumerate(stored_columns)}
+        places, codes = [], []
+        for column in schema["columns"]:
+            at, own = stored[column["name"].casefold()]
+            code_of = {category: code for code, category in enumerate(own["categories"] or ())}
+            for category in column["categories"] or [None]:
+                places.append(at)
+                codes.append(np.nan if category is None else code_of.get(category, -1))
+        self._places, self._codes = np.array(places), np.array(codes)
+        self._scale: Tuple[Any, Any] = table_scale(schema) or (0, 1)
+
+    def features(self, stored: Any) -> Any:
+        values, (mean, deviation) = stored[..., self._places], self._scale
+        return (np.where(np.isnan(self._codes), values, values == self._codes) - mean) / deviation
+
+
+def table_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
+    """The mean and deviation of each feature, if it is for Meadow to apply them."""
+    columns = [column for column in schema.get("columns", ()) for _ in column["categories"] or [None]]
+    mean, deviation = (np.array([column[key] for column in columns], "float64") for key in ("mean", "deviation"))
+    return (mean, deviation) if (mean.any() or (deviation != 1).any()) and not schema["scaled_by_model"] else None
+
+
+def text_as_numbers(texts: Any, schema: Dict[str, Any]) -> Any:
+    """Padded at the front, so that a text's end is always the last thing that the model reads."""
+    length = schema["input_shape"][0]
+    known = np.array([0, *map(ord, schema["characters"])])
+    numbers = np.zeros((len(texts), length), "float32")
+    for row, text in zip(numbers, texts.tolist()):
+        row[length - len(text) :] = np.searchsorted(known, [ord(character) for character in text])
+    return numbers
+
+
+def input_shape(model: Any) -> List[Optional[int]]:
+    """Of the model's first input, without the batch. Empty where the model does not say."""
+    inputs = getattr(model, "inputs", None)
+    return list(inputs[0].shape[1:]) if inputs else []

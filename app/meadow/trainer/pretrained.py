@@ -1,0 +1,26 @@
+"""Lets `build_model` name pretrained weights where they are not needed, since the server sends every weight."""
+
+import sys
+from contextlib import ExitStack, contextmanager
+from typing import Any, Iterator
+from unittest import mock
+
+import tensorflow as tf
+
+WEIGHT_FILES = (".h5", ".hdf5")
+
+
+@contextmanager
+def without_fetching() -> Iterator[None]:
+    """`weights=None` would not do: some of Keras's models leave out a layer then."""
+    get_file = tf.keras.utils.get_file
+
+    def get_other_files(fname: Any = None, origin: Any = None, *arguments: Any, **options: Any) -> Any:
+        name = str(fname or origin)
+        return name if name.endswith(WEIGHT_FILES) else get_file(fname, origin, *arguments, **options)
+
+    with ExitStack() as stack:
+        for module in (sys.modules[get_file.__module__], tf.keras.utils):
+            stack.enter_context(mock.patch.object(module, "get_file", get_other_files))
+        stack.enter_context(mock.patch.object(tf.keras.Model, "load_weights", lambda *_, **__: None))
+        yield

@@ -1,0 +1,74 @@
+"""The final model, as a file that can be used alone."""
+
+import json
+import zipfile
+from typing import Any, Dict, Iterator
+
+import tensorflow as tf
+
+from meadow.trainer.inputs import Inputs, table_scale
+
+SCHEMA = "schema.json"  # inside the .keras file, where Keras ignores it
+SCALING = "meadow_scaling"
+
+
+def save_model(model: Any, schema: Dict[str, Any], path: str) -> None:
+    """Leaves out a loss, metric or optimizer of the user's own, which plain `load_model` would fail on."""
+    compiled = model.get_compile_config()
+    is_plain = all(module.startswith("keras") for module in modules_in(json.loads(json.dumps(compiled))))
+    optimizer, config = model.optimizer, model._compile_config
+    whole = with_scaling(model, schema)
+    if whole is not model or not is_plain:
+        model.optimizer, model.compiled = None, False
+        del model._compile_config
+    try:
+        if whole is not model and is_plain:
+            whole.compile_from_config(compiled)
+        whole.save(path)
+    finally:
+        model.optimizer, model.compiled, model._compile_config = optimizer, True, config
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(SCHEMA, json.dumps(schema, indent=2))
+
+
+def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
+    """A model of a table takes raw values. It shares its weights with `model`."""
+    scale = table_scale(schema)
+    if scale is None:
+        return model
+    mean, deviation = scale
+    raw = tf.keras.Input(schema["input_shape"], name="features")
+    # Not Normalization, which would also divide a tiny deviation by its floor.
+    scaled = tf.keras.layers.Rescaling(1, (-mean).tolist(), name=SCALING)(raw)
+    scaled = tf.keras.layers.Rescaling((1 / deviation).tolist(), name=SCALING + "_spread")(scaled)
+    inputs = Inputs(schema, model)
+    if list(inputs.forms[0]["shape"]) != list(schema["input_shape"]):
+        scaled = tf.keras.layers.Reshape(inputs.forms[0]["shape"])(scaled)
+    return tf.keras.Model(raw, model(inputs.arranged([scaled])), name=model.name + "_scaled")
+
+
+def without_scaling(model: Any) -> Any:
+    """Undoes `with_scaling`, so that a run's model can start another, with the new data's scale."""
+    return model.layers[-1] if any(layer.name == SCALING for layer in model.layers) else model
+
+
+def has_scaling(path: str) -> bool:
+    if not path.endswith(".keras"):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return f'"{SCALING}"'.encode() in archive.read("config.json")
+
+
+def modules_in(config: Any) -> Iterator[str]:
+    if isinstance(config, dict):
+        if "module" in config:
+            is_keras_function = config["class_name"] == "function" and _is_keras_function(config["config"])
+            yield "keras" if is_keras_function else str(config["module"])
+        config = list(config.values())
+    if isinstance(config, list):
+        for item in config:
+            yield from modules_in(item)
+
+
+def _is_keras_function(name: Any) -> bool:
+    return any(hasattr(module, str(name)) for module in (tf.keras.losses, tf.keras.metrics))

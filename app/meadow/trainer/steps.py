@@ -1,0 +1,126 @@
+"""A model's traced steps. They are its own `train_step` and `test_step`, with the gradients altered on their way."""
+
+from contextlib import contextmanager
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+
+import tensorflow as tf
+
+from meadow.trainer.randomness import Randomness
+from meadow.trainer.replicas import Replicas, Share
+
+Gradients = List[Tuple[Any, Any]]  # each with its variable
+
+
+class Steps:
+    def __init__(self, model: Any, blank_batch: Any, replicas: Replicas, xla: bool) -> None:
+        self._model, self._replicas, self._xla = model, replicas, xla
+        self.randomness = Randomness(model)
+        self.traces = {"train": 0, "evaluate": 0}
+        # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
+        self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
+        self._traced: Dict[Any, Any] = {}
+        self._anchors: Dict[int, Any] = {}
+        self._sums: Dict[int, Any] = {}
+        self._shares: Dict[Any, Optional[Share]] = {}
+        self._mu = tf.Variable(0.0, trainable=False)
+
+    def evaluate(self) -> Any:
+        return self._batch_step("evaluate", None)
+
+    def train(self, mu: float) -> Any:
+        self._anchor(mu)
+        return self._batch_step("train", self._apply_with_pull if mu else self._apply)
+
+    def gather(self, mu: float) -> Any:
+        """Adds a batch's gradient, times its size, to what `descend` will apply."""
+        self._anchor(mu)
+        with self._replicas.scope():
+            each_its_own = {"synchronization": tf.VariableSynchronization.ON_READ}
+            self._sums = self._sums or self._like_weights(aggregation=tf.VariableAggregation.SUM, **each_its_own)
+        for total in self._sums.values():  # a step that failed may have left something
+            total.assign(tf.zeros(total.shape, total.dtype))
+        return self._batch_step("train", self._add_up)
+
+    def descend(self, examples: int, mu: float) -> None:
+        def step(count: Any) -> None:
+            pairs = [(self._sums[id(v)] / tf.cast(count, v.dtype), v) for v in self._model.trainable_weights]
+            self._model.optimizer.apply_gradients(self._pulled(pairs) if mu else pairs)
+            for total in self._sums.values():
+                total.assign(tf.zeros(total.shape, total.dtype))
+
+        key = ("descend", bool(mu))
+        if key not in self._traced:
+            self._traced[key] = tf.function(lambda count: self._replicas.each(lambda: step(count)), autograph=False)
+        self._traced[key](tf.constant(examples))
+
+    def _anchor(self, mu: float) -> None:
+        """FedProx pulls the weights towards where the round began."""
+        if mu:
+            self._mu.assign(mu)
+            self._anchors = self._anchors or self._like_weights()
+            for variable in self._model.trainable_weights:
+                self._anchors[id(variable)].assign(variable.numpy())
+
+    def _like_weights(self, **options: Any) -> Dict[int, Any]:
+        weights = self._model.trainable_weights
+        return {id(each): tf.Variable(tf.zeros(each.shape, each.dtype), False, **options) for each in weights}
+
+    def _apply(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> Any:
+        return apply(pairs)
+
+    def _apply_with_pull(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> Any:
+        return apply(self._pulled(pairs))
+
+    def _add_up(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> None:
+        for gradient, variable in pairs:
+            self._sums[id(variable)].assign_add(tf.convert_to_tensor(gradient) * tf.cast(size, gradient.dtype))
+
+    def _pulled(self, pairs: Gradients) -> Gradients:
+        strength = self._mu / max(len(self._replicas.devices), 1)  # the replicas' gradients are summed
+        strength = getattr(self._model.optimizer, "scale_loss", tf.identity)(strength)  # under mixed precision
+        return [
+            (tf.convert_to_tensor(gradient) + tf.cast(strength, v.dtype) * (v - self._anchors[id(v)]), v)
+            for gradient, v in pairs
+        ]
+
+    def _batch_step(self, kind: str, handle: Optional[Callable[..., Any]]) -> Any:
+        key = (kind, handle)
+        if key in self._traced:
+            return self._traced[key]
+        step, sizes = self._model.train_step if kind == "train" else self._model.test_step, []
+
+        def on_batch(x: Any, y: Any) -> Any:
+            self.traces[kind] += 1
+            sizes.append(tf.shape(y)[0])
+            number = self.randomness.next_step()
+
+            def on_share(batch: Any, share: Optional[Share]) -> Any:
+                self.randomness.begin(number, share)
+                self._shares[tf.distribute.get_replica_context()] = share
+                return step(batch)
+
+            return self._replicas.run(on_share, (x, y), training=kind == "train")
+
+        with self.randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
+            function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)
+            self._traced[key] = function.get_concrete_function(*self._signature)
+        return self._traced[key]
+
+    @contextmanager
+    def _handling_gradients(self, handle: Optional[Callable[..., Any]], sizes: List[Any]) -> Iterator[None]:
+        """Every Keras, and a user's own `train_step`, hands its gradients to this one method."""
+        optimizer = self._model.optimizer
+        apply = optimizer.apply_gradients
+
+        def intercept(given: Any, *arguments: Any, **options: Any) -> Any:
+            pairs = [(gradient, variable) for gradient, variable in given if gradient is not None]
+            share = self._shares[tf.distribute.get_replica_context()]
+            if share:
+                pairs = [(tf.convert_to_tensor(g) * tf.cast(share.weight, g.dtype), v) for g, v in pairs]
+            return (handle or self._apply)(lambda pairs: apply(pairs, *arguments, **options), pairs, sizes[-1])
+
+        vars(optimizer)["apply_gradients"] = tf.autograph.experimental.do_not_convert(intercept)
+        try:
+            yield
+        finally:
+            del vars(optimizer)["apply_gradients"]

@@ -1,0 +1,46 @@
+"""Shows who holds how much of which labels."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from meadow.data.readers.folders import natural
+from meadow.text import printable
+
+BAR = 40
+LISTED, LABELS_LISTED = 30, 6
+
+
+def census_lines(summary: Mapping[str, Any], holdings: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    figures = ", ".join(
+        f"{word} {summary[key]:.2f}"
+        for word, key in (("mean", "mean"), ("standard deviation", "std"), ("skewness", "skewness"))
+    )
+    lines = [f"{summary['users']:,} user(s), {summary['samples']:,} samples", f"Samples for each: {figures}"]
+    if len(bars := summary["histogram"]) > 1:
+        spans = [f"{bar['from']:,}" + (f" to {bar['to']:,}" if bar["to"] > bar["from"] else "") for bar in bars]
+        most, width = max(bar["users"] for bar in bars), max(len("Samples"), *map(len, spans))
+        lines += ["", f"{'Samples':>{width}}  Users"]
+        for span, bar in zip(spans, bars, strict=True):
+            lines.append(f"{span:>{width}}  {bar['users']:>5,}  {'#' * -(-BAR * bar['users'] // most)}".rstrip())
+    names = sorted(holdings, key=natural)[:LISTED]
+    width = max(len(printable(name)) for name in names)
+    lines += [
+        "",
+        *(
+            f"{printable(name):{width}}  {holdings[name]['samples']:>7,}  {_mix(holdings[name]['labels'])}"
+            for name in names
+        ),
+    ]
+    return lines + [f"and {len(holdings) - LISTED:,} more, which --json lists"] * (len(holdings) > LISTED)
+
+
+def _mix(labels: Mapping[str, int] | None) -> str:
+    if labels is None:
+        return "quantities"
+    counts = Counter(labels)
+    shown = [
+        f"{printable(label) if label.strip() else repr(label)} {n / counts.total():.0%}"
+        for label, n in counts.most_common(LABELS_LISTED)
+    ]
+    return ", ".join(shown + [f"{len(counts) - LABELS_LISTED} more"] * (len(counts) > LABELS_LISTED))

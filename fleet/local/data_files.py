@@ -1,0 +1,40 @@
+"""A data set on this machine, outside any run: for `data inspect`, `data split` and `data push --split`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fleet.local.job import require_extra
+from fleet.local.workspace import workspace
+from meadow.data.dataset import Dataset
+from meadow.data.decoding import OnProgress
+from meadow.data.glance import glance
+from meadow.data.partition import divide
+from meadow.data.share_files import write_share
+from meadow.errors import InputError
+from meadow.settings import Training
+from meadow.user_code import read_user_code
+
+
+def loader_file(settings: Training) -> Path | None:
+    """The model's file, if it defines `load_data`."""
+    file = Path(settings.model)
+    return file if file.suffix == ".py" and file.is_file() and read_user_code(file).loads_data else None
+
+
+@contextmanager
+def opened(source: Path, settings: Training, on_progress: OnProgress, use_loader: bool = True) -> Iterator[Dataset]:
+    if not source.exists():
+        raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
+    if file := loader_file(settings) if use_loader else None:
+        require_extra("local")
+    with workspace() as work:
+        yield glance(source, work, settings, file, on_progress)
+
+
+def write_shares(whole: Dataset, source: Path, folder: Path, names: Sequence[str], settings: Training) -> list[Dataset]:
+    """A folder for each name."""
+    shares = divide(whole, [folder / name for name in names], settings.partition, settings.seed)
+    for share in shares:
+        write_share(share, source, share.folder)
+    return shares

@@ -1,0 +1,35 @@
+"""`fleet simulate`: the run's devices take turns on a few workers of Flower's Simulation Runtime."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from fleet.local.session import TICK
+from fleet.local.shares import share_out
+from fleet.local.workspace import workspace
+from meadow.errors import MeadowError
+from meadow.processes import Child, describe_exit, tethered
+from meadow.server.run_folder import UNFINISHED, RunFolder
+
+MOST_WORKERS = 4  # by default: each holds its own TensorFlow
+LEAVING_TIME = 10.0
+SHORT_PATH = Path("/tmp")  # Ray's sockets lie deep in its folder, and a socket's path has about 100 characters
+
+
+def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, ray_address: str | None) -> None:
+    with workspace() as work, workspace(SHORT_PATH) as scratch:
+        share_out(run, work / "data", on_tick, meanwhile=lambda: None)
+        workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(run.local_devices()))
+        options = [f"--run={run.path}", f"--shares={work / 'data'}", f"--scratch={scratch}", f"--workers={workers}"]
+        options += [f"--ray-address={ray_address}"] if ray_address else []
+        child = Child(tethered("meadow.simulation.__main__:main", *options), run.logs / "simulation.log")
+        try:
+            while child.status() is None and run.read()["status"] in UNFINISHED:
+                on_tick()
+                time.sleep(TICK)
+            on_tick()
+            if (status := child.status(LEAVING_TIME)) is not None and run.read()["status"] in UNFINISHED:
+                raise MeadowError(f"the simulation {describe_exit(status)}", f"See {child.log}.", "server_died")
+        finally:
+            child.kill()

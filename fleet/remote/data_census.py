@@ -1,0 +1,37 @@
+"""`fleet data inspect` across the fleet: each device reads its own data, and sends counts alone."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+from fleet.deploy.names import HOST_FILES
+from fleet.facts.survey import survey
+from fleet.hosts.crew import Crew
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.watcher import Watcher
+from fleet.local.data_files import loader_file
+from fleet.remote.asking import probe
+from meadow.data.dataset import Findings
+from meadow.errors import MeadowError
+from meadow.user_code import read_user_code
+
+
+def count_on_devices(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+    settings, loader = crew.fleet.training, None
+    if file := loader_file(settings):
+        loader = [Path(file).name, base64.b64encode(read_user_code(file).zipped()).decode()]
+
+    def count(host: Host) -> Outcome:
+        found = survey(host, crew.fleet)
+        if not found.current or found.current.state != "running":
+            raise MeadowError("its container is not running", "Start it with fleet deploy.", "container")
+        question = {"path": HOST_FILES + found.machine.data_path, "settings": settings.model_dump(mode="json")}
+        for answer in probe(host, found.current.name).listen("census", **question, loader=loader):
+            if "done" in answer:
+                watcher.say(host.name, f"reading, {answer['done']:.0%}")
+        return Outcome(
+            "ok", f"{answer['samples']:,} samples", answer, Findings(**answer["findings"]).shortened(10).lines()
+        )
+
+    return outcomes(crew.each(names, count))

@@ -1,0 +1,73 @@
+"""Whole runs with the real round loop, devices and trainer, all in this process so that TensorFlow loads once.
+
+tests/system/ runs the same code as processes.
+"""
+
+import json
+import os
+from contextlib import suppress
+
+import pytest
+
+from fleet.local.job import Request
+from fleet.local.new_run import new_run
+from fleet.local.shares import share_out
+from meadow.client.device import Device
+from meadow.errors import MeadowError
+from meadow.server.conduct import conduct
+from meadow.trainer.wire import Packet
+from meadow.trainer_process import Trainer
+from tests.meadow.server.scripted import ScriptedLink
+
+
+def ask_in_this_process(trainer, op, limit, weights=None, **arguments):
+    from meadow.trainer.service import Service
+
+    service = vars(trainer).setdefault("service", Service(trainer._gpu_options))
+    reply = service.answer(
+        Packet(json.loads(json.dumps({"op": op, **arguments})), {"weights": weights} if weights else {})
+    )
+    if "error" in reply.header:
+        raise MeadowError(**reply.header["error"])
+    return Packet(json.loads(json.dumps(reply.header)), reply.blobs)
+
+
+class Board:
+    online = True
+
+    def __init__(self, device, data, fault):
+        self.device, self.data, self.fault, self.received = device, data, fault, []
+
+    def answer(self, request):
+        self.received.append(request)
+        return self.fault(request, self.device.answer(request, self.data))
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """With a number of `devices`, as `fleet local`. With each one's path, as a fleet."""
+    monkeypatch.setattr(Trainer, "ask", ask_in_this_process)
+    monkeypatch.setattr(Trainer, "start", lambda trainer: None)
+    monkeypatch.setattr(Trainer, "wait_until_ready", lambda trainer: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(devices=2, faults=(), ends="completed", start_from=None, centralized=False, **settings):
+        work = tmp_path / f"work-{len(os.listdir(tmp_path))}"
+        assignments = [f"training.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
+        count = devices if isinstance(devices, int) else len(devices)
+        with new_run(Request(None, assignments, count, work / "run", False, start_from, centralized)) as run:
+            if isinstance(devices, int):
+                share_out(run, work, lambda: None, lambda: None)
+                devices = {name: work / name for name in run.local_devices()}
+            device, faults = Device(work / "cache"), dict(faults)
+            run.boards = {n: Board(device, path, faults.get(n, lambda _, reply: reply)) for n, path in devices.items()}
+            conduct(run, ScriptedLink(run.boards), work / "server")
+        run.result, run.said = run.read(), ""
+        with suppress(FileNotFoundError):
+            run.said = "\n".join(
+                json.loads(line)["text"] for line in (run.logs / "notices.jsonl").read_text().splitlines()
+            )
+        assert run.result["status"] == ends, run.result["error"]
+        return run
+
+    return run
