@@ -45,7 +45,10 @@ class Trainer:
 
     def wait_until_ready(self) -> None:
         if (running := self.start()) is not self._ready:
-            self.ask("nothing", START_LIMIT)
+            slow = f"TensorFlow did not load in {START_LIMIT:g} s"
+            self.ask(
+                "nothing", START_LIMIT, late=MeadowError(slow, "Free some memory or processor time.", "trainer_late")
+            )
             self._ready = running
 
     def loader(self, model_file: Path, seed: int, key: str, limit: float) -> UserLoader:
@@ -54,15 +57,15 @@ class Trainer:
         def decode(path: Path, out: Path) -> None:
             code, model = str(model_file.parent), model_file.name
             self.wait_until_ready()
-            try:
-                self.ask("load_data", limit, code=code, model=model, path=str(path), out=str(out), seed=seed)
-            except MeadowError as error:
-                raise too_slow(limit) if error.code == "trainer_late" else error from None
+            files = {"code": code, "model": model, "path": str(path), "out": str(out)}
+            self.ask("load_data", limit, None, too_slow(limit), seed=seed, **files)
 
         return UserLoader(key, decode)
 
-    def ask(self, op: str, limit: float, weights: bytes | None = None, **arguments: Any) -> Packet:
-        """Raises MeadowError if the request fails, the trainer dies, or `limit` seconds pass."""
+    def ask(
+        self, op: str, limit: float, weights: bytes | None = None, late: MeadowError | None = None, **arguments: Any
+    ) -> Packet:
+        """Raises MeadowError if the request fails, or the trainer dies; and `late` once `limit` seconds pass."""
         child, connection = self.start()
         connection.settimeout(max(limit, 0.001))
         stream = connection.makefile("rwb")
@@ -72,7 +75,7 @@ class Trainer:
         except TimeoutError:
             self.close()
             hint = "Raise training.deadline, or lower training.epochs."
-            raise MeadowError("the trainer did not finish in time", hint, "trainer_late") from None
+            raise late or MeadowError("the trainer did not finish in time", hint, "trainer_late") from None
         except (EOFError, ConnectionError):
             status = child.status(wait=2)
             self.close()

@@ -4,7 +4,6 @@ tests/system/ runs the same code as processes.
 """
 
 import json
-import os
 from contextlib import suppress
 
 import pytest
@@ -20,7 +19,7 @@ from meadow.trainer_process import Trainer
 from tests.meadow.server.scripted import ScriptedLink
 
 
-def ask_in_this_process(trainer, op, limit, weights=None, **arguments):
+def ask_in_this_process(trainer, op, limit, weights=None, late=None, **arguments):
     from meadow.trainer.service import Service
 
     service = vars(trainer).setdefault("service", Service(trainer._gpu_options))
@@ -40,7 +39,7 @@ class Board:
 
     def answer(self, request):
         self.received.append(request)
-        return self.fault(request, self.device.answer(request, self.data))
+        return self.fault(self, self.device.answer(request, self.data))
 
 
 @pytest.fixture
@@ -52,7 +51,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(devices=2, faults=(), ends="completed", start_from=None, centralized=False, **settings):
-        work = tmp_path / f"work-{len(os.listdir(tmp_path))}"
+        work = tmp_path / f"work-{len(list(tmp_path.iterdir()))}"
         assignments = [f"training.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
         count = devices if isinstance(devices, int) else len(devices)
         with new_run(Request(None, assignments, count, work / "run", False, start_from, centralized)) as run:

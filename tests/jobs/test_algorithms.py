@@ -25,8 +25,8 @@ def test_one_full_batch_step_on_every_device_is_the_centralized_step(train):
 
 
 def test_robust_strategies_withstand_a_device_that_sends_noise(train):
-    def noise(request, reply):
-        size = len(request.blobs.get("weights", b"")) // 4
+    def noise(board, reply):
+        size = len(reply.blobs.get("weights", b"")) // 4
         blob = np.random.RandomState(0).normal(0, 10, size).astype("<f4").tobytes()
         return Packet(reply.header, {"weights": blob}) if "train" in reply.header else reply
 

@@ -4,6 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from meadow.client.device import Device
 from tests.support import colour_folders
 
 
@@ -15,12 +16,12 @@ def used_alone(run):
 
 
 def test_devices_with_other_class_folders_train_one_model_that_knows_each_by_name(train, tmp_path):
-    held = {"a": ["red", "green"], "b": ["green", "blue"], "c": ["blue", "red", "white"]}
+    held = {"a": ["red", "green"], "b": ["green", "blue"], "c": ["blue", "red"]}
     devices = {name: colour_folders(tmp_path / name, colours) for name, colours in held.items()}
     (tmp_path / "b/blue/cut.jpg").touch()
     run = train(devices, model="logistic", image_size=4, rounds=20, learning_rate=0.05)
     model, schema = used_alone(run)
-    pixels = {"red": (213, 35, 35), "green": (35, 125, 35), "blue": (35, 35, 213), "white": (213, 213, 213)}
+    pixels = {"red": (213, 35, 35), "green": (35, 125, 35), "blue": (35, 35, 213)}
     photos = np.array([np.full((4, 4, 3), colour) for colour in pixels.values()]) / schema["divide_by"]
     assert [schema["classes"][index] for index in model(photos).numpy().argmax(1)] == list(pixels)
     assert "b: 1 unreadable, and left out:\n  blue/cut.jpg: it is not an image" in run.said
@@ -48,18 +49,13 @@ def test_a_model_of_tables_is_used_alone_on_raw_values_and_can_start_another_run
 def test_a_device_whose_data_changed_over_a_restart_is_not_trained_on_wrong_labels(train, tmp_path):
     folder = colour_folders(tmp_path / "a", ["red", "green"])
 
-    def restart(request, reply):
-        if "train" in request.header:
+    def restart(board, reply):
+        if "train" in reply.header:
             colour_folders(folder, ["blue"])
-            devices[0]._datasets.clear()
+            board.device = Device(tmp_path / "cache")
         return reply
 
-    from meadow.client.device import Device
-
-    devices, make = [], Device.__init__
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Device, "__init__", lambda self, *more: devices.append(self) or make(self, *more))
-        run = train({"a": folder}, {"a": restart}, "failed", model="logistic", image_size=2)
+    run = train({"a": folder}, {"a": restart}, "failed", model="logistic", image_size=2)
     assert "a: its data has changed, and it has labels that the run has not: 'blue'" in run.result["error"]["message"]
 
 

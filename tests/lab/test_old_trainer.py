@@ -1,5 +1,6 @@
 """The trainer on the oldest Python and TensorFlow that a Jetson brings."""
 
+import json
 import os
 import subprocess
 import sys
@@ -41,6 +42,16 @@ def test_the_trainers_own_tests_pass_on_python_36_with_tensorflow_26(old_python,
     summary = old_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "/tests", work=tmp_path).splitlines()[-1]
     assert "passed" in summary
     assert "skipped" not in summary
+
+
+def test_models_saved_by_keras_3_predict_the_same_or_are_refused_by_layer(old_python, tmp_path):
+    subprocess.run(
+        [sys.executable, ROOT / "tests/trainer/carry_models.py", "save", ROOT / "examples", tmp_path], check=True
+    )
+    outcomes = json.loads(old_python("/tests/carry_models.py", "load", "/work", work=tmp_path))
+    assert "cannot build the layer 'groups' (GroupNormalization)" in outcomes.pop("too_new")
+    assert outcomes.keys() >= {"cnn", "mlp", "logistic", "mobilenet", "srcnn", "char_lstm", "seq2seq", "sensors"}
+    assert outcomes == pytest.approx(dict.fromkeys(outcomes, 0), abs=1e-4)
 
 
 @pytest.mark.parametrize("old_step, new_step", [("train", "predict"), ("predict", "train")])

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import uuid
@@ -8,17 +9,20 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.loopback_only import UNSHARE, isolated
 from tests.support import small_images
+
+FLEET = Path(sys.executable).with_name("fleet")
 
 
 class Command:
-    """A `fleet local`. A mark in its environment finds every process that it started, orphans too."""
+    """A `fleet` command. A mark in its environment finds every process that it started, orphans too."""
 
     def __init__(self, folder, arguments, environment):
         self.mark = str(uuid.uuid4())
         plain = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
         self.process = subprocess.Popen(
-            [Path(sys.executable).with_name("fleet"), "local", *map(str, arguments)],
+            list(map(str, arguments)),
             cwd=folder,
             env=plain | environment | {"MEADOW_TEST_MARK": self.mark},
             stdout=subprocess.PIPE,
@@ -49,7 +53,7 @@ class Command:
 
 
 @pytest.fixture(scope="module")
-def fleet_local():
+def launch():
     commands = []
 
     def start(folder, *arguments, environment=(), **settings):
@@ -61,6 +65,23 @@ def fleet_local():
     for command in commands:
         if command.process.returncode is None:
             command.kill_everything()
+
+
+@pytest.fixture(scope="module")
+def fleet_local(launch):
+    return lambda folder, *arguments, **settings: launch(folder, FLEET, "local", *arguments, **settings)
+
+
+@pytest.fixture(scope="module")
+def fleet_simulate(launch):
+    """Ray starts only where it can reach nothing."""
+    if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
+        pytest.skip("this machine cannot make a network namespace, so simulation was not tested")
+
+    def start(folder, *arguments, within=(), **settings):
+        return launch(folder, *isolated(folder / "reached-out", *within, FLEET, "simulate", *arguments), **settings)
+
+    return start
 
 
 @pytest.fixture

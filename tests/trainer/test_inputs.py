@@ -69,11 +69,13 @@ def test_numbered_class_folders_keep_their_order(bench):
     assert bench.evaluate(identity, bench.store(np.eye(3), np.array(["2", "9", "10"])))["metrics"]["accuracy"] == 1
 
 
+@pytest.mark.filterwarnings("ignore:`input_shape` is undefined")
 def test_a_device_builds_a_pretrained_model_without_fetching_it(bench, monkeypatch):
     source = """
     import os
     def build_model():
-        base = tf.keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=os.environ["WEIGHTS"] or None)
+        weights = os.environ["WEIGHTS"] or None
+        base = tf.keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=weights)
         return tf.keras.Sequential([tf.keras.Input((32, 32, 3)), base, L.Flatten(), L.Dense(3)])
     """
     bench = bench(source=source, schema={"input_shape": [32, 32, 3]})

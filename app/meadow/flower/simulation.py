@@ -11,13 +11,14 @@ from urllib.parse import urlsplit
 
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
-from flwr.simulation.run_simulation import _run_simulation
 from flwr.supercore.telemetry import EventType
 
 from meadow.errors import InputError
+from meadow.flower.lean_import import import_simulation
 
 OBJECT_STORE_BYTES = 1 << 29  # Ray would reserve a third of the memory
 DIAL_LIMIT = 10.0
+WORKER_SET_UP = {"worker_process_setup_hook": "meadow.flower.lean_import.import_simulation"}
 
 
 @contextmanager
@@ -31,7 +32,13 @@ def ray_started(address: str | None, workers: int, scratch: Path) -> Iterator[fl
     if address is None:
         # Even with no dashboard and no statistics, Ray's API server asks cloud metadata addresses where it is.
         with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init("local", num_cpus=workers, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=str(scratch))
+            ray.init(
+                "local",
+                num_cpus=workers,
+                object_store_memory=OBJECT_STORE_BYTES,
+                _temp_dir=str(scratch),
+                runtime_env=WORKER_SET_UP,
+            )
     else:
         _attach(ray, address)
     cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
@@ -44,6 +51,9 @@ def ray_started(address: str | None, workers: int, scratch: Path) -> Iterator[fl
 
 
 def simulate(server_app: ServerApp, client_app: ClientApp, workers: int, cpus_each: float) -> None:
+    import_simulation()
+    from flwr.simulation.run_simulation import _run_simulation
+
     _run_simulation(
         workers,
         EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
@@ -60,7 +70,7 @@ def _attach(ray: Any, address: str) -> None:
             if not (head.hostname and head.port):
                 raise ValueError("it is not HOST:PORT")
             socket.create_connection((head.hostname, head.port), DIAL_LIMIT).close()
-        ray.init(address)
+        ray.init(address, runtime_env=WORKER_SET_UP)
     except (OSError, ValueError, RuntimeError) as error:
         hint = "Give the HOST:PORT that `ray start --head` printed. The cluster needs the same Meadow and Python."
         raise InputError(f"the Ray cluster at {address} cannot be used: {error}", hint) from None

@@ -29,7 +29,7 @@ def load_saved(path: str) -> Any:
 
 def describe_saved(path: str, has_loss_setting: bool) -> Dict[str, Any]:
     model = load_saved(path)
-    config = keras.saving.serialize_keras_object(model)
+    config = keras.utils.serialize_keras_object(model)
     return {
         "keras3": json.loads(json.dumps(_without(config, "compile_config"))),
         "graph": _graph(model),
@@ -39,7 +39,7 @@ def describe_saved(path: str, has_loss_setting: bool) -> Dict[str, Any]:
 
 def _from_json(config: Dict[str, Any]) -> Any:
     if not str(config.get("keras_version")).startswith("2."):
-        return keras.saving.deserialize_keras_object(_without(config, "compile_config"), safe_mode=True)
+        return keras.utils.deserialize_keras_object(_without(config, "compile_config"), safe_mode=True)
     if "Lambda" in _class_names(config):
         raise ValueError("it has a Lambda layer")
     return inspect.getmodule(keras.models.load_model).legacy_h5_format.saving_utils.model_from_config(config)  # type: ignore[union-attr]
@@ -147,7 +147,7 @@ def _graph(model: Any) -> Dict[str, Any]:
 def _operation(operation: Any) -> Dict[str, Any]:
     if isinstance(operation, keras.Model):
         return {"graph": _graph(operation)}
-    described: Dict[str, Any] = _portable(json.loads(json.dumps(keras.saving.serialize_keras_object(operation))))
+    described: Dict[str, Any] = _portable(json.loads(json.dumps(keras.utils.serialize_keras_object(operation))))
     return dict(described, is_layer=isinstance(operation, keras.layers.Layer))
 
 

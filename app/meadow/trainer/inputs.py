@@ -17,7 +17,7 @@ class Inputs:
         names, own = [form["name"] for form in self.forms], getattr(model, "inputs", None) or []
         theirs = [tensor.name.split(":")[0] for tensor in own]
         self._order = [names.index(name) for name in theirs] if sorted(theirs) == sorted(map(str, names)) else None
-        built_with: Any = getattr(model, "_inputs_struct", None) or getattr(model, "_nested_inputs", None)
+        built_with: Any = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
         self._keys = None
         if hasattr(built_with, "keys"):
             self._keys = names if set(built_with) == set(names) else list(built_with)

@@ -43,7 +43,7 @@ def rebuild(path: str) -> Any:
     blueprint = json.loads(Path(path).read_bytes())
     is_keras_3 = hasattr(keras, "ops")
     try:
-        model = keras.saving.deserialize_keras_object(blueprint["keras3"]) if is_keras_3 else _model(blueprint["graph"])
+        model = keras.utils.deserialize_keras_object(blueprint["keras3"]) if is_keras_3 else _model(blueprint["graph"])
     except (TypeError, ValueError) as error:
         raise _cannot("the model", error) from None
     try:

@@ -27,7 +27,7 @@ class Replicas:
         return self._strategy.scope() if self._strategy else ExitStack()
 
     def run(self, step: Callable[[Any, Optional[Share]], Any], batch: Any, training: bool) -> Any:
-        """Keras's metrics cover all replicas, so the first one's answer stands for all."""
+        """Returns the first replica's answer."""
         if self._strategy is None:
             return step(batch, None)
         count, batch_size = len(self.devices), tf.shape(batch[1])[0]

@@ -99,7 +99,10 @@ class Steps:
                 self._shares[tf.distribute.get_replica_context()] = share
                 return step(batch)
 
-            return self._replicas.run(on_share, (x, y), training=kind == "train")
+            logs = self._replicas.run(on_share, (x, y), training=kind == "train")
+            if len(self._replicas.devices) > 1 and hasattr(self._model, "get_metrics_result"):
+                return dict(logs, **self._model.get_metrics_result())  # within a replica, Keras 3 gives its own alone
+            return logs
 
         with self.randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
             function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)

@@ -1,0 +1,69 @@
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from meadow.server.checkpoints import Checkpoints
+from tests.support import lines_of, record_of, wait_for
+
+pytestmark = pytest.mark.processes
+JOB = {"model": "cnn", "rounds": 3, "strategy": "fedadam", "partition": "dirichlet", "fraction": 0.7, "seed": 5}
+
+
+def final_weights(run):
+    return Checkpoints(run / "checkpoints").newest()[0].weights
+
+
+def test_one_seed_gives_the_weights_of_local_and_nothing_reaches_out(fleet_local, fleet_simulate, folder):
+    fleet_local(folder, "--out=local", **JOB).ends_with(0)
+    fleet_simulate(folder, "--out=simulated", "--workers=2", **JOB).ends_with(0)
+    np.testing.assert_allclose(final_weights(folder / "simulated"), final_weights(folder / "local"), atol=1e-5, rtol=0)
+    assert (folder / "reached-out").read_text() == "0"
+
+
+def test_each_user_is_a_device_on_one_trainer_and_a_stopped_run_resumes(fleet_simulate, folder):
+    users = {f"user {n}": {"x": [[n % 2]] * 5, "y": [n % 2] * 5} for n in range(150)}
+    (folder / "leaf.json").write_text(json.dumps({"user_data": users}))
+    job = {"data": "leaf.json", "partition": "natural", "fraction": 0.1, "rounds": 9999}
+    command = fleet_simulate(folder, "--out=run", "--workers=1", **job)
+    wait_for(lambda: lines_of(folder / "run"))
+    command.process.send_signal(signal.SIGINT)
+    assert "fleet simulate --resume --out run" in command.ends_with(130).err
+
+    devices = lines_of(folder / "run")[0]["devices"].values()
+    assert (len(devices), sum("examples" in each["train"] for each in devices)) == (150, 15)
+    assert len({each["evaluate"]["trainer"]["pid"] for each in devices}) == 1
+    rounds = len(lines_of(folder / "run")) + 1
+    fleet_simulate(folder, "--out=run", "--workers=1", "--resume", rounds=rounds).ends_with(0)
+    assert record_of(folder / "run")["rounds_completed"] == rounds
+
+
+CLUSTER = """
+export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 TMPDIR=$PWD/laptop
+ray=$1; shift; mkdir laptop; scratch=$(mktemp -d /tmp/ray-XXXX)
+# The cluster cannot see the laptop's files, as if it were another machine.
+unshare --mount sh -c 'mount -t tmpfs none laptop && exec "$@"' sh "$ray" start --head --block --port=6390 \
+  --num-cpus=1 --include-dashboard=false --temp-dir="$scratch" >cluster.log 2>&1 &
+until grep -q "runtime started" cluster.log; do kill -0 $! || exit 9; sleep 0.2; done
+"$@"; status=$?
+kill $!; wait; rm -rf "$scratch"; exit $status
+"""
+
+
+@pytest.mark.slow
+def test_it_attaches_to_a_cluster_that_has_none_of_our_files(fleet_simulate, folder):
+    ray = shutil.which("ray", path=Path(sys.executable).parent)
+    within = ["sh", "-c", CLUSTER, "sh", ray]
+    fleet_simulate(folder, "--out=run", "--ray-address=127.0.0.1:6390", within=within, learning_rate=0.1).ends_with(0)
+    assert record_of(folder / "run")["metrics"]["accuracy"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_cluster_that_is_not_there_is_named(fleet_simulate, folder):
+    assert (
+        "cluster at 127.0.0.1:6390 cannot be" in fleet_simulate(folder, "--ray-address=127.0.0.1:6390").ends_with(2).err
+    )
