@@ -4,14 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import fleet_local
+from benchmarks.common import FULL_FASHION_MNIST, fleet_local
 
 SEEDS = (0, 1, 2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="its IDX files")
+    parser.add_argument("--full", type=Path, default=FULL_FASHION_MNIST, help="its IDX files")
     full = parser.parse_args().full.absolute()
     jobs = {"Default job": (3, {}), "Full Fashion-MNIST": (2, {"data": full, "rounds": 3, "epochs": 3})}
     for name, (devices, settings) in jobs.items():

@@ -1,4 +1,11 @@
-"""Text from files and devices, made safe to show."""
+"""Text for the operator."""
+
+NAMES_SHOWN = 12
+
+
+def list_names(names: list[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def printable(text: str) -> str:

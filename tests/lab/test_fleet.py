@@ -32,6 +32,11 @@ def test_the_four_commands_end_with_a_trained_model_on_the_laptop(lab):
     assert [line["devices"]["pi-1"]["train"]["examples"] for line in lines_of(run)] == [6000] * 2
 
 
+def test_inspect_counts_what_the_device_holds(lab):
+    counted = lab.fleet("data", "inspect")
+    assert (counted["users"], counted["samples"], len(counted["devices"]["pi-1"]["labels"])) == (1, 7000, 10)
+
+
 def test_the_plan_changed_nothing_and_deploy_did_what_it_said(lab):
     assert not lab.had_docker
     assert lab.planned["devices"]["pi-1"]["steps"] == lab.deployed["devices"]["pi-1"]["steps"]

@@ -4,10 +4,11 @@ import json
 import shutil
 import signal
 
+import numpy as np
 import pytest
 
 from tests.lab.practice import read_until, statuses
-from tests.support import ROOT, lines_of, wait_for
+from tests.support import ROOT, colour_folders, lines_of, wait_for
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(3000)]
 ENDLESS = ["--set=training.rounds=99999", "--set=training.model=logistic"]
@@ -38,6 +39,41 @@ def test_all_three_train_one_model(lab):
     for line in lines_of(lab.folder / "runs" / record["id"]):
         examples = {name: each["train"]["examples"] for name, each in line["devices"].items()}
         assert examples == {"nano-1": 2000, "orin-1": 2000, "pi-1": 2000}
+
+
+def test_other_class_folders_on_each_train_a_saved_model_that_knows_every_class(lab, tmp_path):
+    import keras
+
+    held = {"nano-1": ["red", "green"], "orin-1": ["green", "blue"], "pi-1": ["blue", "red"]}
+    for name, colours in held.items():
+        lab.on(name, "mv /data/data.npz /data/.aside")
+        lab.fleet("data", "push", colour_folders(tmp_path / name, colours), f"--only={name}")
+    front = [keras.Input((8, 8, 3)), keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 3)]
+    for name, more in (("old", []), ("new", [keras.layers.GroupNormalization(2, name="groups")])):
+        keras.Sequential([*front, *more, keras.layers.Flatten(), keras.layers.Dense(3)]).save(
+            tmp_path / f"{name}.keras"
+        )
+    try:
+        counted = lab.fleet("data", "inspect")
+        refused = lab.fleet(
+            "train", f"--set=training.model={tmp_path}/new.keras", "--set=training.min_devices=3", status=2
+        )
+        record = lab.fleet("train", f"--set=training.model={tmp_path}/old.keras", "--set=training.learning_rate=0.01")
+    finally:
+        for name in held:
+            lab.on(name, "rm -r /data/*; mv /data/.aside /data/data.npz")
+    assert (counted["samples"], counted["devices"]["orin-1"]["labels"]) == (72, {"blue": 12, "green": 12})
+    assert (refused["rounds_completed"], list(refused["error"]["devices"])) == (0, ["nano-1"])
+    assert "the layer 'groups'" in refused["error"]["message"]
+    run = lab.folder / "runs" / record["id"]
+    assert all("examples" in each["train"] for each in lines_of(run)[-1]["devices"].values())
+    photos = np.array([np.full((8, 8, 3), colour) for colour in ((213, 35, 35), (35, 125, 35), (35, 35, 213))])
+    classes = json.loads((run / "schema.json").read_text())["classes"]
+    assert [classes[best] for best in keras.models.load_model(run / "model.keras")(photos).numpy().argmax(1)] == [
+        "red",
+        "green",
+        "blue",
+    ]
 
 
 def test_a_jetson_that_falls_back_to_the_cpu_fails_the_gate(lab):

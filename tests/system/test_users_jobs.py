@@ -1,9 +1,15 @@
 import json
+import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
-from tests.support import lines_of, record_of, wait_for
+from meadow.offline import SWITCHES
+from meadow.processes import free_port
+from tests.support import ROOT, lines_of, record_of, wait_for
 
 pytestmark = pytest.mark.processes
 
@@ -79,3 +85,18 @@ def test_the_death_of_the_superlink_ends_the_run_resumably(fleet_local, folder):
     next(process for process in command.processes() if "--ssl-keyfile" in process.cmdline()).kill()
     assert "SuperLink was ended by SIGKILL" in command.ends_with(1).err
     assert "--resume" in command.err
+
+
+@pytest.mark.slow
+def test_the_classic_pair_and_the_same_job_in_meadow_learn_alike(fleet_local, launch, tmp_path):
+    shutil.copytree(ROOT / "examples/classic_flower", tmp_path, dirs_exist_ok=True)
+    launch(tmp_path, Path(sys.executable).with_name("fleet"), "data", "split", "sample", "--devices=2").ends_with(0)
+    port = free_port()
+    server = launch(tmp_path, sys.executable, "server.py", f"127.0.0.1:{port}", environment=SWITCHES)
+    wait_for(lambda: any(each.laddr.port == port for each in psutil.Process(server.process.pid).net_connections()))
+    for share in tmp_path.glob("shares/*/data.npz"):
+        launch(tmp_path, sys.executable, "client.py", f"127.0.0.1:{port}", share, environment=SWITCHES)
+    classic = float(server.ends_with(0).out)
+    fleet_local(tmp_path, "--devices=2", "--out=run").ends_with(0)
+    assert record_of(tmp_path / "run")["metrics"]["accuracy"] == pytest.approx(classic, abs=0.05)
+    assert classic > 0.7

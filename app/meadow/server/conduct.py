@@ -1,19 +1,16 @@
 """A run from start to end, over any Link."""
 
 import traceback
-from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from meadow import formats
-from meadow.data.description import Description
 from meadow.data.schema import Schema, merge
+from meadow.data.summary import summary_lines
 from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
 from meadow.server.data_plan import DataPlan
 from meadow.server.exchange import Exchange
-from meadow.server.failures import list_names
 from meadow.server.history import History
 from meadow.server.job import Job
 from meadow.server.link import Link
@@ -24,7 +21,6 @@ from meadow.server.quorum import Quorum
 from meadow.server.rounds import run_rounds
 from meadow.server.run_folder import RunFolder
 from meadow.server.run_inputs import RunInputs
-from meadow.text import printable
 
 SERVER = "the server"
 
@@ -58,7 +54,7 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
 
         progress.show("Building the model", {})
         members.schema = model.define(schema)
-        for line in _summary(members.schema, members.described):
+        for line in summary_lines(members.schema, members.described):
             progress.notice(line)
         if trial := model.trial():
             members.require(trial)
@@ -92,18 +88,3 @@ def _agree_on_the_data(
 
 def _frozen_schema(run: RunFolder) -> Schema | None:
     return Schema.model_validate(formats.read_versioned(run.schema, formats.SCHEMA)) if run.schema.exists() else None
-
-
-def _summary(schema: Schema, devices: dict[str, Description]) -> Iterator[str]:
-    train, test = sum(data.train for data in devices.values()), sum(data.test for data in devices.values())
-    scaled = ", scaled to 0-1" if schema.divide_by != 1 else ", which the model scales" * bool(schema.scaled_by_model)
-    target = f"{len(schema.classes)} classes" if schema.classes else "predicting quantities"
-    shape = " and ".join(
-        "x".join(map(str, each)) for each in [each.shape for each in schema.inputs] or [schema.input_shape]
-    )
-    yield f"{train:,} training and {test:,} test examples of shape {shape}{scaled}; {target}"
-    if schema.columns:
-        yield printable(f"The inputs are {list_names([column.name for column in schema.columns])}")
-    spellings = Counter(str(label).casefold() for label in schema.classes if len(str(label)) > 1)
-    if alike := [repr(label) for label in schema.classes if spellings[str(label).casefold()] > 1]:
-        yield f"These classes differ only in case, and are kept apart: {list_names(alike)}"

@@ -4,13 +4,7 @@ from collections.abc import Mapping
 
 from meadow.errors import MeadowError
 from meadow.server.link import Failure
-
-NAMES_SHOWN = 12
-
-
-def list_names(names: list[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+from meadow.text import list_names
 
 
 def by_reason(failures: Mapping[str, Failure]) -> list[str]:

@@ -9,11 +9,12 @@ from meadow.pacing import pause
 from meadow.server.data_plan import DataPlan
 from meadow.server.duty import Strikes
 from meadow.server.exchange import Exchange
-from meadow.server.failures import by_reason, devices_failed, list_names, too_few_devices
+from meadow.server.failures import by_reason, devices_failed, too_few_devices
 from meadow.server.link import OFFLINE, Failure, Link, Presence
 from meadow.server.progress import Preparing, Progress
 from meadow.server.replies import Pending, read_description, read_trial
 from meadow.settings import Training
+from meadow.text import list_names
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import PREPARE_LIMIT
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from meadow.data.dataset import Findings
 from meadow.data.description import NAMED
 from meadow.files import append_json_line
-from meadow.server.failures import list_names
 from meadow.server.run_folder import RunFolder
+from meadow.text import list_names
 
 NOW = "progress.json"
 NOTICES = "notices.jsonl"

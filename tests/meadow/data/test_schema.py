@@ -5,6 +5,7 @@ from meadow.data.description import describe
 from meadow.data.options import Reading
 from meadow.data.prepare import prepare
 from meadow.data.schema import merge
+from meadow.data.summary import summary_lines
 from meadow.errors import InputError
 from meadow.settings import Training
 
@@ -82,6 +83,11 @@ def test_a_latecomer_with_a_new_label_does_not_fit(described):
 def test_targets_that_cannot_be_learned_are_refused(described, y, target, problem):
     with pytest.raises(InputError, match=problem):
         merge({"a": described(y, target=target)}, Training(target=target))
+
+
+def test_labels_that_look_alike_are_pointed_out(described):
+    devices = {"a": described(["cat", "a", "dog"]), "b": described(["Cat", "A"])}
+    assert list(summary_lines(merge(devices, Training()), devices))[-1].endswith("kept apart: 'Cat', 'cat'")
 
 
 def test_quantities_are_not_listed_for_the_server(described):

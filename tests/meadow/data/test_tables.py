@@ -35,6 +35,8 @@ def table(read, tmp_path):
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("1200.25", '"1,200.25"').replace("-3", "\u22123"),
+        CLEAN.replace("-3", "(3)").replace("1.5", "\uff11.\uff15"),
+        CLEAN.replace("-3", "3-"),
         CLEAN.replace("1.5", '"1,5"').replace("1200.25", '"1200,25"'),
         CLEAN.replace("label", " Label").replace("-3", "temp,site,label\n-3"),
         "Logger 7, north field\n\n" + CLEAN,
@@ -87,6 +89,12 @@ def test_columns_that_cannot_be_inputs_are_named(table):
         "the column 'spare' is empty, and is not an input",
         "a column without a name is not an input",
     ]
+
+
+def test_a_clock_is_an_input_only_by_name(table):
+    text = "Timestamp,a,label\n1790000000,1,x\n"
+    assert stored(table(text))[0] == [[1]]
+    assert stored(table(text, inputs=["a", "timestamp"]))[0] == [[1, 1790000000]]
 
 
 @pytest.mark.parametrize(

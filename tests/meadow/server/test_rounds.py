@@ -1,3 +1,4 @@
+import json
 import threading
 
 import numpy as np
@@ -184,3 +185,32 @@ def test_inputs_are_sent_once_and_again_on_a_miss(new_run):
     board = Board(fault=lose_them_once)
     assert new_run().train({"a": board}).weight() == 3
     assert ["model" in request.blobs for request in board.requests] == [True, False, False, True, False, False]
+
+
+class Preparing(Board):
+    """It is ready once it has been asked so many times, and has been told the images' shape."""
+
+    def __init__(self, asks, **more):
+        super().__init__(**more)
+        self.asks = asks
+
+    def answer(self, request):
+        if "describe" in request.header and not request.header["data"]["reading"]["image_shape"]:
+            return Packet({"pending": {"image_shapes": [[9, 9, 3]]}}, {})
+        self.asks -= 1
+        return Packet({"pending": {"done": 0.5}}, {}) if self.asks > 0 else super().answer(request)
+
+
+def test_the_start_waits_for_data_past_every_other_limit(new_run):
+    run = new_run(deadline=0.1, wait_limit=0.1).train({"a": Board(), "b": Preparing(8, classes=3)})
+    assert json.loads(run.schema.read_text())["classes"] == [0, 1, 2]
+    assert "examples" in run.read_rounds()[0]["devices"]["b"]["train"]
+
+
+def test_no_round_waits_for_a_latecomers_data(new_run):
+    late = Preparing(4, online=False)
+    run = new_run(rounds=8).train(
+        {"a": Board(fault=lambda _, reply: setattr(late, "online", True) or reply), "b": late}
+    )
+    parts = [line["devices"]["b"]["train"].get("left_out") for line in run.read_rounds()]
+    assert (parts[2], parts[-1]) == ("preparing", None)

@@ -11,6 +11,8 @@ MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"}
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one between thousands
 LARGEST = float(np.finfo(np.float32).max)
 OTHER_THOUSANDS = " '\u2019\u00a0\u202f"
+PLAIN = {0x2212: "-", **{ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,"}}  # from full-width forms
+ACCOUNTANTS_MINUS = re.compile(r"^\((.+)\)$|^(.+)-$")
 WITH_UNIT = re.compile(r"[-+(]?[$€£¥] ?-?[\d.,' ]+\)?|[-+(]?[\d.,' ]*\d\s?([%$€£¥)]|°?[a-zA-Z/]{1,4})")
 DATE_OR_TIME = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}"
@@ -29,7 +31,7 @@ PATTERNS = {style: _pattern(*marks) for style, marks in MARKS.items()}
 
 @lru_cache(maxsize=1 << 14)
 def parse(cell: str, style: str) -> float | None:
-    text = cell.strip().replace("\u2212", "-")
+    text = ACCOUNTANTS_MINUS.sub(r"-\1\2", cell.strip().translate(PLAIN))
     if not PATTERNS[style].fullmatch(text):
         return None
     decimal, thousands = MARKS[style]

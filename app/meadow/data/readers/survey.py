@@ -10,6 +10,7 @@ from meadow.data.readers.numbers import DATE_OR_TIME, MARKS, MISSING, WITH_UNIT,
 from meadow.data.readers.sheet import Sheet, key_of
 from meadow.errors import InputError
 
+CLOCKS = ("time", "timestamp", "date", "datetime")  # a model would learn when its data was logged
 FEW_ROWS = 20  # so few may all differ and still be categories
 
 
@@ -58,6 +59,9 @@ class Survey:
     def is_usable(self, key: str, name: str) -> bool:
         """Raises InputError where leaving the column out, or taking it as categories, would be a guess."""
         tally, reading, path = self._tallies[key], self._decoding.reading, self._decoding.path
+        if key in CLOCKS and not reading.inputs and tally.kind == "number":
+            self._decoding.note(f"the column {name!r} is taken for a clock, and is not an input")
+            return False
         if key in map(key_of, reading.categorical) or tally.kind == "number":
             return True
         example, choose = tally.examples.get(tally.kind), "List it in training.ignore, or in training.categorical"
