@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -40,7 +41,7 @@ class Memory(threading.Thread):
             time.sleep(2)
 
 
-def in_numpy(data: Path, folder: Path, chosen: list[list[str]]) -> list[float]:
+def in_numpy(data: Path, folder: Path, lines: list[dict[str, Any]]) -> list[float]:
     """FedAvg with the run's shares, first weights and choice of devices. It shuffles in its own way."""
     whole, names = prepare(data, folder / "cache", Reading()), device_names(DEVICES)
     shares = dict(zip(names, divide(whole, list(map(Path, names)), PARTITION, 0), strict=True))
@@ -58,10 +59,13 @@ def in_numpy(data: Path, folder: Path, chosen: list[list[str]]) -> list[float]:
             weights = weights - RATE * inputs.T @ errors / len(batch)
         return weights
 
-    for names in chosen:
-        held = [shares[name].parts["train"].rows for name in names]
+    def rows_of(line: dict[str, Any], duty: str, part: str) -> list[Array]:
+        return [shares[name].parts[part].rows for name, each in line["devices"].items() if "examples" in each[duty]]
+
+    for line in lines:
+        held, tested = rows_of(line, "train", "train"), np.concatenate(rows_of(line, "evaluate", "test"))
         weights = np.average([trained(weights, rows) for rows in held], axis=0, weights=list(map(len, held)))
-        curve.append(float(np.mean((with_ones(x_test) @ weights).argmax(1) == y_test)))
+        curve.append(float(np.mean((with_ones(x_test[tested]) @ weights).argmax(1) == y_test[tested])))
     return curve
 
 
@@ -78,10 +82,9 @@ def main() -> None:
         print(
             f"{time.monotonic() - started:.0f} s, {memory.peak / 1e9:.2f} GB, round 1 after {lines[0]['seconds']:.0f} s"
         )
-        chosen = [[name for name, each in line["devices"].items() if "examples" in each["train"]] for line in lines]
         curves = {
             "Meadow": [line["metrics"]["accuracy"] for line in lines],
-            "NumPy": in_numpy(data, Path(folder), chosen),
+            "NumPy": in_numpy(data, Path(folder), lines),
         }
     print(f"| Round | {' | '.join(map(str, SHOWN))} | Mean of the last 20 |")
     for name, curve in curves.items():

@@ -190,6 +190,7 @@ class Training(Section):
     evaluate_fraction: Annotated[float, Field(strict=True, ge=0, le=1)] = 1.0
     min_devices: Count = 1
     min_evaluate_devices: Count = 1
+    max_evaluate_devices: Count = 300
     min_start_devices: Count = 1
 
     deadline: Duration = 600.0

@@ -79,7 +79,7 @@ definition = dict.fromkeys(["code", "loss", "metrics", "optimizer", "learning_ra
 definition.update(model="logistic", schema=schema)
 reply = service.Service({}).answer(Packet(dict(op="initialise", definition=definition, seed=0, start=None), {}))
 with tf.device("CPU:1"):
-    print(reply.header.get("error"), len(tf.config.list_logical_devices("CPU")), Learner(definition).computed_on())
+    print(reply.header.get("error"), len(tf.config.list_logical_devices("CPU")), Learner(definition).computed_on)
 """
 
 

@@ -120,11 +120,11 @@ def test_xla_trains_when_asked_for(bench, bars):
     data = bench.store(*bars)
     weights = bench.train(bench.initialise(), data, epochs=4).blobs["weights"]
     assert bench.evaluate(weights, data)["metrics"]["accuracy"] > 0.95
-    assert bench.service._learner._steps.train(0).function_def.attr["_XlaMustCompile"].b
+    assert bench.service._learner._steps.train(0).function.function_def.attr["_XlaMustCompile"].b
 
 
 def test_xla_is_off_otherwise(bench, bars):
     bench = bench("logistic")
     bench.train(bench.initialise(), bench.store(*bars))
-    assert "_XlaMustCompile" not in str(bench.service._learner._steps.train(0).graph.as_graph_def())
-    assert "_XlaMustCompile" not in bench.service._learner._steps.train(0).function_def.attr
+    assert "_XlaMustCompile" not in str(bench.service._learner._steps.train(0).function.graph.as_graph_def())
+    assert "_XlaMustCompile" not in bench.service._learner._steps.train(0).function.function_def.attr

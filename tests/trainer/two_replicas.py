@@ -30,4 +30,4 @@ for options in ({"batch_size": 7}, {"batch_size": 7, "mu": 1.0}, {"batch_size": 
         weights.append(np.frombuffer(learner.weights.flat(), "<f4"))
         losses.append(learner.evaluate(Examples(files), 7, None)["metrics"]["loss"])
     assert np.abs(weights[0] - np.frombuffer(start, "<f4")).max() > 1e-3
-    print(two.computed_on(), np.abs(weights[0] - weights[1]).max(), abs(losses[0] - losses[1]))
+    print(two.computed_on, np.abs(weights[0] - weights[1]).max(), abs(losses[0] - losses[1]))

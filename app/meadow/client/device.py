@@ -97,7 +97,9 @@ class Device:
         ends = time.monotonic() + header["limit"]
         for op, part in (("fingerprint", None), ("evaluate", "test"), ("train", "train")):
             if op in header:
-                arguments = header[op] | ({"data": self._datasets[path].files(part)} if part else {})
+                arguments = header[op] | (
+                    {"data": self._datasets[path].files(part) | {"run": header["run"]}} if part else {}
+                )
                 result = trainer.ask(
                     op, ends - time.monotonic(), request.blobs["weights"], definition=definition, **arguments
                 )

@@ -1,5 +1,6 @@
 """One round's training, or its evaluation: whom to ask, who has delivered, and whether that is enough."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -46,6 +47,7 @@ class Duty:
     rank: Callable[[str], int]  # the order in which devices are sampled
     arguments: Callable[[str], dict[str, Any]]
     read: Callable[[Packet | Failure], Result | Failure]
+    most: float = math.inf
     results: dict[str, Result] = field(default_factory=dict)
     strikes: Strikes = field(default_factory=Strikes)
 
@@ -62,7 +64,7 @@ class Duty:
         free = [name for name in able if name not in self.results and name not in self.strikes.out]
         if len(free) + len(self.results) < self.minimum:
             return []
-        wanted = max(self.minimum, int(self.fraction * len(able) + 0.5)) - len(self.results)
+        wanted = max(self.minimum, int(min(self.fraction * len(able) + 0.5, self.most))) - len(self.results)
         return sorted(free, key=lambda name: (name in self.strikes.failures, self.rank(name), name))[:wanted]
 
     def record(self, name: str, reply: Packet | Failure) -> None:

@@ -1,5 +1,6 @@
 """The round loop."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -48,7 +49,8 @@ def _evaluation(job: Job, number: int) -> Duty:
     fraction = job.settings.evaluate_fraction
     minimum = job.settings.min_evaluate_devices if fraction else 0
     rank = partial(derive_seed, job.settings.seed, "sample to evaluate", number)
-    return Duty("evaluate", number, fraction, minimum, rank, partial(job.evaluation, number), read_evaluation)
+    most = job.settings.max_evaluate_devices if number < job.settings.rounds else math.inf
+    return Duty("evaluate", number, fraction, minimum, rank, partial(job.evaluation, number), read_evaluation, most)
 
 
 def _line(training: Duty, quorum: Quorum, seconds: float) -> dict[str, Any]:

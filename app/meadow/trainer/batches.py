@@ -12,9 +12,12 @@ from meadow.trainer.inputs import Inputs, Table, text_as_numbers
 class Examples:
     """Some rows of a pair of memory-mapped arrays."""
 
-    def __init__(self, files: Dict[str, str]) -> None:
-        self._x = np.load(files["x"], mmap_mode="r")
-        self.y = np.load(files["y"], mmap_mode="r")
+    def __init__(self, files: Dict[str, str], maps: Optional[Dict[str, Any]] = None) -> None:
+        """`maps` holds the arrays that are open already, which a simulation's devices share."""
+        maps = {} if maps is None else maps
+        for path in {files["x"], files["y"]} - set(maps):
+            maps[path] = np.asarray(np.load(path, mmap_mode="r"))
+        self._x, self.y = maps[files["x"]], maps[files["y"]]
         self.rows = np.load(files["rows"])
         layout = json.loads(Path(files["index"]).read_bytes())["layout"] if "index" in files else {}
         self.columns: List[Dict[str, Any]] = layout.get("columns", [])

@@ -24,6 +24,7 @@ class Learner:
         with self._replicas.scope():
             self.model, self.weights, self.inputs, self.encoder = compile_model(definition)
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
+        self.computed_on = self._placement()
         self.traces = self._steps.traces
         state = self.model.optimizer.variables
         self._fresh_optimizer = [(variable, variable.numpy()) for variable in (state() if callable(state) else state)]
@@ -45,7 +46,7 @@ class Learner:
             variable.assign(value)
         if learning_rate is not None:
             self.model.optimizer.learning_rate = learning_rate
-        self._steps.randomness.reseed(seed)
+        self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
         for _ in range(epochs):
@@ -57,24 +58,25 @@ class Learner:
         return result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        self._steps.randomness.reseed(0)
+        if self._steps.evaluates_at_random():
+            self._steps.reseed(0)
         # A fixed shuffle, so that a few steps of data sorted by class are still a fair sample.
         rows = examples.rows if steps is None else np.random.RandomState(0).permutation(examples.rows)
         return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, _at_once(batch_size), steps))
 
-    def computed_on(self) -> str:
+    def _placement(self) -> str:
         """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""
         several = len(self._replicas.devices) > 1
         names = self._replicas.devices if several else [self.model.trainable_weights[0].handle.device]
         return "+".join(f"{each.device_type}:{each.device_index}" for each in map(tf.DeviceSpec.from_string, names))
 
     def _run(self, step: Any, batches: Iterable[Any]) -> Dict[str, Any]:
-        self.model.reset_metrics()
+        self._steps.reset_metrics()
         count = 0
         for batch in batches:
-            logs = step(*tf.nest.map_structure(tf.constant, batch))
+            logs = step(*batch)
             count += len(batch[1])
-        return {"examples": count, "metrics": {name: float(np.mean(value)) for name, value in logs.items()}}
+        return {"examples": count, "metrics": {name: float(value.numpy().mean()) for name, value in logs.items()}}
 
 
 def _at_once(batch_size: BatchSize) -> int:

@@ -26,7 +26,7 @@ from meadow.trainer.task import save_user_data
 from meadow.trainer.weights import Weights
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
-OPEN_PARTS = 64  # each holds two files open
+OPEN_FILES = 128
 
 
 def serve(descriptor: int, gpu_options: Dict[str, Any]) -> None:
@@ -46,6 +46,8 @@ class Service:
         self._held: Optional[bytes] = None  # the weights that the learner has, if they are known
         self._learner: Optional[Learner] = None
         self._parts: Dict[str, Examples] = {}
+        self._maps: Dict[str, Any] = {}
+        self._run: Optional[str] = None
         self._data_loads = 0
 
     def answer(self, request: Packet) -> Packet:
@@ -137,18 +139,18 @@ class Service:
         return self._learner
 
     def _examples(self, files: Dict[str, str]) -> Examples:
-        key = json.dumps(files, sort_keys=True)
+        if files.get("run") != self._run or len(self._maps) > OPEN_FILES:  # another run may reuse the paths
+            self._run, self._parts, self._maps = files.get("run"), {}, {}
+        key = files["rows"]
         if key not in self._parts:
-            if len(self._parts) == OPEN_PARTS:
-                del self._parts[next(iter(self._parts))]
-            self._parts[key] = Examples(files)
+            self._parts[key] = Examples(files, self._maps)
             self._data_loads += 1
         return self._parts[key]
 
     def _report(self, learner: Learner, started: float) -> Dict[str, Any]:
         return {
             "seconds": round(time.monotonic() - started, 3),
-            "computed_on": learner.computed_on(),
+            "computed_on": learner.computed_on,
             "trainer": {
                 "pid": os.getpid(),
                 "tensorflow": tf.__version__,

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
+import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.randomness import Randomness
@@ -11,10 +12,21 @@ from meadow.trainer.replicas import Replicas, Share
 Gradients = List[Tuple[Any, Any]]  # each with its variable
 
 
+class Traced:
+    """Skips TensorFlow's matching of arguments, which takes longer than a small model's step."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self._captured = function.captured_inputs
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self.function._call_flat([tf.constant(each) for each in tf.nest.flatten(arrays)], self._captured)
+
+
 class Steps:
     def __init__(self, model: Any, blank_batch: Any, replicas: Replicas, xla: bool) -> None:
         self._model, self._replicas, self._xla = model, replicas, xla
-        self.randomness = Randomness(model)
+        self._randomness = Randomness(model)
         self.traces = {"train": 0, "evaluate": 0}
         # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
         self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
@@ -24,8 +36,21 @@ class Steps:
         self._shares: Dict[Any, Optional[Share]] = {}
         self._mu = tf.Variable(0.0, trainable=False)
 
+    def reseed(self, seed: int) -> None:
+        self._once("reseed", self._randomness.reseed, tf.TensorSpec([], "int64"))(np.int64(seed))
+
+    def reset_metrics(self) -> None:
+        self._once("reset", self._model.reset_metrics)()
+
     def evaluate(self) -> Any:
         return self._batch_step("evaluate", None)
+
+    def evaluates_at_random(self) -> bool:
+        if "is_random" not in self._traced:
+            graph = self.evaluate().function.graph.as_graph_def()
+            operations = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+            self._traced["is_random"] = any("Random" in node.op or "Normal" in node.op for node in operations)
+        return bool(self._traced["is_random"])
 
     def train(self, mu: float) -> Any:
         self._anchor(mu)
@@ -52,6 +77,16 @@ class Steps:
         if key not in self._traced:
             self._traced[key] = tf.function(lambda count: self._replicas.each(lambda: step(count)), autograph=False)
         self._traced[key](tf.constant(examples))
+
+    def _once(self, key: str, work: Callable[..., Any], *signature: Any) -> Any:
+        """Traced, since each eager assignment costs as much as a small model's whole step."""
+        if key not in self._traced:
+            try:
+                with self._replicas.scope():
+                    self._traced[key] = Traced(tf.function(work, autograph=False).get_concrete_function(*signature))
+            except (AttributeError, NotImplementedError, TypeError):  # a user's metric that resets through NumPy
+                self._traced[key] = work
+        return self._traced[key]
 
     def _anchor(self, mu: float) -> None:
         """FedProx pulls the weights towards where the round began."""
@@ -92,10 +127,10 @@ class Steps:
         def on_batch(x: Any, y: Any) -> Any:
             self.traces[kind] += 1
             sizes.append(tf.shape(y)[0])
-            number = self.randomness.next_step()
+            number = self._randomness.next_step()
 
             def on_share(batch: Any, share: Optional[Share]) -> Any:
-                self.randomness.begin(number, share)
+                self._randomness.begin(number, share)
                 self._shares[tf.distribute.get_replica_context()] = share
                 return step(batch)
 
@@ -104,9 +139,9 @@ class Steps:
                 return dict(logs, **self._model.get_metrics_result())  # within a replica, Keras 3 gives its own alone
             return logs
 
-        with self.randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
+        with self._randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
             function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)
-            self._traced[key] = function.get_concrete_function(*self._signature)
+            self._traced[key] = Traced(function.get_concrete_function(*self._signature))
         return self._traced[key]
 
     @contextmanager

@@ -214,3 +214,8 @@ def test_no_round_waits_for_a_latecomers_data(new_run):
     )
     parts = [line["devices"]["b"]["train"].get("left_out") for line in run.read_rounds()]
     assert (parts[2], parts[-1]) == ("preparing", None)
+
+
+def test_only_the_last_round_is_evaluated_on_more_than_the_most(new_run):
+    lines = new_run(max_evaluate_devices=2).train({name: Board() for name in "abcde"}).read_rounds()
+    assert [sum("examples" in each["evaluate"] for each in line["devices"].values()) for line in lines] == [2, 2, 5]
