@@ -13,7 +13,7 @@ NOISE = Path(__file__).with_name("noisy_device.py")
 
 def accuracy(*flags: str, **settings: object) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        record, _ = train(["simulate", *flags], Path(folder, "run"), DEVICES, **settings)
+        record, _ = train(["simulate", "--workers=1", *flags], Path(folder, "run"), DEVICES, model="mlp", **settings)
     return f"{record['metrics']['accuracy']:.3f}"
 
 

@@ -7,7 +7,7 @@ from flwr.app import ConfigRecord, RecordDict
 from meadow.trainer.wire import Packet
 from meadow.version import VERSION
 
-PROTOCOL = 1
+PROTOCOL = 2
 HEAD = "meadow"
 # Each record costs a request each way. Small blobs ride with the header; large ones get records of their own,
 # which the SuperLink stores once however many devices they go to.

@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
+from fleet.cache import cache_folder
 from fleet.hosts.disk import SLOW_DISK
 from fleet.hosts.host import Host
 from meadow.files import replacing, write_bytes, write_json
@@ -42,12 +43,8 @@ class Image:
     layers: list[Layer]
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "meadow", "layers")
-
-
 def fetch_image(source: Host, name: str) -> Image:
-    (cache := cache_folder()).mkdir(parents=True, exist_ok=True)
+    (cache := cache_folder("layers")).mkdir(parents=True, exist_ok=True)
     with source.reporting():
         found = source.docker.inspect_image(name)
         config, diff_ids = cache / f"{_hex(found['Id'])}.config", found["RootFS"]["Layers"]

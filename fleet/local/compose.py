@@ -28,7 +28,7 @@ def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
         closing(Launcher(STATE, Path(scratch), ROSTER, DOOR, run.logs)) as launcher,
     ):
         write_bytes(SHARED / "ca.crt", launcher.certificates.ca.read_bytes())
-        share_out(run, SHARED / "data", on_tick, meanwhile=launcher.start)
+        share_out(run, SHARED / "data", SHARED / "decoded", on_tick, meanwhile=launcher.start)
         _wait_for_keys(run.local_devices(), run.settings().grace)
         see_through(run, launcher, on_tick)
 

@@ -8,7 +8,6 @@ from fleet.local.job import require_extra
 from fleet.local.workspace import workspace
 from meadow.data.dataset import Dataset
 from meadow.data.decoding import OnProgress
-from meadow.data.glance import glance
 from meadow.data.partition import divide
 from meadow.data.share_files import write_share
 from meadow.errors import InputError
@@ -28,6 +27,8 @@ def opened(source: Path, settings: Training, on_progress: OnProgress, use_loader
         raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
     if file := loader_file(settings) if use_loader else None:
         require_extra("local")
+    from meadow.data.glance import glance  # HDF5 and Pillow would slow every command's start
+
     with workspace() as work:
         yield glance(source, work, settings, file, on_progress)
 

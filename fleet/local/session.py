@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from fleet.cache import data_cache
 from fleet.local.job import Request
 from fleet.local.new_run import new_run
 from fleet.local.resume import resumed_run
@@ -46,7 +47,9 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
         roster = Roster(work / "roster")
         roster.folder.mkdir()
         launcher = stack.enter_context(closing(Launcher(work / "server", work, roster, door=None, logs=run.logs)))
-        share_out(run, work / "data", on_tick, meanwhile=launcher.start)
+        share_out(
+            run, work / "data", stack.enter_context(data_cache(work / "decoded")), on_tick, meanwhile=launcher.start
+        )
         for name in run.local_devices():
             write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
             stack.callback(_start_node(name, work, launcher, run).kill)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from fleet.local.job import data_path
@@ -18,13 +19,15 @@ from meadow.trainer_process import CPU_ONLY, Trainer
 from meadow.user_code import read_user_code
 
 
-def share_out(run: RunFolder, folder: Path, on_tick: Callable[[], None], meanwhile: Callable[[], None]) -> None:
+def share_out(
+    run: RunFolder, folder: Path, cache: Path, on_tick: Callable[[], None], meanwhile: Callable[[], None]
+) -> None:
     """Each device's share becomes `folder/NAME`. `meanwhile` is called while TensorFlow loads."""
     settings, is_new = run.settings(), not run.initial.exists()
     with closing(Trainer(CPU_ONLY, run.logs / "check.log")) as trainer:
         if is_new:
             trainer.start()
-        whole = _decode(run, trainer, folder / "decoded", on_tick)
+        whole = _decode(run, trainer, cache, on_tick)
         if (local := run.read()["local"])["devices"] is None:
             run.update(local=local | {"devices": len(training_users(whole))})
         for share in divide(whole, [folder / name for name in run.local_devices()], settings.partition, settings.seed):
@@ -49,15 +52,12 @@ def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[],
             preparing.update({name: done})
             on_tick()
 
+    choose_shape = partial(choose_image_shape, trainer, run, settings)
+    reading = Reading.of(settings).changed(image_shape=schema.image_shape if (schema := run.frozen_schema()) else None)
     whole = prepare_choosing_shape(
-        data_path(settings.data),
-        cache,
-        Reading.of(settings),
-        lambda stored: choose_image_shape(trainer, run, settings, stored),
-        loader,
-        within(settings.prepare_limit, show),
+        data_path(settings.data), cache, reading, choose_shape, loader, within(settings.prepare_limit, show)
     )
-    progress.findings(name, whole.findings.shortened(10))
+    progress.findings(name, whole.findings)
     progress.show("Starting", {})
     on_tick()
     return whole

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from fleet.cache import data_cache
 from fleet.local.session import TICK
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
@@ -18,8 +19,8 @@ SHORT_PATH = Path("/tmp")  # Ray's sockets lie deep in its folder, and a socket'
 
 
 def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, ray_address: str | None) -> None:
-    with workspace() as work, workspace(SHORT_PATH) as scratch:
-        share_out(run, work / "data", on_tick, meanwhile=lambda: None)
+    with workspace() as work, workspace(SHORT_PATH) as scratch, data_cache(work / "decoded") as cache:
+        share_out(run, work / "data", cache, on_tick, meanwhile=lambda: None)
         workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(run.local_devices()))
         options = [f"--run={run.path}", f"--shares={work / 'data'}", f"--scratch={scratch}", f"--workers={workers}"]
         options += [f"--ray-address={ray_address}"] if ray_address else []

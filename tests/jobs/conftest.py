@@ -56,7 +56,7 @@ def train(tmp_path, monkeypatch):
         count = devices if isinstance(devices, int) else len(devices)
         with new_run(Request(None, assignments, count, work / "run", False, start_from, centralized)) as run:
             if isinstance(devices, int):
-                share_out(run, work, lambda: None, lambda: None)
+                share_out(run, work, work / "decoded", lambda: None, lambda: None)
                 devices = {name: work / name for name in run.local_devices()}
             device, faults = Device(work / "cache"), dict(faults)
             run.boards = {n: Board(device, path, faults.get(n, lambda _, reply: reply)) for n, path in devices.items()}

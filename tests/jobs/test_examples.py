@@ -64,6 +64,11 @@ def test_mobilenet_is_fetched_by_the_server_alone_and_its_frozen_layers_travel_o
     assert last < first
 
 
+@pytest.mark.parametrize("file", ["server.py", "client.py", "fleet.yaml"])
+def test_the_page_on_flower_shows_the_files_as_they_are(file):
+    assert (ROOT / "examples/classic_flower" / file).read_text() in (ROOT / "docs/from-flower.md").read_text()
+
+
 def trained(run):
     import keras
 

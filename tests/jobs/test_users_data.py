@@ -1,10 +1,12 @@
 import json
+import threading
 import zipfile
 
 import numpy as np
 import pytest
 
 from meadow.client.device import Device
+from meadow.data.readers import images
 from tests.support import colour_folders
 
 
@@ -57,6 +59,25 @@ def test_a_device_whose_data_changed_over_a_restart_is_not_trained_on_wrong_labe
 
     run = train({"a": folder}, {"a": restart}, "failed", model="logistic", image_size=2)
     assert "a: its data has changed, and it has labels that the run has not: 'blue'" in run.result["error"]["message"]
+
+
+def test_a_device_says_how_far_its_data_is_and_carries_on(train, tmp_path, monkeypatch):
+    may_go_on, decode = threading.Event(), images.decode_image
+
+    def held_up(file, shape):
+        assert file.parent.name == "green" or may_go_on.wait(60)
+        return decode(file, shape)
+
+    def watch(board, reply):
+        board.device._stays_up = True
+        if reply.header.get("pending", {}).get("done", 0) > 0.5:
+            may_go_on.set()
+        return reply
+
+    monkeypatch.setattr(images, "decode_image", held_up)
+    run = train({"a": colour_folders(tmp_path / "a", ["green", "red"])}, {"a": watch}, model="logistic", rounds=1)
+    assert may_go_on.is_set()
+    assert run.said.startswith("19 training and 5 test examples")
 
 
 @pytest.mark.parametrize("file", ["model.keras", "model.json"])

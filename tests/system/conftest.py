@@ -18,13 +18,13 @@ FLEET = Path(sys.executable).with_name("fleet")
 class Command:
     """A `fleet` command. A mark in its environment finds every process that it started, orphans too."""
 
-    def __init__(self, folder, arguments, environment):
+    def __init__(self, folder, arguments, environment, cache):
         self.mark = str(uuid.uuid4())
         plain = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
         self.process = subprocess.Popen(
             list(map(str, arguments)),
             cwd=folder,
-            env=plain | environment | {"MEADOW_TEST_MARK": self.mark},
+            env=plain | environment | {"MEADOW_TEST_MARK": self.mark, "XDG_CACHE_HOME": str(cache)},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -53,12 +53,12 @@ class Command:
 
 
 @pytest.fixture(scope="module")
-def launch():
-    commands = []
+def launch(tmp_path_factory):
+    commands, cache = [], tmp_path_factory.mktemp("cache")
 
     def start(folder, *arguments, environment=(), **settings):
         assignments = [word for key, value in settings.items() for word in ("--set", f"training.{key}={value}")]
-        commands.append(Command(folder, [*arguments, *assignments], dict(environment)))
+        commands.append(Command(folder, [*arguments, *assignments], dict(environment), cache))
         return commands[-1]
 
     yield start

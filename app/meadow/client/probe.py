@@ -66,7 +66,13 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
         built = trainer.ask("initialise", START_LIMIT, definition=definition, seed=0, start=None)
         frozen.write_bytes(built.blobs["frozen"])
         definition["manifest"] = built.header["manifest"]
-        step = {"data": dataset.files("train"), "epochs": 1, "batch_size": 8, "learning_rate": None, "seed": 0}
+        step: dict[str, Any] = {
+            "data": dataset.files("train"),
+            "epochs": 1,
+            "batch_size": 8,
+            "learning_rate": None,
+            "seed": 0,
+        }
         trained = trainer.ask("train", START_LIMIT, built.blobs["weights"], definition=definition, **step)
     if not np.isfinite(np.frombuffer(trained.blobs["weights"], "<f4")).all():
         raise MeadowError("a small convolution gave NaN", "Check the GPU's driver, or set gpu: off.", "diverged")

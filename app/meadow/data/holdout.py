@@ -24,6 +24,8 @@ def train_and_test(decoding: Decoding) -> dict[str, Part]:
     everything = whole("_train" if (folder / "x_train.npy").exists() else "")
     if reading.holdout == 1:
         train, test = everything.rows[:0], everything.rows
+    elif reading.holdout == 0:
+        train, test = everything.rows, everything.rows[:0]
     elif decoding.layout.window:
         train, test = _apart_in_time(everything.rows, reading.holdout, decoding.layout.window)
     else:

@@ -52,7 +52,7 @@ def each_user(whole: Dataset) -> dict[str, Dataset]:
 def training_users(whole: Dataset) -> Array:
     """The users that have examples to train on, in the order of their names."""
     if not whole.users:
-        hint = "LEAF and TFF files have them. For a CSV, name their column: partition: {scheme: natural, column: NAME}."
+        hint = "LEAF and TFF files have them. For a CSV, name a column that it has: {scheme: natural, column: NAME}."
         raise InputError("training.partition: the data has no users to divide it by", hint)
     train = whole.parts["train"]
     return np.array(sorted(np.unique(mapped(train.users)[train.rows]).tolist(), key=whole.users.__getitem__))

@@ -47,6 +47,7 @@ def prepare(
     recipe = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
     folder = shelf / _digest([recipe], source.stamps() if source else ())
     if (folder / INDEX).is_file():
+        shelf.touch()  # as recently used
         return Dataset.open(folder)
 
     # Of what was decoded from this path before, only images can be used again.
@@ -60,7 +61,7 @@ def prepare(
         elif source:
             source.read(source.files, decoding)
             for unused in source.unused:
-                decoding.note(f"{decoding.shown(unused)} is neither the training nor the test part, and was not read")
+                decoding.note(f"{decoding.shown(unused)} was not read, since it is not the training or the test part")
         check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
     except BaseException as error:
         _clear(shelf, keep=None if getattr(error, "code", "") == "disk" else earlier)

@@ -35,6 +35,10 @@ class Schema(BaseModel):
     target_mean: float | None = None  # of a table's quantity
     target_deviation: float | None = None
 
+    @property
+    def image_shape(self) -> list[int] | None:
+        return self.input_shape if self.eight_bit_images and self.input_shape[-1] in (1, 3, 4) else None
+
     def leaving_raw(self, places: list[int]) -> "Schema":
         """For inputs that the model scales itself. `divide_by` then still says what its user must do."""
         schema = self.model_copy(update={"scaled_by_model": sorted({*self.scaled_by_model, *places})}, deep=True)
@@ -135,7 +139,7 @@ def _inputs(data: Description | Schema) -> str:
     first = Input(name="", shape=data.input_shape, eight_bit_images=data.eight_bit_images)
     return " and ".join(
         f"{'8-bit images' if each.eight_bit_images else 'numbers'} of shape {tuple(each.shape)}"
-        + (f" named {each.name}" if each.name else "")
+        + (f" named {each.name!r}" if each.name else "")
         for each in data.inputs or [first]
     )
 

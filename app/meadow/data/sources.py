@@ -1,5 +1,6 @@
 """Which reader a path is for, and which files it is to read."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -45,6 +46,13 @@ def find_source(path: Path) -> Source:
         files = _having(suffixes, beside)
         if any(files.values()):
             _require_both_parts(files, folders)
+            deeper = {
+                str(entry): visible(entry)
+                for found in beside.values()
+                for entry in found
+                if os.access(entry, os.R_OK) and entry.is_dir()
+            }
+            unused += [Path(folder) for folder, found in _having(suffixes, deeper).items() if found]
             return Source(read, _by_name(files[""], unused) if "" in files else files, unused)
     if any(_having(images.SUFFIXES, beside).values()):
         raise InputError(f"{path} holds images, but not in a folder for each class", "Sort them, as in cat/1.jpg.")

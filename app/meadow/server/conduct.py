@@ -4,7 +4,6 @@ import traceback
 from contextlib import closing
 from pathlib import Path
 
-from meadow import formats
 from meadow.data.schema import Schema, merge
 from meadow.data.summary import summary_lines
 from meadow.errors import InputError, MeadowError
@@ -49,7 +48,7 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
         exchange = Exchange(
             link, inputs, lambda name: {"run": run_id, "data": plan.header(), "gpu": job.gpu_options(name)}, progress
         )
-        members = Members(link, exchange, settings, progress, plan, _frozen_schema(run))
+        members = Members(link, exchange, settings, progress, plan, run.frozen_schema())
         schema = _agree_on_the_data(run, members, plan, model, progress)
 
         progress.show("Building the model", {})
@@ -84,7 +83,3 @@ def _agree_on_the_data(
     elif own_data and (misfit := schema.misfit(own_data)):
         raise InputError(f"the server's data does not fit the run: {misfit}", "Check server.data.")
     return schema
-
-
-def _frozen_schema(run: RunFolder) -> Schema | None:
-    return Schema.model_validate(formats.read_versioned(run.schema, formats.SCHEMA)) if run.schema.exists() else None

@@ -13,9 +13,7 @@ class DataPlan:
     def __init__(
         self, settings: Training, load_data_in: str | None, choose_shape: Callable[[Collection[Shape]], Shape]
     ) -> None:
-        self.reading = Reading.of(settings).changed(
-            user_column=None, ignore=[*settings.ignore, *filter(None, [settings.partition.column])]
-        )
+        self.reading = Reading.of(settings)
         self._common = {"load_data_in": load_data_in, "limit": settings.prepare_limit, "target": settings.target}
         self._choose_shape = choose_shape
 
@@ -27,5 +25,4 @@ class DataPlan:
             self.reading = self.reading.changed(image_shape=self._choose_shape(stored))
 
     def follow(self, schema: Schema) -> None:
-        if schema.eight_bit_images and schema.input_shape[-1] in (1, 3, 4):
-            self.reading = self.reading.changed(image_shape=schema.input_shape)
+        self.reading = self.reading.changed(image_shape=schema.image_shape)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from meadow import formats
+from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.files import append_json_line, locked, write_bytes, write_json
 from meadow.settings import Training
@@ -112,6 +113,9 @@ class RunFolder:
 
     def settings(self) -> Training:
         return Training.model_validate(self.read()["settings"])
+
+    def frozen_schema(self) -> Schema | None:
+        return Schema(**formats.read_versioned(self.schema, formats.SCHEMA)) if self.schema.exists() else None
 
     def local_devices(self) -> list[str]:
         """Of a one-machine run."""

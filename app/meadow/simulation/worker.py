@@ -21,8 +21,12 @@ class Worker:
         copy = Path(self._folder.name, f"{name}.npz")
         if "share" in request.blobs and not copy.exists():
             copy.write_bytes(request.blobs["share"])
-        share = next((path for path in (Path(request.header["shares"], name), copy) if path.exists()), None)
-        return self._device.answer(request, share) if share else Packet({"missing_share": True}, {})
+        if (share := Path(request.header["shares"], name)).exists():
+            return self._device.answer(request, share)
+        if not copy.exists():
+            return Packet({"missing_share": True}, {})
+        as_it_is = request.header["data"] | {"load_data_in": None, "reading": {"holdout": 0}}
+        return self._device.answer(Packet(request.header | {"data": as_it_is}, request.blobs), copy)
 
 
 worker_for = cache(Worker)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator, Optional
 from unittest import mock
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import gen_random_ops, gen_stateless_random_ops_v2
 
@@ -21,10 +22,13 @@ class Randomness:
         self._layer_seeds = [variable for variable in model.variables if "seed_generator_state" in variable.name]
         self._replica = threading.local()  # each is traced in a thread of its own
 
-    def reseed(self, seed: Any) -> None:
-        self._state.assign(tf.stack([seed, 0]))
-        for number, variable in enumerate(self._layer_seeds):
-            variable.assign(tf.cast(tf.stack([seed, number << 20]), variable.dtype))  # Keras counts up from there
+    def reseed(self, seeds: Any) -> None:
+        """Takes what `seeds_from` returns."""
+        for number, variable in enumerate([self._state, *self._layer_seeds]):
+            variable.assign(tf.cast(tf.stack([seeds[number], 0]), variable.dtype))
+
+    def seeds_from(self, seed: int) -> Any:
+        return np.array([seed, *np.random.RandomState(seed).randint(2**31, size=len(self._layer_seeds))], "int64")
 
     def next_step(self) -> Any:
         return tf.identity(self._state.assign_add([0, 1]))

@@ -62,13 +62,8 @@ def has_scaling(path: str) -> bool:
 def modules_in(config: Any) -> Iterator[str]:
     if isinstance(config, dict):
         if "module" in config:
-            is_keras_function = config["class_name"] == "function" and _is_keras_function(config["config"])
-            yield "keras" if is_keras_function else str(config["module"])
+            yield str(config["module"])
         config = list(config.values())
     if isinstance(config, list):
         for item in config:
             yield from modules_in(item)
-
-
-def _is_keras_function(name: Any) -> bool:
-    return any(hasattr(module, str(name)) for module in (tf.keras.losses, tf.keras.metrics))

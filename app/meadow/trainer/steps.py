@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.randomness import Randomness
@@ -37,7 +36,7 @@ class Steps:
         self._mu = tf.Variable(0.0, trainable=False)
 
     def reseed(self, seed: int) -> None:
-        self._once("reseed", self._randomness.reseed, tf.TensorSpec([], "int64"))(np.int64(seed))
+        self._once("reseed", self._randomness.reseed, tf.TensorSpec([None], "int64"))(self._randomness.seeds_from(seed))
 
     def reset_metrics(self) -> None:
         self._once("reset", self._model.reset_metrics)()

@@ -35,7 +35,7 @@ def test_train_and_test_folders_are_the_parts(read, tmp_path, train, test):
         save_image(tmp_path / "data" / place / "1.jpg", "red")
     dataset = read(tmp_path / "data", **DOT)
     assert (stored(dataset, "train")[1], stored(dataset, "test")[1]) == (["cat", "dog"], ["dog"])
-    assert dataset.findings.notes == ["extra is neither the training nor the test part, and was not read"]
+    assert dataset.findings.notes == ["extra was not read, since it is not the training or the test part"]
 
 
 def test_train_can_be_a_class(read, folder):

@@ -1,5 +1,6 @@
 """LEAF's JSON, as LEAF and FedML write it: `user_data` holds an `x` and a `y` for each user."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,10 +39,10 @@ def read(files: Files, decoding: Decoding) -> None:
 def _users(file: Path) -> Iterator[tuple[str, Any, int]]:
     user = None
     try:
-        with file.open(encoding="utf-8-sig") as text:
+        with file.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as text:
             as_bytes = SimpleNamespace(read=lambda size: text.read(size).encode())  # ijson takes no BOM
             for user, data in ijson.kvitems(as_bytes, "user_data", use_float=True):
-                yield user, data, text.buffer.tell()
+                yield user, data, raw.tell()
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text", "Save it again as UTF-8.") from None
     except ijson.JSONError as error:

@@ -54,8 +54,8 @@ class Table:
         for index, reason in sorted(reasons.items()):
             sheet.leave_out(rows[index][0], reason)
         users = None
-        if user_column := self._decoding.reading.user_column:
-            users = np.array([tidy(cell) for cell in columns[sheet.positions[key_of(user_column)]]])[kept].tolist()
+        if (at := sheet.positions.get(key_of(self._decoding.reading.user_column or ""))) is not None:
+            users = np.array([tidy(cell) for cell in columns[at]])[kept].tolist()
         if self._decoding.reading.window:
             self._mark_series(part, sheet, np.array([line for line, _ in rows])[kept].tolist(), users)
         if kept.any():
@@ -127,7 +127,9 @@ def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
     """By key, in the order of training.inputs or else of the first file."""
     reading, first = decoding.reading, sheets[0]
     needed = {"inputs": reading.inputs, "categorical": reading.categorical}
-    needed["partition.column"] = (reading.user_column,) if reading.user_column else ()
+    # A device's own files need not say whose they are.
+    has_users = any(key_of(reading.user_column or "") in sheet.positions for sheet in sheets)
+    needed["partition.column"] = (reading.user_column or "",) if has_users else ()
     for setting, names in needed.items():
         for sheet in sheets:
             for name in names:
