@@ -34,6 +34,8 @@ def check_arrays(folder: Path, source: str) -> None:
                 f"but in {name[0]}_train it is {train.dtype} {train.shape[1:]}",
                 "Prepare both parts in the same way.",
             )
+        if array.dtype.kind == "S":
+            _check_text(folder / f"{name}.npy", source)
         _check_finite(folder / f"{name}.npy", source)
 
 
@@ -55,6 +57,14 @@ def _is_usable(name: str, array: Array) -> bool:
     if name[0] == "y":
         return array.dtype.kind in NUMBERS + TEXT
     return all(each.dtype.kind in NUMBERS for each in _inputs(array)) or (array.dtype.kind == "U" and array.ndim == 1)
+
+
+def _check_text(file: Path, source: str) -> None:
+    try:
+        for chunk in chunks(file):
+            np.char.decode(chunk, "utf-8")
+    except UnicodeDecodeError:
+        raise InputError(f"{source}: {file.stem} is not UTF-8 text", "Save the labels as str, not as bytes.") from None
 
 
 def _check_finite(file: Path, source: str) -> None:

@@ -32,7 +32,7 @@ class Decoding:
     layout: Layout = field(default_factory=Layout)
     findings: Findings = field(default_factory=Findings)
     users: dict[str, int] = field(default_factory=dict)
-    rows: dict[str, Array] = field(default_factory=dict)  # by part, where not every row is an example
+    series: dict[str, list[Array]] = field(default_factory=dict)  # by part, the last rows of each series' windows
     _writers: dict[str, ArrayWriter] = field(default_factory=dict)
 
     def add(self, part: str, x: Array, y: Array, source: object, users: list[str] | str | None = None) -> None:
@@ -66,7 +66,7 @@ class Decoding:
             self.findings.named.append(f"{place}: {reason}")
 
     def note(self, text: str) -> None:
-        if text not in self.findings.notes:
+        if text not in self.findings.notes and len(self.findings.notes) < NAMED:
             self.findings.notes.append(text)
 
     def require_mostly_readable(self, readable: int, what: str) -> None:

@@ -41,7 +41,7 @@ def prepare(
         raise InputError(
             f"the data {path} does not exist", "Check the path. On a fleet, run fleet deploy once it does."
         )
-    source = None if loader else find_source(path)
+    source = None if loader else find_source(path, reading.label is not None)
     shelf = cache / _digest([bytes(path.resolve())])
     shapeless = set() if source and source.read is images.read else {"image_shape"}
     recipe = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
@@ -61,7 +61,7 @@ def prepare(
         elif source:
             source.read(source.files, decoding)
             for unused in source.unused:
-                decoding.note(f"{decoding.shown(unused)} was not read, since it is not the training or the test part")
+                decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
         check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
     except BaseException as error:
         _clear(shelf, keep=None if getattr(error, "code", "") == "disk" else earlier)

@@ -1,25 +1,22 @@
-"""Which reader a path is for, and which files it is to read."""
+"""Which reader a path is for, which files it is to read, and which it will pass over."""
 
-import os
-import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from meadow.data.decoding import Decoding, Files
 from meadow.data.readers import hdf5, idx, images, leaf, npz, table
-from meadow.data.readers.folders import part_folders, visible
+from meadow.data.readers.folders import part_folders, train_and_test_among, visible, walk
 from meadow.errors import InputError
 
 Reader = Callable[[Files, Decoding], None]
 
+HDF5, CSV = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv")
 # In the order of preference, since a data set often has a manifest or a description beside it.
-READERS: dict[tuple[str, ...], Reader] = {
-    (".npz",): npz.read,
-    (".h5", ".hdf5", ".hdf"): hdf5.read,
-    (".csv", ".tsv"): table.read,
-    (".json",): leaf.read,
-}
+READERS: dict[tuple[str, ...], Reader] = {(".npz",): npz.read, HDF5: hdf5.read, CSV: table.read, (".json",): leaf.read}
+SEARCHED = 10_000  # files, for those that the user may have meant as well
 
 
 @dataclass(frozen=True)
@@ -30,30 +27,28 @@ class Source:
 
     def stamps(self) -> Iterator[bytes]:
         """They change when a file does. A copy can keep a file's mtime, but not its ctime."""
+        yield repr(self.unused).encode()
         for part, files in self.files.items():
             for file in files:
                 yield repr((part, str(file), images.stamp(file))).encode()
 
 
-def find_source(path: Path) -> Source:
+def find_source(path: Path, has_label: bool) -> Source:
+    """A label's name in the settings shows that the user means a table, and not the pictures beside it."""
     if found := idx.find_files(path):
         return Source(idx.read, found, [])
     folders, unused = part_folders(path)
     beside = {part: visible(folder) if folder.is_dir() else [folder] for part, folder in folders.items()}
-    if images.holds_class_folders(folders) and not any(_having((".npz",), beside).values()):
-        return Source(images.read, images.find_files(folders), unused)
+    tables = [file for files in _having(HDF5 + CSV, beside).values() for file in files]
+    is_other = any(_having((".npz",), beside).values()) or (tables and has_label)
+    if not is_other and images.class_folders(folders) > bool(tables):  # one folder may be the plots of a table
+        return Source(images.read, images.find_files(folders), unused + tables)
     for suffixes, read in READERS.items():
         files = _having(suffixes, beside)
         if any(files.values()):
             _require_both_parts(files, folders)
-            deeper = {
-                str(entry): visible(entry)
-                for found in beside.values()
-                for entry in found
-                if os.access(entry, os.R_OK) and entry.is_dir()
-            }
-            unused += [Path(folder) for folder, found in _having(suffixes, deeper).items() if found]
-            return Source(read, _by_name(files[""], unused) if "" in files else files, unused)
+            files = _by_name(files[""]) if "" in files else files
+            return Source(read, files, unused + _passed_over(path, suffixes, files, unused))
     if any(_having(images.SUFFIXES, beside).values()):
         raise InputError(f"{path} holds images, but not in a folder for each class", "Sort them, as in cat/1.jpg.")
     raise InputError(
@@ -73,15 +68,21 @@ def _require_both_parts(files: Files, folders: dict[str, Path]) -> None:
             raise InputError(f"{folders[part]} holds no data of the other part's kind", "Fill it, or remove it.")
 
 
-def _by_name(files: list[Path], unused: list[Path]) -> Files:
+def _by_name(files: list[Path]) -> Files:
     """Beside a train.csv, a test.csv is the test part. Alone it is just a file's name."""
+    train, test = train_and_test_among(files)
+    return {"_train": train, "_test": test} if train and test else {"": files}
 
-    def named(*words: str) -> list[Path]:
-        return [file for file in files if set(words) & set(re.findall("[a-z]+", file.stem.lower()))]
 
-    train = [file for file in named("train", "training") if file not in named("test")]
-    test = named("test", "testing") or named("val", "valid", "validation")
-    if not train or not test:
-        return {"": files}
-    unused += [file for file in files if file not in train + test]
-    return {"_train": train, "_test": test}
+def _passed_over(path: Path, suffixes: tuple[str, ...], files: Files, unused: list[Path]) -> list[Path]:
+    """Files of the same kind that lie elsewhere in the folder, or are packed or rotated, as in log.csv.1."""
+    chosen, others = {file for found in files.values() for file in found}, []
+    with suppress(OSError, InputError):  # what cannot be looked into is not data
+        for file in islice(walk(path), SEARCHED) if path.is_dir() else ():
+            if (
+                file not in chosen
+                and {*map(str.lower, file.suffixes)} & {*suffixes}
+                and not {*file.parents} & {*unused}
+            ):
+                others.append(file)
+    return others

@@ -44,6 +44,13 @@ def test_hdf5_arrays_are_found_by_name_and_part(read, tmp_path, form, x, y, opti
     assert stored(dataset, "test") == (X[4:].tolist(), Y[4:].tolist())
 
 
+def test_hdf5_test_arrays_are_used_or_named(read, tmp_path):
+    dataset = read(hdf5(tmp_path / "a.h5", {"x": X, "y": Y, "x_test": X[:1], "y_test": Y[:1]}))
+    assert (stored(dataset, "test"), dataset.findings.notes) == (([[0, 1]], [0]), [])
+    path = hdf5(tmp_path / "b.h5", {"examples/x": X, "examples/y": Y, "test_set_x": X})
+    assert "test_set_x were not read" in read(path, inputs=["examples/x"], label="examples/y").findings.notes[0]
+
+
 def test_hdf5_can_have_several_inputs_and_text_labels(read, tmp_path):
     arrays = {"cam": np.zeros((6, 3, 3), "uint8"), "imu": X.astype(">f8"), "label": [b"a", "é".encode()] * 3}
     described = describe(read(hdf5(tmp_path / "d.hdf5", arrays), inputs=["cam", "imu"]), "auto")

@@ -29,13 +29,22 @@ def test_a_folder_is_a_class_with_all_that_is_under_it(read, folder):
     assert dataset.findings.lines() == []
 
 
-@pytest.mark.parametrize("train, test", [("train", "test"), ("Training", "Validation"), ("train", "val")])
+@pytest.mark.parametrize(
+    "train, test",
+    [
+        ("train", "test"),
+        ("Training", "Validation"),
+        ("train", "val"),
+        ("seg_train/seg_train", "seg_test"),
+        ("training_set", "TestData"),
+    ],
+)
 def test_train_and_test_folders_are_the_parts(read, tmp_path, train, test):
     for place in (f"{train}/cat", f"{train}/dog", f"{test}/dog", "extra/bird"):
         save_image(tmp_path / "data" / place / "1.jpg", "red")
     dataset = read(tmp_path / "data", **DOT)
     assert (stored(dataset, "train")[1], stored(dataset, "test")[1]) == (["cat", "dog"], ["dog"])
-    assert dataset.findings.notes == ["extra was not read, since it is not the training or the test part"]
+    assert dataset.findings.notes == ["extra was not read: Meadow does not take it for part of the data"]
 
 
 def test_train_can_be_a_class(read, folder):
@@ -79,6 +88,28 @@ def test_a_phone_photo_is_turned_upright(tmp_path, orientation, undo):
 def test_every_colour_mode_gives_the_same_grey(tmp_path, name, mode, colour, channels):
     pixels = images.decode_image(save_image(tmp_path / name, colour, (31, 7), mode), (4, 5, channels))
     np.testing.assert_allclose(pixels, np.full((4, 5, channels), 100), atol=1)
+
+
+def test_a_drawing_on_nothing_is_on_white(tmp_path):
+    assert images.decode_image(save_image(tmp_path / "a.png", (0, 0, 0, 0), mode="RGBA"), (1, 1, 1)).item() == 255
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_values_of_no_known_range_are_not_guessed(read, folder, mode):
+    save_image(folder / "cat/heat.tiff", 300, mode=mode)
+    assert "cat/heat.tiff: its 32-bit values" in read(folder, **DOT).findings.named[0]
+
+
+def test_a_table_beside_images_is_meant_if_a_label_is_named(read, folder):
+    (folder / "log.csv").write_text("a,state\n1,x\n")
+    assert read(folder, **DOT).findings.notes[0].startswith("log.csv was not read")
+    assert stored(read(folder, label="state")) == ([[1]], ["x"])
+
+
+def test_classes_that_all_hold_the_same_folders_are_queried(read, tmp_path):
+    for place in ("north/cat", "north/dog", "south/cat", "south/dog"):
+        save_image(tmp_path / "data" / place / "1.jpg", "red")
+    assert "every class has the folders cat, dog" in read(tmp_path / "data", **DOT).findings.notes[0]
 
 
 def test_unreadable_images_are_counted_and_named(read, folder):

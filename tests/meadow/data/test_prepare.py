@@ -93,6 +93,7 @@ def test_bad_idx_files_are_refused(read, tmp_path, images, labels, problem):
         ({"x_train": X, "y_train": Y, "x_test": X}, "holds the arrays x_test, x_train, y_train"),
         ({"x": X, "y": Y[:3]}, "x has 40 examples, but y has 3"),
         ({"x": X[:0], "y": Y[:0]}, "x holds no examples"),
+        ({"x": X, "y": [b"caf\xe9"] * 40}, "y is not UTF-8 text"),
         ({"x": X, "y": 3}, "y holds no examples"),
         ({"x": X.astype(object), "y": Y}, "x holds Python objects"),
         ({"x": X.astype(str), "y": Y}, "x holds <U3 values"),

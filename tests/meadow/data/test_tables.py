@@ -41,6 +41,7 @@ def table(read, tmp_path):
         CLEAN.replace("label", " Label").replace("-3", "temp,site,label\n-3"),
         "Logger 7, north field\n\n" + CLEAN,
         "# " + CLEAN,
+        "Class,Pump,\n" + CLEAN,
         "sep=;\nReadings;;\n" + EUROPEAN.replace("1200", "1.200"),
         EUROPEAN.replace("1200", "1\u00a0200"),
     ],
@@ -110,6 +111,7 @@ def test_a_clock_is_an_input_only_by_name(table):
         (CLEAN, {"encoding": "utf-16"}, "not UTF-8"),
         ("a,label\n5%,x\n7%,y\n", {}, "'a' holds numbers with a sign or unit, as in '5%'"),
         ("id,label\n" + "".join(f"row-{n},x\n" for n in range(30)), {}, "'id' holds ids or free text.*ignore"),
+        ("a,label\n1,$5\n2,$7\n", {}, r"label 'label' holds neither plain numbers nor classes, as in '\$5'"),
         ("a,label\n", {}, "only 0 of its 0 rows"),
         ("", {}, "is empty"),
         (CLEAN, {"window": 4}, "no 4 readable rows in a row"),
@@ -141,7 +143,32 @@ def test_windows_span_no_gap_and_share_no_row_between_the_parts(table):
     assert not ((windows[:, 0] < 100) & (windows[:, -1] >= 100)).any()
     assert (train.y[train.rows] == train.x(train.rows)[:, -1, 0] % 2).all()
     assert not set(train.x(train.rows).flat) & set(test.x(test.rows).flat)
-    assert (len(test.rows), len(train.rows)) == (38, 143)
+    assert (len(test.rows), len(train.rows)) == (9 + 9 + 19, 35 + 34 + 75)
+
+
+@pytest.mark.parametrize("rows", [120, 33])
+def test_every_recorded_class_is_in_both_parts(read, tmp_path, rows):
+    (folder := tmp_path / "data").mkdir()
+    for number in range(10):
+        (folder / f"{number}.csv").write_text("a,label\n" + f"1,k{number // 2}\n" * rows)
+    dataset = read(folder, window=32)
+    assert [len(set(stored(dataset, part)[1])) for part in ("train", "test")] == [5, 5]
+
+
+def test_labels_and_categories_as_other_programs_write_them(table):
+    text = "zone,fault,label\n1,none,walk\n1.0,none,none\n2,none,run\n1,none,NA\n1,none,ru\0\0"
+    dataset = table(text, categorical=["zone"])
+    assert stored(dataset) == ([[0, 0], [0, 0], [1, 0]], ["walk", "none", "run"])
+    assert sorted(dataset.findings.named) == ["d.csv:5: label is 'NA'", "d.csv:6: it is damaged"]
+
+
+def test_files_that_are_passed_over_are_named(read, tmp_path):
+    for name in ("trainset.csv", "TestData.csv", "latest.csv", "old/2024/a.csv", "trainset.csv.1"):
+        (file := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(CLEAN)
+    dataset = read(tmp_path / "data")
+    assert stored(dataset, "train") == stored(dataset, "test") == VALUES
+    assert [note.split()[0] for note in dataset.findings.notes] == ["latest.csv", "old/2024/a.csv", "trainset.csv.1"]
 
 
 def test_devices_with_other_orders_ranges_and_categories_get_the_same_features(table):

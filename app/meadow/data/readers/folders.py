@@ -1,13 +1,15 @@
 """Folders as people keep them."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from meadow.errors import InputError
 
 LEFTOVERS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "$recycle.bin", "__pycache__"}
 TRAIN = ("train", "training")
-TEST = ("test", "testing", "val", "valid", "validation")
+TEST = ("test", "testing")
+VALIDATION = ("val", "valid", "validation")
 
 
 def visible(folder: Path) -> list[Path]:
@@ -15,26 +17,46 @@ def visible(folder: Path) -> list[Path]:
     return sorted((entry for entry in entries if entry.name.lower() not in LEFTOVERS), key=lambda e: natural(e.name))
 
 
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:
+        raise InputError(f"{folder} links back to a folder that holds it", "Remove the link.")
+    for entry in visible(folder):
+        yield from walk(entry, (*above, real)) if entry.is_dir() else [entry]
+
+
 def natural(name: str) -> tuple[list[str | int], str]:
     """A key that sorts day2 before day10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,18})", name))], name
 
 
+def is_named(name: str, words: tuple[str, ...]) -> bool:
+    """As in train, seg_train, TrainData and trainset, but not in latest or strain."""
+    found = re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return any(word.lower().removesuffix("set").removesuffix("data") in words for word in found)
+
+
+def train_and_test_among(entries: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Validation data is the test part where there is no other."""
+    test, validation = ([each for each in entries if is_named(each.stem, words)] for words in (TEST, VALIDATION))
+    train = [each for each in entries if is_named(each.stem, TRAIN) and each not in test]
+    return train, test or [each for each in validation if each not in train]
+
+
 def part_folders(path: Path) -> tuple[dict[str, Path], list[Path]]:
-    """The folder of each part, and what lies unused beside them."""
+    """The folder of each part, and the folders that lie unused beside them."""
     folders = [entry for entry in visible(path) if entry.is_dir()] if path.is_dir() else []
-    by_name = {folder.name.lower(): folder for folder in folders}
-    train, test = (next((by_name[name] for name in names if name in by_name), None) for names in (TRAIN, TEST))
-    if train is None or (test is None and _is_a_class(train, folders)):
+    train, test = (min(found, key=lambda each: len(each.name), default=None) for found in train_and_test_among(folders))
+    if train is None or _is_a_class(train, test, folders):
         return {"": path}, []
-    if test is not None and not visible(test):
-        test = None
     if not visible(train):
         raise InputError(f"{train} is empty", "Put the training data there.")
-    parts = {"_train": train} | ({"_test": test} if test else {})
-    return parts, [folder for folder in folders if folder not in parts.values()]
+    parts = {"_train": train} | ({"_test": test} if test and visible(test) else {})
+    unused = [folder for folder in folders if folder not in parts.values()]
+    # Unzipping often leaves train/train/.
+    return {part: at / at.name if visible(at) == [at / at.name] else at for part, at in parts.items()}, unused
 
 
-def _is_a_class(train: Path, folders: list[Path]) -> bool:
+def _is_a_class(train: Path, test: Path | None, folders: list[Path]) -> bool:
     """As in bus/, car/ and train/."""
-    return len(folders) > 1 and not any(entry.is_dir() for entry in visible(train))
+    is_plain_pair = test is not None and (train.name.lower() in TRAIN or len(folders) == 2)
+    return len(folders) > 1 and not is_plain_pair and not any(entry.is_dir() for entry in visible(train))

@@ -13,8 +13,9 @@ from meadow.data import limits
 from meadow.data.arrays import Array, as_one_array, rows_in_a_chunk
 from meadow.data.decoding import Decoding, Files
 from meadow.data.options import Reading
-from meadow.data.readers.folders import TEST, TRAIN
+from meadow.data.readers.folders import TEST, TRAIN, VALIDATION, is_named
 from meadow.errors import InputError
+from meadow.text import list_names
 
 USUAL_INPUTS = ("x", "data", "inputs", "input", "images", "image", "pixels", "features", "lr", "snippets")
 USUAL_TARGETS = ("y", "label", "labels", "targets", "target", "hr")
@@ -35,7 +36,7 @@ def read(files: Files, decoding: Decoding) -> None:
     examples = size = done = 0
     for part, file in everything:
         with _open(file) as root:
-            for block in _blocks(root, part, file, decoding.reading):
+            for block in _blocks(root, part, file, decoding):
                 examples += _length(block, file)
                 size += _length(block, file) * _example_bytes(block)
                 limits.require_at_most(examples, limits.EXAMPLES, "examples", decoding.path)
@@ -44,7 +45,7 @@ def read(files: Files, decoding: Decoding) -> None:
     decoding.require_room(size)
     for part, file in everything:
         with _open(file) as root:
-            for block in _blocks(root, part, file, decoding.reading):
+            for block in _blocks(root, part, file, decoding):
                 length, step = _length(block, file), rows_in_a_chunk(_example_bytes(block))
                 for start in range(0, length, step):
                     for x, y in _examples(block, slice(start, start + step), decoding.reading):
@@ -64,19 +65,26 @@ def _open(file: Path) -> Iterator[Any]:
         raise InputError(f"{file} is not a whole HDF5 file ({error})", hint) from None
 
 
-def _blocks(root: Any, part: str, file: Path, reading: Reading) -> Iterator[Block]:
-    if isinstance(clients := root.get("examples"), h5py.Group):
+def _blocks(root: Any, part: str, file: Path, decoding: Decoding) -> Iterator[Block]:
+    clients, reading = root.get("examples"), decoding.reading
+    if isinstance(clients, h5py.Group) and all(isinstance(each, h5py.Group) for each in clients.values()):
         for user, group in clients.items():
             yield _block(group, part or "_train", user, reading) or _refuse(group, file, reading)
         return
-    found = [_block(root, part or "_train", None, reading, word) for word in TRAIN]
-    if train := next(filter(None, found), None):
-        yield train
-        tests = (_block(root, "_test", None, reading, word) for word in TEST)
-        yield from [test] if (test := next(filter(None, tests), None)) else []
+
+    def first(part: str, words: tuple[str, ...]) -> Block | None:
+        return next(filter(None, (_block(root, part, None, reading, word) for word in words)), None)
+
+    if part == "_test":
+        blocks = [first(part, ("", *TEST, *VALIDATION)) or _refuse(root, file, reading)]
     else:
-        found = [_block(root, part or "_train", None, reading, word) for word in ("", *(TEST if part else ()))]
-        yield next(filter(None, found), None) or _refuse(root, file, reading)
+        blocks = [first("_train", (*TRAIN, "")) or _refuse(root, file, reading)]
+        blocks += filter(None, [first("_test", (*TEST, *VALIDATION))])
+    used = {array.name.strip("/") for block in blocks for array in _arrays(block)}
+    if unused := [name for name in _array_names(root) if name not in used and is_named(name, TEST + VALIDATION)]:
+        advice = "Name the parts alike, as in x_train and x_test"
+        decoding.note(f"{decoding.shown(file)}: {list_names(unused)} were not read. {advice}")
+    yield from blocks
 
 
 def _block(group: Any, part: str, user: str | None, reading: Reading, word: str = "") -> Block | None:

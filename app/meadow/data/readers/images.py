@@ -4,7 +4,6 @@ import hashlib
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -15,8 +14,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from meadow.data import limits
 from meadow.data.arrays import Array, ArrayWriter, mapped, rows_in_a_chunk
 from meadow.data.decoding import Decoding, Files
-from meadow.data.readers.folders import part_folders, visible
-from meadow.errors import InputError
+from meadow.data.readers.folders import part_folders, visible, walk
+from meadow.text import list_names
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 HEIF = (".heic", ".heif")
@@ -34,15 +33,13 @@ class ShapeNeeded(Exception):
         self.stored = stored
 
 
-def holds_class_folders(folders: dict[str, Path]) -> bool:
-    """Two folders of images outweigh other files beside them. One may be the plots of a CSV."""
+def class_folders(folders: dict[str, Path]) -> int:
     entries = [entry for folder in folders.values() if folder.is_dir() for entry in visible(folder)]
-    classes = sum(_holds_an_image(entry) for entry in entries if entry.is_dir())
-    return classes > any(entry.suffix.lower() in (".csv", ".h5", ".hdf5") for entry in entries)
+    return sum(_holds_an_image(entry) for entry in entries if entry.is_dir())
 
 
 def find_files(folders: dict[str, Path]) -> Files:
-    files = {part: list(islice(_walk(folder), limits.IMAGE_FILES + 1)) for part, folder in folders.items()}
+    files = {part: list(islice(walk(folder), limits.IMAGE_FILES + 1)) for part, folder in folders.items()}
     limits.require_at_most(sum(map(len, files.values())), limits.IMAGE_FILES, "files", next(iter(folders.values())))
     return files
 
@@ -62,6 +59,7 @@ def read(files: Files, decoding: Decoding) -> None:
     limits.require_at_most(size, limits.EXAMPLE_BYTES, "bytes in an image", "training.image_size")
     decoding.require_room(len(everything) * size)
     folders, _ = part_folders(decoding.path)
+    _note_wrappers(next(iter(folders.values())), decoding)
     for part, found in files.items():
         earlier, step = Earlier(decoding.earlier, part), min(rows_in_a_chunk(size), 1000)
         keys, sources = (ArrayWriter(decoding.out / f"{name}{part}.npy") for name in ("keys", "sources"))
@@ -87,6 +85,10 @@ def decode_image(file: Path, shape: Shape) -> Array:
             raise ValueError(f"it has more than {limits.PIXELS:,} pixels")
         stored.draft(None, (4 * max(height, width),) * 2)  # a JPEG can skip most of a photo's pixels
         image = ImageOps.exif_transpose(stored)
+        if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
+            raise ValueError("its 32-bit values have no known range: save it with 8 or 16 bits")
+        if image.has_transparency_data and channels != 4 and not image.mode.startswith("I"):
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
             image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
         image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
@@ -137,6 +139,14 @@ def _read_file(
     return None
 
 
+def _note_wrappers(top: Path, decoding: Decoding) -> None:
+    inner = {
+        tuple(each.name for each in visible(folder) if each.is_dir()) for folder in visible(top) if folder.is_dir()
+    }
+    if len(inner) == 1 and len(names := inner.pop()) > 1:
+        decoding.note(f"every class has the folders {list_names(list(names))}. If those are the classes, move them up")
+
+
 def _open(file: Path) -> Image.Image:
     """By content, whatever the file's extension."""
     Image.init()
@@ -152,11 +162,4 @@ def _stored_shapes(files: list[Path]) -> list[Shape]:
 
 
 def _holds_an_image(folder: Path) -> bool:
-    return any(file.suffix.lower() in SUFFIXES for file in islice(_walk(folder), 1000))
-
-
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:
-        raise InputError(f"{folder} links back to a folder that holds it", "Remove the link.")
-    for entry in visible(folder):
-        yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
+    return any(file.suffix.lower() in SUFFIXES for file in islice(walk(folder), 1000))

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "--", "?"}
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one between thousands
 LARGEST = float(np.finfo(np.float32).max)
 OTHER_THOUSANDS = " '\u2019\u00a0\u202f"

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
 from meadow.errors import InputError
 
 SEPARATORS = ",;\t|"
-USUAL_LABELS = ("label", "target", "class", "y")
+USUAL_LABELS = ("label", "target", "class")
 HEADER_WITHIN = 50  # lines
 CELLS_AT_ONCE = 50_000
 
@@ -31,12 +31,34 @@ def key_of(name: str) -> str:
     return tidy(name).casefold()
 
 
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+    @property
+    def keys(self) -> list[str]:
+        return [key_of(name) for name in self.names if name]
+
+    def label(self, named: str | None) -> str:
+        """The key of the label's column, or nothing if this line is no header. Beside an x, a y is an axis."""
+        keys = self.keys
+        wanted = [key_of(named)] if named else [*USUAL_LABELS, *(() if "x" in keys else "y")]
+        return next((key for key in wanted if key in keys and len(keys) > 1), "")
+
+
+def _names(line: str, separator: str) -> list[str]:
+    plain = line.removeprefix("# ")  # as numpy.savetxt writes a header
+    return list(map(tidy, next(csv.reader([plain], delimiter=separator, skipinitialspace=True), [])))
+
+
 class Sheet:
     def __init__(self, file: Path, decoding: Decoding) -> None:
         self.file = file
         self._left_out: list[int] = []
         self._decoding = decoding
-        self._header_line, self.separator, self.names, self.label = self._find_header(decoding.reading.label)
+        self._header_line, self.separator, self.names = header = self._find_header(decoding.reading.label)
+        self.label = header.label(decoding.reading.label)
         self._keys = [key_of(name) for name in self.names]
         self.positions = {key: position for position, key in enumerate(self._keys) if key}
         limits.require_at_most(len(self.names), limits.COLUMNS, "columns", file)
@@ -64,11 +86,16 @@ class Sheet:
         try:
             for cells in reader:
                 line, ended = ended + 1, self._header_line + reader.line_num
-                if not "".join(cells).strip() or self._is_header(cells):  # files joined end to end repeat it
+                if not (joined := "".join(cells)).strip() or self._is_header(
+                    cells
+                ):  # files joined end to end repeat it
                     continue
                 if ended > line and any(cell.count(self.separator) >= named > 1 for cell in cells):
                     raise csv.Error("a quote opens here, and takes in the lines below")
-                if len(cells) >= named and not "".join(cells[width:]).strip():
+                if "\0" in joined:  # what a power cut leaves
+                    if report:
+                        self.leave_out(line, "it is damaged")
+                elif len(cells) >= named and not "".join(cells[width:]).strip():
                     yield line, (cells + [""] * width)[:width] if len(cells) != width else cells
                     if report and any(cells[at].strip() for at in unnamed if at < len(cells)):
                         self._decoding.note("a column without a name is not an input")
@@ -82,22 +109,19 @@ class Sheet:
         at = self.positions[self.label]
         return len(cells) > at and cells[at].casefold() == self.label and list(map(key_of, cells)) == self._keys
 
-    def _find_header(self, label: str | None) -> tuple[int, str, list[str], str]:
-        """The first line that has the label's column and another. Titles and comments may come before it."""
+    def _find_header(self, label: str | None) -> Header:
+        """The fullest line that names the label. Titles and comments may come before it."""
         with self._open() as text:
             lines = [line[: csv.field_size_limit()] for line in islice(text, HEADER_WITHIN)]
-        widest: list[str] = []
-        for number, line in enumerate(lines, 1):
-            for separator in SEPARATORS:
-                names = [
-                    tidy(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                ]
-                names[:1] = [name.removeprefix("# ") for name in names[:1]]  # as numpy.savetxt writes a header
-                keys = [key_of(name) for name in names if name]
-                found = [key for key in ([key_of(label)] if label else USUAL_LABELS) if key in keys]
-                if len(keys) > 1 and (found := [key for key in found if key != "y" or label or "x" not in keys]):
-                    return number, separator, names, found[0]
-                widest = max(widest, [name for name in names if name], key=len)
+        readings = [
+            Header(number, separator, _names(line, separator))
+            for number, line in enumerate(lines, 1)
+            for separator in SEPARATORS
+        ]
+        if fitting := [each for each in readings if each.label(label)]:
+            without_numbers = [each for each in fitting if not any(key[0].isdigit() for key in each.keys)]
+            return max([fitting[0], *without_numbers], key=lambda each: len(each.keys))
+        widest = max((list(filter(None, each.names)) for each in readings), key=len, default=[])
         problem = f"has no column {label!r}" if label else "has no column named label, target or class"
         columns = f"Its columns seem to be {', '.join(widest[:30])}." if len(widest) > 1 else "It needs a header line."
         raise InputError(f"{self.file} {problem}", f"Set training.label to the column to predict. {columns}")

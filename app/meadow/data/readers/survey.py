@@ -10,19 +10,25 @@ from meadow.data.readers.numbers import DATE_OR_TIME, MARKS, MISSING, WITH_UNIT,
 from meadow.data.readers.sheet import Sheet, key_of
 from meadow.errors import InputError
 
-CLOCKS = ("time", "timestamp", "date", "datetime")  # a model would learn when its data was logged
+# A model would learn when, or in which order, its data was logged.
+COUNTERS = ("time", "timestamp", "date", "datetime", "id", "index", "unnamed: 0")
 FEW_ROWS = 20  # so few may all differ and still be categories
 
 
 @dataclass
 class Tally:
-    kinds: Counter[str] = field(default_factory=Counter)  # of cells: number, date, unit or text
+    kinds: Counter[str] = field(default_factory=Counter)  # of cells: number, date, unit, none or text
     examples: dict[str, str] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
 
     @property
     def kind(self) -> str:
-        return self.kinds.most_common(1)[0][0] if self.kinds else "empty"
+        """`none` is a gap among numbers, and a value of its own elsewhere."""
+        return next((kind for kind, _ in self.kinds.most_common() if kind != "none"), "text" if self.kinds else "empty")
+
+    @property
+    def all_differ(self) -> bool:
+        return len(self.texts) == self.kinds.total() > FEW_ROWS
 
 
 @dataclass
@@ -59,8 +65,12 @@ class Survey:
     def is_usable(self, key: str, name: str) -> bool:
         """Raises InputError where leaving the column out, or taking it as categories, would be a guess."""
         tally, reading, path = self._tallies[key], self._decoding.reading, self._decoding.path
-        if key in CLOCKS and not reading.inputs and tally.kind == "number":
-            self._decoding.note(f"the column {name!r} is taken for a clock, and is not an input")
+        if (
+            key in COUNTERS
+            and key not in map(key_of, (*reading.inputs, *reading.categorical))
+            and tally.kind == "number"
+        ):
+            self._decoding.note(f"the column {name!r} is taken for a clock or a counter, and is not an input")
             return False
         if key in map(key_of, reading.categorical) or tally.kind == "number":
             return True
@@ -74,10 +84,17 @@ class Survey:
         if tally.kind == "unit":
             hint = f"Write them as plain numbers. Or {choose.lower()}."
             raise InputError(f"{path}: the column {name!r} holds numbers with a sign or unit, as in {example!r}", hint)
-        if len(tally.texts) > limits.CATEGORIES or len(tally.texts) == tally.kinds.total() > FEW_ROWS:
+        if len(tally.texts) > limits.CATEGORIES or tally.all_differ:
             problem = f"the column {name!r} holds ids or free text, as in {example!r}"
             raise InputError(f"{path}: {problem}", f"{choose} if it has {limits.CATEGORIES:,} values at most.")
         return True
+
+    def check_label(self, key: str) -> None:
+        tally, is_listed = self._tallies[key], key in map(key_of, self._decoding.reading.categorical)
+        if (tally.kind in ("unit", "date") or tally.all_differ) and not is_listed:
+            problem = f"the label {key!r} holds neither plain numbers nor classes, as in {tally.examples[tally.kind]!r}"
+            hint = "Write plain numbers, or check training.label. For classes, list it in training.categorical."
+            raise InputError(f"{self._decoding.path}: {problem}", hint)
 
     def style(self, sheet: Sheet, key: str) -> str:
         """By the setting, else by the column's own cells, else by the rest of its file."""
@@ -105,16 +122,14 @@ class Survey:
             marks.votes.update(values.keys())
         elif len(set(values.values())) == 2:
             marks.ambiguous = marks.ambiguous or (line, cell)
-        kind = (
-            "number"
-            if values
-            else "date"
-            if DATE_OR_TIME.fullmatch(cell)
-            else "unit"
-            if WITH_UNIT.fullmatch(cell)
-            else "text"
-        )
+        kind = "number" if values else _kind_of_text(cell)
         tally.kinds[kind] += 1
         tally.examples.setdefault(kind, cell[:40])
         if not values and len(tally.texts) <= limits.CATEGORIES:
             tally.texts.add(cell)
+
+
+def _kind_of_text(cell: str) -> str:
+    if cell.casefold() == "none":
+        return "none"
+    return "date" if DATE_OR_TIME.fullmatch(cell) else "unit" if WITH_UNIT.fullmatch(cell) else "text"

@@ -1,6 +1,7 @@
 """CSV files, as an array with a column for each input. Numbers stay raw, and a category is an index."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
 from meadow.data.readers.survey import Survey
 from meadow.errors import InputError
 
+NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
+
 
 def read(files: Files, decoding: Decoding) -> None:
     sheets = {part: _open_sheets(found, decoding) for part, found in files.items()}
@@ -25,6 +28,7 @@ def read(files: Files, decoding: Decoding) -> None:
     survey = Survey(decoding)
     for sheet, rows in _pass(everything, decoding, first=True):
         survey.count(sheet, rows, [*names, label])
+    survey.check_label(label)
     names = {key: name for key, name in names.items() if not survey.rows or survey.is_usable(key, name)}
     if not names:
         raise InputError(f"{decoding.path} has no column to learn from", "Check training.inputs and training.ignore.")
@@ -71,9 +75,10 @@ class Table:
         decoding.layout = Layout(columns=columns, window=window)
         for part, starts in self._series.items() if window else ():
             spans = zip(starts, [*starts[1:], decoding.count(part)], strict=True)
-            ends = [np.arange(start + (window or 1) - 1, stop, decoding.reading.stride) for start, stop in spans]
-            decoding.rows[part] = np.concatenate(ends)
-            if not len(decoding.rows[part]):
+            decoding.series[part] = [
+                np.arange(start + (window or 1) - 1, stop, decoding.reading.stride) for start, stop in spans
+            ]
+            if not any(map(len, decoding.series[part])):
                 hint = "Lower training.window. A window never spans two files, two users or an unreadable row."
                 raise InputError(f"{decoding.path} has no {window} readable rows in a row", hint)
 
@@ -82,7 +87,8 @@ class Table:
         if not self._survey.is_numeric(key):
             texts = [_category(cell) for cell in cells]
             if key == sheet.label:
-                reasons |= {index: f"{name} is empty" for index, text in enumerate(texts) if not text}
+                lacking = {index: text for index, text in enumerate(texts) if text.casefold() in NO_LABEL}
+                reasons |= {index: f"{name} is {repr(text) if text else 'empty'}" for index, text in lacking.items()}
             return np.array(texts)
         style = self._survey.style(sheet, key)
         plain = plain_numbers(cells) if style == "point" else None
@@ -109,7 +115,7 @@ class Table:
 
 
 def _category(cell: str) -> str:
-    text = tidy(cell)
+    text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", tidy(cell))  # pandas writes 1.0 once a column has held a NaN
     return text.lower() if text.lower() in ("true", "false") else text  # spreadsheets write TRUE
 
 
