@@ -15,7 +15,7 @@ from meadow.processes import Child, describe_exit
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 PROGRAM = Path(__file__).parent / "trainer" / "__main__.py"
-START_LIMIT = 300.0  # importing TensorFlow takes a minute on a small board
+START_LIMIT = 900.0  # TensorFlow loads in minutes on a busy or emulated board, and a restart would begin that anew
 PREPARE_LIMIT = 1800.0  # for building or saving a model
 CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
 

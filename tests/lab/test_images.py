@@ -74,8 +74,8 @@ def test_the_server_image_takes_up_an_unfinished_run_after_a_power_cut(docker, s
 
 @pytest.mark.parametrize("client", ["cpu-arm64", "cuda-amd64"])
 def test_the_image_trains_a_round(start_pair, client):
-    _, run = start_pair(client, Training(rounds=1, epochs=10))
-    wait_for(lambda: record_of(run)["status"] not in UNFINISHED, limit=1200)
+    _, run = start_pair(client, Training(rounds=1, epochs=10, deadline="30m"))
+    wait_for(lambda: record_of(run)["status"] not in UNFINISHED, limit=2000)
     assert record_of(run)["error"] is None
     assert record_of(run)["metrics"]["accuracy"] > 0.9
 

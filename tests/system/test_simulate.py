@@ -25,6 +25,7 @@ def test_one_seed_gives_the_weights_of_local_and_nothing_reaches_out(fleet_local
     assert (folder / "reached-out").read_text() == "0"
 
 
+@pytest.mark.slow
 def test_each_user_is_a_device_on_one_trainer_and_a_stopped_run_resumes(fleet_simulate, folder):
     users = {f"user {n}": {"x": [[n % 2]] * 5, "y": [n % 2] * 5} for n in range(150)}
     (folder / "leaf.json").write_text(json.dumps({"user_data": users}))
