@@ -97,6 +97,18 @@ def test_a_saved_model_sets_the_image_size_and_is_not_scaled_twice(train, tmp_pa
     assert "fingerprint" in run.boards["a"].received[2].header
 
 
+def test_json_of_keras_2_trains_and_other_json_is_refused(train, tmp_path):
+    layers = {"InputLayer": {"batch_input_shape": [None, 28, 28, 1]}, "Flatten": {}, "Dense": {"units": 10}}
+    config = {"name": "old", "layers": [{"class_name": name, "config": each} for name, each in layers.items()]}
+    (tmp_path / "old.json").write_text(
+        json.dumps({"class_name": "Sequential", "config": config, "keras_version": "2.6.0"})
+    )
+    assert train(model="old.json", rounds=1).result["metrics"]["accuracy"] > 0.5
+    (tmp_path / "old.json").write_text("[1]")
+    with pytest.raises(Exception, match="not what a Keras model's to_json"):
+        train(model="old.json")
+
+
 def test_a_saved_model_with_code_in_it_is_refused_by_layer(train, tmp_path):
     import keras
 

@@ -37,7 +37,9 @@ def describe_saved(path: str, has_loss_setting: bool) -> Dict[str, Any]:
     }
 
 
-def _from_json(config: Dict[str, Any]) -> Any:
+def _from_json(config: Any) -> Any:
+    if not _layer_configs(config):
+        raise ValueError("it is not what a Keras model's to_json() gives")
     if not str(config.get("keras_version")).startswith("2."):
         return keras.utils.deserialize_keras_object(_without(config, "compile_config"), safe_mode=True)
     if "Lambda" in _class_names(config):

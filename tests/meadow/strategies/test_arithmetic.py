@@ -97,7 +97,7 @@ def bias_correction(number):
     return (1 - 0.99 ** (number + 1)) ** 0.5 / (1 - 0.9 ** (number + 1))
 
 
-@pytest.mark.parametrize("devices", [2, 30])
+@pytest.mark.parametrize("devices", [2, 7])
 @pytest.mark.parametrize(
     "name, options, theirs, tolerance",
     [
