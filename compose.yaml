@@ -15,6 +15,7 @@ x-service: &service
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  logging: {driver: json-file, options: {max-size: 5m, max-file: "2"}}
 
 x-device: &device
   <<: *service

@@ -1,5 +1,6 @@
 """Errors that say what is wrong, where, and what to do."""
 
+import errno
 from typing import Any, Self
 
 
@@ -24,7 +25,9 @@ class MeadowError(Exception):
     @classmethod
     def from_os_error(cls, error: OSError) -> Self:
         where = f"{error.filename}: " if error.filename else ""
-        return cls(f"{where}{error.strerror or error}", "Check the path, its permissions and the free disk.", "system")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return cls(f"{where}the disk is full", "Free some space there.", "disk")
+        return cls(f"{where}{error.strerror or error}", "Check the path and its permissions.", "system")
 
 
 class InputError(MeadowError):

@@ -38,6 +38,14 @@ def append_json_line(path: Path, document: Any) -> None:
     sync(path)
 
 
+def end_last_line(path: Path) -> None:
+    """So that a line cut short by a crash does not spoil the next."""
+    with path.open("ab+") as file:
+        file.seek(max(0, file.tell() - 1))
+        if file.read(1) not in (b"", b"\n"):
+            file.write(b"\n")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Raises BlockingIOError if another process has it. The lock ends with its process, so none goes stale."""

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from meadow.errors import InputError
+from meadow.files import write_json
 
 CONFIG = 1  # fleet.yaml
 RUN = 1  # a run's folder
 SCHEMA = 1
 CHECKPOINT = 1
 SERVER_STATE = 1  # the CA, the server's key and the roster
-NODE_STATE = 1  # a device's key and journal
+NODE_STATE = 1  # a device's key
 HOST = 1  # the names, labels and volumes of a deployed container
 DATASET = 2  # decoded data, and a device's share of it
 
@@ -22,6 +23,15 @@ def check_format(document: Any, known: int, path: Path) -> None:
         raise InputError(f"{path} was not written by Meadow", "Check the path.")
     if found > known:
         raise InputError(f"{path} has format {found}, and this Meadow reads up to {known}", "Upgrade Meadow.")
+
+
+def mark(path: Path, known: int) -> None:
+    """Checks the file that states a folder's format, or writes it."""
+    if path.exists():
+        read_versioned(path, known)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, {"format": known})
 
 
 def read_versioned(path: Path, known: int) -> dict[str, Any]:

@@ -2,11 +2,12 @@
 
 import ipaddress
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
@@ -18,6 +19,8 @@ from meadow.files import write_bytes
 VALID_FROM = datetime(1970, 1, 1, tzinfo=UTC)  # boards without a clock battery boot in the past
 CA_VALID_UNTIL = datetime(9999, 12, 31, tzinfo=UTC)
 SERVER_LIFETIME = timedelta(days=5 * 365)
+RENEW_WITHIN = timedelta(days=365)  # by deploy. The server allows a month more, in case its clock is behind
+SURELY_PAST = datetime(2026, 12, 1, tzinfo=UTC)
 PRIVATE = 0o600
 
 
@@ -29,21 +32,36 @@ class Certificates:
         self.server_key = folder / "server.key"
 
     def issue(self, addresses: Iterable[str]) -> None:
-        """Makes a new certificate for the server, and the CA unless there is one."""
+        """Makes the CA unless there is one, and a certificate for the server unless its own will do."""
         if not self.ca.exists():
             self._make_ca()
+        names = [_general_name(address) for address in dict.fromkeys(["127.0.0.1", *addresses])]
+        if self._will_do(names):  # so that a server with a full disk can start
+            return
         ca_key = serialization.load_pem_private_key(self.ca_key.read_bytes(), None)
         assert isinstance(ca_key, ec.EllipticCurvePrivateKey)
         key = _new_key(self.server_key, PrivateFormat.PKCS8)
-        names = [_general_name(address) for address in dict.fromkeys(["127.0.0.1", *addresses])]
         certificate = (
-            _builder("Meadow server", key, datetime.now(UTC) + SERVER_LIFETIME)
+            _builder("Meadow server", key, max(datetime.now(UTC), SURELY_PAST) + SERVER_LIFETIME)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False)
             .sign(ca_key, hashes.SHA256())
         )
         write_bytes(self.server, certificate.public_bytes(Encoding.PEM))
+
+    def _will_do(self, names: list[x509.GeneralName]) -> bool:
+        try:
+            certificate = x509.load_pem_x509_certificate(self.server.read_bytes())
+            key = serialization.load_pem_private_key(self.server_key.read_bytes(), None)
+            certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(self.ca.read_bytes()))
+        except (FileNotFoundError, ValueError, InvalidSignature):
+            return False
+        return (
+            certificate.public_key() == key.public_key()
+            and list(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value) == names
+            and certificate.not_valid_after_utc - datetime.now(UTC) > RENEW_WITHIN + timedelta(days=30)
+        )
 
     def _make_ca(self) -> None:
         self.ca.parent.mkdir(parents=True, exist_ok=True)
@@ -56,6 +74,12 @@ class Certificates:
             .sign(key, hashes.SHA256())
         )
         write_bytes(self.ca, certificate.public_bytes(Encoding.PEM))
+
+
+def time_left(certificate: bytes) -> timedelta:
+    with suppress(ValueError):
+        return x509.load_pem_x509_certificate(certificate).not_valid_after_utc - datetime.now(UTC)
+    return timedelta()
 
 
 def device_key(path: Path) -> ec.EllipticCurvePrivateKey:

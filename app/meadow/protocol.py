@@ -1,6 +1,9 @@
 """What the server and a device say to each other: a Packet, carried in a Flower message's records."""
 
 import json
+import math
+from functools import cache
+from importlib.metadata import version
 
 from flwr.app import ConfigRecord, RecordDict
 
@@ -13,11 +16,28 @@ HEAD = "meadow"
 # which the SuperLink stores once however many devices they go to.
 INLINE_BYTES = 1 << 19
 CHUNK_BYTES = 1 << 22
+HEADER_BYTES = 1 << 22  # of a device's reply, as JSON
+FRAMING = 1 << 16
+
+
+class OtherProtocol(ValueError):
+    pass
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"meadow": VERSION, "flwr": version("flwr")}
+
+
+def reply_limit(request: Packet) -> int:
+    """The most bytes that an honest reply can have."""
+    weights = len(request.blobs.get("weights", b"")) if "train" in request.header else 0
+    return weights + weights // 1000 + HEADER_BYTES + FRAMING
 
 
 def to_records(packet: Packet) -> RecordDict:
     records = RecordDict()
-    head = ConfigRecord({"protocol": PROTOCOL})
+    head = ConfigRecord({"protocol": PROTOCOL, "version": VERSION})
     chunks = {}
     for name, blob in packet.blobs.items():
         if len(blob) <= INLINE_BYTES:
@@ -32,19 +52,20 @@ def to_records(packet: Packet) -> RecordDict:
     return records
 
 
-def from_records(records: RecordDict) -> Packet:
-    """Raises ValueError for anything but a packet of our protocol."""
+def from_records(records: RecordDict, most: float = math.inf) -> Packet:
+    """Raises ValueError for anything but a packet of our protocol, whose blobs have at `most` so many bytes."""
     try:
         head = records.config_records[HEAD]
         if head["protocol"] != PROTOCOL:
-            raise ValueError(
-                f"the other side speaks protocol {head['protocol']!r}, and Meadow {VERSION} "
-                f"speaks {PROTOCOL}: install the same Meadow on both"
-            )
+            theirs = f"Meadow {head.get('version', 'of another version')!s:.40} speaks protocol {head['protocol']!s:.9}"
+            raise OtherProtocol(f"{theirs}, and Meadow {VERSION} speaks {PROTOCOL}")
         header, chunks = json.loads(str(head["json"]))
         blobs = {key.removeprefix("blob:"): _bytes(value) for key, value in head.items() if key.startswith("blob:")}
         for name, count in chunks.items():
-            blobs[name] = b"".join(_bytes(records.config_records[f"{name}:{index}"]["bytes"]) for index in range(count))
+            pieces = [_bytes(records[f"{name}:{index}"]["bytes"]) for index in range(count)]
+            if (most := most - sum(map(len, pieces))) < 0:  # one stored piece can be named any number of times
+                raise ValueError("its reply is larger than this model can need")
+            blobs[name] = b"".join(pieces)
         return Packet(dict(header), blobs)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError("the message is not one of Meadow's") from error

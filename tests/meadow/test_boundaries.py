@@ -39,6 +39,12 @@ def test_flowers_internals_are_used_in_one_place():
     assert found == {"flower"}
 
 
+def test_nothing_is_unpickled_or_evaluated():
+    assert not {module for top in ("app", "fleet") for _, module in imports(top)} & {"pickle", "marshal", "shelve"}
+    source = "".join(file.read_text() for top in ("app", "fleet") for file in (ROOT / top).rglob("*.py"))
+    assert re.findall(r"allow_pickle=True|safe_mode=False|(?<![.\w])(?:eval|exec)\(|shell=True", source) == []
+
+
 def test_meadow_never_imports_fleet():
     assert not [module for _, module in imports("app") if module.split(".")[0] == "fleet"]
 

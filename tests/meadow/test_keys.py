@@ -1,5 +1,6 @@
 from cryptography import x509
 
+from meadow import keys
 from meadow.keys import Certificates, device_key, public_line
 
 
@@ -18,3 +19,20 @@ def test_private_keys_are_made_once_and_for_their_owner_alone(tmp_path):
     (tls := Certificates(tmp_path)).issue([])
     assert public_line(device_key(tmp_path / "key")) == public_line(device_key(tmp_path / "key"))
     assert {path.stat().st_mode & 0o777 for path in (tls.ca_key, tls.server_key, tmp_path / "key")} == {0o600}
+
+
+def test_a_certificate_is_kept_until_it_nears_its_end_or_loses_its_key(tmp_path, monkeypatch):
+    def reissued():
+        before = tls.server.read_bytes()
+        tls.issue(["box.local"])
+        return tls.server.read_bytes() != before
+
+    with monkeypatch.context() as patch:
+        patch.setattr(keys, "SERVER_LIFETIME", keys.RENEW_WITHIN)
+        (tls := Certificates(tmp_path)).issue(["box.local"])
+    assert [reissued(), reissued()] == [True, False]
+    assert keys.time_left(tls.server.read_bytes()).days > 4 * 365
+    tls.server_key.write_bytes(tls.ca_key.read_bytes())
+    assert reissued()
+    tls.server.write_bytes(b"")
+    assert reissued()

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from meadow.client.journal import Journal
+from meadow import formats
 from meadow.errors import InputError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m meadow.client", description="Run a Meadow device.")
     parser.add_argument("--server", required=True, metavar="HOST:PORT")
     parser.add_argument("--ca", required=True, type=Path, help="the fleet's CA certificate")
-    parser.add_argument("--state", required=True, type=Path, help="a folder for the key, the journal and caches")
+    parser.add_argument("--state", required=True, type=Path, help="a folder for the key and caches")
     parser.add_argument("--data", required=True, type=Path)
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
     parser.add_argument("--verbose", action="store_true", help="log every step")
@@ -31,12 +31,14 @@ def main() -> None:
         limit_stopping(STOP_LIMIT)
         log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
         from meadow.client.app import app
+        from meadow.client.heartbeat import Heartbeat
         from meadow.client.node import Node
         from meadow.flower.node_api import NodeApi
 
-        key = device_key(arguments.state / "key")
-        if arguments.public_key:
-            write_bytes(arguments.public_key, public_line(key))
+        formats.mark(arguments.state / "node.json", formats.NODE_STATE)
+        key, public = device_key(arguments.state / "key"), arguments.public_key
+        if public and not (public.exists() and public.read_bytes() == public_line(key)):  # the disk may be full
+            write_bytes(public, public_line(key))
         _wait_for(arguments.ca)
         api = NodeApi(arguments.server, arguments.ca, key)
         cache = arguments.state / "cache"
@@ -46,11 +48,11 @@ def main() -> None:
             "stays_up": True,
         }
         online = os.environ.get("MEADOW_ONLINE_FILE")
-        node = Node(api, Journal(arguments.state / "node.json"), app, config, Path(online) if online else None)
+        heartbeat = Heartbeat(api, Path(online) if online else None)
         try:
-            node.run()
+            Node(api, heartbeat, app, config).run()
         finally:
-            node.leave()
+            heartbeat.leave()
 
 
 def _wait_for(ca: Path) -> None:

@@ -1,5 +1,6 @@
 """The ClientApp. It is an ordinary one: a stock SuperNode runs it with `--node-config 'data="/path"'`."""
 
+import json
 import logging
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from flwr.clientapp import ClientApp
 from meadow.client.device import Device
 from meadow.data.dataset import Findings
 from meadow.errors import InputError
-from meadow.protocol import from_records, to_records
+from meadow.protocol import HEADER_BYTES, OtherProtocol, from_records, to_records
 from meadow.simulation.batch import BATCH
 from meadow.simulation.worker import answer_batch
 from meadow.trainer.wire import Packet
@@ -22,10 +23,17 @@ device_for = cache(Device)  # one a process, so that its trainer stays warm
 
 
 def handle(message: Message, context: Context) -> Message:
-    request, config = from_records(message.content), context.node_config
+    try:
+        request, config = from_records(message.content), context.node_config
+    except OtherProtocol as other:
+        log.warning("%s. Run fleet deploy.", other)
+        return Message(to_records(Packet({}, {})), reply_to=message)  # its head tells the server our version
     if "data" in config:
         device = device_for(_path(config.get("cache", "~/.cache/meadow")), bool(config.get("stays_up")))
         reply = device.answer(request, _path(config["data"]))
+        if len(json.dumps(reply.header)) > HEADER_BYTES:
+            problem = f"the names of its classes, columns and categories take over {HEADER_BYTES >> 20} MB"
+            reply = Packet({"error": InputError(problem, "Leave some out with training.ignore.").to_json()}, {})
     elif BATCH in request.header:
         reply = answer_batch(request)
     else:

@@ -3,8 +3,7 @@
 import json
 import os
 import time
-from functools import cache, lru_cache, partial
-from importlib.metadata import version
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,9 @@ from meadow.data.prepare import prepare
 from meadow.data.readers.images import ShapeNeeded
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
+from meadow.protocol import versions
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import Trainer
-from meadow.version import VERSION
 
 
 def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +43,8 @@ class Device:
         """A failure comes back under `error`, beside whatever was finished before it."""
         header, reply = request.header, Packet({}, {})
         try:
-            self._inputs.store({name: blob for name, blob in request.blobs.items() if name in header["inputs"]})
+            sent = [blob for name, blob in request.blobs.items() if name in header["inputs"]]
+            self._inputs.store(sent, in_use=header["inputs"].values())
             if not all(self._inputs.path(digest).exists() for digest in header["inputs"].values()):
                 return Packet({"missing_inputs": True}, {})
             trainer = self._trainer_for(header)
@@ -79,7 +79,7 @@ class Device:
             return {"pending": {"image_shapes": needed.stored}}
         return {
             "describe": describe(self._datasets[path], header["data"]["target"]).model_dump(),
-            "versions": _versions(),
+            "versions": versions(),
         }
 
     def _work(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
@@ -145,8 +145,3 @@ class Device:
 @lru_cache(maxsize=1)
 def _read_json(path: str) -> dict[str, Any]:
     return dict(json.loads(Path(path).read_bytes()))
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {"meadow": VERSION, "flwr": version("flwr")}

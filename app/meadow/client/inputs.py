@@ -5,7 +5,7 @@ import io
 import re
 import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 
 from meadow.files import write_bytes
@@ -17,13 +17,14 @@ class Inputs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def store(self, blobs: Mapping[str, bytes]) -> None:
-        for blob in blobs.values():
+    def store(self, blobs: Collection[bytes], in_use: Collection[str]) -> None:
+        """Those `in_use` stay, however old they look by a clock that has gone back."""
+        for blob in blobs:
             path = self.path(hashlib.sha256(blob).hexdigest())
             path.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(path, blob)
         if blobs:
-            for old in sorted(self._folder.iterdir(), key=lambda entry: entry.stat().st_mtime)[:-KEPT]:
+            for old in sorted(self._folder.iterdir(), key=lambda at: (at.name in in_use, at.stat().st_mtime))[:-KEPT]:
                 shutil.rmtree(old, ignore_errors=True)
 
     def path(self, digest: str) -> Path:

@@ -16,6 +16,7 @@ NAMED = 10
 
 Shape = Annotated[list[Annotated[int, Field(ge=1)]], Field(max_length=8)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+Examples = Annotated[int, Field(ge=0, le=limits.EXAMPLES)]
 LabelKind = Literal["whole", "text", "one_hot", "real"]
 
 
@@ -35,8 +36,8 @@ class Input(BaseModel):
 
 
 class Description(BaseModel):
-    train: Annotated[int, Field(ge=0)]
-    test: Annotated[int, Field(ge=0)]
+    train: Examples
+    test: Examples
     input_shape: Shape  # of the first input. For a table, the last axis is its columns
     eight_bit_images: bool
     inputs: Annotated[list[Input], Field(max_length=100)] = []  # where there are several

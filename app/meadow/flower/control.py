@@ -22,7 +22,7 @@ from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
 
-SUPERLINK = "flwr.superlink.cli:flower_superlink"
+SUPERLINK = "meadow.flower.doorman:main"
 SERVERAPP = "flwr.superlink.cli:flwr_serverapp"
 
 # The bundle only names the installed package: bundled code would go stale in a node that stays warm.
@@ -47,6 +47,7 @@ class Control:
         trust = ssl.create_default_context(cafile=ca)
         self._control = ControlHttpClient(f"https://{address}", verify=trust)
         self._runtime = RuntimeHttpClient(f"https://{address}", verify=trust)
+        self.run_id = 0  # Flower's, of the latest that was started
 
     def is_up(self) -> bool:
         try:
@@ -71,16 +72,16 @@ class Control:
     def unregister(self, node_id: int) -> None:
         self._control.UnregisterNode(UnregisterNodeRequest(node_id=node_id))
 
-    def start_run(self) -> tuple[int, str]:
-        """Returns the Flower run's id, and the token that its ServerApp needs."""
+    def start_run(self) -> str:
+        """Returns the token that its ServerApp needs."""
         content, _ = build_fab_from_files({"pyproject.toml": BUNDLE})
         fab = Fab(hash_str=hashlib.sha256(content).hexdigest(), content=content)
-        run_id = self._control.StartRun(StartRunRequest(fab=fab)).run_id
-        return run_id, self._runtime.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])).token
+        self.run_id = self._control.StartRun(StartRunRequest(fab=fab)).run_id
+        return self._runtime.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])).token
 
-    def stop_run(self, run_id: int) -> None:
+    def stop_run(self) -> None:
         with suppress(httpx.HTTPStatusError):  # it has finished already
-            self._control.StopRun(StopRunRequest(run_id=run_id))
+            self._control.StopRun(StopRunRequest(run_id=self.run_id))
 
     def close(self) -> None:
         self._control.close()

@@ -18,12 +18,15 @@ from flwr.proto.fleet_pb2 import (
     PushMessagesRequest,
 )
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
-from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, PushObjectRequest
+from flwr.proto.message_pb2 import PushObjectRequest
 from flwr.proto.node_pb2 import Node
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
+from meadow.flower.terms import EMPTY_HANDED
+
+BEAT_LIMIT = 8.0  # leaves time for another before the server counts us offline
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -38,11 +41,9 @@ class NotJoined(Exception):
 
 
 class Delivery:
-    """A message that the server has handed over, which it does only once. `saved` is enough to take it up again."""
+    """A message that the server has handed over."""
 
-    def __init__(self, saved: bytes) -> None:
-        self.saved = saved
-        response = PullMessagesResponse.FromString(saved)
+    def __init__(self, response: PullMessagesResponse) -> None:
         self.envelope = message_from_proto(response.messages_list[0])
         metadata = self.envelope.metadata
         self.run_id = metadata.run_id
@@ -51,7 +52,7 @@ class Delivery:
 
 
 class Answer:
-    """A reply on its way up. It keeps its session, since the server takes only one reply to a message."""
+    """A reply on its way up."""
 
     def __init__(self, delivery: Delivery, reply: Message) -> None:
         # The server drops, in silence, a reply stamped by a wrong clock.
@@ -59,8 +60,7 @@ class Answer:
         reply.metadata.ttl = delivery.envelope.metadata.ttl
         self.delivery = delivery
         self.upload = Upload([reply])
-        self.session: str | None = None
-        self.unsent: list[str] = []
+        self.unsent: list[str] | None = None  # until the server has said what it lacks
 
 
 class NodeApi:
@@ -68,32 +68,31 @@ class NodeApi:
         self._signer = Signer(key)
         trust = ssl.create_default_context(cafile=ca)
         self._client = FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust)
+        self._beats = FleetHttpClient(
+            f"https://{server}", interceptors=[self._signer], verify=trust, timeout=BEAT_LIMIT
+        )
         self.node_id = 0
 
     def server_time(self) -> float:
         return self._signer.server_time()
 
-    def join(self, saved_id: int, heartbeat: float) -> None:
-        if saved_id:
-            # Activation is refused while the server still thinks us online, but a heartbeat is not.
-            self.node_id = saved_id
+    def join(self, heartbeat: float) -> None:
+        """A heartbeat, where the server knows us already."""
+        if self.node_id:
             with suppress(NotJoined):
-                self.beat(heartbeat)
-                return
+                beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=heartbeat)
+                if _call(self._beats.SendNodeHeartbeat, beat).success:
+                    return
         request = ActivateNodeRequest(public_key=self._signer.public_key, heartbeat_interval=heartbeat)
-        self.node_id = _call(self._client.ActivateNode, request).node_id
-
-    def beat(self, interval: float) -> None:
-        request = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=interval)
-        if not _call(self._client.SendNodeHeartbeat, request).success:
-            raise NotJoined
+        self.node_id = _call(self._beats.ActivateNode, request).node_id
 
     def leave(self) -> None:
         _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
 
     def take(self) -> Delivery | None:
-        response = _call(self._client.PullMessages, PullMessagesRequest(node=self._node))
-        return Delivery(response.SerializeToString()) if response.messages_list else None
+        """Call it with no request in hand: the server then hands over any that is still open."""
+        response = _call(self._client.PullMessages, PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED]))
+        return Delivery(response) if response.messages_list else None
 
     def fetch(self, delivery: Delivery) -> Message | None:
         """None while the server is still uploading it."""
@@ -102,27 +101,20 @@ class NodeApi:
     def send(self, answer: Answer) -> Answer:
         """Carries on from where an earlier call was cut."""
         run_id, upload = answer.delivery.run_id, answer.upload
-        if answer.session is None:
+        if answer.unsent is None:
             request = PushMessagesRequest(
                 node=self._node, messages_list=upload.envelopes, message_object_trees=upload.trees
             )
-            response = _call(self._client.PushMessages, request)
-            answer.session, answer.unsent = response.session_id, list(dict.fromkeys(response.objects_to_push))
+            answer.unsent = list(_call(self._client.PushMessages, request).objects_to_push)
         while answer.unsent:
             piece = PushObjectRequest(
                 node=self._node,
                 run_id=run_id,
-                session_id=answer.session,
                 object_id=answer.unsent[0],
                 object_content=upload.objects[answer.unsent[0]].deflate(),
             )
             _call(self._client.PushObject, piece)
             del answer.unsent[0]
-        # Only now, so that a node restarted before this point can fetch the message again.
-        done = ConfirmMessageReceivedRequest(
-            node=self._node, run_id=run_id, message_object_id=answer.delivery.download.message_id
-        )
-        _call(self._client.ConfirmMessageReceived, done)
         return answer
 
     @property

@@ -16,6 +16,9 @@ from flwr.supercore.inflatable.inflatable_object import (
 )
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 
+# An object starts with its kind. Flower's arrays are left out: a small one can inflate to any size.
+KINDS = (b"Message ", b"RecordDict ", b"ConfigRecord ")
+
 
 class Gone(Exception):
     """The message has expired or been withdrawn, or its run has ended."""
@@ -45,10 +48,6 @@ class Download:
         self._missing = list(dict.fromkeys(branch.object_id for branch in iterate_object_tree(tree)))
         self._contents: dict[str, bytes] = {}
 
-    @property
-    def objects_missing(self) -> int:
-        return len(self._missing)
-
     def advance(self, pull_object: Callable[[PullObjectRequest], PullObjectResponse]) -> Message | None:
         """Takes what has arrived, without waiting. Returns the message once it is whole."""
         while self._missing:
@@ -57,6 +56,8 @@ class Download:
                 raise Gone
             if not response.object_available:
                 return None
+            if not response.object_content.startswith(KINDS):
+                raise ValueError("the message is not one of Meadow's")
             self._contents[self._missing.pop(0)] = response.object_content
         try:
             message = inflate_object_from_contents(self.message_id, self._contents)

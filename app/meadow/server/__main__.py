@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from meadow.files import write_json
@@ -46,14 +47,12 @@ def main() -> None:
                 tend()
                 for run in runs_in(state / "runs"):
                     if run.read()["status"] in UNFINISHED:
-                        _train(run, launcher.submit, tend)
+                        _train(run, partial(launcher.submit, unattended=True), tend)
                         break
 
 
 def _train(run: RunFolder, submit: Callable[[RunFolder], None], tend: Callable[[], bool]) -> None:
     with run.locked():
-        if run.read()["status"] == "running":  # the time that we were down is no round's
-            run.update(launched=time.time())
         log.info("Training %s", run.path.name)
         submit(run)
         while tend():

@@ -18,4 +18,4 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     run, roster, cache = (Path(os.environ[f"MEADOW_{name}"]) for name in ("RUN", "ROSTER", "CACHE"))
     folder = RunFolder(run)
-    conduct(folder, RuntimeLink(grid, Roster(roster), folder.read().get("only")), cache)
+    conduct(folder, RuntimeLink(grid, Roster(roster), folder.read().get("only")), cache, supervised=True)

@@ -12,7 +12,7 @@ from meadow.server.data_plan import DataPlan
 from meadow.server.exchange import Exchange
 from meadow.server.history import History
 from meadow.server.job import Job
-from meadow.server.link import Link
+from meadow.server.link import Link, LinkBroken
 from meadow.server.members import Members
 from meadow.server.model import ServerModel
 from meadow.server.progress import Preparing, Progress
@@ -24,14 +24,18 @@ from meadow.server.run_inputs import RunInputs
 SERVER = "the server"
 
 
-def conduct(run: RunFolder, link: Link, cache: Path) -> None:
-    """Starts the run or carries it on. How it ended is in its `run.json`."""
+def conduct(run: RunFolder, link: Link, cache: Path, supervised: bool = False) -> None:
+    """Starts the run or carries it on. How it ended is in its `run.json`, unless a Supervisor can try again."""
     try:
         _conduct(run, link, cache)
-    except MeadowError as error:
-        run.fail(error)
-    except OSError as error:
-        run.fail(MeadowError.from_os_error(error))
+    except LinkBroken:
+        raise
+    except (MeadowError, OSError) as caught:
+        error = caught if isinstance(caught, MeadowError) else MeadowError.from_os_error(caught)
+        if supervised and error.code == "disk":
+            run.mark_disk_full(error)
+        else:
+            run.fail(error)
     except Exception as error:
         traceback.print_exc()
         run.fail(MeadowError(f"the server failed: {error!r}", "The server's log has the traceback.", "internal"))
@@ -59,6 +63,7 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
             members.require(trial)
 
         start = history.recover(settings.rounds, progress)
+        members.under_way = True
         final = run_rounds(job, start, Quorum(members, exchange, settings, progress), model, history)
         progress.show("Saving the model", {})
         model.save(final)

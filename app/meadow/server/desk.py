@@ -62,6 +62,7 @@ class Desk:
                     shutil.rmtree(check.path)
             RunFolder(self._incoming / run_id).update(launched=time.time())
             (self._incoming / run_id).rename(self._runs / run_id)
+            shutil.rmtree(self._incoming)  # with whatever a full disk or a lost connection has left there
 
     def resume(self, run_id: str, fields: dict[str, Any]) -> None:
         with locked(self._runs):

@@ -13,7 +13,8 @@ from meadow.trainer.wire import Packet
 
 # How often a failure may happen in one round before asking again is pointless. Any other is final at once.
 CHANCES = {"trainer_died": 3, "trainer_late": 2, "node_error": 2}
-ABSENCES = ("offline", "late", "cut_off")  # these are waited out instead
+ABSENCES = ("offline", "late", "cut_off", "disk")  # these are waited out instead
+GROWTH = 10  # a node that restarts finds the data that it has collected since
 NOT_SAMPLED = Failure("not_sampled", "it was not chosen for this round")
 NO_EXAMPLES = Failure("no_examples", "it has no examples for this")
 
@@ -67,13 +68,17 @@ class Duty:
         wanted = max(self.minimum, int(min(self.fraction * len(able) + 0.5, self.most))) - len(self.results)
         return sorted(free, key=lambda name: (name in self.strikes.failures, self.rank(name), name))[:wanted]
 
-    def record(self, name: str, reply: Packet | Failure) -> None:
+    def record(self, name: str, reply: Packet | Failure, described: int) -> Result | Failure:
         outcome = self.read(reply)
+        if isinstance(outcome, Result) and outcome.figures.examples > GROWTH * max(described, 100):
+            claim = f"it claims {outcome.figures.examples:,} examples, and had {described:,} when it joined"
+            outcome = Failure("rejected", claim, "If its data has grown so much, stop the run and resume it.")
         if isinstance(outcome, Failure):
             self.strikes.add(name, outcome)
         else:
             self.strikes.pardon({name})
             self.results[name] = outcome
+        return outcome
 
     def metrics(self) -> dict[str, float]:
         results = (self.results[name].figures for name in sorted(self.results))

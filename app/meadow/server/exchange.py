@@ -1,7 +1,7 @@
 """One exchange: ask some devices, and wait until all have answered or the time is up."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from meadow.pacing import Pace, pause
@@ -10,6 +10,7 @@ from meadow.server.progress import Progress
 from meadow.server.run_inputs import RunInputs
 from meadow.trainer.wire import Packet
 
+WORKING = "working"
 SHORTEST_POLL = 0.03
 REPORTING_TIME = 2.0  # a device stops this much early, so that the reason still arrives
 
@@ -24,15 +25,17 @@ class Exchange:
         self._header_for = header_for
         self._progress = progress
 
-    def ask(self, requests: Mapping[str, Packet], limit: float, activity: str | None) -> dict[str, Packet | Failure]:
-        """Has an entry for every device asked. Without an `activity`, what was shown before stays."""
+    def ask(
+        self, requests: Mapping[str, Packet], limit: float, activity: str | None
+    ) -> Iterator[tuple[str, Packet | Failure]]:
+        """Yields each device's answer as it comes. Without an `activity`, what was shown before stays."""
         started, patience = time.monotonic(), self._link.time_for(len(requests), limit)
-        replies: dict[str, Packet | Failure] = {}
+        states = dict.fromkeys(requests, WORKING)
         sent_twice: set[str] = set()
         self._send(requests, limit)
-        while len(replies) < len(requests):
+        while WORKING in states.values():
             if activity:
-                self._progress.show(activity, {name: _state(replies.get(name)) for name in requests})
+                self._progress.show(activity, states)
             waited = time.monotonic() - started
             if waited >= patience:
                 break
@@ -43,10 +46,11 @@ class Exchange:
                     self._inputs.forget(name)
                     self._send({name: requests[name]}, min(limit, max(0, patience - waited)))
                 else:
-                    replies[name] = reply
+                    states[name] = "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"
+                    yield name, reply
         self._link.withdraw()
         late = Failure("late", f"it did not answer within {limit:g} s", "Raise training.deadline.")
-        return {name: replies.get(name, late) for name in requests}
+        yield from ((name, late) for name, state in states.items() if state == WORKING)
 
     def _send(self, requests: Mapping[str, Packet], limit: float) -> None:
         common = {
@@ -59,9 +63,3 @@ class Exchange:
             for name, request in requests.items()
         }
         self._link.send(packets, limit)
-
-
-def _state(reply: Packet | Failure | None) -> str:
-    if reply is None:
-        return "working"
-    return "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"

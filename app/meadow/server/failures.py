@@ -7,11 +7,12 @@ from meadow.server.link import Failure
 from meadow.text import list_names
 
 
-def by_reason(failures: Mapping[str, Failure]) -> list[str]:
+def by_reason(failures: Mapping[str, Failure], with_hints: bool = False) -> list[str]:
     """A line for each reason, with the devices that share it."""
     names: dict[str, list[str]] = {}
     for name, failure in sorted(failures.items()):
-        names.setdefault(failure.reason, []).append(name)
+        reason = f"{failure.reason}. {failure.hint}" if with_hints and failure.hint else failure.reason
+        names.setdefault(reason, []).append(name)
     return [f"{list_names(devices)}: {reason}" for reason, devices in names.items()]
 
 

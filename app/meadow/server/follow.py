@@ -17,6 +17,7 @@ class Follower:
         self._rounds = len(run.read_rounds()) if rounds is None else rounds
         self._notices = len(self._read_notices()) if notices is None else notices
         self._rounds_size = -1
+        self._told_of_disk = False
 
     def news(self) -> dict[str, Any]:
         """What is new since the last call, and the `position` at which another follower could take over."""
@@ -29,6 +30,10 @@ class Follower:
             self._rounds += len(lines)
         notices = self._read_notices()[self._notices :]
         self._notices += len(notices)
+        is_full = status in UNFINISHED and self._run.disk_full.exists()
+        if is_full and not self._told_of_disk:
+            notices.append(f"The server has no room: {self._run.lack_of_room()}. Free some, and the run can carry on.")
+        self._told_of_disk = is_full
         return {
             "status": status,
             "notices": [text for text in notices if text],
@@ -43,6 +48,8 @@ class Follower:
 
 
 def read_now(run: RunFolder) -> Any:
+    if run.disk_full.exists():
+        return {"activity": "Paused: the server's disk is full", "devices": {}}
     with suppress(FileNotFoundError, ValueError):
         return json.loads((run.logs / NOW).read_bytes())
     return None

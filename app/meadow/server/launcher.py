@@ -10,13 +10,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from meadow import formats
 from meadow.errors import MeadowError
-from meadow.files import write_bytes, write_json
+from meadow.files import write_bytes
 from meadow.flower.control import SERVERAPP, SUPERLINK, Control
 from meadow.keys import PRIVATE, Certificates
 from meadow.processes import Child, describe_exit, free_port, tethered
 from meadow.server.nginx import start_nginx
 from meadow.server.roster import Roster
-from meadow.server.run_folder import UNFINISHED, RunFolder
+from meadow.server.run_folder import RunFolder
+from meadow.server.supervisor import Supervisor
 
 START_LIMIT = 300.0
 
@@ -31,13 +32,6 @@ class Door:
     addresses: Sequence[str]  # what they dial, for the certificate
 
 
-@dataclass(frozen=True)
-class Active:
-    run: RunFolder
-    flower_run_id: int
-    server_app: Child
-
-
 class Launcher:
     """`state` is durable, and `scratch` need not be. Without a door, only loopback reaches the server."""
 
@@ -45,11 +39,11 @@ class Launcher:
         self._state, self._scratch, self._roster, self._door, self._logs = state, scratch, roster, door, logs
         self._services: dict[str, Child] = {}
         self._registered: dict[str, tuple[ec.EllipticCurvePublicKey | None, int | None]] = {}
-        self._active: Active | None = None
+        self._supervisor: Supervisor | None = None
         self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
         self.certificates = Certificates(state / "tls")
-        _mark_format(state)
+        formats.mark(state / "state.json", formats.SERVER_STATE)
         self.certificates.issue(door.addresses if door else ())
         self._control = Control(self.address, self.certificates.ca)
 
@@ -75,10 +69,31 @@ class Launcher:
             folder = self._scratch / "nginx"
             self._services["nginx"] = start_nginx(folder, self._door.port, self.address, tls, self._log("nginx"))
 
-    def submit(self, run: RunFolder) -> None:
+    def submit(self, run: RunFolder, unattended: bool = False) -> None:
         self._register_roster()
-        flower_run_id, token = self._control.start_run()
-        write_bytes(token_file := self._scratch / "token", token.encode(), PRIVATE)
+        self._supervisor = Supervisor(run, lambda: self._start_loop(run), self._control.stop_run, unattended)
+        self._supervisor.tend()
+
+    def tend(self) -> bool:
+        """Call it often. Says whether a run is going on, and raises MeadowError if a service has died."""
+        self._check_services()
+        self._register_roster()
+        if self._supervisor and not self._supervisor.tend():
+            self._supervisor = None
+        return self._supervisor is not None
+
+    def online(self) -> list[str]:
+        return self._control.online()
+
+    def close(self) -> None:
+        if self._supervisor:
+            self._supervisor.kill()
+        for child in self._services.values():
+            child.kill()
+        self._control.close()
+
+    def _start_loop(self, run: RunFolder) -> Child:
+        write_bytes(token_file := self._scratch / "token", self._control.start_run().encode(), PRIVATE)
         command = tethered(
             SERVERAPP,
             *("--runtime-api-address", self.address, "--root-certificates", self.certificates.ca),
@@ -90,37 +105,7 @@ class Launcher:
             "MEADOW_ROSTER": str(self._roster.folder),
             "MEADOW_CACHE": str(self._state / "cache"),
         }
-        self._active = Active(run, flower_run_id, Child(command, run.logs / "server.log", environment))
-
-    def tend(self) -> bool:
-        """Call it often. Says whether a run is going on, and raises MeadowError if a service has died."""
-        self._check_services()
-        self._register_roster()
-        if self._active is None:
-            return False
-        active, status = self._active, self._active.server_app.status()
-        if status is None and active.run.read()["status"] in UNFINISHED and not active.run.stop_request.exists():
-            return True
-        active.server_app.kill()
-        if active.run.read()["status"] in UNFINISHED:
-            if status is None:
-                active.run.update(status="stopped")
-            else:
-                message = f"the server's round loop {describe_exit(status)}"
-                active.run.fail(MeadowError(message, f"See {active.server_app.log}.", "server_died"))
-        self._control.stop_run(active.flower_run_id)
-        self._active = None
-        return False
-
-    def online(self) -> list[str]:
-        return self._control.online()
-
-    def close(self) -> None:
-        if self._active:
-            self._active.server_app.kill()
-        for child in self._services.values():
-            child.kill()
-        self._control.close()
+        return Child(command, run.server_log, environment)
 
     def _check_services(self) -> None:
         for name, child in self._services.items():
@@ -143,12 +128,3 @@ class Launcher:
 
     def _log(self, name: str) -> Path | None:
         return self._logs and self._logs / f"{name}.log"
-
-
-def _mark_format(state: Path) -> None:
-    marker = state / "state.json"
-    if marker.exists():
-        formats.read_versioned(marker, formats.SERVER_STATE)
-    else:
-        state.mkdir(parents=True, exist_ok=True)
-        write_json(marker, {"format": formats.SERVER_STATE})

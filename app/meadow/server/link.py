@@ -10,6 +10,7 @@ from meadow.trainer.wire import Packet
 class Presence(NamedTuple):
     known: frozenset[str]
     online: frozenset[str]
+    rejoined: frozenset[str] = frozenset()  # since the last look
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Failure:
 
 
 OFFLINE = Failure("offline", "it is offline")
+
+
+class LinkBroken(Exception):
+    """The transport has given the run up, as it does when the server has slept. A new one can carry on."""
 
 
 class Link(Protocol):

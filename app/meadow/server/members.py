@@ -13,13 +13,14 @@ from meadow.server.failures import by_reason, devices_failed, too_few_devices
 from meadow.server.link import OFFLINE, Failure, Link, Presence
 from meadow.server.progress import Preparing, Progress
 from meadow.server.replies import Pending, read_description, read_trial
+from meadow.server.versions import other_versions
 from meadow.settings import Training
 from meadow.text import list_names
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import PREPARE_LIMIT
 
 PREPARING = Failure("preparing", "it is still preparing its data")
-# How long a device works on its data before it says how far it is: at the start, and once rounds are under way.
+# How long a device works on its data before it says how far it is: at first, and while rounds wait for it.
 FIRST_WAIT, LATER_WAIT = 2.0, 0.2
 ANSWER_MARGIN = 60.0
 
@@ -45,6 +46,8 @@ class Members:
         self._preparing = Preparing(progress)
         self._refusals = Strikes()
         self._trial: Packet | None = None
+        self._is_resumed = schema is not None
+        self.under_way = False  # from then on, no newcomer holds the others up for longer than a round may take
 
     def gather(self) -> None:
         """Waits for every known device during the grace period, and after it for the minimum."""
@@ -52,9 +55,9 @@ class Members:
         needed, announced = settings.devices_needed_to_start, False
         while True:
             waited = time.monotonic() - started
-            self.presence = known, online = self._link.devices()
+            known, online, _ = self._look()
             if len(online) >= needed and (online == known or waited >= min(settings.grace, settings.wait_limit)):
-                ready = self.ready(FIRST_WAIT)
+                ready = self.ready()
                 if self._preparing.done:
                     continue  # a class that only one device has must still reach the schema
                 if len(ready) >= needed:
@@ -79,12 +82,10 @@ class Members:
         self._try_the_model(sorted(self.described))
         self._give_up_if_hopeless()
 
-    def ready(self, wait: float = LATER_WAIT) -> dict[str, Description]:
+    def ready(self) -> dict[str, Description]:
         """Looks again at who is online, and asks newcomers about their data."""
-        self.presence = self._link.devices()
-        self._refusals.pardon(self._refusals.out - self.presence.online)  # it may come back mended
-        newcomers = sorted(self.presence.online - set(self.described) - self._refusals.out)
-        self._preparing.update(self._admit(newcomers, wait) if newcomers else {})
+        newcomers = sorted(self._look().online - set(self.described) - self._refusals.out)
+        self._preparing.update(self._admit(newcomers) if newcomers else {})
         return {name: data for name, data in sorted(self.described.items()) if name in self.presence.online}
 
     def absent(self) -> dict[str, Failure]:
@@ -92,11 +93,27 @@ class Members:
         offline = dict.fromkeys(self.presence.known - self.presence.online, OFFLINE)
         return self._refusals.failures | dict.fromkeys(self._preparing.done, PREPARING) | offline
 
-    def _admit(self, names: list[str], wait: float) -> dict[str, float]:
+    def _look(self) -> Presence:
+        self.presence = known, online, rejoined = self._link.devices()
+        # It may come back mended, unless it was our request that brought it down.
+        restarted = [
+            name for name, why in self._refusals.failures.items() if name in rejoined and why.code != "node_error"
+        ]
+        self._refusals.pardon([*(self._refusals.failures.keys() - online), *restarted])
+        for name in self.described.keys() - known:
+            del self.described[name]
+        return self.presence
+
+    def _limit(self, at_the_start: float) -> float:
+        return min(self._settings.deadline, at_the_start) if self.under_way else at_the_start
+
+    def _admit(self, names: list[str]) -> dict[str, float]:
         """Returns how far those are that have not finished preparing their data."""
-        request, limit = Packet({"describe": {"wait": wait}}, {}), self._settings.prepare_limit + ANSWER_MARGIN
+        limit = self._limit(self._settings.prepare_limit + ANSWER_MARGIN)
+        wait = LATER_WAIT if self.under_way and self._preparing.done.keys() >= set(names) else FIRST_WAIT
+        request = Packet({"describe": {"wait": min(wait, limit / 2)}}, {})
         activity = None if self._preparing.done else "Reading data"
-        replies = self._exchange.ask(dict.fromkeys(names, request), limit, activity)
+        replies = dict(sorted(self._exchange.ask(dict.fromkeys(names, request), limit, activity)))
         answers = {name: read_description(reply) for name, reply in replies.items()}
         pending = {name: answer for name, answer in answers.items() if isinstance(answer, Pending)}
         if stored := [each.image_shapes for each in pending.values() if each.image_shapes is not None]:
@@ -113,27 +130,38 @@ class Members:
                 self.described[name] = answer
                 self._progress.findings(name, answer.findings)
         self._refuse(refused)
+        self._name_other_versions({name: replies[name] for name in names if name in self.described})
         self._try_the_model([name for name in names if name in self.described])
         return {name: each.done for name, each in pending.items()}
 
     def _try_the_model(self, names: list[str]) -> None:
         if self._trial and names:
-            replies = self._exchange.ask(dict.fromkeys(names, self._trial), PREPARE_LIMIT, "Trying the model")
-            self._refuse({name: failure for name, reply in replies.items() if (failure := read_trial(reply))})
+            replies = self._exchange.ask(
+                dict.fromkeys(names, self._trial), self._limit(PREPARE_LIMIT), "Trying the model"
+            )
+            self._refuse({name: failure for name, reply in replies if (failure := read_trial(reply))})
         self._refusals.pardon([name for name in names if name in self.described])
 
+    def _name_other_versions(self, replies: dict[str, Packet | Failure]) -> None:
+        stated = {name: reply.header.get("versions") for name, reply in replies.items() if isinstance(reply, Packet)}
+        for line in by_reason(
+            {name: other for name, each in stated.items() if (other := other_versions(each))}, with_hints=True
+        ):
+            self._progress.notice(line)
+
     def _refuse(self, failures: dict[str, Failure]) -> None:
+        news = {name: failure for name, failure in failures.items() if failure != self._refusals.failures.get(name)}
         for name, failure in failures.items():
             self._refusals.add(name, failure)
             self.described.pop(name, None)
-        for line in by_reason(failures):
+        for line in by_reason(news, with_hints=True):
             self._progress.notice(f"Refused {line}")
 
     def _give_up_if_hopeless(self) -> None:
-        if (
-            self._refusals.out
-            and len(self.presence.known - self._refusals.out) < self._settings.devices_needed_to_start
-        ):
+        out = self._refusals.out
+        if self._is_resumed:  # a deploy during the run upgrades the server first
+            out = {name for name in out if self._refusals.failures[name].code != "version"}
+        if out and len(self.presence.known - out) < self._settings.devices_needed_to_start:
             raise devices_failed("The run cannot start", self._refusals.failures)
 
     def _check_enough_test_data(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from meadow.server.definition import (
     server_definition,
     shared_definition,
 )
+from meadow.server.duty import CHANCES
 from meadow.server.link import Failure
 from meadow.server.replies import read_evaluation
 from meadow.server.run_folder import RunFolder
@@ -131,4 +133,11 @@ class ServerModel:
 
     def _ask(self, op: str, checkpoint: Checkpoint, **arguments: Any) -> Packet:
         weights = checkpoint.weights.tobytes()
-        return self._trainer.ask(op, PREPARE_LIMIT, weights, definition=self._definition, **arguments)
+        ask = partial(self._trainer.ask, op, PREPARE_LIMIT, weights, definition=self._definition, **arguments)
+        for _ in range(CHANCES["trainer_died"] - 1):
+            try:
+                return ask()
+            except MeadowError as error:
+                if error.code != "trainer_died":
+                    raise
+        return ask()

@@ -3,8 +3,12 @@
 import os
 from pathlib import Path
 
+from meadow.flower.terms import KEY_HEADER
 from meadow.keys import Certificates
 from meadow.processes import Child
+
+# docs/security.md states these. A whole fleet can be behind one address.
+LIMITS = {"DEVICE_RATE": 200, "ADDRESS_RATE": 2000, "CONNECTIONS": 1024, "UPLOADS": 512}
 
 CONFIG = """\
 {user}daemon off;
@@ -19,6 +23,18 @@ http {{
     fastcgi_temp_path unused;
     uwsgi_temp_path unused;
     scgi_temp_path unused;
+    limit_req_zone $http_{key_header} zone=by_key:4m rate={DEVICE_RATE}r/s;
+    limit_req_zone $binary_remote_addr zone=by_address:4m rate={ADDRESS_RATE}r/s;
+    limit_conn_zone $binary_remote_addr zone=connections:4m;
+    limit_conn_zone $server_port zone=uploads:64k;
+    limit_req zone=by_key burst={DEVICE_RATE} nodelay;
+    limit_req zone=by_address burst={ADDRESS_RATE} nodelay;
+    limit_req_status 429;
+    limit_conn_status 429;
+    limit_req_log_level info;
+    limit_conn_log_level info;
+    proxy_http_version 1.1;
+    proxy_set_header Connection "";
     upstream superlink {{
         server {superlink};
         keepalive 32;
@@ -29,13 +45,17 @@ http {{
         ssl_protocols TLSv1.2 TLSv1.3;
         ssl_certificate "{certificate}";
         ssl_certificate_key "{key}";
-        client_max_body_size 6m;
+        # On the path as it was sent, which is what the SuperLink will get.
+        if ($request_uri !~ "^/v1/fleet/[a-z-]+$") {{ return 404; }}
         location / {{
-            # On the path as it was sent, which is what the SuperLink will get.
-            if ($request_uri !~ "^/v1/fleet/[a-z-]+$") {{ return 404; }}
+            client_max_body_size 512k;
+            limit_conn connections {CONNECTIONS};
             proxy_pass https://superlink;
-            proxy_http_version 1.1;
-            proxy_set_header Connection "";
+        }}
+        location = /v1/fleet/push-object {{
+            client_max_body_size 6m;
+            limit_conn uploads {UPLOADS};
+            proxy_pass https://superlink;
         }}
     }}
 }}
@@ -47,5 +67,6 @@ def start_nginx(folder: Path, port: int, superlink: str, certificates: Certifica
     config = folder / "nginx.conf"
     user = "user root;\n" if os.getuid() == 0 else ""  # or its workers become nobody, who cannot enter the folder
     tls = {"certificate": certificates.server, "key": certificates.server_key}
-    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, **tls))
+    key_header = KEY_HEADER.lower().replace("-", "_")
+    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, key_header=key_header, **tls, **LIMITS))
     return Child(["nginx", "-e", "stderr", "-p", folder, "-c", config], log)

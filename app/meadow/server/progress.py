@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from meadow.data.dataset import Findings
 from meadow.data.description import NAMED
-from meadow.files import append_json_line
+from meadow.files import append_json_line, end_last_line
 from meadow.server.run_folder import RunFolder
 from meadow.text import list_names
 
@@ -19,6 +19,7 @@ class Progress:
     def __init__(self, run: RunFolder) -> None:
         self._logs = run.logs
         self._shown = ""
+        end_last_line(self._logs / NOTICES)
 
     def show(self, activity: str, devices: Mapping[str, str]) -> None:
         text = json.dumps({"activity": activity, "devices": devices})

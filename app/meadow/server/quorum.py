@@ -13,6 +13,8 @@ from meadow.server.progress import Progress
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
 
+TROUBLES_TOLD = 5  # at once, in one exchange. The round's line, which comes a round later, has them all
+
 
 class Quorum:
     def __init__(self, members: Members, exchange: Exchange, settings: Training, progress: Progress) -> None:
@@ -20,6 +22,7 @@ class Quorum:
         self._exchange = exchange
         self._settings = settings
         self._progress = progress
+        self._troubles: dict[str, Failure | None] = {}
 
     def reach(self, goal: Duty, weights: bytes, alongside: Duty | None = None) -> None:
         """Returns when `goal` is met, which it may be already. Raises MeadowError if it cannot be.
@@ -61,10 +64,15 @@ class Quorum:
                 requests.setdefault(name, Packet({}, {"weights": weights})).header[duty.op] = duty.arguments(name)
         last = chosen[-1][0]
         activity = f"Round {last.round}/{self._settings.rounds}: {'training' if last.op == 'train' else 'evaluating'}"
-        replies = self._exchange.ask(dict(sorted(requests.items())), self._settings.deadline, activity)
-        for duty, names in chosen:
-            for name in names:
-                duty.record(name, replies[name])
+        told = 0
+        for name, reply in self._exchange.ask(dict(sorted(requests.items())), self._settings.deadline, activity):
+            data, duties = self._members.described[name], (d for d, _ in chosen if d.op in requests[name].header)
+            outcomes = [duty.record(name, reply, getattr(data, duty.part)) for duty in duties]
+            failure = next((outcome for outcome in outcomes if isinstance(outcome, Failure)), None)
+            if failure and failure != self._troubles.get(name) and told < TROUBLES_TOLD:
+                told += 1
+                self._progress.notice(f"{name}: {failure.reason}. {failure.hint}".strip())
+            self._troubles[name] = failure
 
     def _give_up_if_hopeless(self, duty: Duty) -> None:
         """A device that has been here may come back. One that never came does not hold up the bad news."""

@@ -57,6 +57,8 @@ class RunFolder:
         self.model = self.path / "model.keras"
         self.logs = self.path / "logs"
         self.stop_request = self.logs / "stop"
+        self.disk_full = self.logs / "disk-full"  # an empty file fits where nothing else does
+        self.server_log = self.logs / "server.log"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -110,6 +112,17 @@ class RunFolder:
 
     def fail(self, error: MeadowError) -> None:
         self.update(status="failed", error=error.to_json())
+
+    def mark_disk_full(self, error: MeadowError) -> None:
+        self.disk_full.touch()
+        with suppress(OSError):
+            self.disk_full.write_text(error.message, "utf-8")
+
+    def lack_of_room(self) -> str:
+        with suppress(FileNotFoundError):
+            if said := self.disk_full.read_text("utf-8", "replace"):
+                return said
+        return "the disk is full"
 
     def settings(self) -> Training:
         return Training.model_validate(self.read()["settings"])

@@ -1,5 +1,7 @@
 """What the trainer tells its owner when a request fails."""
 
+import errno
+import os
 import re
 import traceback
 from pathlib import Path
@@ -21,6 +23,8 @@ def explain(error: BaseException, user_folder: Optional[str]) -> Dict[str, str]:
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         hint = "Lower training.batch_size, or use a smaller model."
         return {"code": "out_of_memory", "message": "the trainer ran out of memory", "hint": hint}
+    if any(os.strerror(full) in str(error) for full in (errno.ENOSPC, errno.EDQUOT)):  # HDF5 keeps only the text
+        return {"code": "disk", "message": "the disk is full", "hint": "Free some space there."}
     place = user_line(error, user_folder)
     if place is None:
         return {"code": "trainer_error", "message": summary(error), "hint": "The trainer's log has the traceback."}

@@ -93,7 +93,9 @@ class ScriptedLink:
         self.boards, self.replies = boards, {}
 
     def devices(self):
-        return Presence(frozenset(self.boards), frozenset(name for name, board in self.boards.items() if board.online))
+        online = frozenset(name for name, board in self.boards.items() if board.online)
+        rejoined = frozenset(name for name, board in self.boards.items() if board.__dict__.pop("restarted", False))
+        return Presence(frozenset(self.boards), online, rejoined)
 
     def time_for(self, requests, limit):
         return limit

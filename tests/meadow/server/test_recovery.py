@@ -6,6 +6,8 @@ import pytest
 from meadow import files
 from meadow.errors import InputError
 from meadow.server.checkpoints import Damaged, load_checkpoint
+from meadow.server.follow import Follower
+from meadow.server.progress import Progress
 from tests.meadow.server.scripted import Board, PowerCut
 
 
@@ -54,6 +56,7 @@ def test_a_damaged_checkpoint_and_half_a_line_fall_back_and_say_so(new_run):
     run.rounds.write_bytes(run.rounds.read_bytes()[:-9])
     assert story(run.train(boards(), rounds=4)) == story(new_run(rounds=4).train(boards()))
     assert "round 3 is damaged: going back to round 2" in run.notices()
+    assert "The line of round 3 is cut short" in run.notices()
 
 
 def test_a_checkpoint_with_any_byte_changed_is_refused_or_the_same(new_run):
@@ -70,3 +73,18 @@ def test_a_run_of_a_newer_format_is_left_alone(new_run):
     (run := new_run()).update(format=2)
     with pytest.raises(InputError, match="has format 2"):
         run.read()
+
+
+def test_a_lost_round_log_is_refused_and_costs_no_checkpoint(new_run):
+    run = new_run(rounds=8).train(boards())
+    kept = run.kept()
+    run.rounds.write_bytes(run.rounds.read_bytes().replace(b'"round": 2', b"\0\0\0"))
+    error = run.train(boards(), rounds=9).read()["error"]
+    assert (error["code"], run.kept()) == ("damaged", kept)
+    assert "up to round 1, and the run had reached round 8" in error["message"]
+
+
+def test_half_a_notice_spoils_no_other(new_run):
+    (run := new_run()).logs.joinpath("notices.jsonl").write_text('{"time": 1, "te')
+    Progress(run).notice("whole")
+    assert Follower(run, 0, 0).news()["notices"] == ["whole"]

@@ -83,6 +83,7 @@ def test_evaluation_can_be_left_out(new_run):
         (updating([1, 1, 1]), "wrong shape: 3 weights, not 4"),
         (updating(examples=0), "no examples"),
         (updating(examples=-5), "no examples"),
+        (updating(examples=1001), "claims 1,001 examples, and had 10"),
         (updating(examples=10**400), "malformed: train.examples"),
         (updating(metrics={"loss": float("nan")}), "loss is NaN"),
         (updating(metrics="fine"), "malformed: train.metrics"),

@@ -1,0 +1,72 @@
+"""Joins the server and stays joined, in a thread of its own, so that a node in mid-training rejoins too."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from meadow.flower.node_api import NodeApi, NotJoined, Unreachable
+from meadow.flower.objects import Gone
+from meadow.pacing import Pace, pause
+
+LEAVE_LIMIT = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Heartbeat:
+    def __init__(self, api: NodeApi, online: Path | None = None) -> None:
+        """The file `online` exists while the server knows us, for a health check."""
+        self._api = api
+        self._online = online
+        self._due = threading.Event()
+        self._leaving = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self.joined = threading.Event()
+        self.pace = Pace()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def beat_now(self) -> None:
+        self._due.set()
+
+    def leave(self) -> None:
+        """Tells the server, so that no round waits for this node."""
+        self._leaving = True
+        self.beat_now()
+        if self.joined.is_set():
+            self._thread.join(LEAVE_LIMIT)  # the server may be gone too
+
+    def _run(self) -> None:
+        heard_at = time.monotonic()
+        reported: str | None = ""
+        while not self._leaving:
+            self._due.clear()
+            interval = self.pace.heartbeat
+            if (trouble := self._beat(interval)) != reported:
+                log.info(f"Waiting for the server: {trouble}" if trouble else "Connected")
+                reported = trouble
+            if trouble:
+                time.sleep(pause(self.pace.poll, time.monotonic() - heard_at))
+            else:
+                heard_at = time.monotonic()
+                self._due.wait(interval / 2)
+        with suppress(NotJoined, Unreachable, Gone):
+            self._api.leave()
+
+    def _beat(self, interval: float) -> str | None:
+        """Returns what went wrong."""
+        try:
+            self._api.join(interval)
+        except (NotJoined, Unreachable, Gone) as error:
+            self.joined.clear()
+            if self._online:
+                self._online.unlink(missing_ok=True)
+            return str(error) or "it has not accepted this device's key yet"
+        self.joined.set()
+        if self._online:
+            with suppress(OSError):  # a full disk is no reason to drop out
+                self._online.touch()
+        return None
