@@ -2,19 +2,31 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 
 from meadow.errors import MeadowError
 
 INTERRUPTED = 130
+# Colour codes go whole, as logs are full of them. The last two ranges turn the direction of text.
+STEERING = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+class SafeConsole(Console):
+    """Much of what we print comes from devices, and none of it may steer the terminal."""
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=STEERING.sub("", segment.text))
 
 
 class Output:
@@ -22,8 +34,8 @@ class Output:
         self._as_json = as_json
         self._debug = debug
         plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "soft_wrap": True}
-        self.console = Console(stderr=as_json, **plain)
-        self._errors = Console(stderr=True, **plain)
+        self.console = SafeConsole(stderr=as_json, **plain)
+        self._errors = SafeConsole(stderr=True, **plain)
         self.document: dict[str, Any] = {}  # what --json prints
         self.status = 0
         self.afterword = ""  # follows an error or an interruption
@@ -47,7 +59,7 @@ class Output:
 
     def _report(self, caught: Exception) -> int:
         if self._debug:
-            traceback.print_exception(caught)
+            self._errors.print("".join(traceback.format_exception(caught)), end="")
         if isinstance(caught, MeadowError):
             error = caught
         elif isinstance(caught, OSError):

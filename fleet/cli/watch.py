@@ -1,6 +1,5 @@
 """`fleet doctor`, `status` and `logs`."""
 
-import re
 import time
 from collections.abc import Iterable
 from typing import Annotated
@@ -60,10 +59,10 @@ def status(
 
 
 def _status_view(at: Session) -> Text:
-    results, run = fleet_status(at.crew, at.names)
+    results, run, activity = fleet_status(at.crew, at.names)
     record_results(at.output, results)
-    at.output.document["run"] = run
-    return results_text(results) + (f"\nRun {run_text(run)}" if run else "")
+    at.output.document |= {"run": run, "activity": activity}
+    return results_text(results) + (f"\nRun {run_text(run)}  {activity or ''}".rstrip() if run else "")
 
 
 def logs(
@@ -90,10 +89,7 @@ def logs(
 def _print_lines(at: Session, lines: Iterable[Line]) -> None:
     width = max(map(len, at.names))
     for line in lines:
-        text = re.sub(
-            r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", line.text
-        )  # a log may not steer the terminal
-        at.output.console.print(Text.assemble((f"{line.host:{width}} | ", "bold"), text))
+        at.output.console.print(Text.assemble((f"{line.host:{width}} | ", "bold"), line.text))
 
 
 def _refuse_endless_json(both: bool, option: str) -> None:

@@ -40,7 +40,7 @@ class Containers:
             tmpfs={"/tmp": "exec,mode=1777"},
             group_add=spec.groups,
             cap_drop=["ALL"],
-            cap_add=["DAC_OVERRIDE"] if spec.uid == 0 else [],  # or root could not read a user's private data
+            read_only=True,
             security_opt=spec.security,
             runtime=spec.runtime,
             network_mode="bridge" if spec.port else "host",
@@ -108,7 +108,13 @@ class Containers:
         """A new volume is root's, and another operator may log in as another user."""
         engine, name = self.host.docker, self.names.helper
         self.remove(name)
-        config = engine.create_host_config(mounts=[Mount(STATE, self.names.volume, no_copy=True)], network_mode="none")
+        config = engine.create_host_config(
+            mounts=[Mount(STATE, self.names.volume, no_copy=True)],
+            network_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            cap_add=["CHOWN", "DAC_READ_SEARCH"],
+        )
         script = f'[ "$(stat -c %u:%g {STATE})" = "$0" ] || chown -hR "$0" {STATE}'
         engine.create_container(
             image, [script, owner], name=name, entrypoint=["sh", "-c"], user="0", host_config=config

@@ -11,6 +11,7 @@ from fleet.doctor.findings import Finding, data_findings, gpu_findings
 from fleet.facts.survey import Survey
 from fleet.images.recipe import Recipe, check_processor, choose_recipe, recipe_for
 from meadow.errors import InputError, MeadowError
+from meadow.keys import RENEW_WITHIN
 
 
 class Step(StrEnum):
@@ -24,6 +25,7 @@ class Step(StrEnum):
     CREATE = "create_container"
     REPLACE = "replace_container"
     START = "start_container"
+    RENEW = "renew_certificate"
     REVOKE = "revoke_keys"
 
 
@@ -52,6 +54,7 @@ class Plan:
             Step.CREATE: "create its container",
             Step.REPLACE: "replace its container",
             Step.START: "start its container again, with current keys",
+            Step.RENEW: "start its container again, with a new certificate",
             Step.REVOKE: f"revoke {', '.join(self.revoked)}, which the config no longer lists",
         }[step]
 
@@ -92,6 +95,8 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> Plan:
         steps.append(Step.REPLACE if found.current else Step.CREATE)
     elif not _is_settled(Names(fleet.slug, name), found, surveys.get(SERVER)):
         steps.append(Step.START)
+    elif found.certificate_left is not None and found.certificate_left < RENEW_WITHIN:
+        steps.append(Step.RENEW)
     if revoked := sorted(set(found.keys) - set(fleet.devices)):
         steps.append(Step.REVOKE)
     warnings = data_findings(found.machine, name) if not is_server or fleet.server.data else []

@@ -127,7 +127,7 @@ class Rollout:
         if Step.CREATE in plan.steps or Step.REPLACE in plan.steps:
             sent = self._supply.deliver(host, plan.found.machine.identity, plan.recipe)
             gate = self._switch.to_new(host, plan.spec)
-        elif Step.START in plan.steps:
+        elif Step.START in plan.steps or Step.RENEW in plan.steps:
             gate = self._switch.to_current(host)
         for name in plan.revoked:
             self._switch.revoke(name)

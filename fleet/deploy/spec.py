@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from fleet.config.address import DEFAULT_PORT, endpoint
 from fleet.config.model import Fleet
 from fleet.deploy.names import HOST_FILES, STATE
+from fleet.facts.machine import Machine
 from fleet.facts.survey import Survey
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
@@ -37,12 +38,13 @@ class Spec:
 
 def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     address, machine = endpoint(fleet.server.address or ""), found.machine
+    uid, gid = _user(machine)
     return Spec(
         image=image_name(fleet, recipe),
         command=[f"--state={STATE}", f"--port={DEFAULT_PORT}", f"--address={address.host}"],
-        uid=machine.uid or IMAGE_USER,  # the open port is never root's
-        gid=machine.gid,
-        groups=list(machine.groups),
+        uid=uid or IMAGE_USER,  # the open port is never root's
+        gid=gid if uid else IMAGE_USER,
+        groups=_groups(machine),
         data=data_folder(found) if fleet.server.data else None,
         security=_security(found),
         port=address.port,
@@ -51,6 +53,7 @@ def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
 
 def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     address, machine, environment = endpoint(fleet.server.address or ""), found.machine, {"no_proxy": "*"}
+    uid, gid = _user(machine)
     if recipe.uses_gpu:
         environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
     if recipe.kind == "jetson":
@@ -61,9 +64,9 @@ def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
             *(f"--server={address}", f"--ca={STATE}/ca.crt", f"--state={STATE}", f"--public-key={STATE}/key.pub"),
             *(f"--data={HOST_FILES}{machine.data_path}", "--verbose"),
         ],
-        uid=machine.uid,
-        gid=machine.gid,
-        groups=sorted({*machine.groups, *(machine.gpu_groups if recipe.uses_gpu else ())}),
+        uid=uid,
+        gid=gid,
+        groups=sorted({*_groups(machine), *(machine.gpu_groups if recipe.uses_gpu else ())}),
         data=data_folder(found),
         security=_security(found),
         environment=environment,
@@ -76,6 +79,15 @@ def data_folder(found: Survey) -> str | None:
     """For a file, its folder: a mounted file stays the old one when another is moved over it."""
     path = found.machine.data_path
     return {"folder": path, "empty": path, "file": str(PurePosixPath(path).parent)}.get(found.machine.data)
+
+
+def _user(machine: Machine) -> tuple[int, int]:
+    """Root only where we log in as root, and nobody else may read the data."""
+    return (machine.uid, machine.gid) if machine.uid else machine.data_owner or (IMAGE_USER, IMAGE_USER)
+
+
+def _groups(machine: Machine) -> list[int]:
+    return list(machine.groups) if machine.uid else []
 
 
 def _security(found: Survey) -> list[str]:

@@ -6,7 +6,14 @@ from contextlib import contextmanager
 from fleet.config.model import SERVER, Fleet
 from fleet.deploy.gate import dial_server, train_convolution
 from fleet.deploy.plan import recipe_of
-from fleet.doctor.findings import Finding, data_findings, engine_findings, gpu_findings, health_findings
+from fleet.doctor.findings import (
+    Finding,
+    certificate_findings,
+    data_findings,
+    engine_findings,
+    gpu_findings,
+    health_findings,
+)
 from fleet.facts.survey import Survey, survey
 from fleet.hosts.crew import Crew
 from fleet.hosts.disk import free_space
@@ -32,7 +39,7 @@ def _examine(host: Host, fleet: Fleet, is_training: bool) -> Outcome:
         findings.append(Finding.of(unsupported, "unsupported"))
     findings += health_findings(machine, free_space(host, found.engine.root) if found.engine else None)
     findings += data_findings(machine, host.name) if not is_server or fleet.server.data else []
-    findings += engine_findings(machine, found.engine)
+    findings += engine_findings(machine, found.engine) + certificate_findings(found.certificate_left)
     findings += _container_findings(host, fleet, found, is_training) if found.engine else []
     levels = {finding.level for finding in findings}
     return Outcome(

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from typing import Literal, Self
 
 from fleet.config.model import SERVER, Device
@@ -12,6 +13,7 @@ from fleet.images.recipe import Recipe
 from meadow.errors import MeadowError
 
 CLOCK_TOLERANCE = 30
+EXPIRY_WARNING = timedelta(days=180)
 TIGHT_MEMORY = 1.5 * 2**30
 DISK_FULL, DISK_LOW = 300e6, 3e9
 THROTTLING = {  # bits of `vcgencmd get_throttled`; sixteen higher, the same since boot
@@ -49,6 +51,11 @@ def data_findings(machine: Machine, name: str) -> list[Finding]:
         "empty": ("is empty", f"Put the data there{push}."),
         "unreadable": ("cannot be read by the SSH user", f"Run there: sudo chmod -R a+rX {shlex.quote(path)}"),
     }
+    if machine.data_owner and machine.data_owner[0] == 0:
+        hint = f"Run there: chmod -R a+rX {shlex.quote(path)}. Then run fleet deploy."
+        if name == SERVER:
+            return [Finding("error", "data_unreadable", f"only root can read its data {path}", hint)]
+        return [Finding("warning", "root", f"it runs as root, since only root can read its data {path}", hint)]
     if machine.data not in problems:
         return []
     problem, hint = problems[machine.data]
@@ -95,6 +102,15 @@ def engine_findings(machine: Machine, engine: EngineFacts | None) -> list[Findin
     if not machine.docker_at_boot:
         return [Finding("warning", "docker", "Docker does not start at boot", "fleet deploy sees to that.")]
     return []
+
+
+def certificate_findings(left: timedelta | None) -> list[Finding]:
+    if left is None or left > EXPIRY_WARNING:
+        return []
+    hint = "Run fleet deploy, which renews it and leaves the devices as they are."
+    if left <= timedelta():
+        return [Finding("error", "certificate", "its certificate has expired", hint)]
+    return [Finding("warning", "certificate", f"its certificate expires in {_span(left.total_seconds())}", hint)]
 
 
 def _span(seconds: float) -> str:

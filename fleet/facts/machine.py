@@ -39,6 +39,7 @@ elif [ -f "$path" ] && [ -r "$path" ]; then echo file
 elif ls -d "$path" 2>&1 >/dev/null | grep -q 'No such'; then echo missing
 else echo unreadable; fi
 readlink -f "$path" || printf '%s\n' "$path"
+fact data_owner; [ "$(id -u)" = 0 ] && stat -Lc '%u %g' "$path" && find -L "$path" -maxdepth 2 ! -perm -o=r -print -quit
 fact time; date +%s
 """
 
@@ -81,6 +82,7 @@ class Machine:
     server_ip: str | None
     data: DataState
     data_path: str
+    data_owner: tuple[int, int] | None  # where we log in as root, and not everyone may read the data
     clock_ahead: float  # of ours, in seconds
 
     @property
@@ -107,6 +109,7 @@ def parse_machine(output: str, now: float) -> Machine:
     )
     chip = re.search(r"tegra\d+", fact["compatible"])
     uid, gid, *groups = map(int, fact["ids"].split())
+    owner = re.match(r"(\d+) (\d+)\n.", fact["data_owner"])
     data, _, data_path = fact["data"].partition("\n")
     return Machine(
         system=fact["system"],
@@ -132,5 +135,6 @@ def parse_machine(output: str, now: float) -> Machine:
         server_ip=next(iter(fact["server"].split()), None),
         data=data,  # type: ignore[arg-type]
         data_path=data_path,
+        data_owner=(int(owner[1]), int(owner[2])) if owner else None,
         clock_ahead=int(fact["time"]) - now,
     )

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 import docker
 from fleet.config.address import endpoint
@@ -15,6 +16,7 @@ from fleet.facts.machine import SCRIPT, Machine, parse_machine
 from fleet.hosts.host import Host
 from fleet.local.job import data_path
 from meadow.errors import MeadowError
+from meadow.keys import time_left
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Survey:
     current: Container | None = None
     ca: bytes | None = None
     keys: Mapping[str, bytes] = field(default_factory=dict)  # public, by device: the server's roster, or a device's own
+    certificate_left: timedelta | None = None  # the server's, by this machine's clock
 
     @property
     def running(self) -> bool:
@@ -65,7 +68,9 @@ def survey(host: Host, fleet: Fleet) -> Survey:
     if engine is None or (current := engine.containers.get(Names(fleet.slug, host.name).current)) is None:
         return Survey(machine, engine)
     if is_server:
-        return Survey(machine, engine, current, *read_server_keys(host, current.name))
+        certificate = host.docker.read_files(current.name, f"{STATE}/tls/server.crt").get("server.crt")
+        left = None if certificate is None else time_left(certificate)
+        return Survey(machine, engine, current, *read_server_keys(host, current.name), left)
     if machine.server_ip is None and server_name.endswith(".local"):
         # mDNS misses now and then, which is no reason to take the address from a container that works.
         pinned = host.docker.inspect_container(current.name)["HostConfig"]["ExtraHosts"] or ()

@@ -12,10 +12,11 @@ from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome
 from fleet.remote.asking import running_desk
 from meadow.errors import MeadowError
+from meadow.server.run_folder import UNFINISHED
 
 
-def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None]:
-    """Also returns the run that is training, or else the latest."""
+def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None, str | None]:
+    """Also returns the run that is training, or else the latest, and what it is doing."""
 
     def look(host: Host) -> Container | None:
         return fleet_containers(host, crew.fleet).get(Names(crew.fleet.slug, host.name).current)
@@ -30,9 +31,10 @@ def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], 
     for name, found in containers.items():
         if isinstance(found, MeadowError):
             crew[name].disconnect()  # so that --watch connects afresh
-    doing = known["now"]["devices"] if known["now"] and known["run"]["status"] == "running" else {}
+    now = known["now"] if known["now"] and known["run"]["status"] in UNFINISHED else {"activity": None, "devices": {}}
+    doing = now["devices"]
     results = {name: _status(name, containers[name], name in known["online"], doing.get(name)) for name in names}
-    return results, known["run"]
+    return results, known["run"], now["activity"]
 
 
 def _status(name: str, found: Container | MeadowError | None, connected: bool, doing: str | None) -> Outcome:

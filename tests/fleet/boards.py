@@ -25,6 +25,7 @@ PC = {
     "connection": "10.0.0.2 50000 10.0.0.9 22",
     "server": "",
     "data": "folder\n/data/cam",
+    "data_owner": "",
     "time": str(NOW),
 }
 PI = PC | {

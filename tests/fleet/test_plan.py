@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from fleet.deploy.plan import Step, make_plans
 from fleet.deploy.rollout import Rollout
 from fleet.deploy.set_up import with_nvidia_runtime
 from fleet.deploy.switch import Switch
+from fleet.doctor.findings import certificate_findings
 from fleet.facts.engine import parse_engine
 from fleet.facts.survey import Survey
 from fleet.hosts.crew import Crew
@@ -169,3 +171,23 @@ def test_canaries_go_first_and_a_failure_stops_the_rest(roll_out, fails, waves, 
 
 def test_an_unsupported_board_stops_the_rollout_before_it_begins(roll_out):
     assert roll_out({"a": PI, "b": PI | {"bits": "32"}}) == SimpleNamespace(waves=[], skipped="server a", status=2)
+
+
+@pytest.mark.parametrize(
+    "days, steps, levels",
+    [(400, [], []), (300, [Step.RENEW], []), (100, [Step.RENEW], ["warning"]), (-1, [Step.RENEW], ["error"])],
+)
+def test_a_certificate_near_its_end_is_renewed_and_no_device_is_touched(days, steps, levels):
+    current = container("server", make_plans(fleet(), {"server": SERVER})["server"].spec.digest)
+    server = replace(SERVER, engine=engine(current, architecture="amd64"), current=current)
+    plans = make_plans(fleet(), {"server": replace(server, certificate_left=timedelta(days)), "a": deployed()})
+    assert (plans["server"].steps, plans["a"].steps) == (steps, [])
+    assert [finding.level for finding in certificate_findings(timedelta(days))] == levels
+
+
+@pytest.mark.parametrize(
+    "owner, uid, warnings", [("", 10001, []), ("0 0", 10001, []), ("7 8\n/data", 7, []), ("0 0\n/data", 0, ["root"])]
+)
+def test_a_root_login_runs_as_root_only_for_data_that_nobody_else_may_read(owner, uid, warnings):
+    plan = plan_of(Survey(machine(PI, ids="0 0 0", data_owner=owner), engine()))
+    assert (plan.spec.uid, plan.spec.groups, [finding.code for finding in plan.warnings]) == (uid, [], warnings)

@@ -3,7 +3,10 @@ from pathlib import Path
 
 from rich.console import Console
 
+from fleet.cli.hosts import results_text
+from fleet.cli.output import SafeConsole
 from fleet.cli.progress import ProgressView, device_rows
+from fleet.hosts.outcome import Outcome
 from meadow.server.follow import Follower
 from meadow.server.progress import Progress
 from meadow.server.run_folder import RunFolder
@@ -45,3 +48,13 @@ def test_only_new_rounds_are_shown_and_a_terminal_shows_who_is_working():
 
 def test_a_large_fleet_lists_only_trouble():
     assert device_rows({str(n): TRAINED for n in range(30)} | {"pi": LATE}) == ["  pi  did not train: it was late."]
+
+
+def test_a_devices_text_cannot_steer_the_terminal():
+    sly = "a\x1b]0;title\x07\x1b[2J\x9b2J\r\x08\u202e\ud800\x1b[31m[red]z"
+    screen = io.StringIO()
+    console = SafeConsole(file=screen, force_terminal=True, color_system=None, markup=False, width=200, _environ={})
+    console.print(sly)
+    console.print(results_text({"pi": Outcome("ok", sly, {}, [sly])}))
+    assert screen.getvalue().replace("\n", "").isprintable()
+    assert screen.getvalue().count("[red]z") == 3

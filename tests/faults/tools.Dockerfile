@@ -1,0 +1,5 @@
+# What holds a test host's network and disk, and does harm to them.
+ARG BASE
+FROM ${BASE}
+RUN apt-get update && apt-get install -y --no-install-recommends iproute2 libfaketime nftables
+CMD ["sleep", "infinity"]
