@@ -1,5 +1,6 @@
 """The `training:` section, which drives every kind of run."""
 
+import json
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -99,17 +100,29 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Optimizer(BaseModel):
+class WithArguments(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    @model_validator(mode="after")
+    def _can_be_stored(self) -> Self:
+        """A run keeps its settings as JSON."""
+        for key, value in (self.model_extra or {}).items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                raise ValueError(f"should have only text, finite numbers, true or false in {key}") from None
+        return self
+
+
+class Optimizer(WithArguments):
     """A Keras optimizer's name, with any of its arguments."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
     name: Text
 
 
-class Strategy(BaseModel):
+class Strategy(WithArguments):
     """A built-in strategy's name, or FILE.py:CLASS, with any of its arguments."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
     name: Text = "fedavg"
 
     @property

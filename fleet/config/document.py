@@ -10,6 +10,8 @@ import yaml
 from meadow.errors import InputError
 
 SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # what a bare word stands for
+# `--set` takes these values as typed. They are whole paths, since a device may be named `data` too.
+AS_TYPED = r"ssh_config|server\.(address|data)|devices\.[^.]+\.data|training\.(data|model|label)"
 
 KeyPath = tuple[str, ...]
 TAG = "tag:yaml.org,2002:"
@@ -19,6 +21,23 @@ class Loader(yaml.SafeLoader):
     """Reads plain values as people mean them. YAML 1.1 has `off` as false, `1e-3` as text and `010` as eight."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        """JSON escapes an emoji as two halves. PyYAML leaves them apart, and half a character cannot be saved."""
+        node = super().compose_scalar_node(anchor)
+        try:
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise yaml.MarkedYAMLError(problem="this has half a character", problem_mark=node.start_mark) from None
+        return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """PyYAML trusts a tag such as `!!bool`, and fails in any way on a value that does not fit it."""
+        try:
+            return super().construct_object(node, deep)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            problem = f"this cannot be read as {node.tag.removeprefix(TAG)}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
 
 for _tag, _pattern in {
@@ -54,7 +73,7 @@ class Document:
         keys = tuple(key.strip().split("."))
         if not equals or not all(keys):
             raise InputError(f"{place}: this is not KEY=VALUE", "Write it like --set training.rounds=3.")
-        is_text = keys[-1] in ("data", "model", "address", "ssh_config", "label") and text not in ("", "null")
+        is_text = re.fullmatch(AS_TYPED, ".".join(keys)) and text not in ("", "null")
         value = text if is_text else _parse(text, lambda _: place, {})
         section = self.values
         for depth, name in enumerate(keys[:-1], 1):
@@ -102,7 +121,7 @@ def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
     except yaml.reader.ReaderError as error:
         line = source[: error.position].count(b"\n") + 1 if isinstance(source, bytes) else 1
         raise InputError(f"{place(line)}: this is not plain text: {error.reason}", "Save the file as UTF-8.") from None
-    except (RecursionError, ValueError) as error:
+    except (OverflowError, RecursionError, ValueError) as error:
         raise InputError(f"{place(1)}: this cannot be read: {error}", "Remove its tags and looping aliases.") from None
 
 
@@ -111,9 +130,7 @@ def _build(loader: Loader, node: yaml.Node, keys: KeyPath, place: Any, lines: di
         return loader.construct_object(node, deep=True)
     seen: dict[str, int] = {}
     for key, _ in node.value:
-        line = key.start_mark.line + 1
-        if not isinstance(key, yaml.ScalarNode):
-            raise InputError(f"{place(line)}: a key must be a name", "Check the brackets.")
+        line = _line_of(key, place)
         if key.value in seen:
             hint = f"It is also on line {seen[key.value]}. Keep one of them."
             raise InputError(f"{place(line)}: {'.'.join((*keys, key.value))} is given twice", hint)
@@ -122,6 +139,13 @@ def _build(loader: Loader, node: yaml.Node, keys: KeyPath, place: Any, lines: di
     loader.flatten_mapping(merged)
     values = {}
     for key, value in merged.value:
-        lines[*keys, key.value] = key.start_mark.line + 1
+        lines[*keys, key.value] = _line_of(key, place)  # a merged key has not been checked yet
         values[key.value] = _build(loader, value, (*keys, key.value), place, lines)
     return values
+
+
+def _line_of(key: yaml.Node, place: Any) -> int:
+    line: int = key.start_mark.line + 1
+    if not isinstance(key, yaml.ScalarNode):
+        raise InputError(f"{place(line)}: a key must be a name", "Check the brackets.")
+    return line

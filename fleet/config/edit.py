@@ -20,7 +20,12 @@ def written(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(written, value)) + "]"
     is_plain = isinstance(value, str) and re.fullmatch(r"[\w/][\w./@-]*", value) and yaml.load(value, Loader) == value
-    return value if is_plain else json.dumps(value, ensure_ascii=False)
+    return value if is_plain else "".join(map(_escaped, json.dumps(value, ensure_ascii=False)))
+
+
+def _escaped(character: str) -> str:
+    """YAML refuses some characters that JSON leaves bare, and takes others for the end of a line."""
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
 class Editor:
@@ -40,12 +45,15 @@ class Editor:
         meant = self._values()
         meant[section] = (meant.get(section) or {}) | {key: value}
         entry, text = f"{written(key)}: {written(value)}", self._text
-        line = f"{entry}  # {' '.join(comment.split())}\n" if comment else f"{entry}\n"
+        comment = "".join(filter(str.isprintable, " ".join(comment.split())))
+        line = f"{entry}  # {comment}\n" if comment else f"{entry}\n"
         if (found := self._find((section,))) is None:
             start, end, new = len(text), len(text), f"{section}:\n  {line}"
         elif not isinstance(node := found[1], yaml.MappingNode) or not node.value:
             start, end = found[0].end_mark.index, self._end_of_line(node)
-            new = f":{text[node.end_mark.index : end]}{' ' * (found[0].start_mark.column + 2)}{line}"
+            # The empty value goes, but not the comments before it or between its brackets.
+            comments = "".join(re.findall(r"\s+#.*", text[start : node.end_mark.index]))
+            new = f":{comments}{text[node.end_mark.index : end]}{' ' * (found[0].start_mark.column + 2)}{line}"
         elif node.flow_style:
             start = end = node.value[-1][1].end_mark.index
             new = f", {entry}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fleet.config.document import Document, KeyPath, read_document
+from fleet.config.document import Document, KeyPath, Origin, read_document
 from fleet.config.mistakes import explain
 from fleet.config.model import Fleet
 from meadow.errors import InputError
@@ -51,14 +51,20 @@ def validate(document: Document, assignments: Sequence[str]) -> Config:
     for section, key, keywords in local_paths:
         value, origin = getattr(getattr(fleet, section), key), document.origin((section, key))
         if origin and value is not None and value not in keywords:
-            document.values[section][key] = _absolute(origin.folder, value)
+            document.values[section][key] = _absolute(origin, value)
     if fleet.training.strategy.own and (origin := document.origin(("training", "strategy", "name"))):
         strategy = fleet.training.strategy
-        document.values["training"]["strategy"] = strategy.options | {"name": _absolute(origin.folder, strategy.name)}
+        document.values["training"]["strategy"] = strategy.options | {"name": _absolute(origin, strategy.name)}
     if fleet.ssh_config and (origin := document.origin(("ssh_config",))):
-        document.values["ssh_config"] = str(origin.folder / Path(fleet.ssh_config).expanduser())
+        document.values["ssh_config"] = str(_located(origin, fleet.ssh_config))
     return Config(Fleet.model_validate(document.values), document)
 
 
-def _absolute(folder: Path, path: str) -> str:
-    return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
+def _absolute(origin: Origin, path: str) -> str:
+    return os.path.abspath(_located(origin, path))  # noqa: PTH100
+
+
+def _located(origin: Origin, path: str) -> Path:
+    if "\0" in path:
+        raise InputError(f"{origin.place}: {path!r} cannot be a path", "Put a path with backslashes in single quotes.")
+    return origin.folder / os.path.expanduser(path)  # noqa: PTH111 (Path's own raises for an unknown user)

@@ -15,7 +15,9 @@ from meadow.errors import InputError
 
 def explain(invalid: ValidationError, document: Document) -> InputError:
     error = invalid.errors()[0]
-    keys = tuple(str(key) for key in error["loc"] if key != "[key]")
+    keys = tuple(map(str, error["loc"]))
+    if keys[-1:] == ("[key]",) and error["type"] != "extra_forbidden":  # pydantic's mark for a mistake in a key
+        keys = keys[:-1]
     origin = document.origin(keys)
     where, name = f"{origin.place}: " if origin else "", ".".join(keys)
     if error["type"] == "extra_forbidden":

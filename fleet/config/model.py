@@ -28,13 +28,20 @@ def _is_dialable(address: str) -> str:
     return address
 
 
+def _as_size(rate: Any) -> str:
+    size = str(rate).removesuffix("/s")
+    if re.search(r"(?<![\d.])\d{100}", size):  # ByteSize goes through a float, and lets its overflow out
+        raise ValueError("should be a rate, such as 2MB/s")
+    return size
+
+
 Name = Annotated[str, Field(pattern=f"^{DEVICE_NAME}$")]
 Destination = Annotated[str, _matching(r"[^-\s]\S*", "should be USER@HOST, USER@HOST:PORT or an alias of SSH's")]
 ImageName = Annotated[str, _matching(r"\w[\w./:@-]*", "should be an image's name, such as debian:trixie-slim")]
 Registry = Annotated[str, _matching(r"[a-z0-9][a-z0-9._:/-]*", "should be HOST[:PORT][/PATH], in lower case")]
 Requirement = Annotated[str, _matching(r"\w.*", "should be a pip requirement, such as scipy==1.10.1")]
 HostPath = Annotated[str, _matching(r"[^\n\0]+", "should be a path on one line")]
-Rate = Annotated[ByteSize, Field(ge=1000), BeforeValidator(lambda rate: str(rate).removesuffix("/s"))]
+Rate = Annotated[ByteSize, Field(ge=1000), BeforeValidator(_as_size)]
 OneOrMore = BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
 AsText = BeforeValidator(lambda text: str(text) if type(text) is int else text)
 MayBeEmpty = BeforeValidator(lambda section: {} if section is None else section)  # its keys are all commented out
