@@ -83,7 +83,7 @@ def _by_label(whole: Dataset, count: int, partition: Partition, random: np.rando
     sizes = np.arange(1, count + 1) ** -(partition.exponent if partition.sizes == "power_law" else 0.0)
     mixes = np.ones((classes, count))
     if partition.scheme == "dirichlet":
-        mixes = np.maximum(random.gamma(partition.alpha, size=mixes.shape), 1e-300)
+        mixes = _dirichlet(partition.alpha, classes, count, random)
     elif partition.scheme == "shards":
         mixes = _shards(np.bincount(labels["train"], minlength=classes), count, partition.labels, random)
     owners = {name: np.empty(len(each), np.int64) for name, each in labels.items()}
@@ -118,6 +118,16 @@ def _label_indices(whole: Dataset, partition: Partition) -> tuple[dict[str, Arra
         for name, part in whole.parts.items()
     }
     return indices, len(known)
+
+
+def _dirichlet(alpha: float, classes: int, count: int, random: np.random.RandomState) -> Array:
+    """For each label, the devices' shares, not yet scaled to add up to one."""
+    least = 1e-300
+    mixes: Array = np.clip(random.gamma(alpha, size=(classes, count)), least, 1 / least)
+    # Draws that all underflow would tie, and so share evenly what a tiny alpha gives to one device.
+    for label in np.flatnonzero(mixes.max(axis=1) == least):
+        mixes[label, random.randint(count)] = 1
+    return mixes
 
 
 def _shards(examples: Array, count: int, each: int, random: np.random.RandomState) -> Array:

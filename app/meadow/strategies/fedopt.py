@@ -18,7 +18,7 @@ class FedAdagrad(FedAvg):
     def step(self, weights: Vector, updates: Sequence[Update]) -> Vector:
         delta = self.combine(updates) - weights
         self.state["m"] = m = self.beta_1 * self.state.get("m", 0.0) + (1 - self.beta_1) * delta
-        self.state["v"] = v = self.second_moment(self.state.get("v", np.full_like(delta, self.tau**2)), delta**2)
+        self.state["v"] = v = self.second_moment(self.state.get("v", np.full_like(delta, self.tau) ** 2), delta**2)
         step: Vector = m / (np.sqrt(v) + self.tau)
         return weights + self.server_learning_rate * step
 

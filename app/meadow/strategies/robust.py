@@ -24,7 +24,8 @@ class TrimmedMean(FedAvg):
     beta: Annotated[AtLeastZero, Field(lt=0.5)] = 0.2
 
     def combine(self, updates: Sequence[Update]) -> Vector:
-        return _mean_of_the_middle(updates, int(round(self.beta * len(updates), 9)))
+        cut = int(round(self.beta * len(updates), 9))
+        return _mean_of_the_middle(updates, min(cut, (len(updates) - 1) // 2))  # rounding may have reached a half
 
 
 def _mean_of_the_middle(updates: Sequence[Update], cut: int) -> Vector:
