@@ -8,7 +8,7 @@ from typing import Any
 from fleet.deploy.names import DEPLOYED_LABEL, DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
 from fleet.facts.machine import ARCHITECTURES
 from meadow import formats
-from meadow.errors import InputError
+from meadow.errors import InputError, MeadowError
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,34 @@ class EngineFacts:
 def parse_engine(
     info: Mapping[str, Any], images: Sequence[Mapping[str, Any]], containers: Sequence[Mapping[str, Any]]
 ) -> EngineFacts:
+    try:
+        return _parse(info, images, containers)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        hint = "Check that it runs Docker Engine, and that only Meadow's containers have Meadow's labels."
+        raise MeadowError(f"its Docker's answer cannot be read: {error!r}", hint, "docker") from None
+
+
+def _parse(
+    info: Mapping[str, Any], images: Sequence[Mapping[str, Any]], containers: Sequence[Mapping[str, Any]]
+) -> EngineFacts:
     found = {}
     for entry in containers:
         name, labels = entry["Names"][0].lstrip("/"), entry["Labels"]
-        if int(labels[FORMAT_LABEL]) > formats.HOST:
+        if int(_text(labels[FORMAT_LABEL])) > formats.HOST:
             raise InputError(f"{name} was deployed by a newer Meadow", "Upgrade Meadow here.")
         state = entry["State"], entry["Status"], labels[DEPLOYED_LABEL]
-        found[name] = Container(name, labels[DEVICE_LABEL], entry["Image"], labels[SPEC_LABEL], *state)
+        found[name] = Container(name, *map(_text, (labels[DEVICE_LABEL], entry["Image"], labels[SPEC_LABEL], *state)))
     return EngineFacts(
         version=tuple(map(int, re.findall(r"\d+", info["ServerVersion"])[:3])),
-        architecture=ARCHITECTURES.get(info["Architecture"], info["Architecture"]),
-        root=info["DockerRootDir"],
-        runtimes=frozenset(info.get("Runtimes") or ()),
-        images=frozenset(tag for image in images for tag in image.get("RepoTags") or ()),
+        architecture=ARCHITECTURES.get(info["Architecture"], _text(info["Architecture"])),
+        root=_text(info["DockerRootDir"]),
+        runtimes=frozenset(map(_text, info.get("Runtimes") or ())),
+        images=frozenset(_text(tag) for image in images for tag in image.get("RepoTags") or ()),
         containers=found,
     )
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} is not text")
+    return value

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+from meadow.errors import MeadowError
 
 # $1 is the data's path and $2 the server's name. Either may be empty.
 SCRIPT = r"""
@@ -97,12 +99,20 @@ class Machine:
 
 
 def parse_machine(output: str, now: float) -> Machine:
+    try:
+        return _parse(output.replace("\r\n", "\n"), now)
+    except (LookupError, ValueError):
+        hint = "Try again. If it lasts, check that its login starts an ordinary Linux shell."
+        raise MeadowError("what it says about itself is cut off or garbled", hint, "host") from None
+
+
+def _parse(output: str, now: float) -> Machine:
     parts = re.split(r"^@@(\w+)$", output, flags=re.MULTILINE)
     fact = {name: text.strip("\n") for name, text in zip(parts[1::2], parts[2::2], strict=True)}
 
-    def number(name: str, pattern: str = r"\d+", unit: int = 1) -> int | None:
+    def number(name: str, pattern: str = r"\b\d{1,20}\b", unit: int = 1, base: int = 10) -> int | None:
         found = re.search(pattern, fact[name])
-        return int(found[0], 0) * unit if found else None
+        return int(found[0], base) * unit if found else None
 
     release = re.search(r"R(\d+) \(release\), REVISION: (\d+)", fact["tegra"]) or re.match(
         r"(\d+)\.(\d+)", fact["tegra"]
@@ -111,6 +121,10 @@ def parse_machine(output: str, now: float) -> Machine:
     uid, gid, *groups = map(int, fact["ids"].split())
     owner = re.match(r"(\d+) (\d+)\n.", fact["data_owner"])
     data, _, data_path = fact["data"].partition("\n")
+    # The time comes last: only its line's end shows that it is whole, and a logout script may print after it.
+    time = re.match(r"\n(-?\d{1,20})\n", parts[-1])
+    if time is None or parts[-2] != "time" or data not in get_args(DataState):
+        raise ValueError
     return Machine(
         system=fact["system"],
         architecture=ARCHITECTURES.get(fact["machine"], fact["machine"]),
@@ -120,7 +134,7 @@ def parse_machine(output: str, now: float) -> Machine:
         l4t=Release(int(release[1]), int(release[2])) if release else None,
         cards=tuple(re.findall(r"^GPU \d+: (.+?) \(UUID", fact["cards"], re.MULTILINE)),
         memory=number("memory", unit=1024),
-        throttled=number("throttled", r"0x[0-9a-f]+") or 0,
+        throttled=number("throttled", r"0x[0-9a-f]+", base=16) or 0,
         identity=fact["identity"],
         uid=uid,
         gid=gid,
@@ -136,5 +150,5 @@ def parse_machine(output: str, now: float) -> Machine:
         data=data,  # type: ignore[arg-type]
         data_path=data_path,
         data_owner=(int(owner[1]), int(owner[2])) if owner else None,
-        clock_ahead=int(fact["time"]) - now,
+        clock_ahead=int(time[1]) - now,
     )
