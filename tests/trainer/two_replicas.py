@@ -28,6 +28,6 @@ for options in ({"batch_size": 7}, {"batch_size": 7, "mu": 1.0}, {"batch_size": 
         learner.weights.set_flat(start)
         learner.train(Examples(files), epochs=2, learning_rate=None, seed=0, **options)
         weights.append(np.frombuffer(learner.weights.flat(), "<f4"))
-        losses.append(learner.evaluate(Examples(files), 7, None)["metrics"]["loss"])
+        losses.append([learner.evaluate(Examples(files), *how)["metrics"]["loss"] for how in ((7, None), (1, 1))])
     assert np.abs(weights[0] - np.frombuffer(start, "<f4")).max() > 1e-3
-    print(two.computed_on, np.abs(weights[0] - weights[1]).max(), abs(losses[0] - losses[1]))
+    print(two.computed_on, np.abs(weights[0] - weights[1]).max(), np.abs(np.subtract(*losses)).max())

@@ -62,7 +62,15 @@ class Learner:
             self._steps.reseed(0)
         # A fixed shuffle, so that a few steps of data sorted by class are still a fair sample.
         rows = examples.rows if steps is None else np.random.RandomState(0).permutation(examples.rows)
-        return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, _at_once(batch_size), steps))
+        size, replicas = _at_once(batch_size), len(self._replicas.devices)
+        if replicas < 2:
+            return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, size, steps))
+        # Each replica needs an example of each batch. Repeating all rows alike changes no mean.
+        rows = rows[: steps * size] if steps else rows
+        enough = np.tile(rows, replicas if len(rows) < replicas else 1)
+        groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
+        batches = (batch for group in groups for batch in self.encoder.batches(examples, group, len(group), None))
+        return dict(self._run(self._steps.evaluate(), batches), examples=len(rows))
 
     def _placement(self) -> str:
         """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""

@@ -26,7 +26,7 @@ class Replicas:
     def scope(self) -> Any:
         return self._strategy.scope() if self._strategy else ExitStack()
 
-    def run(self, step: Callable[[Any, Optional[Share]], Any], batch: Any, training: bool) -> Any:
+    def run(self, step: Callable[[Any, Optional[Share]], Any], batch: Any) -> Any:
         """Returns the first replica's answer."""
         if self._strategy is None:
             return step(batch, None)
@@ -36,8 +36,7 @@ class Replicas:
             number = tf.distribute.get_replica_context().replica_id_in_sync_group
             start, stop = batch_size * number // count, batch_size * (number + 1) // count
             weight = tf.cast((stop - start) * count / batch_size, "float32")
-            if training:  # batch normalisation cannot take an empty share. Its weight stays 0
-                stop = tf.maximum(stop, start + 1)
+            stop = tf.maximum(stop, start + 1)  # some layers cannot take an empty share. Its weight stays 0
             share = tf.nest.map_structure(lambda values: values[start:stop], batch)
             return step(share, Share(start, stop - start, batch_size, weight))
 

@@ -133,7 +133,7 @@ class Steps:
                 self._shares[tf.distribute.get_replica_context()] = share
                 return step(batch)
 
-            logs = self._replicas.run(on_share, (x, y), training=kind == "train")
+            logs = self._replicas.run(on_share, (x, y))
             if len(self._replicas.devices) > 1 and hasattr(self._model, "get_metrics_result"):
                 return dict(logs, **self._model.get_metrics_result())  # within a replica, Keras 3 gives its own alone
             return logs
