@@ -37,6 +37,7 @@ lock: $(READY)
 	$(COMPILE) --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
 	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
 	$(COMPILE) --universal --group cuda -o locks/cuda.txt $(ARGS)
+	$(COMPILE) --universal --group evaluate -o locks/evaluate.txt $(ARGS)
 	$(COMPILE) --python-platform aarch64-manylinux_2_17 --only-binary :all: --group node -o locks/node.txt $(ARGS)
 
 $(READY): pyproject.toml locks/dev.txt
