@@ -22,6 +22,8 @@ jobs:
           - cpu-amd64
           - cpu-arm64
           - cuda-amd64
+          - evaluate-amd64
+          - evaluate-arm64
           - jetson-r32.7
           - jetson-r35
           - jetson-r36.2

@@ -28,8 +28,8 @@ def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
         draft.write_bytes(content)
 
 
-def write_json(path: Path, document: Any) -> None:
-    write_bytes(path, json.dumps(document, indent=2, allow_nan=False).encode() + b"\n")
+def write_json(path: Path, document: Any, indent: int | None = 2) -> None:
+    write_bytes(path, json.dumps(document, indent=indent, allow_nan=False).encode() + b"\n")
 
 
 def append_json_line(path: Path, document: Any) -> None:

@@ -29,6 +29,10 @@ def versions() -> dict[str, str]:
     return {"meadow": VERSION, "flwr": version("flwr")}
 
 
+def size_of(packet: Packet) -> int:
+    return len(json.dumps(packet.header)) + sum(map(len, packet.blobs.values()))
+
+
 def reply_limit(request: Packet) -> int:
     """The most bytes that an honest reply can have."""
     weights = len(request.blobs.get("weights", b"")) if "train" in request.header else 0

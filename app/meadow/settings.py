@@ -205,6 +205,8 @@ class Training(Section):
     min_evaluate_devices: Count = 1
     max_evaluate_devices: Count = 300
     min_start_devices: Count = 1
+    evaluate_every: Count = 5
+    compare_local: bool = False
 
     deadline: Duration = 600.0
     grace: Duration = 60.0

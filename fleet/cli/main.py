@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli import data, deploy, lab, local, members, train, watch
+from fleet.cli import data, deploy, export, lab, local, members, publish, report, train, watch
 from meadow.offline import stay_offline
 from meadow.version import VERSION
 
@@ -16,6 +16,9 @@ for command in (
     *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor),
 ):
     app.command()(command)
+app.command("report")(report.report_command)
+for use in (export.export, export.predict, publish.publish):
+    app.command()(use)
 app.add_typer(data.app, name="data")
 app.add_typer(lab.app, name="lab")
 

@@ -39,6 +39,7 @@ def add(
     tag: Annotated[list[str] | None, typer.Option(help="A tag for --only. Can be repeated.")] = None,
     image: Annotated[str | None, typer.Option(metavar="cpu|cuda|jetson", help="[default: by board]")] = None,
     base: Annotated[str | None, typer.Option(metavar="IMAGE", help="Your own base, with TensorFlow.")] = None,
+    role: Annotated[str | None, typer.Option(metavar="train|evaluate", help="[default: by memory]")] = None,
     install_key: Annotated[bool, typer.Option("--install-key", help="Put your public SSH key on each.")] = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
@@ -47,7 +48,7 @@ def add(
 ) -> None:
     """Look at devices over SSH, and add them to fleet.yaml."""
     with session(config, assignments, None, as_json, debug) as at:
-        given = {"data": data, "tags": tag, "image": image, "base": base}
+        given = {"data": data, "tags": tag, "role": role, "image": image, "base": base}
         newcomers = Newcomers(logins, name, {key: value for key, value in given.items() if value}, install_key)
         results, address = add_devices(at.crew, config or DEFAULT_FILE, newcomers)
         report(at.output, results)

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 DEVICES_LISTED = 8  # a larger fleet is summed up, except for the devices that had trouble
-UNREMARKABLE = ("not_sampled", "no_examples")
+UNREMARKABLE = ("not_sampled", "no_examples", "evaluate_only")
 
 
 class ProgressView:

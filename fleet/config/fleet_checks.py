@@ -40,9 +40,9 @@ def check_deployable(config: Config) -> None:
     for name, device in fleet.devices.items():
         if device.data is None:
             raise config.mistake(("devices", name), f"{name} has no data", "Add its path there, as in data: /data/cam.")
-        if device.role != "train":
-            problem = f"{name} has role: {device.role}, which this Meadow cannot deploy"
-            raise config.mistake(("devices", name, "role"), problem, "Leave the role out, or remove the device.")
+        if device.role == "evaluate" and (device.image != "auto" or device.base):
+            problem = f"{name} has role: evaluate, which has an image of its own"
+            raise config.mistake(("devices", name, "role"), problem, "Leave out its image and base, or the role.")
 
 
 def select(fleet: Fleet, only: Sequence[str]) -> list[str]:

@@ -60,6 +60,7 @@ class Device(Section):
     role: Literal["train", "evaluate"] = "train"
     image: Literal["auto", "cpu", "cuda", "jetson"] = "auto"
     base: ImageName | None = None
+    models: HostPath | None = None  # where `publish` puts them
     training: Annotated[Training, MayBeEmpty] = Training()
 
     @property

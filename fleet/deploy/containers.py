@@ -113,7 +113,7 @@ class Containers:
             network_mode="none",
             read_only=True,
             cap_drop=["ALL"],
-            cap_add=["CHOWN", "DAC_READ_SEARCH"],
+            cap_add=["CHOWN", "DAC_OVERRIDE"],
         )
         script = f'[ "$(stat -c %u:%g {STATE})" = "$0" ] || chown -hR "$0" {STATE}'
         engine.create_container(

@@ -18,7 +18,7 @@ from fleet.facts.survey import look_at_machine
 from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome
-from fleet.images.recipe import choose_recipe
+from fleet.images.recipe import choose_recipe, is_too_small_to_train
 from fleet.ssh.login import public_key
 from fleet.ssh.resolve import resolve
 from meadow.errors import InputError, MeadowError
@@ -32,12 +32,12 @@ grep -qF -- "$2" $file || { [ -z "$(tail -c 1 $file)" ] || echo; printf '%s\\n' 
 class Newcomers:
     logins: Sequence[str]
     name: str | None
-    keys: dict[str, object]  # the same for each: data, tags, image, base
+    keys: dict[str, object]  # the same for each: data, tags, role, image, base
     install_key: bool
 
 
 def add_devices(crew: Crew, file: Path, newcomers: Newcomers) -> tuple[dict[str, Outcome], str | None]:
-    """Also returns the server's address, if it was missing and could be found. Only boards that can train are added."""
+    """Also returns the server's address, if it was missing and could be found."""
     fleet, editor = crew.fleet, Editor(file)
     logins = _name_each(fleet, newcomers)
     entries = {name: {"ssh": login, **newcomers.keys} for name, login in logins.items() if name not in fleet.devices}
@@ -45,7 +45,14 @@ def add_devices(crew: Crew, file: Path, newcomers: Newcomers) -> tuple[dict[str,
 
     def look(host: Host) -> Machine:
         machine = look_at_machine(host, devices[host.name].data)
-        choose_recipe(machine, devices[host.name], fleet.build)
+        if (
+            host.name in entries
+            and is_too_small_to_train(machine)
+            and not entries[host.name].keys() & {"image", "base"}
+        ):
+            entries[host.name].setdefault("role", "evaluate")
+        role = entries.get(host.name, {}).get("role", devices[host.name].role)
+        choose_recipe(machine, devices[host.name].model_copy(update={"role": role}), fleet.build)
         if newcomers.install_key:
             _install_key(host, fleet)
         return machine
@@ -61,8 +68,13 @@ def add_devices(crew: Crew, file: Path, newcomers: Newcomers) -> tuple[dict[str,
         if name in entries:
             editor.put("devices", name, entries[name], machine.description)
         warnings = [each.as_warning for each in data_findings(machine, name)]
+        role = entries.get(name, {}).get("role", devices[name].role)
+        if role != devices[name].role:
+            warnings.append("It has too little memory to train, so it has role: evaluate, and will score the model.")
         text = f"{'added' if name in entries else 'listed already'}: {machine.description}"
-        results[name] = Outcome(status, text, {"ssh": logins[name], "board": machine.description}, warnings)
+        results[name] = Outcome(
+            status, text, {"ssh": logins[name], "board": machine.description, "role": role}, warnings
+        )
     seen = {logins[name]: machine for name, machine in machines.items() if isinstance(machine, Machine)}
     address = None
     if seen and fleet.server.address is None and (address := _server_address(crew, seen)):

@@ -69,4 +69,6 @@ def dial_server(host: Host, container: str, fleet: Fleet) -> None:
 
 
 def train_convolution(host: Host, container: str, fleet: Fleet) -> dict[str, Any]:
+    if fleet.devices[host.name].role == "evaluate":
+        return dict(probe(host, container).ask("load_litert"))
     return dict(probe(host, container).ask("convolve", gpu=fleet.training_of(host.name).gpu_options))

@@ -132,7 +132,7 @@ class Rollout:
         for name in plan.revoked:
             self._switch.revoke(name)
         text = "deployed" + (f", {size_text(sent)} sent" if sent else "")
-        text += f", trains on {gate['computed_on']}" if gate else ""
+        text += f", {'trains' if 'tensorflow' in gate else 'evaluates'} on {gate['computed_on']}" if gate else ""
         details = _details(plan) | gate | {"steps": self._set_up.get(host.name, []) + plan.steps, "bytes_sent": sent}
         return Outcome("changed", text, details, _warnings(plan))
 

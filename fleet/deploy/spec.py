@@ -56,6 +56,8 @@ def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     uid, gid = _user(machine)
     if recipe.uses_gpu:
         environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+    if recipe.kind == "evaluate":
+        environment["MEADOW_ROLE"] = "evaluate"
     if recipe.kind == "jetson":
         environment |= {"NVIDIA_DRIVER_CAPABILITIES": "all", "MEADOW_GPU": "required"}
     return Spec(

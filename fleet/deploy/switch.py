@@ -87,7 +87,8 @@ class Switch:
             with self._server_turn, blaming_the_server():
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
-        self._watcher.say(host.name, "online; training a small convolution")
+        trains = self._fleet.devices[host.name].role == "train"
+        self._watcher.say(host.name, f"online; {'training a small convolution' if trains else 'loading LiteRT'}")
         return train_convolution(host, name, self._fleet)
 
     def _wait_for_return(self, host: Host) -> None:

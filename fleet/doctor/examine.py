@@ -37,7 +37,8 @@ def _examine(host: Host, fleet: Fleet, is_training: bool) -> Outcome:
         findings += [] if is_server else gpu_findings(machine, fleet.devices[host.name], recipe)
     except InputError as unsupported:
         findings.append(Finding.of(unsupported, "unsupported"))
-    findings += health_findings(machine, free_space(host, found.engine.root) if found.engine else None)
+    trains = is_server or fleet.devices[host.name].role == "train"
+    findings += health_findings(machine, free_space(host, found.engine.root) if found.engine else None, trains)
     findings += data_findings(machine, host.name) if not is_server or fleet.server.data else []
     findings += engine_findings(machine, found.engine) + certificate_findings(found.certificate_left)
     findings += _container_findings(host, fleet, found, is_training) if found.engine else []

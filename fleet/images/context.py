@@ -29,7 +29,7 @@ def is_image_of(fleet: Fleet, name: str) -> bool:
 
 
 def build_arguments(recipe: Recipe) -> dict[str, str]:
-    lock = {"LOCK": "cuda"} if recipe.kind == "cuda" else {}
+    lock = {"LOCK": recipe.kind} if recipe.kind in ("cuda", "evaluate") else {}
     return {"BASE": recipe.base, "BUILD_BASE": recipe.build_base, "VERSION": VERSION, **lock}
 
 

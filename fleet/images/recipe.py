@@ -1,13 +1,13 @@
 """Which image a host gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.config.model import Build, Device
 from fleet.facts.machine import Machine, Release
 from meadow.errors import InputError
 
 DEBIAN = "debian:trixie-slim"
-LEAST_MEMORY = 700 * 2**20  # TensorFlow alone takes most of this
+LEAST_MEMORY = 700 * 2**20  # TensorFlow alone takes most of this. A board of 1 GB reports about 900 MB
 
 # NVIDIA's TensorFlow image for each run of releases, by the first of them.
 VENDOR_BASES = {
@@ -18,12 +18,21 @@ VENDOR_BASES = {
 }
 WITHOUT_VENDOR_BASE = (38, 39)
 JETSONS = {f"jetson-r{first.major}.{first.minor}".removesuffix(".0"): first for first in VENDOR_BASES}
-NAMED = ("server-amd64", "server-arm64", "cpu-amd64", "cpu-arm64", "cuda-amd64", *JETSONS)
+NAMED = (
+    "server-amd64",
+    "server-arm64",
+    "cpu-amd64",
+    "cpu-arm64",
+    "cuda-amd64",
+    "evaluate-amd64",
+    "evaluate-arm64",
+    *JETSONS,
+)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    kind: str  # server, cpu, cuda or jetson; custom and custom-cuda are on a base that has its own TensorFlow
+    kind: str  # server, cpu, cuda, evaluate or jetson; custom and custom-cuda are on a base that has its own TensorFlow
     architecture: str
     base: str
     packages: tuple[str, ...] = ()
@@ -73,12 +82,18 @@ def check_processor(machine: Machine) -> None:
         raise InputError(f"TensorFlow has no build for {machine.architecture}", "Use an x86-64 or ARM64 machine.")
 
 
+def is_too_small_to_train(machine: Machine) -> bool:
+    return machine.memory is not None and machine.memory < LEAST_MEMORY
+
+
 def choose_recipe(machine: Machine, device: Device, build: Build) -> Recipe:
-    """Raises InputError for a board that cannot train."""
+    """Raises InputError for a board that cannot do what its role asks."""
     check_processor(machine)
-    if machine.memory is not None and machine.memory < LEAST_MEMORY:
-        problem = f"its {machine.memory >> 20} MB of memory are too little for TensorFlow"
-        raise InputError(problem, "Use a board with 1 GB or more.")
+    if device.role == "evaluate":
+        return replace(recipe_for("evaluate", machine.architecture, build), packages=())  # it runs no task.py
+    if is_too_small_to_train(machine):
+        problem = f"its {(machine.memory or 0) >> 20} MB of memory are too little for TensorFlow"
+        raise InputError(problem, "Give it `role: evaluate`, or use a board with 1 GB or more.")
     kind, base = str(device.image), device.base
     if kind == "auto":
         if machine.is_jetson:

@@ -44,6 +44,10 @@ def probe(host: Host, container: str) -> Program:
     return Program(host, container, "meadow.client.probe", limit=900)
 
 
+def sensors(host: Host, container: str) -> Program:
+    return Program(host, container, "meadow.client.sensors", limit=30)
+
+
 def desk(server: Host, container: str) -> Program:
     return Program(server, container, "meadow.server.desk", limit=120)
 

@@ -59,18 +59,22 @@ def check_destination(folder: Path, run_id: str | None) -> None:
 def pull(desk: Program, run_id: str, folder: Path) -> RunFolder:
     """Over an earlier copy of the same run, it leaves the user's own files alone."""
     check_destination(folder, run_id)
-    with desk.host.reporting(), tempfile.TemporaryFile() as saved:
-        saved.writelines(desk.host.docker.get_archive(desk.container, f"{STATE}/runs/{run_id}")[0])
+    copy_out(desk, f"{STATE}/runs/{run_id}", folder)
+    return RunFolder(folder)
+
+
+def copy_out(server: Program, source: str, folder: Path) -> None:
+    with server.host.reporting(), tempfile.TemporaryFile() as saved:
+        saved.writelines(server.host.docker.get_archive(server.container, source)[0])
         saved.seek(0)
         with tarfile.open(fileobj=saved) as archive:
-            # The record first, so that the next pull knows a folder that this one left half filled.
-            for member in sorted(archive, key=lambda member: member.name != f"{run_id}/run.json"):
+            # A run's record first, so that the next pull knows a folder that this one left half filled.
+            for member in sorted(archive, key=lambda member: member.name != f"{Path(source).name}/run.json"):
                 parts = Path(member.name).parts[1:]
                 if member.isfile() and not {"..", "__pycache__"} & set(parts) and (file := archive.extractfile(member)):
                     (path := folder.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
                     with replacing(path) as draft, draft.open("wb") as copy:
                         shutil.copyfileobj(file, copy)
-    return RunFolder(folder)
 
 
 def check_results(record: dict[str, Any], lines: list[dict[str, Any]], devices: list[str]) -> dict[str, Outcome]:
@@ -80,9 +84,15 @@ def check_results(record: dict[str, Any], lines: list[dict[str, Any]], devices: 
     for name in devices:
         entries = lines[0]["devices"].get(name, {}) if lines else {"train": failures.get(name, {})}
         trouble = next(
-            (entry for entry in entries.values() if entry.get("left_out") not in (None, "no_examples")), None
+            (
+                entry
+                for entry in entries.values()
+                if entry.get("left_out") not in (None, "no_examples", "evaluate_only")
+            ),
+            None,
         )
         step = entries.get("train", {})
+        step = entries["evaluate"] if step.get("left_out") == "evaluate_only" else step
         if trouble:
             hint = trouble["hint"] or "See fleet status."
             results[name] = Outcome.of(MeadowError(trouble["reason"], hint, trouble["left_out"]))

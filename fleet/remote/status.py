@@ -1,6 +1,8 @@
 """`fleet status`: each host as SSH finds it, and as the server knows it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from fleet.config.model import SERVER
@@ -10,7 +12,8 @@ from fleet.facts.survey import fleet_containers
 from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome
-from fleet.remote.asking import running_desk
+from fleet.remote.asking import running_desk, sensors
+from fleet.remote.figures import figure_lines
 from meadow.errors import MeadowError
 from meadow.server.run_folder import UNFINISHED
 
@@ -18,8 +21,14 @@ from meadow.server.run_folder import UNFINISHED
 def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None, str | None]:
     """Also returns the run that is training, or else the latest, and what it is doing."""
 
+    readings: dict[str, dict[str, Any]] = {}
+
     def look(host: Host) -> Container | None:
-        return fleet_containers(host, crew.fleet).get(Names(crew.fleet.slug, host.name).current)
+        container = fleet_containers(host, crew.fleet).get(Names(crew.fleet.slug, host.name).current)
+        if container and container.state == "running" and host.name != SERVER:
+            with suppress(MeadowError):  # it may be stopping
+                readings[host.name] = sensors(host, container.name).ask("read")
+        return container
 
     containers = crew.each(dict.fromkeys([SERVER, *names]), look)
     known: dict[str, Any] = {"online": [], "run": None, "now": None}
@@ -34,6 +43,10 @@ def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], 
     now = known["now"] if known["now"] and known["run"]["status"] in UNFINISHED else {"activity": None, "devices": {}}
     doing = now["devices"]
     results = {name: _status(name, containers[name], name in known["online"], doing.get(name)) for name in names}
+    for name, result in results.items():
+        if result.status == "online" and name != SERVER:
+            figures = {"sensors": readings.get(name, {}), "last_round": known.get("telemetry", {}).get(name, {})}
+            results[name] = replace(result, details=result.details | figures, lines=figure_lines(**figures))
     return results, known["run"], now["activity"]
 
 

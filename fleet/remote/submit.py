@@ -19,10 +19,10 @@ from meadow.server.run_folder import RunFolder, new_run_id
 
 # One step on every device that is there, with no long wait for those that are not.
 CHECK = {
-    **{"rounds": 1, "fraction": 1.0, "evaluate_fraction": 1.0, "grace": 10, "wait_limit": 20},
+    **{"rounds": 1, "fraction": 1.0, "evaluate_fraction": 1.0, "grace": 10, "wait_limit": 20, "compare_local": False},
     **{"min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1},
 }
-MORE_DEVICES = "Lower it, or add devices."
+MORE_DEVICES = "Lower it, or add devices that train."
 
 
 def submit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, check: bool) -> str:
@@ -31,7 +31,7 @@ def submit(desk: Program, config: Config, request: Request, only: Sequence[str] 
     if check:
         settings = settings.overridden(CHECK)
     else:
-        check_minimums(config, len(only or config.fleet.devices), MORE_DEVICES)
+        check_minimums(config, _training_devices(config, only), MORE_DEVICES)
     inputs = read_run_files(config, request.start_from)
     fields = _fields(desk, config, request, only) | {"check": check, "started_from": inputs.started_from}
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,9 +56,13 @@ def resubmit(
     settings = resumed.fleet.training
     if record["status"] == "completed" and settings.rounds == record["rounds_completed"]:
         return False
-    check_minimums(resumed, len(only or config.fleet.devices), MORE_DEVICES)
+    check_minimums(resumed, _training_devices(config, only), MORE_DEVICES)
     desk.ask("resume", run_id=record["id"], fields=fields | {"settings": settings.model_dump(mode="json")})
     return True
+
+
+def _training_devices(config: Config, only: Sequence[str] | None) -> int:
+    return sum(config.fleet.devices[name].role == "train" for name in only or config.fleet.devices)
 
 
 def _fields(desk: Program, config: Config, request: Request, only: Sequence[str] | None) -> dict[str, Any]:

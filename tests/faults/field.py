@@ -103,7 +103,10 @@ class Machine:
         self.sh(f"goal=$(({count} + {size})); {waiting}; false")
 
     def mend(self):
-        self.sh("tc qdisc del dev eth0 root; nft flush ruleset; cd /state; rm -f hold* slow nan *ballast", check=False)
+        self.sh(
+            "tc qdisc del dev eth0 root; nft delete table inet harm; cd /state; rm -f hold* slow nan *ballast",
+            check=False,
+        )
         docker("unpause", self.container, check=False)
         docker("start", self.container, check=False)
 
@@ -143,10 +146,10 @@ class Field:
         self.enrol(device)
         return device
 
-    def install(self, device, *options):
+    def install(self, device, *options, image="meadow-test/field-client"):
         files = ["--ca=/state/ca.crt", "--state=/state", "--data=/state/data.npz", "--public-key=/state/key.pub"]
         memory = ["--memory=1g", "--memory-swap=1g"]
-        device.install("meadow-test/field-client", ["--server=server:8443", *files], [*memory, *options])
+        device.install(image, ["--server=server:8443", *files], [*memory, *options])
 
     def enrol(self, device):
         self.ask("enrol", name=device.name, key=wait_for(lambda: device.read("key.pub")).decode())

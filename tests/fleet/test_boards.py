@@ -45,7 +45,7 @@ def test_a_board_is_described():
     [
         (PI, {"bits": "32"}, "32-bit", "64-bit"),  # uname says aarch64 all the same
         (PI, {"machine": "armv7l", "bits": ""}, "32-bit", "64-bit"),
-        (PI, {"memory": "MemTotal:  427072 kB"}, "417 MB", "1 GB"),
+        (PI, {"memory": "MemTotal:  427072 kB"}, "417 MB", "role: evaluate"),
         (PC, {"machine": "riscv64"}, "riscv64", "ARM64"),
         (PC, {"system": "Darwin"}, "Darwin", "Linux"),
         (NANO, {"tegra": "# R32 (release), REVISION: 5.1, GCID: 1"}, "L4T r32.5", "JetPack 4.6"),

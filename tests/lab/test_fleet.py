@@ -30,6 +30,11 @@ def test_the_four_commands_end_with_a_trained_model_on_the_laptop(lab):
     assert record_of(run)["status"] == "completed"
     assert (run / "model.keras").stat().st_size > 100_000
     assert [line["devices"]["pi-1"]["train"]["examples"] for line in lines_of(run)] == [6000] * 2
+    figures = lab.fleet("status")["devices"]["pi-1"]
+    assert (figures["last_round"], "cpu_load" in figures["sensors"]) == (
+        lines_of(run)[-1]["devices"]["pi-1"]["telemetry"],
+        True,
+    )
 
 
 def test_inspect_counts_what_the_device_holds(lab):
@@ -49,6 +54,16 @@ def test_containers_run_as_the_user_with_their_data_read_only(lab):
     assert inside.split("\n")[:3] == ["1500", "600", "700"]
     assert "Read-only" in inside
     assert int(lab.on("pi-1", f"docker image inspect -f '{{{{.Size}}}}' {lab.inspected('pi-1', '.Image')}")) <= 1.4e9
+
+
+def test_every_process_runs_without_root_or_capabilities_on_a_read_only_root_with_rotated_logs(lab):
+    for host in lab.containers:
+        rights = lab.on(
+            host, f"docker exec meadow.orchard.{host} sh -c 'grep -hE \"^(Uid|Cap|NoNew)\" /proc/[0-9]*/status'"
+        )
+        assert {tuple(line.split()[1:]) for line in rights.splitlines()} == {("1500",) * 4, ("0" * 16,), ("1",)}
+        assert lab.inspected(host, ".HostConfig.ReadonlyRootfs") == "true"
+        assert lab.inspected(host, ".HostConfig.LogConfig.Config") == "map[max-file:2 max-size:5m]"
 
 
 def test_with_nothing_to_do_nothing_changes_even_from_a_new_laptop(lab, tmp_path):

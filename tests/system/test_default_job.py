@@ -1,4 +1,5 @@
 import json
+import sys
 import time
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import psutil
 import pytest
 
 from meadow.offline import SWITCHES
+from meadow.server.checkpoints import load_checkpoint
 from tests.support import ROOT, lines_of, record_of, wait_for
 
 pytestmark = pytest.mark.processes
@@ -55,6 +57,17 @@ def test_the_lines_add_up_to_the_run(job):
     total = sum(line["seconds"] for line in lines_of(job.run))
     assert total == pytest.approx(record_of(job.run)["seconds"])
     assert 0.75 * job.seconds < total < job.seconds
+
+
+def test_each_devices_telemetry_accounts_for_its_round(job):
+    size = 4 * len(load_checkpoint(job.run / "inputs/initial.npz").weights)
+    for line in lines_of(job.run)[1:-1]:
+        for cost in (device["telemetry"] for device in line["devices"].values()):
+            assert set(cost["seconds"]) == {"waiting", "receiving", "preparing", "evaluating", "training", "sending"}
+            assert sum(cost["seconds"].values()) == pytest.approx(line["seconds"], abs=0.01)
+            assert cost["examples_per_second"] == pytest.approx(2000 / cost["seconds"]["training"], rel=0.01)
+            assert size < cost["bytes_received"] < size + 5000 and size < cost["bytes_sent"] < size + 5000
+            assert sys.platform != "linux" or 200e6 < cost["peak_memory_bytes"] < 3e9
 
 
 def test_the_parts_are_real_and_secured(job):

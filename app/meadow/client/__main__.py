@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--state", required=True, type=Path, help="a folder for the key and caches")
     parser.add_argument("--data", required=True, type=Path)
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
+    parser.add_argument("--role", choices=["train", "evaluate"], default=os.environ.get("MEADOW_ROLE", "train"))
     parser.add_argument("--verbose", action="store_true", help="log every step")
     arguments = parser.parse_args()
     with service():
@@ -46,6 +47,7 @@ def main() -> None:
             "data": str(arguments.data),
             "cache": str(cache),
             "stays_up": True,
+            "role": arguments.role,
         }
         online = os.environ.get("MEADOW_ONLINE_FILE")
         heartbeat = Heartbeat(api, Path(online) if online else None)

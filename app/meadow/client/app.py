@@ -10,6 +10,9 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from meadow.client.device import Device
+from meadow.client.evaluator import Evaluator
+from meadow.client.sensors import Sensors
+from meadow.client.telemetry import Recording
 from meadow.data.dataset import Findings
 from meadow.errors import InputError
 from meadow.protocol import HEADER_BYTES, OtherProtocol, from_records, to_records
@@ -19,7 +22,12 @@ from meadow.trainer.wire import Packet
 
 log = logging.getLogger(__name__)
 app = ClientApp()
-device_for = cache(Device)  # one a process, so that its trainer stays warm
+sensors = cache(Sensors)
+
+
+@cache  # one a process, so that its trainer stays warm
+def device_for(role: object, cache_folder: Path, stays_up: bool) -> Device:
+    return (Evaluator if role == "evaluate" else Device)(cache_folder, stays_up)
 
 
 def handle(message: Message, context: Context) -> Message:
@@ -29,8 +37,12 @@ def handle(message: Message, context: Context) -> Message:
         log.warning("%s. Run fleet deploy.", other)
         return Message(to_records(Packet({}, {})), reply_to=message)  # its head tells the server our version
     if "data" in config:
-        device = device_for(_path(config.get("cache", "~/.cache/meadow")), bool(config.get("stays_up")))
-        reply = device.answer(request, _path(config["data"]))
+        cache_folder = _path(config.get("cache", "~/.cache/meadow"))
+        device = device_for(config.get("role"), cache_folder, bool(config.get("stays_up")))
+        with Recording(sensors()) as recording:
+            reply = device.answer(request, _path(config["data"]))
+            receiving: Any = config.get("received_in")
+            reply.header["telemetry"] = recording.figures(request.header, reply.header, receiving)
         if len(json.dumps(reply.header)) > HEADER_BYTES:
             problem = f"the names of its classes, columns and categories take over {HEADER_BYTES >> 20} MB"
             reply = Packet({"error": InputError(problem, "Leave some out with training.ignore.").to_json()}, {})

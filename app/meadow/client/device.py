@@ -20,6 +20,8 @@ from meadow.protocol import versions
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import Trainer
 
+PARTS = {"evaluate": "test", "train": "train"}
+
 
 def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
     """Where the settings are silent, the container decides: on a Jetson's GPU image, the CPU will not do."""
@@ -83,28 +85,39 @@ class Device:
         }
 
     def _work(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
-        header = request.header
+        header, weights = request.header, request.blobs["weights"]
+        definition, dataset = self._definition(header), self._dataset(header, path, trainer)
+        trainer.wait_until_ready()  # apart from the limit, or a slow board would be cut off cold every round
+        ends = time.monotonic() + header["limit"]
+
+        def ask(op: str, weights: bytes, arguments: dict[str, Any]) -> Packet:
+            if op in PARTS:
+                arguments = arguments | {"data": dataset.files(PARTS[op]) | {"run": header["run"]}}
+            return trainer.ask(op, ends - time.monotonic(), weights, definition=definition, **arguments)
+
+        for op in ("fingerprint", "evaluate", "train"):
+            if op in header:
+                reply.header[op], blobs = ask(op, weights, header[op])
+                reply.blobs.update(blobs)
+        if "alone" in header:
+            weights = request.blobs["initial"]
+            for arguments in header["alone"]:
+                weights = ask("train", weights, arguments).blobs["weights"]
+            reply.header["alone"] = ask("evaluate", weights, header["evaluate"]).header
+
+    def _definition(self, header: dict[str, Any]) -> dict[str, Any]:
         files = {name: str(self._inputs.path(digest)) for name, digest in header["inputs"].items()}
-        definition: dict[str, Any] = _read_json(files["model"]) | {
+        return _read_json(files["model"]) | {
             "xla": header["gpu"]["xla"],
             "code": self._code and str(self._code),
             "frozen": files["frozen"],
             "blueprint": files.get("blueprint"),
         }
+
+    def _dataset(self, header: dict[str, Any], path: Path, trainer: Trainer) -> Dataset:
         if path not in self._datasets:
-            self._datasets[path] = self._read_again(header, path, trainer, Schema(**definition["schema"]))
-        trainer.wait_until_ready()  # apart from the limit, or a slow board would be cut off cold every round
-        ends = time.monotonic() + header["limit"]
-        for op, part in (("fingerprint", None), ("evaluate", "test"), ("train", "train")):
-            if op in header:
-                arguments = header[op] | (
-                    {"data": self._datasets[path].files(part) | {"run": header["run"]}} if part else {}
-                )
-                result = trainer.ask(
-                    op, ends - time.monotonic(), request.blobs["weights"], definition=definition, **arguments
-                )
-                reply.header[op] = result.header
-                reply.blobs.update(result.blobs)
+            self._datasets[path] = self._read_again(header, path, trainer, Schema(**self._definition(header)["schema"]))
+        return self._datasets[path]
 
     def _read_again(self, header: dict[str, Any], path: Path, trainer: Trainer, schema: Schema) -> Dataset:
         """After a restart. The files may have changed since they were described."""

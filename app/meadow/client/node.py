@@ -52,10 +52,12 @@ class Node:
 
     def _reply_to(self, delivery: Delivery) -> Message:
         try:
+            started = time.monotonic()
             message = self._persist(delivery, lambda: self._api.fetch(delivery))
+            config = self._config | {"received_in": time.monotonic() - started}
             with suppress(OtherProtocol):  # the ClientApp answers that
                 self._heartbeat.pace = Pace(*from_records(message.content).header["pace"])
-            return self._app(message, Context(delivery.run_id, self._api.node_id, self._config, RecordDict(), {}))
+            return self._app(message, Context(delivery.run_id, self._api.node_id, config, RecordDict(), {}))
         except (Gone, NotJoined):
             raise
         except Exception as error:

@@ -1,6 +1,7 @@
 """Checks that `fleet` runs inside a device's container: `python -m meadow.client.probe OP JSON`."""
 
 import base64
+import importlib.metadata
 import io
 import socket
 import ssl
@@ -79,6 +80,11 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
     return {"computed_on": trained.header["computed_on"], "tensorflow": built.header["tensorflow"]}
 
 
+def load_litert() -> dict[str, Any]:
+    importlib.import_module("ai_edge_litert.interpreter")  # a processor that it was not built for fails here
+    return {"computed_on": "LiteRT", "litert": importlib.metadata.version("ai-edge-litert")}
+
+
 def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Iterator[dict[str, Any]]:
     """`loader` is the name of the file with `load_data`, and the zipped code in base 64."""
     training, file = Training(**settings), None
@@ -94,4 +100,4 @@ def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Ite
 
 
 if __name__ == "__main__":
-    answer({"dial": dial, "convolve": convolve, "census": census}.__getitem__)
+    answer({"dial": dial, "convolve": convolve, "load_litert": load_litert, "census": census}.__getitem__)

@@ -49,6 +49,7 @@ class Description(BaseModel):
     # Examples of each label. None where the targets cannot be classes.
     labels: Annotated[list[tuple[int | str, int]], Field(max_length=limits.CLASSES)] | None
     findings: Findings = Findings()
+    evaluate_only: bool = False
 
 
 def describe(dataset: Dataset, target: str) -> Description:

@@ -6,9 +6,12 @@ request over only once, and shows a reply before it has arrived, so that a node'
 
 import logging
 import math
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
+from fastapi import HTTPException
 from flwr.app import Error, Message
 from flwr.common.serde import message_from_proto
 from flwr.proto.fleet_pb2 import (
@@ -28,7 +31,7 @@ from flwr.superlink.servicer.fleet import fleet_handlers
 from flwr.superlink.servicer.fleet.fleet_handlers import activate_node, pull_messages
 
 from meadow.flower.objects import Upload
-from meadow.flower.terms import EMPTY_HANDED, NODE_FAILED, REJECTED, allowance
+from meadow.flower.terms import EMPTY_HANDED, NODE_FAILED, REJECTED, allowance, note_upload_time
 from meadow.protocol import INLINE_BYTES
 
 DELIVERIES = 3  # of one request, which may be what brings the node down
@@ -42,6 +45,7 @@ class Reply:
     envelope: Message
     missing: set[str]
     size: int = 0
+    begun: float = field(default_factory=time.monotonic)
 
 
 class Doorman:
@@ -54,8 +58,9 @@ class Doorman:
     def activate_node(self, request: ActivateNodeRequest, state: State) -> ActivateNodeResponse:
         """A node that has restarted still counts as online, which Flower takes for a reason to refuse it."""
         with state.lock:
-            if (node_id := state.get_node_id_by_public_key(request.public_key)) is not None:
-                state.deactivate_node(node_id)
+            if (node_id := state.get_node_id_by_public_key(request.public_key)) is None:
+                raise HTTPException(HTTPStatus.PRECONDITION_FAILED)  # as Flower would, without a log line at each try
+            state.deactivate_node(node_id)
             return activate_node(request, state)
 
     def pull_messages(self, request: PullMessagesRequest, state: State, store: Any) -> PullMessagesResponse:
@@ -164,6 +169,7 @@ def _store(state: State, reply: Reply, piece: PushObjectRequest, asked: Message)
     except Exception as error:  # the content can be anything
         raise ValueError("its reply is malformed") from error
     reply.missing.remove(piece.object_id)
+    note_upload_time(reply.envelope, time.monotonic() - reply.begun)
     if not reply.missing and not _hand_in(state, reply.envelope, asked):
         raise ValueError("its reply is wrongly addressed or stamped")
 

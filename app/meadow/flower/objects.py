@@ -47,6 +47,7 @@ class Download:
         self._address: dict[str, Any] = {"node": Node(node_id=node_id), "run_id": run_id}
         self._missing = list(dict.fromkeys(branch.object_id for branch in iterate_object_tree(tree)))
         self._contents: dict[str, bytes] = {}
+        self.size = 0
 
     def advance(self, pull_object: Callable[[PullObjectRequest], PullObjectResponse]) -> Message | None:
         """Takes what has arrived, without waiting. Returns the message once it is whole."""
@@ -59,6 +60,7 @@ class Download:
             if not response.object_content.startswith(KINDS):
                 raise ValueError("the message is not one of Meadow's")
             self._contents[self._missing.pop(0)] = response.object_content
+            self.size += len(response.object_content)
         try:
             message = inflate_object_from_contents(self.message_id, self._contents)
         except Exception as error:  # what the sender uploaded can be anything

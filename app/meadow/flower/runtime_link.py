@@ -1,20 +1,21 @@
 """The Link of a deployed fleet, on the Runtime API. `Grid.pull_messages` would inflate all replies at once."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar, cast
 
 import httpx
 from flwr.app import Message
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
-from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, ObjectTree, PushObjectRequest
+from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, PushObjectRequest
 from flwr.proto.node_pb2 import Node
 from flwr.proto.runtime_pb2 import GetNodesRequest, PullAppMessagesRequest, PushAppMessagesRequest
 from flwr.serverapp import Grid
 from flwr.superlink.grid import HttpGrid
 
 from meadow.flower.objects import Download, Gone, Upload
-from meadow.flower.terms import REJECTED, group_id
-from meadow.protocol import OtherProtocol, from_records, reply_limit, to_records
+from meadow.flower.terms import REJECTED, group_id, upload_time
+from meadow.protocol import OtherProtocol, from_records, reply_limit, size_of, to_records
 from meadow.server.link import OFFLINE, Failure, LinkBroken, Presence
 from meadow.server.roster import Roster
 from meadow.server.versions import other_protocol
@@ -27,6 +28,12 @@ Request = TypeVar("Request")
 Response = TypeVar("Response")
 
 
+class Asked(NamedTuple):
+    device: str
+    size: int
+    reply_limit: int
+
+
 class RuntimeLink:
     def __init__(self, grid: Grid, roster: Roster, only: Collection[str] | None = None) -> None:
         """With `only`, the run does not see the other devices."""
@@ -37,7 +44,7 @@ class RuntimeLink:
         self._roster = roster
         self._node_ids: dict[str, int] = {}
         self._joined_at: dict[str, str] = {}
-        self._asked: dict[str, tuple[str, int]] = {}  # by a request's id: its device, and the bytes of a reply
+        self._asked: dict[str, Asked] = {}  # by the request's id
 
     def devices(self) -> Presence:
         nodes = _call(self._client.GetNodes, GetNodesRequest()).nodes
@@ -65,7 +72,7 @@ class RuntimeLink:
         push = PushAppMessagesRequest(messages_list=upload.envelopes, message_object_trees=upload.trees)
         response = _call(self._client.PushMessages, push)
         for tree, (name, request) in zip(upload.trees, requests.items(), strict=True):
-            self._asked[tree.object_id] = name, reply_limit(request)
+            self._asked[tree.object_id] = Asked(name, size_of(request), reply_limit(request))
         for object_id in response.objects_to_push:
             content = upload.objects[object_id].deflate()
             piece = PushObjectRequest(
@@ -78,19 +85,22 @@ class RuntimeLink:
             return
         response = _call(self._client.PullMessages, PullAppMessagesRequest(message_ids=self._asked))
         for envelope, tree in zip(response.messages_list, response.message_object_trees, strict=True):
-            name, most = self._asked.pop(asked := envelope.metadata.reply_to_message_id)
-            reply = self._receive(tree, most)
+            asked = self._asked.pop(request_id := envelope.metadata.reply_to_message_id)
+            reply = self._receive(download := Download(tree, SUPERLINK_NODE_ID, self._run_id), asked.reply_limit)
             self._discard(tree.object_id)
             if isinstance(reply, Failure):
-                self._discard(asked)  # the doorman does this only for one that the node has answered
-            yield name, reply
+                self._discard(request_id)  # the doorman does this only for one that the node has answered
+            else:
+                with suppress(KeyError, TypeError, ValueError):  # it has sent no telemetry, or nonsense
+                    reply.header["telemetry"] |= {"bytes_received": asked.size, "bytes_sent": download.size}
+                    reply.header["telemetry"]["seconds"]["sending"] = upload_time(envelope.metadata.group_id)
+            yield asked.device, reply
 
     def withdraw(self) -> None:
         while self._asked:
             self._discard(self._asked.popitem()[0])
 
-    def _receive(self, tree: ObjectTree, most: int) -> Packet | Failure:
-        download = Download(tree, SUPERLINK_NODE_ID, self._run_id)
+    def _receive(self, download: Download, most: int) -> Packet | Failure:
         try:
             if (message := download.advance(lambda request: _call(self._client.PullObject, request))) is None:
                 return CUT_OFF

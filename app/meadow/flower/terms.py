@@ -18,3 +18,12 @@ def group_id(reply_bytes: int) -> str:
 def allowance(request: Message) -> int:
     """The most bytes that a reply may have."""
     return int(request.metadata.group_id.partition(":")[0])
+
+
+def note_upload_time(reply: Message, seconds: float) -> None:
+    """Which a device cannot put in the reply itself."""
+    reply.metadata.group_id = str(seconds)
+
+
+def upload_time(group_id: str) -> float:
+    return float(group_id)

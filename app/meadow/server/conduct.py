@@ -2,12 +2,14 @@
 
 import traceback
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from meadow.data.schema import Schema, merge
 from meadow.data.summary import summary_lines
 from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
+from meadow.server.comparison import compare_with_alone
 from meadow.server.data_plan import DataPlan
 from meadow.server.exchange import Exchange
 from meadow.server.history import History
@@ -20,6 +22,8 @@ from meadow.server.quorum import Quorum
 from meadow.server.rounds import run_rounds
 from meadow.server.run_folder import RunFolder
 from meadow.server.run_inputs import RunInputs
+from meadow.server.scoring import Scoring
+from meadow.server.tallies import record_holdings
 
 SERVER = "the server"
 
@@ -52,7 +56,7 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
         exchange = Exchange(
             link, inputs, lambda name: {"run": run_id, "data": plan.header(), "gpu": job.gpu_options(name)}, progress
         )
-        members = Members(link, exchange, settings, progress, plan, run.frozen_schema())
+        members = Members(link, exchange, settings, progress, plan, run.frozen_schema(), partial(record_holdings, run))
         schema = _agree_on_the_data(run, members, plan, model, progress)
 
         progress.show("Building the model", {})
@@ -64,9 +68,17 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
 
         start = history.recover(settings.rounds, progress)
         members.under_way = True
-        final = run_rounds(job, start, Quorum(members, exchange, settings, progress), model, history)
+        quorum, scoring = (
+            Quorum(members, exchange, settings, progress),
+            Scoring(job, members, exchange, model, progress),
+        )
+        final = run_rounds(job, start, quorum, scoring, model, history, exchange.meter)
         progress.show("Saving the model", {})
         model.save(final)
+        if settings.compare_local:
+            compare_with_alone(run, job, final, members, exchange)
+        else:
+            run.alone.unlink(missing_ok=True)  # of fewer rounds, before a resume
     metrics = {key: history.last_line[key] for key in ("metrics", "server_metrics")}
     run.update(status="completed", model_round=final.round, **metrics)
 
@@ -82,7 +94,9 @@ def _agree_on_the_data(
     if own_data:
         progress.findings(SERVER, own_data.findings)
     if schema is None:
-        schema = merge(members.described | ({SERVER: own_data} if own_data else {}), run.settings())
+        schema = merge(
+            members.described | members.evaluators | ({SERVER: own_data} if own_data else {}), run.settings()
+        )
         write_json(run.schema, schema.model_dump())
         plan.follow(schema)
     elif own_data and (misfit := schema.misfit(own_data)):

@@ -39,6 +39,7 @@ class Desk:
             "roster": self._roster.names(),
             "run": latest and latest.read(),
             "now": latest and read_now(latest),
+            "telemetry": _latest_telemetry(latest) if latest else {},
         }
 
     def runs(self) -> list[dict[str, Any]]:
@@ -107,6 +108,11 @@ class Desk:
         for run in self._all_runs(checks=True):
             if run.read()["status"] in UNFINISHED:
                 raise MeadowError(f"the run {run.path.name} is training", "Wait for it, or fleet stop.", "server_busy")
+
+
+def _latest_telemetry(run: RunFolder) -> dict[str, Any]:
+    lines = run.read_rounds_after(max(0, run.read()["rounds_completed"] - 1))
+    return {name: each["telemetry"] for line in lines for name, each in line["devices"].items() if "telemetry" in each}
 
 
 if __name__ == "__main__":

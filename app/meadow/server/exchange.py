@@ -6,6 +6,7 @@ from typing import Any
 
 from meadow.pacing import Pace, pause
 from meadow.server.link import Failure, Link
+from meadow.server.meter import Meter
 from meadow.server.progress import Progress
 from meadow.server.run_inputs import RunInputs
 from meadow.trainer.wire import Packet
@@ -24,6 +25,7 @@ class Exchange:
         self._inputs = inputs
         self._header_for = header_for
         self._progress = progress
+        self.meter = Meter()
 
     def ask(
         self, requests: Mapping[str, Packet], limit: float, activity: str | None
@@ -41,6 +43,7 @@ class Exchange:
                 break
             time.sleep(min(pause(SHORTEST_POLL, waited), patience - waited))
             for name, reply in self._link.poll():
+                self.meter.add(name, reply)
                 if isinstance(reply, Packet) and "missing_inputs" in reply.header and name not in sent_twice:
                     sent_twice.add(name)
                     self._inputs.forget(name)

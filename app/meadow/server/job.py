@@ -11,6 +11,7 @@ from meadow.settings import Training, value_in_round
 class Job:
     def __init__(self, run: RunFolder) -> None:
         record, self.settings = run.read(), run.settings()
+        self.run = run
         self.aggregation = Aggregation(self.settings.strategy, run.strategy)
         self._own = {name: self.settings.overridden(changes) for name, changes in record["overrides"].items()}
         self._is_check = record.get("check", False)
@@ -33,6 +34,10 @@ class Job:
         settings = self._of(name)
         steps = 1 if self._is_check else value_in_round(settings.evaluate_steps, number)
         return {"batch_size": value_in_round(settings.batch_size, number), "steps": steps}
+
+    def evaluation_in_round(self, number: int, name: str) -> dict[str, Any]:
+        is_last = number == self.settings.rounds and not self._is_check
+        return self.evaluation(number, name) | ({"confusion": True} if is_last else {})
 
     def _of(self, name: str) -> Training:
         return self._own.get(name, self.settings)

@@ -1,6 +1,7 @@
 """Which devices can take part: those that are online, whose data fits the run, and that can build its model."""
 
 import time
+from collections.abc import Callable
 
 from meadow.data.description import Description
 from meadow.data.schema import Schema
@@ -34,6 +35,7 @@ class Members:
         progress: Progress,
         plan: DataPlan,
         schema: Schema | None,
+        on_admitted: Callable[[dict[str, Description]], None],
     ) -> None:
         self._link = link
         self._exchange = exchange
@@ -43,6 +45,8 @@ class Members:
         self.schema = schema  # None until it is frozen
         self.presence = Presence(frozenset(), frozenset())
         self.described: dict[str, Description] = {}
+        self.evaluators: dict[str, Description] = {}  # kept apart, since they count towards no minimum
+        self._on_admitted = on_admitted
         self._preparing = Preparing(progress)
         self._refusals = Strikes()
         self._trial: Packet | None = None
@@ -84,7 +88,7 @@ class Members:
 
     def ready(self) -> dict[str, Description]:
         """Looks again at who is online, and asks newcomers about their data."""
-        newcomers = sorted(self._look().online - set(self.described) - self._refusals.out)
+        newcomers = sorted(self._look().online - {*self.described, *self.evaluators} - self._refusals.out)
         self._preparing.update(self._admit(newcomers) if newcomers else {})
         return {name: data for name, data in sorted(self.described.items()) if name in self.presence.online}
 
@@ -100,8 +104,11 @@ class Members:
             name for name, why in self._refusals.failures.items() if name in rejoined and why.code != "node_error"
         ]
         self._refusals.pardon([*(self._refusals.failures.keys() - online), *restarted])
-        for name in self.described.keys() - known:
-            del self.described[name]
+        for admitted in (self.described, self.evaluators):
+            for name in [name for name in admitted if name not in known]:
+                del admitted[name]
+        for name in rejoined:  # a deploy may have changed its role
+            self.evaluators.pop(name, None)
         return self.presence
 
     def _limit(self, at_the_start: float) -> float:
@@ -119,6 +126,7 @@ class Members:
         if stored := [each.image_shapes for each in pending.values() if each.image_shapes is not None]:
             self._plan.settle_image_shape([shape for shapes in stored for shape in shapes])
         refused = {name: answer for name, answer in answers.items() if isinstance(answer, Failure)}
+        admitted: dict[str, Description] = {}
         for name, answer in answers.items():
             if not isinstance(answer, Description):
                 continue
@@ -127,10 +135,13 @@ class Members:
                     "input", misfit, "Prepare its data as on the other devices, or start a new run."
                 )
             else:
-                self.described[name] = answer
+                admitted[name] = (self.evaluators if answer.evaluate_only else self.described)[name] = answer
                 self._progress.findings(name, answer.findings)
         self._refuse(refused)
-        self._name_other_versions({name: replies[name] for name in names if name in self.described})
+        self._name_other_versions({name: replies[name] for name in admitted})
+        self._refusals.pardon(admitted.keys() & self.evaluators)
+        if admitted:
+            self._on_admitted(admitted)
         self._try_the_model([name for name in names if name in self.described])
         return {name: each.done for name, each in pending.items()}
 
@@ -161,7 +172,7 @@ class Members:
         out = self._refusals.out
         if self._is_resumed:  # a deploy during the run upgrades the server first
             out = {name for name in out if self._refusals.failures[name].code != "version"}
-        if out and len(self.presence.known - out) < self._settings.devices_needed_to_start:
+        if out and len(self.presence.known - out - set(self.evaluators)) < self._settings.devices_needed_to_start:
             raise devices_failed("The run cannot start", self._refusals.failures)
 
     def _check_enough_test_data(self) -> None:

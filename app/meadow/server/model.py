@@ -16,6 +16,7 @@ from meadow.data.prepare import prepare_choosing_shape, within
 from meadow.data.readers.images import Shape
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
+from meadow.export.exporter import Exporter
 from meadow.files import replacing, write_bytes, write_json
 from meadow.server.checkpoints import Checkpoint, load_checkpoint
 from meadow.server.definition import (
@@ -46,6 +47,7 @@ class ServerModel:
         self._file = model_file(run, settings)
         self._dataset: Dataset | None = None
         self._definition: dict[str, Any] = {}
+        self._exporter: Exporter | None = None
         # `required` is about the devices: a server needs no GPU.
         self._trainer = Trainer(settings.gpu_options | {"gpu": "off" if settings.gpu == "off" else "auto"})
         self._trainer.start()
@@ -57,6 +59,8 @@ class ServerModel:
 
     def close(self) -> None:
         self._trainer.close()
+        if self._exporter:
+            self._exporter.close()
 
     def image_shape(self, stored: Collection[Shape]) -> Shape:
         return choose_image_shape(self._trainer, self._run, self._settings, stored)
@@ -114,6 +118,11 @@ class ServerModel:
             message = f"the model of round {checkpoint.round} fails on the server's data: {result.reason}"
             raise MeadowError(message, result.hint, "diverged")
         return result.figures.metrics
+
+    def as_litert(self, checkpoint: Checkpoint) -> Packet:
+        """With what a device needs to read its outputs."""
+        self._exporter = self._exporter or Exporter(self._run)
+        return Packet(self._ask("output_kind", checkpoint).header, {"litert": self._exporter.litert(checkpoint)})
 
     def save(self, checkpoint: Checkpoint) -> None:
         with replacing(self._run.model) as draft:

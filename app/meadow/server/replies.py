@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
+from meadow.data import limits
 from meadow.data.description import Description
 from meadow.server.checkpoints import Flat
 from meadow.server.link import Failure
@@ -18,6 +19,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 Text = Annotated[str, AfterValidator(printable)]
+Tally = Annotated[int, Field(ge=0, le=limits.EXAMPLES)]
 Side = Annotated[int, Field(ge=1)]
 
 
@@ -34,6 +36,7 @@ class Figures(BaseModel):
     seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     computed_on: Text
     trainer: TrainerState
+    confusion: Annotated[list[tuple[Tally, Tally, Tally]], Field(exclude=True)] = []  # true, predicted, how often
 
 
 class Passed(BaseModel):
@@ -73,8 +76,8 @@ def read_trial(reply: Packet | Failure) -> Failure | None:
     return answer if isinstance(answer, Failure) else None
 
 
-def read_evaluation(reply: Packet | Failure) -> Result | Failure:
-    figures = _read_figures(reply, "evaluate")
+def read_evaluation(reply: Packet | Failure, part: str = "evaluate") -> Result | Failure:
+    figures = _read_figures(reply, part)
     return figures if isinstance(figures, Failure) else Result(figures)
 
 

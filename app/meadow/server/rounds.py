@@ -10,12 +10,17 @@ from meadow.server.checkpoints import Checkpoint
 from meadow.server.duty import Duty
 from meadow.server.history import History
 from meadow.server.job import Job
+from meadow.server.meter import Meter
 from meadow.server.model import ServerModel
 from meadow.server.quorum import Quorum
 from meadow.server.replies import read_evaluation, read_update
+from meadow.server.scoring import Scoring
+from meadow.server.tallies import record_confusion
 
 
-def run_rounds(job: Job, current: Checkpoint, quorum: Quorum, model: ServerModel, history: History) -> Checkpoint:
+def run_rounds(
+    job: Job, current: Checkpoint, quorum: Quorum, scoring: Scoring, model: ServerModel, history: History, meter: Meter
+) -> Checkpoint:
     """One exchange evaluates round N and trains round N+1, since both start from the same weights."""
     while history.last_line["round"] < job.settings.rounds:
         weights = current.weights.tobytes()
@@ -25,15 +30,19 @@ def run_rounds(job: Job, current: Checkpoint, quorum: Quorum, model: ServerModel
             evaluation = _evaluation(job, current.round)
             quorum.reach(evaluation, weights, alongside=training)
             line = _with_evaluation(current.line, evaluation, quorum)
+            for name, entries in scoring.entries(current).items():
+                line["devices"][name] = line["devices"][name] | entries
             line["server_metrics"] = model.evaluate(current)
             if training is None:  # no later round will count this time
                 line["seconds"] = round(line["seconds"] + history.lap(), 3)
+                line = meter.charge(line)
+                record_confusion(job.run, current.round, evaluation.results.values())
             history.add_line(line)
 
         if training is not None:
             quorum.reach(training, weights)
             current = job.aggregation.advance(current, training.results)
-            current = replace(current, line=_line(training, quorum, history.lap()))
+            current = replace(current, line=meter.charge(_line(training, quorum, history.lap())))
             history.add_checkpoint(current)
     return current
 
@@ -50,7 +59,9 @@ def _evaluation(job: Job, number: int) -> Duty:
     minimum = job.settings.min_evaluate_devices if fraction else 0
     rank = partial(derive_seed, job.settings.seed, "sample to evaluate", number)
     most = job.settings.max_evaluate_devices if number < job.settings.rounds else math.inf
-    return Duty("evaluate", number, fraction, minimum, rank, partial(job.evaluation, number), read_evaluation, most)
+    return Duty(
+        "evaluate", number, fraction, minimum, rank, partial(job.evaluation_in_round, number), read_evaluation, most
+    )
 
 
 def _line(training: Duty, quorum: Quorum, seconds: float) -> dict[str, Any]:

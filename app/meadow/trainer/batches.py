@@ -23,12 +23,19 @@ class Examples:
         self.columns: List[Dict[str, Any]] = layout.get("columns", [])
         self._window = layout.get("window")
 
+    def in_order_for(self, steps: Optional[int]) -> Any:
+        """A fixed shuffle, so that a few steps of data sorted by class are still a fair sample."""
+        return self.rows if steps is None else np.random.RandomState(0).permutation(self.rows)
+
     def x(self, rows: Any) -> Any:
         return self._x[rows[:, None] + np.arange(1 - self._window, 1) if self._window else rows]
 
 
 class Encoder:
-    def __init__(self, schema: Dict[str, Any], inputs: Inputs, labels: str, output_shape: Tuple[int, ...]) -> None:
+    def __init__(
+        self, schema: Dict[str, Any], inputs: Inputs, labels: str, output_shape: Tuple[int, ...], logits: bool = False
+    ) -> None:
+        self.logits = logits  # whether the outputs are
         self._schema = schema
         self._inputs = inputs
         self._labels = labels
@@ -54,6 +61,10 @@ class Encoder:
         else:
             targets = self._from_indices(np.zeros(2, int))
         return self._inputs.filled(), targets
+
+    def class_indices(self, targets: Any) -> Any:
+        """Of a batch's targets."""
+        return targets.argmax(-1) if self._labels == "one_hot" else targets.reshape(-1).astype(int)
 
     def _targets(self, stored: Any) -> Any:
         if self._labels == "values":

@@ -1,17 +1,20 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
-from typing import Any, Dict, Iterable, Optional, Sequence, Union
+from collections import Counter
+from typing import Any, Dict, Iterable, List, Optional, Sequence, Union
 
 import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import Examples
 from meadow.trainer.models import compile_model
+from meadow.trainer.predictions import probabilities
 from meadow.trainer.replicas import Replicas
 from meadow.trainer.steps import Steps
 
 FULL = "full"
 PIECE = 32  # examples at a time, under `batch_size: full`
+MOST_CELLS = 100_000  # so that a reply has room for them
 
 BatchSize = Union[int, str]
 
@@ -60,8 +63,7 @@ class Learner:
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         if self._steps.evaluates_at_random():
             self._steps.reseed(0)
-        # A fixed shuffle, so that a few steps of data sorted by class are still a fair sample.
-        rows = examples.rows if steps is None else np.random.RandomState(0).permutation(examples.rows)
+        rows = examples.in_order_for(steps)
         size, replicas = _at_once(batch_size), len(self._replicas.devices)
         if replicas < 2:
             return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, size, steps))
@@ -71,6 +73,16 @@ class Learner:
         groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
         batches = (batch for group in groups for batch in self.encoder.batches(examples, group, len(group), None))
         return dict(self._run(self._steps.evaluate(), batches), examples=len(rows))
+
+    def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
+        """How often each class is taken for each, as [true, predicted, count]. Empty for any other model."""
+        counts: Any = Counter()
+        if self.definition["schema"]["classes"]:
+            for x, y in self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps):
+                predicted = probabilities(self._steps.predict()(x), self.encoder.logits).argmax(-1).reshape(-1)
+                if len(predicted) == len(y):
+                    counts.update(zip(self.encoder.class_indices(y).tolist(), predicted.tolist()))
+        return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
 
     def _placement(self) -> str:
         """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""

@@ -62,7 +62,7 @@ def _compile(model: Any, definition: Dict[str, Any]) -> Compiled:
     objective = choose_objective(model, output, definition)
     optimizer = choose_optimizer(model, definition["optimizer"], definition["learning_rate"])
     model.compile(optimizer=optimizer, **objective.arguments)
-    encoder = Encoder(schema, inputs, objective.labels, tuple(output.shape[1:]))
+    encoder = Encoder(schema, inputs, objective.labels, tuple(output.shape[1:]), objective.logits)
     # Make every variable now: TensorFlow traces a function twice if the first trace makes any.
     blank = tf.nest.map_structure(tf.constant, encoder.blank_batch())
     if tf.distribute.has_strategy():

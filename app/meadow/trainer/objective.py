@@ -19,6 +19,7 @@ CROSS_ENTROPIES = {
 class Objective(NamedTuple):
     arguments: Dict[str, Any]  # for `compile`
     labels: str  # how the loss wants its targets: index, one_hot, column or values
+    logits: bool
 
 
 def own_compile_arguments(model: Any) -> Dict[str, Any]:
@@ -53,7 +54,7 @@ def choose_objective(model: Any, output: Any, definition: Dict[str, Any]) -> Obj
             classifies = labels in ("index", "one_hot") or "binary" in _name_of(loss)
             names = ["accuracy" if classifies else "mae"]
         metrics = [_named_metric(name, labels, logits) for name in names]
-    return Objective(dict(own, loss=loss, metrics=metrics), labels)
+    return Objective(dict(own, loss=loss, metrics=metrics), labels, logits)
 
 
 def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate: Optional[float]) -> Any:

@@ -7,7 +7,7 @@ import random
 import socket
 import time
 import traceback
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Type
 
 import numpy as np
 import tensorflow as tf
@@ -29,9 +29,9 @@ from meadow.trainer.wire import Packet, read_packet, write_packet
 OPEN_FILES = 128
 
 
-def serve(descriptor: int, gpu_options: Dict[str, Any]) -> None:
+def serve(descriptor: int, gpu_options: Dict[str, Any], kind: Optional[Type["Service"]] = None) -> None:
     stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor).makefile("rwb")
-    service = Service(gpu_options)
+    service = (kind or Service)(gpu_options)
     try:
         while True:
             write_packet(stream, service.answer(read_packet(stream)))
@@ -111,11 +111,18 @@ class Service:
         result = learner.train(self._examples(data), **settings)
         return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
 
-    def do_evaluate(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
+    def do_evaluate(
+        self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], confusion: bool = False, **settings: Any
+    ) -> Packet:
         started = time.monotonic()
         learner = self._warm(definition, weights)
         result = learner.evaluate(self._examples(data), **settings)
+        if confusion:
+            result["confusion"] = learner.confusion(self._examples(data), **settings)
         return Packet(dict(result, **self._report(learner, started)), {})
+
+    def do_output_kind(self, definition: Dict[str, Any], weights: bytes) -> Packet:
+        return Packet({"logits": self._warm(definition, weights).encoder.logits}, {})
 
     def do_save(self, definition: Dict[str, Any], weights: bytes, path: str) -> Packet:
         learner = self._warm(definition, weights)

@@ -44,6 +44,12 @@ class Steps:
     def evaluate(self) -> Any:
         return self._batch_step("evaluate", None)
 
+    def predict(self) -> Any:
+        if "predict" not in self._traced:
+            function = tf.function(lambda x: self._model(x, training=False))
+            self._traced["predict"] = Traced(function.get_concrete_function(self._signature[0]))
+        return self._traced["predict"]
+
     def evaluates_at_random(self) -> bool:
         if "is_random" not in self._traced:
             graph = self.evaluate().function.graph.as_graph_def()

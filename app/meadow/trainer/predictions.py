@@ -1,0 +1,29 @@
+"""From a model's outputs to classes and scores. NumPy alone, for devices without TensorFlow too."""
+
+from typing import Any, Dict
+
+import numpy as np
+
+
+def probabilities(outputs: Any, logits: bool) -> Any:
+    """One for each class. A single output is that of the second of two."""
+    outputs = np.asarray(outputs, "float64")
+    outputs = outputs[:, None] if outputs.ndim == 1 else outputs
+    if outputs.shape[-1] == 1:
+        outputs = np.concatenate([np.zeros_like(outputs) if logits else 1 - outputs, outputs], -1)
+    if logits:
+        outputs = np.exp(outputs - outputs.max(-1, keepdims=True))
+        outputs /= outputs.sum(-1, keepdims=True)
+    return outputs
+
+
+def class_scores(outputs: Any, indices: Any, logits: bool) -> Dict[str, float]:
+    chances = probabilities(outputs, logits)
+    chances, indices = chances.reshape(-1, chances.shape[-1]), np.asarray(indices, int).reshape(-1)
+    right = np.clip(chances[np.arange(len(indices)), indices], 1e-7, 1)
+    return {"accuracy": float((chances.argmax(-1) == indices).mean()), "cross_entropy": float(-np.log(right).mean())}
+
+
+def value_scores(outputs: Any, targets: Any) -> Dict[str, float]:
+    errors = np.asarray(outputs, "float64").reshape(-1) - targets.reshape(-1)
+    return {"mae": float(np.abs(errors).mean()), "mse": float(np.square(errors).mean())}

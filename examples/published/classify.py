@@ -1,0 +1,25 @@
+"""Classifies photos with a device's current model: `python3 classify.py ~/meadow-models/FLEET PHOTO...`.
+
+It needs `pip install ai-edge-litert pillow`, and nothing of Meadow's.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image, ImageOps
+
+# Follow the link once, so that every file is of one version even while another is being published.
+version = Path(sys.argv[1], "current").resolve()
+facts = json.loads((version / "meadow.json").read_bytes())
+model = Interpreter(str(version / facts["file"])).get_signature_runner()
+(form,) = facts["inputs"]
+height, width, channels = form["shape"]
+
+for photo in sys.argv[2:]:
+    image = ImageOps.exif_transpose(Image.open(photo)).convert("L" if channels == 1 else "RGB")
+    pixels = np.asarray(image.resize((width, height)), "float32") / form["divide_by"]
+    (scores,) = model(**{form["name"]: pixels.reshape(1, *form["shape"])}).values()
+    print(photo, facts["classes"][scores.argmax()])

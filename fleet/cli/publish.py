@@ -1,0 +1,50 @@
+"""`fleet publish`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet.cli.hosts import report, session
+from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only
+from fleet.deploy.guard import changing
+from fleet.publish import publish as publishing
+from fleet.publish.parcels import Parcels
+from fleet.results.find import find_run
+from meadow.errors import InputError
+
+
+def publish(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="An id or a folder.  [default: the latest]")
+    ] = None,
+    back: Annotated[bool, typer.Option("--back", help="Go back to the version before.")] = False,
+    form: Annotated[
+        str | None, typer.Option("--format", metavar="litert|savedmodel", help="[default: by board]")
+    ] = None,
+    round: Annotated[str, typer.Option(metavar="final|best|N", help="Which round's model.")] = "final",
+    quantize: Annotated[str | None, typer.Option(metavar="float16|int8", help="For LiteRT.")] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Put a run's model on the devices, check it there, and make it their current one."""
+    with session(config, assignments, only, as_json, debug) as at:
+        if back and (run or form or quantize or round != "final"):
+            raise InputError("--back takes no run, format or round", "Leave them out, or leave out --back.")
+        if form not in (None, *publishing.FORMATS) or (quantize and form == "savedmodel"):
+            hint = "Use litert, or savedmodel without --quantize. fleet export writes the other formats."
+            raise InputError(f"--format {form}: the devices cannot check that", hint)
+        if not at.devices:
+            raise InputError("there is no device to publish to", "Add one with fleet add, or check --only.")
+        folder = None if back else find_run(run, config)
+        with changing(at.crew, "publish"), tempfile.TemporaryDirectory() as scratch:
+            if folder is None:
+                report(at.output, publishing.go_back(at.crew, at.devices))
+                return
+            which = int(round) if round.isdecimal() else round
+            parcels = Parcels(at.crew, folder, which, quantize, Path(scratch), at.output.console.print)
+            report(at.output, publishing.publish(at.crew, at.devices, parcels, "litert" if quantize else form))

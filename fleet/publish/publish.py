@@ -1,0 +1,79 @@
+"""`fleet publish`: each device gets the first format that passes its check there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fleet.deploy.containers import Containers
+from fleet.facts.survey import fleet_containers
+from fleet.hosts.crew import Crew
+from fleet.hosts.errors import Offline
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.throttle import Throttle
+from fleet.publish.parcels import Parcel, Parcels
+from fleet.publish.shelf import Shelf
+from fleet.publish.trial import try_model
+from meadow.errors import MeadowError
+
+FORMATS = ("litert", "savedmodel")  # those that a device's image can run, and so check
+IDENTITY = ("run", "round", "model_format", "quantize")
+
+
+def formats_for(role: str, has_gpu: bool) -> tuple[str, ...]:
+    """LiteRT is the lighter, and does not use NVIDIA's GPUs."""
+    return FORMATS[:1] if role == "evaluate" else FORMATS[::-1] if has_gpu else FORMATS
+
+
+def publish(crew: Crew, names: Sequence[str], parcels: Parcels, form: str | None) -> dict[str, Outcome]:
+    throttle = Throttle(crew.fleet.deploy.bandwidth)
+
+    def put(host: Host) -> Outcome:
+        containers = Containers(host, crew.fleet.slug)
+        if containers.names.current not in fleet_containers(host, crew.fleet):
+            raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
+        deployed, shelf = host.docker.inspect_container(containers.names.current), Shelf(host, crew.fleet)
+        suited = formats_for(crew.fleet.devices[host.name].role, deployed["HostConfig"]["Runtime"] == "nvidia")
+        failures: list[MeadowError] = []
+        for each in [form] if form else suited:
+            try:
+                if _is_current(shelf, parcel := parcels.get(each)):
+                    return _outcome(shelf, "unchanged")
+                checked = try_model(containers, deployed, shelf.stage(parcel.archive, throttle))
+            except Offline:
+                raise
+            except MeadowError as error:
+                shelf.discard_staged()
+                failures.append(error)
+                continue
+            shelf.adopt_staged()
+            outcome = _outcome(shelf, "changed", checked)
+            outcome.lines = [f"{suited[0]} was passed over: {failure.message}" for failure in failures]
+            return outcome
+        raise MeadowError(
+            "\n  ".join(dict.fromkeys(each.message for each in failures)), failures[0].hint, failures[0].code
+        )
+
+    return outcomes(crew.each(names, put))
+
+
+def go_back(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
+    def restore(host: Host) -> Outcome:
+        (shelf := Shelf(host, crew.fleet)).go_back()
+        return _outcome(shelf, "changed")
+
+    return outcomes(crew.each(names, restore))
+
+
+def _is_current(shelf: Shelf, parcel: Parcel) -> bool:
+    current = shelf.current()
+    return current is not None and all(current.facts.get(key) == parcel.facts[key] for key in IDENTITY)
+
+
+def _outcome(shelf: Shelf, status: str, checked: dict[str, Any] | None = None) -> Outcome:
+    if (current := shelf.current()) is None:
+        raise MeadowError(f"{shelf.folder}/current has lost its meadow.json", "Publish a run again.", "host")
+    facts = {key: current.facts.get(key) for key in IDENTITY}
+    text = f"{shelf.folder}/current is {'still ' * (status == 'unchanged')}version {current.number}: "
+    text += f"round {facts['round']} of {facts['run']}, as {facts['model_format']}"
+    text += f", within {checked['difference']:.1g} of Keras there" if checked else ""
+    return Outcome(status, text, {"folder": shelf.folder, "version": current.number, **facts, **(checked or {})})
