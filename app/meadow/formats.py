@@ -14,6 +14,7 @@ CHECKPOINT = 1
 SERVER_STATE = 1  # the CA, the server's key and the roster
 NODE_STATE = 1  # a device's key
 HOST = 1  # the names, labels and volumes of a deployed container
+EXPORT = 1  # an export's folder, and its meadow.json
 DATASET = 2  # decoded data, and a device's share of it
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,11 @@ CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
 class Trainer:
     """Started on first use, and again after it has died."""
 
-    def __init__(self, gpu_options: dict[str, Any], log: Path | None = None) -> None:
+    def __init__(
+        self, gpu_options: dict[str, Any], log: Path | None = None, program: Sequence[str | Path] = ()
+    ) -> None:
+        """`program` is a command to run in place of the usual trainer, with the same arguments."""
+        self._program = program
         self._gpu_options = gpu_options
         self._log = log
         self._running: tuple[Child, socket.socket] | None = None
@@ -36,7 +41,8 @@ class Trainer:
         if self._running is None:
             ours, theirs = socket.socketpair()
             python = os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
-            command: list[str | Path] = [python, PROGRAM, str(theirs.fileno()), json.dumps(self._gpu_options)]
+            program: Sequence[str | Path] = self._program or [python, PROGRAM]
+            command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
             environment = {"TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "2")}
             with theirs:
                 child = Child(command, self._log, environment | {"KERAS_BACKEND": "tensorflow"}, [theirs.fileno()])

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 
 from tests.support import ROOT
@@ -9,8 +10,8 @@ from tests.support import ROOT
 PUBLIC_FLOWER = {"flwr.app", "flwr.clientapp", "flwr.serverapp"}
 
 
-def imports(folder):
-    for file in (ROOT / folder).rglob("*.py"):
+def imports(folder, files="*.py"):
+    for file in (ROOT / folder).rglob(files):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for module in [node.module] if isinstance(node, ast.ImportFrom) else [name.name for name in node.names]:
@@ -22,11 +23,26 @@ def test_the_trainer_needs_only_numpy_and_tensorflow():
     assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"numpy", "tensorflow"}
 
 
-def test_only_the_trainer_imports_tensorflow():
+def test_only_the_trainer_and_the_exporter_import_tensorflow():
     found = {
         folder for top in ("app", "fleet") for folder, module in imports(top) if re.match("tensorflow|keras", module)
     }
-    assert found == {"trainer"}
+    assert found == {"trainer", "export"}
+
+
+def test_fleet_and_the_exporters_owner_load_no_tensorflow():
+    program = "import sys, fleet.cli.main, fleet.results.predict, meadow.export.__main__; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "meadow.export.exporter" in loaded
+    assert not {"tensorflow", "keras"} & set(loaded)
+
+
+def test_what_checks_an_export_on_a_board_suits_python_36():
+    runtimes = {"numpy", "tensorflow", "onnxruntime", "ai_edge_litert", "ai_edge_litert.interpreter"}
+    for name in ("__init__", "check", "runtimes"):
+        ast.parse((ROOT / f"app/meadow/export/{name}.py").read_bytes(), feature_version=(3, 6))
+        modules = {module for _, module in imports("app/meadow/export", f"{name}.py")}
+        assert modules - sys.stdlib_module_names <= {*runtimes, "meadow.export.runtimes"}
 
 
 def test_flowers_internals_are_used_in_one_place():

@@ -4,7 +4,7 @@ import bisect
 import csv
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -53,12 +53,15 @@ def _names(line: str, separator: str) -> list[str]:
 
 
 class Sheet:
-    def __init__(self, file: Path, decoding: Decoding) -> None:
+    def __init__(self, file: Path, decoding: Decoding, inputs: Sequence[str] = ()) -> None:
+        """With `inputs`, the file must have those columns and needs no label."""
         self.file = file
         self._left_out: list[int] = []
         self._decoding = decoding
-        self._header_line, self.separator, self.names = header = self._find_header(decoding.reading.label)
+        header = self._header_naming(inputs) if inputs else self._find_header(decoding.reading.label)
+        self._header_line, self.separator, self.names = header
         self.label = header.label(decoding.reading.label)
+        self._landmark = key_of(inputs[0]) if inputs else self.label  # shows a repeated header cheaply
         self._keys = [key_of(name) for name in self.names]
         self.positions = {key: position for position, key in enumerate(self._keys) if key}
         limits.require_at_most(len(self.names), limits.COLUMNS, "columns", file)
@@ -106,18 +109,29 @@ class Sheet:
             raise InputError(f"{self.file}:{at}: {error}", "Close or remove that quote.") from None
 
     def _is_header(self, cells: list[str]) -> bool:
-        at = self.positions[self.label]
-        return len(cells) > at and cells[at].casefold() == self.label and list(map(key_of, cells)) == self._keys
+        at = self.positions[self._landmark]
+        return len(cells) > at and cells[at].casefold() == self._landmark and list(map(key_of, cells)) == self._keys
 
-    def _find_header(self, label: str | None) -> Header:
-        """The fullest line that names the label. Titles and comments may come before it."""
+    def _possible_headers(self) -> list[Header]:
         with self._open() as text:
             lines = [line[: csv.field_size_limit()] for line in islice(text, HEADER_WITHIN)]
-        readings = [
+        return [
             Header(number, separator, _names(line, separator))
             for number, line in enumerate(lines, 1)
             for separator in SEPARATORS
         ]
+
+    def _header_naming(self, inputs: Sequence[str]) -> Header:
+        wanted, nothing = set(map(key_of, inputs)), Header(0, "", [])
+        header = max(self._possible_headers(), key=lambda each: len(wanted.intersection(each.keys)), default=nothing)
+        if missing := [name for name in inputs if key_of(name) not in header.keys]:
+            hint = f"The model needs a header line that names {', '.join(inputs[:30])}."
+            raise InputError(f"{self.file} has no column {missing[0]!r}", hint)
+        return header
+
+    def _find_header(self, label: str | None) -> Header:
+        """The fullest line that names the label. Titles and comments may come before it."""
+        readings = self._possible_headers()
         if fitting := [each for each in readings if each.label(label)]:
             without_numbers = [each for each in fitting if not any(key[0].isdigit() for key in each.keys)]
             return max([fitting[0], *without_numbers], key=lambda each: len(each.keys))

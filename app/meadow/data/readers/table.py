@@ -85,7 +85,7 @@ class Table:
     def _values(self, sheet: Sheet, key: str, columns: list[tuple[str, ...]], reasons: dict[int, str]) -> Array:
         cells, name = columns[sheet.positions[key]], sheet.names[sheet.positions[key]]
         if not self._survey.is_numeric(key):
-            texts = [_category(cell) for cell in cells]
+            texts = [category(cell) for cell in cells]
             if key == sheet.label:
                 lacking = {index: text for index, text in enumerate(texts) if text.casefold() in NO_LABEL}
                 reasons |= {index: f"{name} is {repr(text) if text else 'empty'}" for index, text in lacking.items()}
@@ -114,7 +114,7 @@ class Table:
             self._last = position
 
 
-def _category(cell: str) -> str:
+def category(cell: str) -> str:
     text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", tidy(cell))  # pandas writes 1.0 once a column has held a NaN
     return text.lower() if text.lower() in ("true", "false") else text  # spreadsheets write TRUE
 

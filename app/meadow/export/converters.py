@@ -1,0 +1,52 @@
+"""Writes a graph in a format, and opens the result in that format's runtime."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from meadow.data.arrays import Array
+from meadow.export.runtimes import LiteModel, Model, OnnxModel, SavedModel
+from meadow.export.subject import Graph
+from meadow.export.to_litert import to_litert
+
+ONNX_OPSET = 17
+
+
+@dataclass(frozen=True)
+class Converter:
+    format: str  # any but keras, which saves layers and not a graph
+    quantize: str | None = None
+
+    def convert(self, graph: Graph, path: Path, examples: list[Array]) -> Model:
+        """Raises whatever the converter or the runtime does. int8 is calibrated on `examples`."""
+        model: Model
+        if self.format == "litert":
+            path.write_bytes(content := to_litert(graph, self.quantize, examples))
+            model = LiteModel(content)
+        elif self.format == "onnx":
+            _to_onnx(graph, path)
+            model = OnnxModel(path, graph.inputs)
+        else:
+            _to_saved_model(graph, path)
+            model = SavedModel(path, graph.inputs)
+        model.outputs([each[:1] for each in examples])  # some operations are missed only when they run
+        return model
+
+
+def _to_onnx(graph: Graph, path: Path) -> None:
+    import tf2onnx  # the server's image has none
+
+    traced = graph.traced(batch=None)
+    tf2onnx.convert.from_function(traced, traced.input_signature, opset=ONNX_OPSET, output_path=str(path))
+
+
+def _to_saved_model(graph: Graph, path: Path) -> None:
+    frozen, module = graph.frozen(batch=None), tf.Module()
+
+    def serve(*tensors: Any) -> dict[str, Any]:
+        return {f"output_{place}": output for place, output in enumerate(frozen(*tensors))}
+
+    module.serve = tf.function(serve, input_signature=graph.traced(None).input_signature, autograph=False)
+    tf.saved_model.save(module, str(path), signatures={"serving_default": module.serve})

@@ -1,0 +1,65 @@
+"""A seeded choice of real examples, to calibrate a model on and to compare it with Keras."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from meadow.data.arrays import Array
+from meadow.data.description import describe
+from meadow.data.options import Reading
+from meadow.data.prepare import UserLoader, prepare
+from meadow.data.schema import Schema
+from meadow.errors import InputError
+from meadow.export.unlabelled import Unlabelled, as_inputs
+from meadow.server.definition import model_file
+from meadow.server.run_folder import RunFolder
+from meadow.trainer.batches import Examples
+from meadow.trainer.inputs import Table, text_as_numbers
+from meadow.trainer_process import Trainer
+from meadow.user_code import read_user_code
+
+MOST = 256
+MOST_VALUES = 20_000_000  # fewer examples are taken where they are large
+
+
+def real_examples(path: Path, run: RunFolder, schema: Schema, trainer: Trainer, scratch: Path) -> list[Array]:
+    """An array for each input, as an export takes it. Images and tables need no labels."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist on this machine", "Give --data a file or a folder of examples.")
+    settings, random = run.settings(), np.random.RandomState(0)
+    count = int(np.clip(MOST_VALUES // np.prod(schema.input_shape), 8, MOST))
+    reading = Reading.of(settings).changed(holdout=1, image_shape=schema.image_shape)
+    loader = None
+    if (file := model_file(run, settings)) and read_user_code(file).loads_data:
+        loader = trainer.loader(file, settings.seed, "", settings.prepare_limit)
+    reader = Unlabelled(schema, reading)
+    if loader is None and (files := reader.files_in(path)):
+        chosen = [files[at] for at in random.permutation(len(files))[:count]]
+        return _some_of((batch.arrays for batch in reader.batches(chosen)), count, random)
+    return _from_data_set(path, schema, reading, loader, settings.target, count, scratch)
+
+
+def _some_of(batches: Iterable[list[Array]], count: int, random: np.random.RandomState) -> list[Array]:
+    """Each example draws a lot and the lowest stay, so that a long table is never held whole."""
+    kept: list[Array] = []
+    for arrays in batches:
+        drawn = [random.rand(len(arrays[0])), *arrays]
+        joined = [np.concatenate(pair) for pair in zip(kept, drawn, strict=True)] if kept else drawn
+        kept = [each[np.argsort(joined[0])[:count]] for each in joined]
+    return kept[1:]
+
+
+def _from_data_set(
+    path: Path, schema: Schema, reading: Reading, loader: UserLoader | None, target: str, count: int, scratch: Path
+) -> list[Array]:
+    dataset = prepare(path.absolute(), scratch / "decoded", reading, loader)
+    if misfit := schema.misfit(describe(dataset, target)):
+        raise InputError(f"{path} does not fit the run: {misfit}", "Give --data examples like those it trained on.")
+    examples = Examples(dataset.files("test" if len(dataset.parts["test"].rows) else "train"))
+    stored = examples.x(np.random.RandomState(0).permutation(examples.rows)[:count])
+    if examples.columns:
+        stored = Table(schema.leaving_raw([0]).model_dump(), examples.columns).features(stored)
+    elif stored.dtype.kind == "U":
+        stored = text_as_numbers(stored, schema.model_dump())
+    return as_inputs(schema, stored)

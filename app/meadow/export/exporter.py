@@ -1,0 +1,168 @@
+"""Exports a run's model. TensorFlow does the work in a child process, which stays warm."""
+
+import io
+import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from meadow import formats
+from meadow.data.arrays import Array
+from meadow.data.schema import Schema
+from meadow.errors import InputError, MeadowError
+from meadow.export.examples import real_examples
+from meadow.export.folder import default_folder, replacing_folder, require_replaceable
+from meadow.export.rounds import choose_checkpoint
+from meadow.export.targets import TOLERANCES, check_target
+from meadow.processes import tethered
+from meadow.server.checkpoints import Checkpoint
+from meadow.server.definition import server_definition
+from meadow.server.run_folder import RunFolder
+from meadow.trainer.wire import Packet
+from meadow.trainer_process import CPU_ONLY, PREPARE_LIMIT, Trainer
+
+SAMPLE_DATA = "sample"  # as training.data names it
+
+
+class PastTolerance(MeadowError):
+    def __init__(self, result: dict[str, Any], layers: bool) -> None:
+        by = "values that are not numbers" if result["difference"] is None else f"{result['difference']:.3g}"
+        problem = (
+            f"on {result['runtime']} the model differs from Keras by {by}, and {result['tolerance']:.3g} is allowed"
+        )
+        if result["first_diverging"]:
+            problem += f". The first layer to diverge is {result['first_diverging']!r}"
+        fix = "Quantize less, or raise --tolerance." if result["quantize"] else "Try another format or layer."
+        super().__init__(problem, f"Nothing was written. {fix}" + " --layers shows where." * (not layers), "parity")
+        self.result = result
+
+
+class Worker(Trainer):
+    """The child process: see worker.py."""
+
+    def __init__(self, log: Path | None) -> None:
+        super().__init__(CPU_ONLY, log, tethered("meadow.export.worker:main"))
+
+    def request(self, op: str, weights: bytes | None = None, **arguments: Any) -> Packet:
+        late = MeadowError(f"converting or running the model took over {PREPARE_LIMIT:g} s", "Try again.", "late")
+        try:
+            return self.ask(op, PREPARE_LIMIT, weights, late, **arguments)
+        except MeadowError as error:
+            if error.code not in ("trainer_died", "trainer_error"):
+                raise
+            problem = error.message.replace("the trainer", "TensorFlow", 1)
+            raise MeadowError(problem, f"{self._log or 'The log'} has the details.", "export_failed") from None
+
+    def predict(self, op: str, arrays: list[Array], weights: bytes | None = None, **arguments: Any) -> Array:
+        with TemporaryDirectory(prefix="meadow-predict-") as scratch:
+            np.savez(file := Path(scratch, "inputs.npz"), *arrays)
+            outputs: Array = np.load(io.BytesIO(self.request(op, weights, inputs=str(file), **arguments).blobs["npy"]))
+        return outputs
+
+
+class Exporter:
+    """Its methods raise MeadowError. One thread at a time may use it."""
+
+    def __init__(self, run: RunFolder, log: Path | None = None, sample: Path | None = None) -> None:
+        """Without `log`, TensorFlow writes to standard error. `sample` is where Meadow's sample data is."""
+        self._run = run
+        self._sample = sample
+        self._worker = Worker(log)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def litert(self, checkpoint: Checkpoint) -> bytes:
+        """The float32 model as the trainer feeds it, so without a table's scaling."""
+        reply = self._worker.request("litert", checkpoint.weights.tobytes(), definition=self._definition(checkpoint))
+        return reply.blobs["model"]
+
+    def predict(self, checkpoint: Checkpoint, arrays: list[Array]) -> Array:
+        """Keras's outputs, for inputs as an export takes them."""
+        weights = checkpoint.weights.tobytes()
+        return self._worker.predict("predict", arrays, weights, definition=self._definition(checkpoint))
+
+    def export(
+        self,
+        format: str,
+        round: str | int = "final",
+        out: Path | None = None,
+        quantize: str | None = None,
+        data: Path | None = None,
+        layers: bool = False,
+        tolerance: float | None = None,
+    ) -> dict[str, Any]:
+        """Returns how the export compares with Keras. One that is past the tolerance is not kept."""
+        check_target(format, quantize)
+        if tolerance is not None and not 0 < tolerance < math.inf:
+            raise InputError(f"{tolerance} cannot be a tolerance", "Give a number above 0, such as 0.001.")
+        checkpoint = choose_checkpoint(self._run, round)
+        try:
+            number = None if round == "final" else checkpoint.round
+            out = (out or default_folder(self._run, format, quantize, number)).resolve()
+            require_replaceable(out)
+            self._worker.start()
+            with TemporaryDirectory(prefix="meadow-export-") as scratch:
+                examples, notes = self._gather(data, quantize == "int8", Path(scratch))
+                with replacing_folder(out) as draft:
+                    result = self._worker.request(
+                        "export",
+                        checkpoint.weights.tobytes(),
+                        definition=self._definition(checkpoint),
+                        about=self._about(format, quantize, checkpoint),
+                        folder=str(draft),
+                        examples=examples and str(Path(scratch, "examples.npz")),
+                        tolerance=tolerance or TOLERANCES[quantize],
+                        layers=layers,
+                    ).header
+                    result |= {"data": examples and str(examples), "notes": notes + result["notes"]}
+                    if result["difference"] is None or result["difference"] > result["tolerance"]:
+                        raise PastTolerance(result, layers)
+        except OSError as error:
+            raise MeadowError.from_os_error(error) from None
+        return result | {"folder": str(out)}
+
+    def schema(self) -> Schema:
+        if (schema := self._run.frozen_schema()) is None or not self._run.frozen.exists():
+            raise InputError(f"{self._run.path} lacks schema.json or inputs/", "Use a whole copy of the run's folder.")
+        return schema
+
+    def _definition(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        definition = server_definition(self._worker, self._run, self._run.settings(), self.schema())
+        return definition | {"manifest": checkpoint.manifest, "xla": False}
+
+    def _about(self, format: str, quantize: str | None, checkpoint: Checkpoint) -> dict[str, Any]:
+        settings = self._run.settings()
+        return {
+            "format": formats.EXPORT,
+            "model_format": format,
+            "quantize": quantize,
+            "run": self._run.read()["id"],
+            "round": checkpoint.round,
+            "reading": {"decimal": settings.decimal, "user_column": settings.partition.column},
+        }
+
+    def _gather(self, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:
+        """Writes real examples to `scratch`, if there are any. Returns where they are from, and notes."""
+        schema, notes = self.schema(), []
+        for source in [data] if data else self._own_data():
+            try:
+                np.savez(scratch / "examples.npz", *real_examples(source, self._run, schema, self._worker, scratch))
+                return source, notes
+            except MeadowError as error:
+                if data:
+                    raise
+                notes.append(f"The run's data was not used: {error.message}.")
+        if needed:
+            problem = "int8 is calibrated on real examples, and the run's data cannot be read on this machine"
+            raise InputError(problem, " ".join([*notes, "Give --data a hundred or so typical examples."]))
+        return None, notes
+
+    def _own_data(self) -> list[Path]:
+        record, trained_on = self._run.read(), self._run.settings().data
+        paths = [record["server_data"]]
+        if record.get("local"):
+            paths.append(self._sample if trained_on == SAMPLE_DATA else trained_on)
+        return [Path(path) for path in paths if path]

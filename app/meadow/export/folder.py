@@ -1,0 +1,47 @@
+"""An export's folder, which appears whole or not at all."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from meadow.errors import InputError
+from meadow.export.runtimes import MANIFEST, SAMPLE
+from meadow.export.targets import FILES
+from meadow.files import sync
+from meadow.server.run_folder import RunFolder
+
+
+def default_folder(run: RunFolder, format: str, quantize: str | None, number: int | None) -> Path:
+    """`number` is the round, unless that is the final one."""
+    return run.path / "exports" / "-".join(filter(None, [format, quantize, number and f"round-{number}"]))
+
+
+def require_replaceable(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file", "An export is a folder: give --out a new one.")
+    names = {entry.name for entry in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
+    if others := names - {MANIFEST, SAMPLE, *FILES.values()} if MANIFEST in names else names:
+        raise InputError(f"{folder} holds {min(others)}, which is no part of an export", "Give --out a new folder.")
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder, which takes the place of `folder` if the block ends well."""
+    draft, old = (folder.with_name(f".{what}-{secrets.token_hex(4)}") for what in ("draft", "old"))
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        for path in (*draft.rglob("*"), draft):
+            sync(path)
+        require_replaceable(folder)
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+        sync(folder.parent)
+    finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)

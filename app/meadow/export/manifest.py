@@ -1,0 +1,39 @@
+"""What meadow.json tells a program of the model beside it."""
+
+from typing import Any
+
+from meadow.export.subject import Subject
+from meadow.export.targets import FILES
+from meadow.export.to_keras import custom_objects
+
+
+def describe_export(subject: Subject, format: str) -> dict[str, Any]:
+    schema = subject.schema
+    inputs = [
+        each | {"dtype": "float32", "divide_by": form["divide_by"]} | _preprocessing(schema, form)
+        for each, form in zip(subject.graph.inputs, subject.inputs.forms, strict=True)
+    ]
+    described = {"file": FILES[format], "classes": schema["classes"], "inputs": inputs}
+    if format == "keras":
+        described["arrangement"] = subject.inputs.arranged(list(range(len(inputs))))
+        described["custom_objects"] = sorted(custom_objects(subject.model))
+        if subject.graph.scale:  # the scaling layers are then a model around the user's own
+            inputs[0] |= {"name": "features", "shape": schema["input_shape"]}
+            described["arrangement"] = 0
+    return described | {"schema": schema}
+
+
+def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
+    divided = f"divided by {form['divide_by']:g}" if form["divide_by"] != 1 else "not scaled"
+    if schema["columns"]:
+        steps = "Raw values in the order of `features`. COLUMN=CATEGORY is 1 where the row has that category, else 0."
+        return {"kind": "table", "features": schema["features"], "preprocessing": steps}
+    if schema["characters"] is not None:
+        steps = "Each character is 1 plus its place in `characters`. Pad with 0 at the front."
+        return {"kind": "text", "characters": schema["characters"], "preprocessing": steps}
+    if form.get("eight_bit_images", schema["eight_bit_images"]):
+        shape = form["shape"]
+        colours = {1: "grey", 3: "RGB", 4: "RGBA"}.get(shape[2] if len(shape) == 3 else 1, f"{shape[-1]} channels")
+        steps = f"Upright, in {colours}, stretched bilinearly to the shape; values of 0 to 255, {divided}."
+        return {"kind": "image", "preprocessing": steps}
+    return {"kind": "numbers", "preprocessing": f"Values as in the training data, {divided}."}

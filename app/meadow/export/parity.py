@@ -1,0 +1,54 @@
+"""How close an export's outputs are to Keras's, and how fast they come."""
+
+import math
+import statistics
+import time
+from typing import Any
+
+import numpy as np
+
+from meadow.data.arrays import Array
+from meadow.export.runtimes import Model, largest_difference
+
+TIMED_RUNS = 50
+TIMED_SECONDS = 1.0
+
+
+def compare(found: Array, expected: Array, tolerance: float) -> dict[str, Any]:
+    """`difference` is None where it is not a number, which JSON could not hold."""
+    difference = largest_difference(found, expected)
+    allowed = tolerance * float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    shown = difference if math.isfinite(difference) else None
+    return {"difference": shown, "tolerance": allowed, "diverges": difference > allowed}
+
+
+def agreement(found: Array, expected: Array, has_classes: bool) -> float | None:
+    """The share of equal choices. None for a model that predicts quantities, and so chooses nothing."""
+    if found.shape != expected.shape or not (has_classes or are_choices(expected)):
+        return None
+    if expected[0].size == 1:
+        threshold = 0.5 if are_probabilities(expected) else 0
+        return float(np.mean((found > threshold) == (expected > threshold)))
+    return float(np.mean(found.argmax(-1) == expected.argmax(-1)))
+
+
+def are_probabilities(outputs: Array) -> bool:
+    return bool(((outputs >= 0) & (outputs <= 1)).all())
+
+
+def are_choices(outputs: Array) -> bool:
+    """As after a softmax."""
+    is_wide = outputs.ndim > 1 and outputs.shape[-1] > 1
+    return is_wide and are_probabilities(outputs) and np.allclose(outputs.sum(-1), 1, atol=1e-3)
+
+
+def latency_ms(model: Model, examples: list[Array]) -> float:
+    """The median for one example, once the model is warm."""
+    example = [each[:1] for each in examples]
+    model.predict(example)
+    times: list[float] = []
+    while len(times) < TIMED_RUNS and sum(times) < TIMED_SECONDS:
+        started = time.perf_counter()
+        model.predict(example)
+        times.append(time.perf_counter() - started)
+    return round(1000 * statistics.median(times), 4)

@@ -1,0 +1,132 @@
+"""Runs an exported model. Like check.py, it works on Python 3.6 with NumPy and the one runtime that a format needs."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+import numpy as np
+
+MANIFEST = "meadow.json"
+SAMPLE = "sample.npz"
+AT_ONCE = 32  # examples
+
+
+class Model:
+    runtime: str
+    shapes: List[List[int]]  # of each input, without the batch
+    at_once = AT_ONCE
+
+    def predict(self, arrays: List[Any]) -> Any:
+        """Takes an array for each input, with any number of examples."""
+        if len(arrays) != len(self.shapes):
+            raise ValueError(f"the model takes {len(self.shapes)} input(s), not {len(arrays)}")
+        arrays = [shaped(array, shape) for array, shape in zip(arrays, self.shapes)]
+        if not len(arrays[0]):
+            return self.predict([np.zeros((1, *shape)) for shape in self.shapes])[:0]
+        starts = range(0, len(arrays[0]), self.at_once)
+        return np.concatenate([self.outputs([each[at : at + self.at_once] for each in arrays])[0] for at in starts])
+
+    def outputs(self, batch: List[Any]) -> List[Any]:
+        """Every output, for up to `at_once` examples in float32."""
+        raise NotImplementedError
+
+
+class LiteModel(Model):
+    at_once = 1  # recurrent layers convert to built-in operations only with a fixed batch
+
+    def __init__(self, content: bytes) -> None:
+        try:
+            from ai_edge_litert import __version__ as version
+            from ai_edge_litert.interpreter import Interpreter
+
+            self.runtime = f"LiteRT {version}"
+        except ImportError:
+            import tensorflow as tf
+
+            Interpreter, self.runtime = tf.lite.Interpreter, f"TensorFlow Lite {tf.__version__}"
+        self._interpreter = Interpreter(model_content=content)
+        self._interpreter.allocate_tensors()
+        self._inputs, self._outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        self.shapes = [each["shape"][1:].tolist() for each in self._inputs]
+
+    def outputs(self, batch: List[Any]) -> List[Any]:
+        for tensor, array in zip(self._inputs, batch):
+            self._interpreter.set_tensor(tensor["index"], array)
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(tensor["index"]) for tensor in self._outputs]
+
+
+class OnnxModel(Model):
+    def __init__(self, path: Path, inputs: List[Dict[str, Any]]) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
+        import onnxruntime
+
+        self.runtime, self.shapes = f"ONNX Runtime {onnxruntime.__version__}", [each["shape"] for each in inputs]
+        self._session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+        self._names = [each["name"] for each in inputs]
+
+    def outputs(self, batch: List[Any]) -> List[Any]:
+        used = {each.name for each in self._session.get_inputs()}
+        return list(self._session.run(None, {name: array for name, array in zip(self._names, batch) if name in used}))
+
+
+class SavedModel(Model):
+    def __init__(self, path: Path, inputs: List[Dict[str, Any]]) -> None:
+        import tensorflow as tf
+
+        self.runtime, self.shapes = f"TensorFlow {tf.__version__}", [each["shape"] for each in inputs]
+        self._loaded = tf.saved_model.load(str(path))
+        self._names, self._tensor = [each["name"] for each in inputs], tf.constant
+
+    def outputs(self, batch: List[Any]) -> List[Any]:
+        named = self._loaded.signatures["serving_default"](**dict(zip(self._names, map(self._tensor, batch))))
+        return [named[f"output_{place}"].numpy() for place in range(len(named))]
+
+
+class KerasModel(Model):
+    def __init__(self, model: Any, inputs: List[Dict[str, Any]], arrangement: Any) -> None:
+        """`arrangement` is what the model is called with, with each input's place where its array goes."""
+        import tensorflow as tf
+
+        self.runtime, self.shapes = f"Keras {tf.keras.__version__}", [each["shape"] for each in inputs]
+        self.model = model
+        self.arranged = lambda batch: tf.nest.map_structure(lambda place: tf.constant(batch[place]), arrangement)
+
+    def outputs(self, batch: List[Any]) -> List[Any]:
+        return [np.asarray(self.model.predict_on_batch(self.arranged(batch)), "float32")]
+
+
+def read_manifest(folder: Path) -> Dict[str, Any]:
+    manifest: Dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    return manifest
+
+
+def open_model(folder: Path, custom_objects: Optional[Dict[str, Any]] = None) -> Model:
+    """`custom_objects` are for a Keras model with classes or functions of the user's own."""
+    manifest = read_manifest(folder)
+    kind, path, inputs = manifest["model_format"], folder / manifest["file"], manifest["inputs"]
+    if kind == "litert":
+        return LiteModel(path.read_bytes())
+    if kind == "keras":
+        import tensorflow as tf
+
+        model = tf.keras.models.load_model(str(path), custom_objects, compile=False)
+        return KerasModel(model, inputs, manifest["arrangement"])
+    return OnnxModel(path, inputs) if kind == "onnx" else SavedModel(path, inputs)
+
+
+def shaped(array: Any, shape: List[int]) -> Any:
+    """An array of another size is left to the runtime, since a model may take images of any size."""
+    values = np.ascontiguousarray(array, "float32")
+    return values.reshape((len(values), *shape)) if np.prod(values.shape[1:]) == np.prod(shape) else values
+
+
+def largest_difference(found: Any, expected: Any) -> float:
+    """Infinite where the shapes differ, or where only one of the two has a number."""
+    found, expected = np.asarray(found, "float64"), np.asarray(expected, "float64")
+    if found.shape != expected.shape:
+        return float("inf")
+    differing = found != expected
+    gaps = np.abs(found[differing] - expected[differing])
+    return float("inf") if np.isnan(gaps).any() else float(gaps.max(initial=0))

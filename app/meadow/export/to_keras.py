@@ -1,0 +1,40 @@
+"""Saves a .keras file, and finds the user's own code that it refers to."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from meadow.export.subject import Subject
+from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.saving import save_model
+
+
+def to_keras(subject: Subject, path: Path) -> None:
+    own = custom_objects(subject.model)
+    for layer in subject.model._flatten_layers():
+        if not isinstance(layer, tf.keras.Model):
+            _require_loadable(layer, own)
+    save_model(subject.model, subject.schema, str(path))
+
+
+def custom_objects(model: Any) -> dict[str, Any]:
+    """The classes and functions that whoever loads the file must have."""
+    used = [
+        each
+        for layer in model._flatten_layers()
+        for each in (type(layer), getattr(layer, "activation", None), getattr(layer, "function", None))
+    ]
+    own = [each for each in used if hasattr(each, "__name__") and not each.__module__.startswith("keras.")]
+    return {each.__name__: each for each in own}
+
+
+def _require_loadable(layer: Any, own: dict[str, Any]) -> None:
+    try:
+        tf.keras.utils.deserialize_keras_object(tf.keras.utils.serialize_keras_object(layer), own)
+    except Exception as error:  # from the user's own get_config or __init__
+        is_lambda = isinstance(layer, tf.keras.layers.Lambda)
+        reason = "Keras does not load a Python lambda" if is_lambda else summary(error)
+        hint = "Write it as a Layer class with get_config, or choose another format."
+        problem = f"keras cannot express the layer {layer.name!r} ({type(layer).__name__}): {reason}"
+        raise Refusal(problem, hint) from None

@@ -1,0 +1,80 @@
+"""The Exporter's child process: a trainer that can also convert and run models."""
+
+import io
+import json
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.data.arrays import Array
+from meadow.export.converters import Converter
+from meadow.export.made_up import made_up
+from meadow.export.making import converting, make_export
+from meadow.export.runtimes import KerasModel, LiteModel, Model, open_model
+from meadow.export.subject import Subject
+from meadow.export.to_litert import to_litert
+from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.service import Service, serve
+from meadow.trainer.wire import Packet
+
+
+def main() -> None:
+    serve(int(sys.argv[1]), json.loads(sys.argv[2]), ExportService)
+
+
+class ExportService(Service):
+    def do_litert(self, definition: dict[str, Any], weights: bytes) -> Packet:
+        subject = self._subject(definition, weights)
+        example = made_up(subject, 1)
+        with converting(subject, Converter("litert"), example):
+            content = to_litert(subject.graph.unscaled())
+            LiteModel(content).predict(subject.graph.scaled(example))
+        return Packet({}, {"model": content})
+
+    def do_export(
+        self, definition: dict[str, Any], weights: bytes, folder: str, examples: str | None, **options: Any
+    ) -> Packet:
+        real = _read(examples) if examples else None
+        return Packet(make_export(self._subject(definition, weights), folder=Path(folder), real=real, **options), {})
+
+    def do_predict(self, definition: dict[str, Any], weights: bytes, inputs: str) -> Packet:
+        return _outputs(self._subject(definition, weights).predict, inputs)
+
+    def do_predict_stored(self, path: str, schema: dict[str, Any], inputs: str) -> Packet:
+        """`path` is an export's folder, or a .keras file."""
+        return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
+
+    def _subject(self, definition: dict[str, Any], weights: bytes) -> Subject:
+        learner = self._warm(definition, weights)
+        return Subject(learner.model, learner.inputs, definition["schema"])
+
+
+@lru_cache(maxsize=1)
+def _open(path: Path, schema: str) -> Model:
+    try:
+        if path.is_dir():
+            return open_model(path)
+        model = tf.keras.models.load_model(path, compile=False)
+    except Exception as error:  # each runtime has its own kinds
+        hint = "Export it again. If it has layers of your own, name its run, or an export in another format."
+        raise Refusal(
+            f"{path} does not load: {summary(error).partition('Full object config')[0][:300]}", hint
+        ) from None
+    inputs = Inputs(json.loads(schema), model)
+    return KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
+
+
+def _read(path: str) -> list[Array]:
+    with np.load(path) as archive:
+        return list(archive.values())
+
+
+def _outputs(predict: Callable[[list[Array]], Array], inputs: str) -> Packet:
+    np.save(stream := io.BytesIO(), predict(_read(inputs)))
+    return Packet({}, {"npy": stream.getvalue()})

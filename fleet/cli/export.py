@@ -1,0 +1,111 @@
+"""`fleet export` and `fleet predict`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.filesize import decimal as file_size
+from rich.table import Table
+
+from fleet.cli.options import AsJson, ConfigFile, Debug
+from fleet.cli.output import Output, shown
+from fleet.results.find import find_run
+
+VALUES_SHOWN = 12
+
+
+def export(
+    run: Annotated[str | None, typer.Argument(help="A run's id or folder.  [default: the latest]")] = None,
+    format: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="keras, savedmodel, litert or onnx.")
+    ] = "keras",
+    round: Annotated[str, typer.Option("--round", metavar="ROUND", help="final, best or a kept round.")] = "final",
+    quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Examples to calibrate and compare on.  [default: the run's]")
+    ] = None,
+    layers: Annotated[bool, typer.Option("--layers", help="Compare with Keras layer by layer, too.")] = False,
+    tolerance: Annotated[float | None, typer.Option(metavar="X", help="The largest difference to allow.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder.  [default: RUN/exports/FORMAT]")] = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Export a run's model, and check it against Keras in its own runtime."""
+    output = Output(as_json, debug)
+    with output.command():
+        from fleet.results.export import exporter_of  # HDF5 and Pillow would slow every command's start
+        from meadow.export.exporter import PastTolerance
+
+        with exporter_of(find_run(run, config)) as exporter:
+            try:
+                output.document = exporter.export(format, round, out, quantize, data, layers, tolerance)
+            except PastTolerance as error:
+                output.document = error.result
+                _print_comparison(output.console, error.result)
+                raise
+        _print_comparison(output.console, result := output.document)
+        for each in result["inputs"]:
+            output.console.print(f"Input {each['name']!r}, {tuple(each['shape'])}: {each['preprocessing']}")
+        output.console.print(f"Wrote {shown(Path(result['folder'], result['file']))}, with meadow.json beside it.")
+
+
+def predict(
+    model: Annotated[str, typer.Argument(help="An export's folder or model file, a run, or a run's model.keras.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or CSV files, or folders of them.")],
+    decimal: Annotated[str | None, typer.Option(metavar="MARK", help="point or comma, in a CSV's numbers.")] = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Try a model on images or a CSV file."""
+    output = Output(as_json, debug)
+    with output.command():
+        from fleet.results.predict import predict_files
+
+        predictions, findings = predict_files(model, inputs, config, decimal)
+        output.document = {"predictions": predictions, "findings": findings.model_dump()}
+        lines = [] if as_json else [f"{each['input']}  {_answer(each)}" for each in predictions]
+        if lines := lines + findings.shortened(20).lines():
+            output.console.print("\n".join(lines))
+
+
+def _print_comparison(console: Console, result: dict[str, Any]) -> None:
+    kind = " ".join(filter(None, [result["model_format"], result["quantize"]]))
+    source = f"examples from {shown(Path(result['data']))}" if result["data"] else "made-up inputs"
+    console.print(f"Round {result['round']} of {result['run']} as {kind}, run on {result['runtime']}")
+    figures = {
+        "Compared on": f"{result['examples']} {source}",
+        "Largest difference": f"{_number(result['difference'])}, of {_number(result['tolerance'])} allowed",
+        "Same prediction": None if result["agreement"] is None else f"{result['agreement']:.1%}",
+        "Size": file_size(result["bytes"]),
+        "Latency": f"{result['latency_ms']:.3g} ms for one example, on this machine",
+    }
+    for name, figure in figures.items():
+        if figure:
+            console.print(f"  {name:<20}{figure}")
+    if result["layers"]:
+        table = Table("Layer", "Type", "Difference", "Allowed", "", box=None)
+        for layer in result["layers"]:
+            numbers = _number(layer["difference"]), _number(layer["tolerance"])
+            table.add_row(layer["name"], layer["type"], *numbers, "diverges" * layer["diverges"])
+        console.print(table)
+        first = result["first_diverging"]
+        console.print(f"The first layer to diverge is {first!r}." if first else "No layer diverges.")
+    for note in result["notes"]:
+        console.print(note)
+
+
+def _number(value: float | None) -> str:
+    return "not a number" if value is None else f"{value:.2g}"
+
+
+def _answer(prediction: dict[str, Any]) -> str:
+    if "class" in prediction:
+        return f"{prediction['class']}  {prediction['probability']:.1%}"
+    values = np.array(prediction["output"], float)
+    if values.size <= VALUES_SHOWN:
+        return " ".join(f"{value:.6g}" for value in values.flat)
+    return f"{values.shape} values from {values.min():.4g} to {values.max():.4g}: --json prints them"

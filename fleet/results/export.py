@@ -1,0 +1,25 @@
+"""Exports a run on this machine."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from fleet.config.load import SAMPLE
+from fleet.local.job import data_path
+from meadow.export.exporter import Exporter
+from meadow.server.run_folder import RunFolder
+
+
+@contextmanager
+def exporter_of(run: RunFolder) -> Iterator[Exporter]:
+    with closing(Exporter(run, _log(run), data_path(SAMPLE))) as exporter:
+        yield exporter
+
+
+def _log(run: RunFolder) -> Path | None:
+    """None for a run that may only be read."""
+    with suppress(OSError):
+        run.logs.mkdir(exist_ok=True)
+        (log := run.logs / "export.log").touch()
+        return log
+    return None

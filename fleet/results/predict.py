@@ -1,0 +1,142 @@
+"""Tries a model on files: an export, a run, or a run's model.keras."""
+
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from fleet.results.export import exporter_of
+from fleet.results.find import find_run
+from meadow import formats
+from meadow.data.arrays import Array
+from meadow.data.dataset import Findings
+from meadow.data.options import Reading
+from meadow.data.schema import Schema
+from meadow.errors import InputError
+from meadow.export.exporter import Worker
+from meadow.export.parity import are_probabilities
+from meadow.export.rounds import choose_checkpoint
+from meadow.export.runtimes import MANIFEST, open_model
+from meadow.export.targets import FILES, require_packages
+from meadow.export.unlabelled import Unlabelled
+from meadow.server.checkpoints import Checkpoints
+from meadow.server.run_folder import RunFolder
+
+MODELS = "Name a run, its model.keras, or a folder that fleet export wrote."
+
+
+@dataclass(frozen=True)
+class Predictor:
+    schema: Schema
+    reading: Reading
+    predict: Callable[[list[Array]], Array]
+
+
+def predict_files(
+    model: str, paths: Sequence[Path], config: Path | None = None, decimal: str | None = None
+) -> tuple[list[dict[str, Any]], Findings]:
+    """A prediction for each example that can be read, and what is to be said of the rest."""
+    if decimal not in (None, "point", "comma"):
+        raise InputError(f"{decimal!r} is not a decimal mark", "Give --decimal point or comma.")
+    with _opened(model, config) as predictor:
+        reader = Unlabelled(predictor.schema, predictor.reading.changed(decimal=decimal or predictor.reading.decimal))
+        files = [file for path in paths for file in _files(path, reader)]
+        try:
+            answers = [(batch.places, predictor.predict(batch.arrays)) for batch in reader.batches(files)]
+        except InputError as error:
+            raise InputError(error.message, error.hint.replace("training.decimal", "--decimal")) from None
+    places = [place for some, _ in answers for place in some]
+    meanings = interpret(np.concatenate([outputs for _, outputs in answers]), predictor.schema.classes)
+    return [{"input": place} | meaning for place, meaning in zip(places, meanings, strict=True)], reader.findings
+
+
+def interpret(outputs: Array, classes: Sequence[int | str]) -> list[dict[str, Any]]:
+    """Each example's `output`, and for a classifier its `class` and that one's `probability`."""
+    meanings = [{"output": np.where(np.isfinite(each), each.astype(object), None).tolist()} for each in outputs]
+    if not classes:
+        return meanings
+    scores = outputs.reshape(len(outputs), -1).astype(float)
+    if scores.shape[1] == 1:
+        scores = np.hstack([1 - scores if are_probabilities(scores) else np.zeros_like(scores), scores])
+    if not are_probabilities(scores):
+        scores = np.exp(scores - scores.max(1, keepdims=True))
+        scores /= scores.sum(1, keepdims=True)
+    for meaning, row in zip(meanings, scores, strict=True):
+        if np.isfinite(row).all():
+            best = int(row[: len(classes)].argmax())
+            meaning |= {"class": classes[best], "probability": float(row[best])}
+    return meanings
+
+
+def _files(path: Path, reader: Unlabelled) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist", f"Name {reader.takes}.")
+    if not (files := reader.files_in(path) if path.is_dir() else [path]):
+        raise InputError(f"{path} holds nothing that this model takes", f"Name {reader.takes}.")
+    return files
+
+
+@contextmanager
+def _opened(model: str, config: Path | None) -> Iterator[Predictor]:
+    path = Path(model)
+    if path.name in (*FILES.values(), MANIFEST) and (path.parent / MANIFEST).is_file():
+        path = path.parent
+    with ExitStack() as stack:
+        if (path / MANIFEST).is_file():
+            yield _of_export(path, stack)
+        elif path.is_file():
+            yield _of_file(path, stack)
+        elif path.suffix in (".keras", ".tflite", ".onnx"):
+            raise InputError(f"{path} does not exist", MODELS)
+        else:
+            yield _of_run(find_run(model, config), "final", stack)
+
+
+def _of_export(folder: Path, stack: ExitStack) -> Predictor:
+    manifest = formats.read_versioned(folder / MANIFEST, formats.EXPORT)
+    try:
+        kind, schema, reading = manifest["model_format"], Schema(**manifest["schema"]), Reading(**manifest["reading"])
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{folder / MANIFEST} is damaged", "Export the model again.") from None
+    if kind != "onnx" and not (kind == "litert" and find_spec("ai_edge_litert")):
+        return Predictor(schema, reading, _in_tensorflow(folder, schema, stack))
+    require_packages(*["onnxruntime"] * (kind == "onnx"))
+    try:
+        return Predictor(schema, reading, open_model(folder).predict)
+    except Exception as error:  # each runtime has its own kinds
+        raise InputError(f"{folder} does not load: {error}", "Export the model again.") from None
+
+
+def _of_file(file: Path, stack: ExitStack) -> Predictor:
+    run, reading = RunFolder(file.parent), Reading()
+    if file.name == run.model.name and run.record.is_file():
+        if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
+            return _of_run(run, number, stack)  # which has the code of any custom layer
+        reading = Reading.of(run.settings())
+    try:
+        with zipfile.ZipFile(file) as archive:
+            schema = Schema(**json.loads(archive.read("schema.json")))
+    except (zipfile.BadZipFile, KeyError, ValueError):
+        raise InputError(f"{file} has no {MANIFEST} beside it and no schema inside it", MODELS) from None
+    return Predictor(schema, reading, _in_tensorflow(file, schema, stack))
+
+
+def _of_run(run: RunFolder, round: str | int, stack: ExitStack) -> Predictor:
+    require_packages("tensorflow")
+    checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
+    return Predictor(exporter.schema(), Reading.of(run.settings()), partial(exporter.predict, checkpoint))
+
+
+def _in_tensorflow(path: Path, schema: Schema, stack: ExitStack) -> Callable[[list[Array]], Array]:
+    require_packages("tensorflow")
+    scratch = stack.enter_context(TemporaryDirectory(prefix="meadow-predict-"))
+    worker = stack.enter_context(closing(Worker(Path(scratch, "tensorflow.log"))))
+    return partial(worker.predict, "predict_stored", path=str(path.absolute()), schema=schema.model_dump())

@@ -1,0 +1,61 @@
+"""Runs and exports with all their TensorFlow in this process, so that it loads once."""
+
+import json
+import runpy
+import shutil
+from contextlib import chdir
+
+import pytest
+
+from fleet.local.job import Request
+from fleet.local.new_run import new_run
+from fleet.local.shares import share_out
+from meadow.client.device import Device
+from meadow.errors import MeadowError
+from meadow.server.conduct import conduct
+from meadow.trainer.wire import Packet
+from meadow.trainer_process import Trainer
+from tests.jobs.conftest import Board
+from tests.meadow.server.scripted import ScriptedLink
+from tests.support import ROOT
+
+
+def ask_here(trainer, op, limit, weights=None, late=None, **arguments):
+    from meadow.export.worker import ExportService
+
+    service = vars(trainer).setdefault("service", ExportService(trainer._gpu_options))
+    request = json.loads(json.dumps({"op": op, **arguments}))
+    reply = service.answer(Packet(request, {"weights": weights} if weights else {}))
+    if "error" in reply.header:
+        raise MeadowError(**reply.header["error"])
+    return Packet(json.loads(json.dumps(reply.header)), reply.blobs)
+
+
+def keep_in_this_process(patch):
+    patch.setattr(Trainer, "ask", ask_here)
+    patch.setattr(Trainer, "start", lambda trainer: None)
+    patch.setattr(Trainer, "wait_until_ready", lambda trainer: None)
+
+
+def train_in(folder, devices=2, **settings):
+    assignments = [f"training.{key}={value}" for key, value in settings.items()]
+    with pytest.MonkeyPatch.context() as patch:
+        keep_in_this_process(patch)
+        patch.chdir(folder)
+        with new_run(Request(None, assignments, devices, folder / "run")) as run:
+            share_out(run, folder / "shares", folder / "decoded", lambda: None, lambda: None)
+            device = Device(folder / "cache")
+            boards = {
+                name: Board(device, folder / "shares" / name, lambda _, reply: reply) for name in run.local_devices()
+            }
+            conduct(run, ScriptedLink(boards), folder / "server")
+    assert run.read()["status"] == "completed", run.read()["error"]
+    return run
+
+
+def train_example(name, folder, **settings):
+    shutil.copytree(ROOT / "examples" / name, folder, dirs_exist_ok=True)
+    if (folder / "make_data.py").exists():
+        with chdir(folder):
+            runpy.run_path("make_data.py")
+    return train_in(folder, 3, **settings)
