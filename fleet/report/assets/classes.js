@@ -1,0 +1,53 @@
+// Who holds which classes, and which the model confuses.
+
+function classesSection({ labels, confusion }) {
+  if (!labels && !confusion) return null;
+  const cut = (shown, which) => (shown.of > NAMED_ROWS ? ` The ${NAMED_ROWS} ${which} of ${figure(shown.of)} classes are named.` : "");
+  return section(
+    "Classes",
+    labels && panels(panel("Label mix", `Each class's share of a device's data.${cut(labels, "commonest")}`, chart(() => labelMix(labels)))),
+    confusion && panels(
+      panel(
+        "Confusion matrix",
+        `Round ${confusion.round}, shaded by the share of each true class.${cut(confusion, "most confused")}`,
+        chart(() => confusionMatrix(confusion)),
+      ),
+      confusion.mistakes.true && panel("Commonest mistakes", "", table(columnsOf(confusion.mistakes))),
+    ),
+  );
+}
+
+function sharesMap(counts, describe, inCell) {
+  const totals = counts.map((row) => row.reduce((sum, count) => sum + count, 0));
+  const shares = counts.map((row, y) => row.map((count) => (totals[y] ? count / totals[y] : null)));
+  const hover = (count, x, y) => `${describe(x, y)}<br>${figure(count)} of ${figure(totals[y])} examples`;
+  const hasRoom = counts.length <= NAMED_ROWS + 1 && counts[0].length <= 15;
+  return heatmap(shares, {
+    zmin: 0, zmax: shares.flat().reduce((most, share) => Math.max(most, share), 0), colorbar: { tickformat: ".0%" },
+    ...hovers(counts.map((row, y) => row.map((count, x) => hover(count, x, y)))),
+    ...(hasRoom && {
+      text: counts.map((row, y) => row.map((count, x) => (count ? inCell(count, shares[y][x]) : ""))),
+      texttemplate: "%{text}", textfont: { size: 11 },
+    }),
+  });
+}
+
+function labelMix({ devices, classes, examples }) {
+  // Many devices are grouped by their main class, which turns noise into a pattern.
+  const main = examples.map((row) => row.indexOf(Math.max(...row)) - Math.max(...row) / row.reduce((sum, count) => sum + count, 1));
+  const rows = devices.length > NAMED_ROWS ? ranked(main) : places(devices);
+  const describe = (x, y) => `${literal(devices[rows[y]])}<br>${literal(classes[x])}`;
+  const percent = (_, share) => (share < 0.005 ? "&lt;1%" : `${Math.round(share * 100)}%`);
+  return {
+    traces: [sharesMap(rows.map((device) => examples[device]), describe, percent)], height: heightFor(rows.length),
+    xaxis: namedAxis(classes, { title: "Class" }), yaxis: namedRows(rows.map((device) => devices[device])),
+  };
+}
+
+function confusionMatrix({ classes, examples }) {
+  const describe = (x, y) => `True: ${literal(classes[y])}<br>Predicted: ${literal(classes[x])}`;
+  return {
+    traces: [sharesMap(examples, describe, figure)], height: heightFor(classes.length) + 110,
+    xaxis: namedAxis(classes, { title: "Predicted" }), yaxis: namedRows(classes, { title: "True" }),
+  };
+}

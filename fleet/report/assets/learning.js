@@ -1,0 +1,59 @@
+// Loss and metrics, with the runs overlaid.
+
+const SOURCES = [["test", "Devices' test data", "solid"], ["server", "Server's data", "dash"], ["train", "Training data", "dot"]];
+
+function learningSection(runs) {
+  const keys = runs.flatMap((run) => Object.keys(run.rounds)).filter((key) => key.includes("/"));
+  const metrics = [...new Set(keys.map(nameOf))].sort((a, b) => (b === "loss") - (a === "loss"));
+  if (!metrics.length) return section("Learning", note("No round has been scored."));
+  const view = { byTime: false, logarithmic: false };
+  const charts = metrics.map((metric) => chart(() => learningCurves(runs, metric, view)));
+  const change = (setting) => (chosen) => {
+    view[setting] = Boolean(chosen);
+    charts.forEach((each) => each.draw());
+  };
+  return section(
+    "Learning",
+    controls(
+      choice("By", ["round", "time"], change("byTime")),
+      choice("Scale", ["linear", "logarithmic"], change("logarithmic")),
+      element("span", { className: "note" }, "Drag to zoom, and double-click to go back."),
+    ),
+    panels(...metrics.map((metric, place) => panel(metric, "", charts[place]))),
+  );
+}
+
+function learningCurves(runs, metric, { byTime, logarithmic }) {
+  const longest = Math.max(...runs.map((run) => run.rounds.elapsed_seconds?.at(-1) ?? 0));
+  const [unit, seconds] = longest > 7200 ? ["Hours", 3600] : longest > 300 ? ["Minutes", 60] : ["Seconds", 1];
+  const rounds = Math.max(...runs.map((run) => run.rounds.round?.length ?? 0));
+  const traces = runs.flatMap((run, runPlace) => {
+    const x = byTime ? run.rounds.elapsed_seconds?.map((elapsed) => elapsed / seconds) : run.rounds.round;
+    const sources = SOURCES.filter(([source]) => run.rounds[`${source}/${metric}`]);
+    const curves = sources.map(([source, title, dash], place) => ({
+      x, y: run.rounds[`${source}/${metric}`], connectgaps: true,
+      mode: x.length <= 30 ? "lines+markers" : "lines", marker: { size: 5 },
+      name: runs.length > 1 ? `${label(run.name)}: ${source}` : title,
+      visible: runs.length > 1 && place > 0 ? "legendonly" : true,
+      line: { color: colour(runs.length > 1 ? runPlace : SOURCES.findIndex(([each]) => each === source)), dash },
+      hovertemplate: "%{y:.4~g}",
+    }));
+    return [...(runs.length === 1 ? deviceBand(run, metric, x) : []), ...curves];
+  });
+  return {
+    traces, showlegend: true, hovermode: "x unified",
+    xaxis: byTime ? { title: unit, rangemode: "tozero", hoverformat: ".3~r" } : roundAxis(rounds),
+    yaxis: { type: logarithmic ? "log" : "linear" },
+  };
+}
+
+function deviceBand(run, metric, x) {
+  const [low, high] = [run.spread[`low/${metric}`], run.spread[`high/${metric}`]];
+  if (!low?.some(Number.isFinite)) return [];
+  const edge = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip", legendgroup: "band", connectgaps: true };
+  const name = Math.max(...run.rounds.devices_evaluated) > 6 ? "Middle 80% of devices" : "Range of devices";
+  return [
+    { ...edge, y: low, showlegend: false },
+    { ...edge, y: high, fill: "tonexty", fillcolor: `${colour(0)}28`, name, legendrank: 2000 },
+  ];
+}

@@ -1,0 +1,39 @@
+// Puts the page together. `data-ready` on the body says that every chart is drawn.
+
+const [RUNS, GRIDS] = ["figures", "grids"].map((id) => JSON.parse(document.getElementById(id).textContent));
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+const details = element("div");
+const themeButton = element("button", { onclick: () => setTheme(document.documentElement.dataset.theme !== "dark") });
+
+async function drawCharts(within) {
+  for (const each of within.querySelectorAll(".chart")) {
+    if (each.isConnected) await each.draw();
+    await new Promise((resume) => setTimeout(resume)); // lets the page scroll meanwhile
+  }
+}
+
+function setTheme(dark) {
+  document.documentElement.dataset.theme = dark ? "dark" : "light";
+  themeButton.textContent = dark ? "Light" : "Dark";
+  return drawCharts(document);
+}
+
+async function showRun(place, within = details) {
+  delete document.body.dataset.ready;
+  const run = RUNS[place];
+  const timeline = await timelineSection(run, GRIDS[place]);
+  const parts = [timeline, devicesSection(run), classesSection(run), costSection(run), faultsSection(run), settingsSection(run)];
+  details.querySelectorAll(".js-plotly-plot").forEach((each) => Plotly.purge(each));
+  details.replaceChildren(...parts.filter(Boolean));
+  const links = [...document.querySelectorAll("section")].map(({ id }) => element("a", { href: `#${id}` }, capital(id)));
+  document.querySelector("nav").replaceChildren(...links, themeButton);
+  await drawCharts(within);
+  document.body.dataset.ready = "";
+}
+
+setTheme(systemIsDark.matches);
+systemIsDark.onchange = () => setTheme(systemIsDark.matches);
+const overlaid = RUNS.length > 1;
+const chooser = element("div", { className: "controls chooser" }, choice("The rest is about", RUNS.map((run) => run.name), showRun));
+document.getElementById("sections").append(...[overlaid && differencesSection(RUNS), learningSection(RUNS), overlaid && chooser, details].filter(Boolean));
+showRun(0, document);

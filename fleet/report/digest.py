@@ -1,0 +1,93 @@
+"""Cuts the tables that have no bound down to what a page can show. The CSV files have them whole."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fleet.report import tables
+from fleet.report.grid import Fault, listed, present
+from fleet.report.run import Run, under
+
+CLASSES_SHOWN = 30
+ROWS_SHOWN = 1000
+OTHERS = "(all others)"
+
+
+def spread(run: Run) -> tables.Table:
+    """For each metric and round, the range that holds eight devices in ten, or all where there are fewer."""
+    table: tables.Table = {}
+    for metric, scores in under("test", run.grid.columns).items():
+        rows = [row[present(row)] for row in scores]
+        edges = [np.percentile(row, [10, 90], method="nearest") if len(row) > 1 else [np.nan] * 2 for row in rows]
+        low, high = np.array(edges).T
+        table |= {f"low/{metric}": listed(low), f"high/{metric}": listed(high)}
+    return table
+
+
+def label_mix(run: Run) -> dict[str, Any] | None:
+    """Examples by device, of the commonest classes."""
+    held = {name: {str(label): n for label, n in each.labels or ()} for name, each in run.holdings.items()}
+    held = {name: held[name] for name in run.grid.devices if sum(held.get(name, {}).values())}
+    totals: Counter[str] = Counter()
+    for counts in held.values():
+        totals.update(counts)
+    if not totals:
+        return None
+    order = {label: place for place, label in enumerate(run.classes)}
+    shown = sorted(dict(totals.most_common(CLASSES_SHOWN)), key=lambda label: order.get(label, len(order)))
+    rows = [[counts.get(label, 0) for label in shown] for counts in held.values()]
+    if len(totals) > len(shown):
+        rows = [[*row, sum(counts.values()) - sum(row)] for row, counts in zip(rows, held.values(), strict=True)]
+        shown.append(OTHERS)
+    return {"devices": list(held), "classes": shown, "examples": rows, "of": len(totals)}
+
+
+def confusion(run: Run) -> dict[str, Any] | None:
+    """Among the classes that take part in most mistakes."""
+    if not run.confusion:
+        return None
+    mistakes = sorted((cell for cell in run.confusion.cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+    involved: Counter[int] = Counter()
+    for true, predicted, examples in mistakes:
+        involved.update({true: examples, predicted: examples})
+    shown = sorted(sorted(range(len(run.classes)), key=lambda index: -involved[index])[:CLASSES_SHOWN])
+    names = [run.classes[index] for index in shown] + [OTHERS] * (len(run.classes) > len(shown))
+    place = {index: place for place, index in enumerate(shown)}
+    matrix = [[0] * len(names) for _ in names]
+    for true, predicted, examples in run.confusion.cells:
+        matrix[place.get(true, -1)][place.get(predicted, -1)] += examples
+    commonest = [(run.classes[true], run.classes[predicted], n) for true, predicted, n in mistakes[:10]]
+    return {
+        "round": run.confusion.round,
+        "classes": names,
+        "of": len(run.classes),
+        "examples": matrix,
+        "mistakes": tables.from_rows(("true", "predicted", "examples"), commonest),
+    }
+
+
+def faults(run: Run) -> dict[str, Any]:
+    """A row for each device and kind of fault, the most frequent first."""
+    rounds: dict[tuple[str, str], set[int]] = {}
+    latest: dict[tuple[str, str], Fault] = {}
+    for fault in run.grid.faults:
+        rounds.setdefault((fault.device, fault.code), set()).add(fault.round)
+        latest[fault.device, fault.code] = fault
+    rows = [
+        (*key, len(rounds[key]), _ranges(sorted(rounds[key])), latest[key].reason, latest[key].hint)
+        for key in sorted(rounds, key=lambda key: -len(rounds[key]))[:ROWS_SHOWN]
+    ]
+    header = ("device", "code", "rounds_missed", "rounds", "reason", "hint")
+    return {"table": tables.from_rows(header, rows), "of": len(rounds)}
+
+
+def notices(run: Run) -> dict[str, Any]:
+    return {"table": tables.from_rows(("time", "text"), run.notices[::-1][:ROWS_SHOWN]), "of": len(run.notices)}
+
+
+def _ranges(numbers: list[int]) -> str:
+    among = set(numbers)
+    starts, ends = [n for n in numbers if n - 1 not in among], [n for n in numbers if n + 1 not in among]
+    spans = [str(start) if start == end else f"{start} to {end}" for start, end in zip(starts, ends, strict=True)]
+    return ", ".join(spans[:6] + ["…"] * (len(spans) > 6))

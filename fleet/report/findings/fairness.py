@@ -1,0 +1,77 @@
+"""How the model serves each device, and whether federating was worth it."""
+
+import numpy as np
+
+from fleet.report.findings.finding import Finding
+from fleet.report.grid import median, present
+from fleet.report.metrics import direction, judged_by
+from fleet.report.run import Run, under
+from fleet.report.words import count, figure, some
+
+FAR_BEHIND = 0.1  # of the median device's score
+FEW_EXAMPLES = 30
+UNUSUAL_MIX = 0.3  # the share of a device's labels that would have to change to match the fleet's
+
+
+def worst_served(run: Run) -> Finding | None:
+    """Only among the devices that scored the latest model: an earlier round's score says little about it."""
+    number, _ = run.latest("test")
+    if not number or not (metric := judged_by(under("test", run.grid.columns))):
+        return None
+    scores = run.grid[f"test/{metric}"][number - 1]
+    if (scored := int(present(scores).sum())) < 2:
+        return None
+    place = int(np.nanargmin(direction(metric) * scores))
+    name, worst, typical = run.grid.devices[place], float(scores[place]), float(median(scores))
+    if np.nanmin(scores) == np.nanmax(scores):
+        return Finding("worst_served", "good", "Every device is served alike", f"Each has {metric} {figure(worst)}.")
+    details = [f"Its {metric} is {figure(worst)}, and the median of {count(scored, 'device')} is {figure(typical)}."]
+    if (examples := run.grid["examples/test"][number - 1, place]) < FEW_EXAMPLES:
+        details.append(f"That rests on only {count(examples, 'test example')}.")
+    far_behind = abs(worst - typical) > FAR_BEHIND * abs(typical)
+    if far_behind and (mix := _unusual_mix(run, name)):
+        details.append(mix)
+    return Finding(
+        "worst_served", "warning" if far_behind else "plain", f"{name} is served worst", " ".join(details), name
+    )
+
+
+def _unusual_mix(run: Run, name: str) -> str | None:
+    own = dict(run.holdings[name].labels or ()) if name in run.holdings else {}
+    if not (held := sum(own.values())):
+        return None
+    fleet: dict[int | str, int] = {}
+    for holding in run.holdings.values():
+        for label, examples in holding.labels or ():
+            fleet[label] = fleet.get(label, 0) + examples
+    everything = sum(fleet.values())
+    excess = {label: examples / held - fleet[label] / everything for label, examples in own.items()}
+    if sum(share for share in excess.values() if share > 0) < UNUSUAL_MIX:
+        return None
+    label = max(excess, key=excess.__getitem__)
+    return f"Class {label} is {own[label] / held:.0%} of its data, and {fleet[label] / everything:.0%} of the fleet's."
+
+
+def federating(run: Run) -> Finding | None:
+    compared = {name: each for name, each in run.alone.items() if each.alone and each.federated}
+    shared = [set(each.alone) & set(each.federated) for each in compared.values()]
+    if not shared or not (metric := judged_by(set.intersection(*shared))):
+        if not run.alone:
+            return None
+        why = next((f"{name}: {each.reason}. {each.hint}" for name, each in run.alone.items() if each.reason), "")
+        return Finding("federating", "warning", "No device could be compared with training alone", why.strip())
+    gains = {name: direction(metric) * (each.federated[metric] - each.alone[metric]) for name, each in compared.items()}
+    helped, hurt = sum(gain > 0 for gain in gains.values()), [name for name in gains if gains[name] < 0]
+    together = np.mean([each.federated[metric] for each in compared.values()])
+    alone = np.mean([each.alone[metric] for each in compared.values()])
+    details = [
+        f"On their own test data, their mean {metric} is {figure(together)} federated and {figure(alone)} alone."
+    ]
+    if hurt:
+        details.append(f"{some(sorted(hurt, key=gains.__getitem__))} did better alone.")
+    if missing := [name for name, each in run.alone.items() if name not in compared]:
+        details.append(f"{some(missing)} could not be compared.")
+    headline = f"Federating helped {helped:,} of {count(len(compared), 'device')}"
+    if helped == len(hurt):
+        return Finding("federating", "plain", headline, " ".join(details))
+    return Finding("federating", "good" if helped > len(hurt) else "warning", headline, " ".join(details))

@@ -1,0 +1,110 @@
+"""What came of a run, whether more rounds would help, and which of several runs did best."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleet.report.findings.finding import Finding
+from fleet.report.grid import Values, present
+from fleet.report.metrics import direction, judged_by
+from fleet.report.run import Run
+from fleet.report.words import count, duration, figure, figures, sentence, some
+
+WHERE = {"test": "the devices' test data", "server": "the server's data", "train": "the devices' training data"}
+STATES = {
+    "queued": "The run has not started.",
+    "running": "The run is still training, unless it was killed outright.",
+    "stopped": "The run was stopped, and --resume carries it on.",
+}
+FEWEST_ROUNDS = 3
+NOTABLE = 0.01  # of the loss
+NOISY = 0.05
+
+
+def failure(run: Run) -> Finding | None:
+    if run.record["status"] != "failed":
+        return None
+    error = run.record.get("error") or {}
+    when = f"after round {run.rounds}" if run.rounds else "before its first round ended"
+    return Finding(
+        "failure",
+        "bad",
+        f"The run failed {when}",
+        f"{sentence(error.get('message', ''))} {error.get('hint', '')}".strip(),
+    )
+
+
+def result(run: Run) -> Finding:
+    state = STATES.get(run.record["status"], "")
+    if not (source := run.source()):
+        return Finding("result", "plain", "There is no result", f"No round has been scored. {state}".strip())
+    number, metrics = run.latest(source)
+    planned = run.record["settings"].get("rounds", number)
+    reached = count(number, "round") if number == planned else f"{number} of {planned} rounds"
+    details = [f"On {WHERE[source]}, after {reached} and {duration(sum(run.seconds[:number]))}."]
+    if source == "test" and (on_server := run.latest("server")[1]):
+        details.append(f"On the server's: {figures(on_server)}.")
+    if (saved := run.record.get("model_round")) not in (None, number):
+        details.append(f"model.keras is from round {saved}.")
+    return Finding("result", "plain", f"Result: {figures(metrics)}", " ".join([*details, state]).strip())
+
+
+def trend(run: Run) -> Finding | None:
+    """Goes by the loss, which is the one figure that is always better lower."""
+    if not (source := run.source()):
+        return None
+    curve = run.curve(f"{source}/loss")
+    rounds, losses = np.flatnonzero(present(curve)) + 1, curve[present(curve)]
+    if len(losses) < FEWEST_ROUNDS:
+        return Finding("trend", "plain", "Too early to say whether it is improving", "That takes three scored rounds.")
+    recent = min(len(losses), max(4, len(losses) // 4))
+    change, doubt = _relative_change(rounds[-recent:], losses[-recent:])
+    loss = "training loss" if source == "train" else "loss"
+    course = f"from {figure(losses[-recent])} in round {rounds[-recent]} to {figure(losses[-1])} in round {rounds[-1]}"
+    lowest = f"It was lowest in round {rounds[losses.argmin()]}, at {figure(losses.min())}."
+    steps = np.diff(losses[-recent:])
+    if change < -NOTABLE and (change < -doubt or (steps < 0).all()):
+        return Finding("trend", "good", "Still improving", f"The {loss} fell {course}. More rounds should help.")
+    if change > NOTABLE and (change > doubt or (steps > 0).all()):
+        training = run.curve("train/loss")
+        overfits = training[rounds[-1] - 1] < training[rounds[-recent] - 1]
+        advice = "The training loss still falls, so it may overfit." if overfits else "Try a lower learning_rate."
+        return Finding("trend", "warning", "Getting worse", f"The {loss} rose {course}. {lowest} {advice}")
+    if doubt > NOISY:
+        span = f"between {figure(losses[-recent:].min())} and {figure(losses[-recent:].max())}"
+        detail = f"Since round {rounds[-recent]}, the {loss} has swung {span}. {lowest}"
+        return Finding("trend", "warning", "Too unsteady to say whether it is improving", detail)
+    return Finding("trend", "plain", "It has levelled off", f"The {loss} went {course}. {lowest}")
+
+
+def _relative_change(rounds: NDArray[np.intp], losses: Values) -> tuple[float, float]:
+    """Along a fitted line, and twice the standard error of that."""
+    slope, intercept = np.polyfit(rounds, losses, 1)
+    scatter = np.sqrt(np.sum((losses - slope * rounds - intercept) ** 2) / (len(losses) - 2))
+    scale = (rounds[-1] - rounds[0]) / (np.abs(losses).mean() or 1)
+    return float(slope * scale), float(2 * scatter / np.sqrt(np.sum((rounds - rounds.mean()) ** 2)) * scale)
+
+
+def comparison(runs: Sequence[Run]) -> Finding | None:
+    if len(runs) < 2:
+        return None
+    scored = [run for run in runs if run.source()]
+    for source, where in WHERE.items():
+        results = {run.name: run.latest(source)[1] for run in scored}
+        if len(scored) > 1 and (metric := judged_by(set.intersection(*map(set, results.values())))):
+            ranked = sorted(results, key=lambda name: -direction(metric) * results[name][metric])
+            scores = [figure(results[name][metric]) for name in ranked]
+            leaders = ranked[: scores.count(scores[0])]
+            detail = f"On {where}: {', '.join(f'{name} {score}' for name, score in zip(ranked, scores, strict=True))}."
+            if unlike := _unlike(scored):
+                detail += f" The runs differ in {some(unlike)}, so they may not be comparable."
+            headline = f"{some(leaders)} {'has' if len(leaders) == 1 else 'share'} the best {metric}"
+            return Finding("comparison", "plain", headline, detail)
+    return Finding("comparison", "plain", "The runs cannot be ranked", "They have no result of the same kind.")
+
+
+def _unlike(runs: Sequence[Run]) -> list[str]:
+    settings = [run.record["settings"] | {"rounds done": run.rounds} for run in runs]
+    keys = ("data", "holdout", "label", "loss", "rounds done")
+    return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]

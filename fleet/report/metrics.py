@@ -1,0 +1,20 @@
+"""Which way is up. A metric that is not known here is shown, and never judged."""
+
+import re
+from collections.abc import Iterable
+
+HIGHER = re.compile(
+    r"((sparse|categorical|binary|top_\w+)_)*accuracy|acc|auc|precision|recall|(f1|r2)(_score)?|psnr|ssim"
+)
+LOWER = re.compile(r"loss|mae|mse|rmse|mape|msle|(root_)?mean_(absolute|squared)_\w*error|\w*crossentropy")
+
+
+def direction(metric: str) -> int:
+    """1 where higher is better, -1 where lower is, and otherwise 0."""
+    return 1 if HIGHER.fullmatch(metric.lower()) else -1 if LOWER.fullmatch(metric.lower()) else 0
+
+
+def judged_by(metrics: Iterable[str]) -> str | None:
+    """The loss means least to a reader, so it is the last resort."""
+    known = (name for name in metrics if direction(name))
+    return min(known, key=lambda name: (name == "loss", name != "accuracy", name), default=None)

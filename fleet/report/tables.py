@@ -1,0 +1,125 @@
+"""A run's figures as tables, which the page, the CSV files and TensorBoard share. None stands for what is absent."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fleet.report.grid import PHASES, Fault, highest, listed, median, present, total
+from fleet.report.run import Run, under
+
+Table = dict[str, list[Any]]  # by column
+
+SUMMED = ("bytes_received", "bytes_sent", "energy_joules")
+
+
+def rounds(run: Run) -> Table:
+    table: Table = {
+        "round": list(range(1, run.rounds + 1)),
+        "seconds": list(run.seconds),
+        "elapsed_seconds": np.cumsum(run.seconds).round(3).tolist(),
+        **{key: listed(run.curve(key)) for key in run.curve_keys()},
+        "devices_trained": present(run.grid["examples/train"]).sum(1).tolist(),
+        "devices_evaluated": present(run.grid["examples/test"]).sum(1).tolist(),
+        **{key: listed(total(run.grid[key], 1).round(3)) for key in SUMMED},
+    }
+    return _without_empty(table)
+
+
+def devices(run: Run) -> Table:
+    grid, names = run.grid, run.grid.devices
+    missed = Counter(name for name, _ in {(fault.device, fault.round) for fault in grid.faults})
+    last_scored = (present(grid["examples/test"]) * np.arange(1, run.rounds + 1)[:, None]).max(0, initial=0).tolist()
+    table: Table = {
+        "device": list(names),
+        "role": ["evaluate" if name in grid.evaluate_only else None for name in names],
+    }
+    for metric, scores in under("test", grid.columns).items():
+        table[f"test/{metric}"] = listed(scores[np.array(last_scored) - 1, np.arange(len(names))])
+    table["scored_in_round"] = [number or None for number in last_scored]
+    for way in ("alone", "federated"):
+        results = [getattr(run.alone.get(name), way, {}) for name in names]
+        table |= {f"{way}/{metric}": [each.get(metric) for each in results] for metric in sorted(set().union(*results))}
+    table["not_compared"] = [getattr(run.alone.get(name), "reason", None) or None for name in names]
+    for part in ("train", "test"):
+        held = [getattr(run.holdings.get(name), part, None) for name in names]
+        seen = listed(highest(grid[f"examples/{part}"]))
+        table[f"examples/{part}"] = [other if known is None else known for known, other in zip(held, seen, strict=True)]
+    table["rounds_trained"] = present(grid["examples/train"]).sum(0).tolist()
+    table["rounds_missed"] = [missed[name] for name in names]
+    for key in (*(f"seconds/{phase}" for phase in ("busy", *PHASES)), "examples_per_second", "cpu_load", "gpu_load"):
+        table[key] = listed(median(grid[key]).round(6))
+    table |= {key: listed(highest(grid[key])) for key in ("peak_memory_bytes", "temperature_c")}
+    table["rounds_throttled"] = listed(total(grid["throttled"]))
+    table |= {key: listed(total(grid[key]).round(3)) for key in SUMMED}
+    table["computed_on"] = [grid.computed_on.get(name) for name in names]
+    table["tensorflow"] = [grid.tensorflow.get(name) for name in names]
+    return _without_empty(table)
+
+
+def device_rounds(run: Run) -> Table:
+    """A row wherever a device has a figure."""
+    grid = run.grid
+    if not grid.columns:
+        return {}
+    indices, places = np.nonzero(np.any([present(values) for values in grid.columns.values()], 0))
+    table: Table = {"round": (indices + 1).tolist(), "device": [grid.devices[place] for place in places]}
+    table |= {key: listed(values[indices, places].round(9)) for key, values in grid.columns.items()}
+    table["throttled_by"] = [
+        " ".join(grid.throttling.get(name, {}).get(number, ())) or None
+        for number, name in zip(table["round"], table["device"], strict=True)
+    ]
+    return _without_empty(table)
+
+
+def labels(run: Run) -> Table:
+    rows = [(name, str(label), n) for name, holding in run.holdings.items() for label, n in holding.labels or ()]
+    return from_rows(("device", "class", "examples"), rows)
+
+
+def confusion(run: Run) -> Table:
+    cells = run.confusion.cells if run.confusion else []
+    rows = [(run.classes[true], run.classes[predicted], examples) for true, predicted, examples in cells]
+    return from_rows(("true", "predicted", "examples"), rows)
+
+
+def faults(run: Run) -> Table:
+    return from_rows(list(Fault.__annotations__), [tuple(vars(fault).values()) for fault in run.grid.faults])
+
+
+def notices(run: Run) -> Table:
+    return from_rows(("time", "text"), run.notices)
+
+
+def settings(run: Run) -> Table:
+    record = run.record
+    local = record.get("local") or {}
+    described = {
+        **record["settings"],
+        "devices": len(run.grid.devices) or local.get("devices"),
+        **{key: record.get(key) or None for key in ("centralized", "server_data", "started_from", "only", "overrides")},
+        "versions": (record.get("versions") or {}) | {"devices": _device_versions(run)},
+    }
+    return from_rows(("setting", "value"), list(_flattened(described)))
+
+
+def _device_versions(run: Run) -> dict[str, str | None]:
+    return {"tensorflow": ", ".join(sorted(set(run.grid.tensorflow.values()))) or None}
+
+
+def _flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value not in (None, []):
+            yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def from_rows(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
+    return {name: [row[place] for row in rows] for place, name in enumerate(header)} if rows else {}
+
+
+def _without_empty(table: Table) -> Table:
+    return {key: values for key, values in table.items() if any(value is not None for value in values)}
