@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX import SummaryWriter  # type: ignore[import-untyped, unused-ignore]
 
 from fleet.report import digest, tables
 from fleet.report.findings.finding import Finding

@@ -17,13 +17,15 @@ function classesSection({ labels, confusion }) {
   );
 }
 
+// The column of pooled classes takes no part in the scale, which it would swamp.
 function sharesMap(counts, describe, inCell) {
   const totals = counts.map((row) => row.reduce((sum, count) => sum + count, 0));
   const shares = counts.map((row, y) => row.map((count) => (totals[y] ? count / totals[y] : null)));
   const hover = (count, x, y) => `${describe(x, y)}<br>${figure(count)} of ${figure(totals[y])} examples`;
   const hasRoom = counts.length <= NAMED_ROWS + 1 && counts[0].length <= 15;
   return heatmap(shares, {
-    zmin: 0, zmax: shares.flat().reduce((most, share) => Math.max(most, share), 0), colorbar: { tickformat: ".0%" },
+    zmin: 0, zmax: shares.reduce((most, row) => Math.max(most, ...row.slice(0, NAMED_ROWS)), 0),
+    colorbar: { tickformat: ".0%" },
     ...hovers(counts.map((row, y) => row.map((count, x) => hover(count, x, y)))),
     ...(hasRoom && {
       text: counts.map((row, y) => row.map((count, x) => (count ? inCell(count, shares[y][x]) : ""))),
@@ -34,7 +36,10 @@ function sharesMap(counts, describe, inCell) {
 
 function labelMix({ devices, classes, examples }) {
   // Many devices are grouped by their main class, which turns noise into a pattern.
-  const main = examples.map((row) => row.indexOf(Math.max(...row)) - Math.max(...row) / row.reduce((sum, count) => sum + count, 1));
+  const main = examples.map((row) => {
+    const most = Math.max(...row.slice(0, NAMED_ROWS));
+    return row.indexOf(most) - most / row.reduce((sum, count) => sum + count, 1);
+  });
   const rows = devices.length > NAMED_ROWS ? ranked(main) : places(devices);
   const describe = (x, y) => `${literal(devices[rows[y]])}<br>${literal(classes[x])}`;
   const percent = (_, share) => (share < 0.005 ? "&lt;1%" : `${Math.round(share * 100)}%`);

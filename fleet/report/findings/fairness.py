@@ -62,8 +62,8 @@ def federating(run: Run) -> Finding | None:
         return Finding("federating", "warning", "No device could be compared with training alone", why.strip())
     gains = {name: direction(metric) * (each.federated[metric] - each.alone[metric]) for name, each in compared.items()}
     helped, hurt = sum(gain > 0 for gain in gains.values()), [name for name in gains if gains[name] < 0]
-    together = np.mean([each.federated[metric] for each in compared.values()])
-    alone = np.mean([each.alone[metric] for each in compared.values()])
+    together = float(np.mean([each.federated[metric] for each in compared.values()]))
+    alone = float(np.mean([each.alone[metric] for each in compared.values()]))
     details = [
         f"On their own test data, their mean {metric} is {figure(together)} federated and {figure(alone)} alone."
     ]
