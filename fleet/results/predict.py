@@ -60,7 +60,7 @@ def predict_files(
 
 def interpret(outputs: Array, classes: Sequence[int | str]) -> list[dict[str, Any]]:
     """Each example's `output`, and for a classifier its `class` and that one's `probability`."""
-    meanings = [{"output": np.where(np.isfinite(each), each.astype(object), None).tolist()} for each in outputs]
+    meanings = [{"output": np.ma.masked_invalid(each).tolist()} for each in outputs]
     if not classes:
         return meanings
     scores = outputs.reshape(len(outputs), -1).astype(float)

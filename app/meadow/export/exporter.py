@@ -146,7 +146,8 @@ class Exporter:
 
     def _gather(self, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:
         """Writes real examples to `scratch`, if there are any. Returns where they are from, and notes."""
-        schema, notes = self.schema(), []
+        schema = self.schema()
+        notes: list[str] = []
         for source in [data] if data else self._own_data():
             try:
                 np.savez(scratch / "examples.npz", *real_examples(source, self._run, schema, self._worker, scratch))

@@ -15,7 +15,7 @@ from meadow.server.run_folder import RunFolder
 
 def default_folder(run: RunFolder, format: str, quantize: str | None, number: int | None) -> Path:
     """`number` is the round, unless that is the final one."""
-    return run.path / "exports" / "-".join(filter(None, [format, quantize, number and f"round-{number}"]))
+    return run.path / "exports" / "-".join(filter(None, [format, quantize, f"round-{number}" if number else None]))
 
 
 def require_replaceable(folder: Path) -> None:

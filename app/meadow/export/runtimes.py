@@ -91,7 +91,12 @@ class KerasModel(Model):
 
         self.runtime, self.shapes = f"Keras {tf.keras.__version__}", [each["shape"] for each in inputs]
         self.model = model
-        self.arranged = lambda batch: tf.nest.map_structure(lambda place: tf.constant(batch[place]), arrangement)
+        self._arrangement = arrangement
+
+    def arranged(self, batch: List[Any]) -> Any:
+        import tensorflow as tf
+
+        return tf.nest.map_structure(lambda place: tf.constant(batch[place]), self._arrangement)
 
     def outputs(self, batch: List[Any]) -> List[Any]:
         return [np.asarray(self.model.predict_on_batch(self.arranged(batch)), "float32")]

@@ -20,7 +20,7 @@ def to_keras(subject: Subject, path: Path) -> None:
 
 def custom_objects(model: Any) -> dict[str, Any]:
     """The classes and functions that whoever loads the file must have."""
-    used = [
+    used: list[Any] = [
         each
         for layer in model._flatten_layers()
         for each in (type(layer), getattr(layer, "activation", None), getattr(layer, "function", None))
