@@ -50,7 +50,7 @@ def test_a_browser_draws_the_page_offline_and_keeps_names_as_text(tmp_path):
     [seen] = visit(build_report([first, second]).page)
     assert (seen["errors"], seen["requests"], seen["markup"]) == ([], [], 0)
     assert {*names, '<a href="x">c</a>', "<i>run: test"} <= set(seen["labels"])
-    assert set(names) & set(seen["hovers"])
+    assert all(any(text.startswith(name) for text in seen["hovers"]) for name in names)
     assert ["seed", "0", "7"] in seen["rows"]
     assert seen["charts"]["Every round"][0]["z"][0][0] == pytest.approx(
         11 - first.read_rounds()[0]["devices"][names[0]]["telemetry"]["seconds"]["waiting"], rel=1e-3
