@@ -48,9 +48,15 @@ def test_a_layer_that_the_conversion_damages_is_named(fleet, tmp_path, monkeypat
     assert not Path(tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("format", ["litert", "onnx"])
-def test_what_a_format_cannot_express_is_refused_by_layer(fleet, tmp_path, format):
-    run = run_with(tmp_path, "tf.math.lgamma(1 + x * x)")
+@pytest.mark.parametrize(
+    "format, expression, operation",
+    [
+        ("litert", "tf.linalg.cholesky(1 + x[..., None, None] ** 2)[..., 0, 0]", "Cholesky"),
+        ("onnx", "tf.math.lgamma(1 + x * x)", "Lgamma"),
+    ],
+)
+def test_what_a_format_cannot_express_is_refused_by_layer(fleet, tmp_path, format, expression, operation):
+    run = run_with(tmp_path, expression)
     said = fleet("export", run.path, "--format", format, status=2)
-    assert f"{format} cannot express the layer 'odd' (Odd): it has no operation Lgamma" in said
+    assert f"{format} cannot express the layer 'odd' (Odd): it has no operation {operation}" in said
     assert not list((run.path / "exports").iterdir())
