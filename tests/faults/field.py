@@ -201,7 +201,7 @@ class Run:
         started = time.monotonic()
         while not condition():
             assert time.monotonic() < started + limit, (self.done(), self.notices(), self._server.log()[-3000:])
-            time.sleep(0.1)
+            time.sleep(0.25)
         return time.monotonic() - started
 
     def advance(self, rounds=1, limit=240):

@@ -23,8 +23,7 @@ def obey():
     if Path("/state/crash").exists():
         Path("/state/crash").unlink()
         ctypes.string_at(0)
-    if Path("/state/slow").exists():
-        time.sleep(float(Path("/state/slow").read_text()))
+    time.sleep(float(Path("/state/slow").read_text()) if Path("/state/slow").exists() else 0.03)
     return np.float32("nan" if Path("/state/nan").exists() else 0)
 
 

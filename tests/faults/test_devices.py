@@ -130,7 +130,7 @@ def test_a_device_with_a_full_disk_says_so_and_joins_once_it_has_room(train, a, 
     a.fill_disk()
     a.do("restart")
     run = train(min_devices=2)
-    run.wait(lambda: "the disk is full. Free some space there." in run.notices())
+    run.wait(lambda: "and 0 MB are free. Free some space" in run.notices())
     a.mend()
     measured("a device's disk has room, to the first round", run.advance())
     a.fill_disk()

@@ -30,14 +30,14 @@ def test_a_run_outlasts_a_partition_of_two_minutes(field, train, measured):
 
 @pytest.mark.parametrize("how", ["drop", "reject with tcp reset"])
 def test_a_run_finishes_where_idle_connections_are_cut(field, train, how, measured):
-    """Each connection dies 2 s after it was opened, which is sooner than any router would forget it."""
-    field.server.sh(
-        "nft 'table inet harm { set young { type ipv4_addr . inet_service; flags dynamic; timeout 2s; }; }'"
-    )
+    """After 2 s of silence, which is less than a round's training or the time between heartbeats."""
+    field.server.sh("nft 'table inet harm { set live { type ipv4_addr . inet_service; flags dynamic; timeout 2s; }; }'")
     peer = "ip saddr . tcp sport"
-    field.server.filter(f"tcp flags syn add @young {{ {peer} }} accept; tcp dport 8443 {peer} != @young {how}")
+    field.server.filter(f"tcp dport 8443 tcp flags != syn {peer} != @live {how}; update @live {{ {peer} }}")
+    field.devices["a"].put("slow", b"0.5")
     (run := train(rounds=4, min_devices=2)).finish(limit=1200)
-    measured(f"four rounds, where connections {how} after 2 s", run.record()["seconds"])
+    measured(f"a round of 3 s, where idle connections {how}", run.lines()[2]["seconds"])
+    assert run.parts("a") == ["trained"] * 4
 
 
 def test_a_device_whose_address_changes_needs_nothing(field, train, measured):

@@ -36,6 +36,8 @@ class Evaluator(Device):
 
     def _work(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
         header, started = request.header, time.monotonic()
+        if "litert" not in request.blobs:
+            raise InputError("its role has changed to evaluate during the run", "Stop the run, and resume it.")
         schema = self._definition(header)["schema"]
         examples = Examples(self._dataset(header, path, trainer).files("test"))
         scores = score(request.blobs["litert"], examples, schema, header["limit"], **header["evaluate"])

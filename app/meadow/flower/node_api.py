@@ -26,7 +26,7 @@ from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
 from meadow.flower.terms import EMPTY_HANDED
 
-BEAT_LIMIT = 8.0  # leaves time for another before the server counts us offline
+BRIEF_LIMIT = 0.7  # of the heartbeat's interval, which leaves time for another before we count as offline
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -68,9 +68,7 @@ class NodeApi:
         self._signer = Signer(key)
         trust = ssl.create_default_context(cafile=ca)
         self._client = FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust)
-        self._beats = FleetHttpClient(
-            f"https://{server}", interceptors=[self._signer], verify=trust, timeout=BEAT_LIMIT
-        )
+        self._brief = FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust)
         self.node_id = 0
 
     def server_time(self) -> float:
@@ -78,20 +76,21 @@ class NodeApi:
 
     def join(self, heartbeat: float) -> None:
         """A heartbeat, where the server knows us already."""
+        self._brief._client.timeout = httpx.Timeout(BRIEF_LIMIT * heartbeat)
         if self.node_id:
             with suppress(NotJoined):
                 beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=heartbeat)
-                if _call(self._beats.SendNodeHeartbeat, beat).success:
+                if _call(self._brief.SendNodeHeartbeat, beat).success:
                     return
         request = ActivateNodeRequest(public_key=self._signer.public_key, heartbeat_interval=heartbeat)
-        self.node_id = _call(self._beats.ActivateNode, request).node_id
+        self.node_id = _call(self._brief.ActivateNode, request).node_id
 
     def leave(self) -> None:
         _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
 
     def take(self) -> Delivery | None:
         """Call it with no request in hand: the server then hands over any that is still open."""
-        response = _call(self._client.PullMessages, PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED]))
+        response = _call(self._brief.PullMessages, PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED]))
         return Delivery(response) if response.messages_list else None
 
     def fetch(self, delivery: Delivery) -> Message | None:
