@@ -41,7 +41,7 @@ def test_in_256_mb_it_scores_as_keras_does_and_no_round_needs_it(docker, base_im
     assert lines[0]["small"]["evaluate"]["left_out"] == "not_sampled"
     for each in lines[1:]:
         lite, keras = (each[name]["evaluate"] for name in ("small", "keras"))
-        print(lite["metrics"], keras["metrics"], each["small"]["telemetry"]["peak_memory_bytes"])
+        print(lite["metrics"], keras["metrics"], lines[-1]["small"]["telemetry"]["peak_memory_bytes"])
         assert lite["examples"] == keras["examples"] == 1000
         assert lite["metrics"]["accuracy"] == pytest.approx(keras["metrics"]["accuracy"], abs=0.005)
         assert lite["metrics"]["cross_entropy"] == pytest.approx(keras["metrics"]["loss"], abs=1e-3)
