@@ -19,6 +19,8 @@ CHUNK_BYTES = 1 << 22
 HEADER_BYTES = 1 << 22  # of a device's reply, as JSON
 FRAMING = 1 << 16
 
+Chunks = dict[bytes, list[ConfigRecord]]
+
 
 class OtherProtocol(ValueError):
     pass
@@ -39,18 +41,21 @@ def reply_limit(request: Packet) -> int:
     return weights + weights // 1000 + HEADER_BYTES + FRAMING
 
 
-def to_records(packet: Packet) -> RecordDict:
-    records = RecordDict()
+def to_records(packet: Packet, shared: Chunks | None = None) -> RecordDict:
+    """Packets that are given the same `shared` have their large blobs cut, and later hashed, only once."""
+    records, shared = RecordDict(), {} if shared is None else shared
     head = ConfigRecord({"protocol": PROTOCOL, "version": VERSION})
     chunks = {}
     for name, blob in packet.blobs.items():
         if len(blob) <= INLINE_BYTES:
             head[f"blob:{name}"] = blob
             continue
-        starts = range(0, len(blob), CHUNK_BYTES)
-        chunks[name] = len(starts)
-        for index, start in enumerate(starts):
-            records[f"{name}:{index}"] = ConfigRecord({"bytes": blob[start : start + CHUNK_BYTES]})
+        if blob not in shared:
+            starts = range(0, len(blob), CHUNK_BYTES)
+            shared[blob] = [ConfigRecord({"bytes": blob[start : start + CHUNK_BYTES]}) for start in starts]
+        chunks[name] = len(shared[blob])
+        for index, record in enumerate(shared[blob]):
+            records[f"{name}:{index}"] = record
     head["json"] = json.dumps([packet.header, chunks])
     records[HEAD] = head
     return records

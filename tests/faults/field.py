@@ -21,7 +21,7 @@ HARDENED = ["--read-only", "--tmpfs=/tmp:exec,mode=1777", "--cap-drop=ALL", "--s
 PROCESSES = {
     "trainer": "trainer/__main__",
     "round loop": "flwr_serverapp",
-    "SuperLink": "doorman",
+    "SuperLink": "flower.superlink:main",
     "nginx": "nginx: master",
 }
 

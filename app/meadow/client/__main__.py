@@ -31,7 +31,7 @@ def main() -> None:
     with service():
         limit_stopping(STOP_LIMIT)
         log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
-        from meadow.client.app import app
+        from meadow.client.app import app, device_for
         from meadow.client.heartbeat import Heartbeat
         from meadow.client.node import Node
         from meadow.flower.node_api import NodeApi
@@ -52,7 +52,7 @@ def main() -> None:
         online = os.environ.get("MEADOW_ONLINE_FILE")
         heartbeat = Heartbeat(api, Path(online) if online else None)
         try:
-            Node(api, heartbeat, app, config).run()
+            Node(api, heartbeat, app, config, rest=device_for(config).close).run()
         finally:
             heartbeat.leave()
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, UserConfig
 from flwr.clientapp import ClientApp
 
 from meadow.client.device import Device
@@ -26,8 +26,12 @@ sensors = cache(Sensors)
 
 
 @cache  # one a process, so that its trainer stays warm
-def device_for(role: object, cache_folder: Path, stays_up: bool) -> Device:
+def _device(role: object, cache_folder: Path, stays_up: bool) -> Device:
     return (Evaluator if role == "evaluate" else Device)(cache_folder, stays_up)
+
+
+def device_for(config: UserConfig) -> Device:
+    return _device(config.get("role"), _path(config.get("cache", "~/.cache/meadow")), bool(config.get("stays_up")))
 
 
 def handle(message: Message, context: Context) -> Message:
@@ -37,10 +41,8 @@ def handle(message: Message, context: Context) -> Message:
         log.warning("%s. Run fleet deploy.", other)
         return Message(to_records(Packet({}, {})), reply_to=message)  # its head tells the server our version
     if "data" in config:
-        cache_folder = _path(config.get("cache", "~/.cache/meadow"))
-        device = device_for(config.get("role"), cache_folder, bool(config.get("stays_up")))
         with Recording(sensors()) as recording:
-            reply = device.answer(request, _path(config["data"]))
+            reply = device_for(config).answer(request, _path(config["data"]))
             receiving: Any = config.get("received_in")
             reply.header["telemetry"] = recording.figures(request.header, reply.header, receiving)
         if len(json.dumps(reply.header)) > HEADER_BYTES:

@@ -49,7 +49,7 @@ class Heartbeat:
                 log.info(f"Waiting for the server: {trouble}" if trouble else "Connected")
                 reported = trouble
             if trouble:
-                time.sleep(pause(self.pace.poll, time.monotonic() - heard_at))
+                time.sleep(pause(self.pace.retry, time.monotonic() - heard_at))
             else:
                 heard_at = time.monotonic()
                 self._due.wait(interval / 2)

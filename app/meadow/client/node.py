@@ -15,33 +15,49 @@ from flwr.clientapp import ClientApp
 from meadow.client.heartbeat import Heartbeat
 from meadow.flower.node_api import Answer, Delivery, NodeApi, NotJoined, Unreachable
 from meadow.flower.objects import Gone
-from meadow.flower.terms import NODE_FAILED
+from meadow.flower.terms import LONGEST_POLL, NODE_FAILED
 from meadow.pacing import Pace, pause
 from meadow.protocol import OtherProtocol, from_records
+
+REST_AFTER_RUN = 30.0  # so that a run which follows at once finds TensorFlow loaded
+REST_UNHEARD = 900.0  # after the server has gone in mid-run
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 
 class Node:
-    def __init__(self, api: NodeApi, heartbeat: Heartbeat, app: ClientApp, config: UserConfig) -> None:
+    def __init__(
+        self, api: NodeApi, heartbeat: Heartbeat, app: ClientApp, config: UserConfig, rest: Callable[[], None]
+    ) -> None:
+        """`rest` is called now and then between runs."""
         self._api = api
         self._heartbeat = heartbeat
         self._app = app
         self._config = config
+        self._rest = rest
 
     def run(self) -> NoReturn:
         self._heartbeat.start()
-        idle_since = time.monotonic()
+        heard_at = needed_at = time.monotonic()
         while True:
-            self._heartbeat.joined.wait()
-            try:
-                if delivery := self._api.take():
-                    self._handle(delivery)
-                    idle_since = time.monotonic()
-            except (NotJoined, Unreachable, Gone):
-                self._heartbeat.beat_now()
-            time.sleep(pause(self._heartbeat.pace.poll, time.monotonic() - idle_since))
+            if self._heartbeat.joined.wait(LONGEST_POLL) and self._serve():
+                heard_at = time.monotonic()
+                needed_at = heard_at if self._api.run_is_on else needed_at
+            else:
+                time.sleep(pause(self._heartbeat.pace.retry, time.monotonic() - heard_at))
+            if time.monotonic() - needed_at > (REST_UNHEARD if self._api.run_is_on else REST_AFTER_RUN):
+                self._rest()
+
+    def _serve(self) -> bool:
+        """Says whether the server answered."""
+        try:
+            if delivery := self._api.take(LONGEST_POLL):
+                self._handle(delivery)
+        except (NotJoined, Unreachable, Gone):
+            self._heartbeat.beat_now()
+            return False
+        return True
 
     def _handle(self, delivery: Delivery) -> None:
         try:
@@ -71,5 +87,5 @@ class Node:
             with suppress(Unreachable):
                 if (result := step()) is not None:
                     return result
-            time.sleep(pause(self._heartbeat.pace.poll / 5, time.monotonic() - started))
+            time.sleep(pause(self._heartbeat.pace.retry / 5, time.monotonic() - started))
         raise Gone

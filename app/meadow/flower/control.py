@@ -22,7 +22,7 @@ from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
 
-SUPERLINK = "meadow.flower.doorman:main"
+SUPERLINK = "meadow.flower.superlink:main"
 SERVERAPP = "flwr.superlink.cli:flwr_serverapp"
 
 # The bundle only names the installed package: bundled code would go stale in a node that stays warm.

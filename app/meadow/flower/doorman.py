@@ -1,12 +1,13 @@
-"""The SuperLink, with our own rules for what a device may send it: `meadow.flower.doorman:main`.
+"""The SuperLink's rules for what a device may send it.
 
-Flower stores any message of any size from a registered node, a request to another node included. It also hands a
-request over only once, and shows a reply before it has arrived, so that a node's restart leaves a round waiting.
+Flower stores any message of any size from a registered node, a request to another node included. It also shows a reply
+before it has arrived, so that a node's restart leaves a round waiting.
 """
 
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -17,24 +18,20 @@ from flwr.common.serde import message_from_proto
 from flwr.proto.fleet_pb2 import (
     ActivateNodeRequest,
     ActivateNodeResponse,
-    PullMessagesRequest,
-    PullMessagesResponse,
     PushMessagesRequest,
     PushMessagesResponse,
 )
 from flwr.proto.message_pb2 import ConfirmMessageReceivedResponse, ObjectTree, PushObjectRequest, PushObjectResponse
-from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState as State
+from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
-from flwr.superlink.cli import flower_superlink
-from flwr.superlink.servicer.fleet import fleet_handlers
-from flwr.superlink.servicer.fleet.fleet_handlers import activate_node, pull_messages
+from flwr.superlink.servicer.fleet.fleet_handlers import activate_node
 
 from meadow.flower.objects import Upload
-from meadow.flower.terms import EMPTY_HANDED, NODE_FAILED, REJECTED, allowance, note_upload_time
+from meadow.flower.terms import REJECTED, allowance, note_upload_time
 from meadow.protocol import INLINE_BYTES
 
-DELIVERIES = 3  # of one request, which may be what brings the node down
+State = InMemoryLinkState
 SPARE_OBJECTS = 8
 
 log = logging.getLogger(__name__)
@@ -51,9 +48,10 @@ class Reply:
 class Doorman:
     """A device has one open request at a time, so the SuperLink holds at most one reply of each."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_reply: Callable[[str], None]) -> None:
+        """`on_reply` gets the id of each request that is answered."""
+        self._on_reply = on_reply
         self._replies: dict[int, Reply] = {}  # by node
-        self._deliveries: dict[int, tuple[str, int]] = {}
 
     def activate_node(self, request: ActivateNodeRequest, state: State) -> ActivateNodeResponse:
         """A node that has restarted still counts as online, which Flower takes for a reason to refuse it."""
@@ -63,25 +61,6 @@ class Doorman:
             state.deactivate_node(node_id)
             return activate_node(request, state)
 
-    def pull_messages(self, request: PullMessagesRequest, state: State, store: Any) -> PullMessagesResponse:
-        node_id = request.node.node_id
-        with state.lock:
-            last, count = self._deliveries.get(node_id, ("", 0))
-            if EMPTY_HANDED in request.message_ids and (lost := _open_request(state, node_id, last)):
-                if count < DELIVERIES:
-                    lost.metadata.delivered_at = ""
-                else:
-                    self._answer_for(state, lost, NODE_FAILED, f"its node went down {count} times on this request")
-            # Flower would spend a poll on each request that has been withdrawn.
-            state.delete_messages(
-                {key for key, asked in state.message_ins_store.items() if _is_withdrawn(state, asked, node_id)}
-            )
-            response = pull_messages(request, state, store)
-            for message in response.messages_list:
-                delivered = message.metadata.message_id
-                self._deliveries[node_id] = delivered, count + 1 if delivered == last else 1
-            return response
-
     def push_messages(self, request: PushMessagesRequest, state: State) -> PushMessagesResponse:
         """The reply is held back until its last object is here. Pushing it again carries its upload on."""
         node_id = request.node.node_id
@@ -89,7 +68,7 @@ class Doorman:
             if not len(request.messages_list) == len(request.message_object_trees) == 1:
                 raise _refusal(state, node_id)
             sent, tree = request.messages_list[0], request.message_object_trees[0]
-            if (asked := _open_request(state, node_id, sent.metadata.reply_to_message_id)) is None:
+            if (asked := open_request(state, node_id, sent.metadata.reply_to_message_id)) is None:
                 raise _refusal(state, node_id)
             reply = self._replies.get(node_id)
             if reply is None or reply.envelope.metadata.message_id != tree.object_id:
@@ -99,7 +78,7 @@ class Doorman:
                     _check(envelope, tree, asked)
                     missing = state.object_store.preregister(asked.metadata.run_id, tree)
                 except (ValueError, TypeError) as error:
-                    self._answer_for(state, asked, REJECTED, str(error))
+                    self.answer_for(state, asked, REJECTED, str(error))
                     raise _refusal(state, node_id) from None
                 reply = self._replies[node_id] = Reply(envelope, set(missing))
             return PushMessagesResponse(results={tree.object_id: 0}, objects_to_push=sorted(reply.missing))
@@ -111,21 +90,23 @@ class Doorman:
                 raise _refusal(state, node_id)
             if request.object_id not in reply.missing:  # it was stored, and our answer lost
                 return PushObjectResponse(stored=True)
-            if (asked := _open_request(state, node_id, reply.envelope.metadata.reply_to_message_id)) is None:
+            if (asked := open_request(state, node_id, reply.envelope.metadata.reply_to_message_id)) is None:
                 self._drop(state, node_id)
                 raise _refusal(state, node_id)
             try:
                 _store(state, reply, request, asked)
+                if not reply.missing and not self._hand_in(state, reply.envelope, asked):
+                    raise ValueError("its reply is wrongly addressed or stamped")
             except ValueError as error:
-                self._answer_for(state, asked, REJECTED, str(error))
+                self.answer_for(state, asked, REJECTED, str(error))
                 raise _refusal(state, node_id) from None
             return PushObjectResponse(stored=True)
 
-    def confirm_message_received(self, **_: Any) -> ConfirmMessageReceivedResponse:
+    def confirm_message_received(self, *_: Any) -> ConfirmMessageReceivedResponse:
         """Flower would delete whatever the node names. A request's objects go when it is answered or withdrawn."""
         return ConfirmMessageReceivedResponse()
 
-    def _answer_for(self, state: State, asked: Message, code: int, reason: str) -> None:
+    def answer_for(self, state: State, asked: Message, code: int, reason: str) -> None:
         node_id, error = asked.metadata.dst_node_id, Message(Error(code, reason), reply_to=asked)
         self._drop(state, node_id)
         error.metadata.created_at, error.metadata.ttl = asked.metadata.created_at, asked.metadata.ttl
@@ -133,21 +114,22 @@ class Doorman:
         state.object_store.preregister(asked.metadata.run_id, tree)
         state.object_store.put(tree.object_id, error.deflate())
         self._replies[node_id] = Reply(error, set())
-        _hand_in(state, error, asked)
+        self._hand_in(state, error, asked)
+
+    def _hand_in(self, state: State, reply: Message, asked: Message) -> bool:
+        if taken := state.store_message_res(reply) is not None:
+            state.object_store.delete(asked.metadata.message_id)
+            self._on_reply(asked.metadata.message_id)
+        return taken
 
     def _drop(self, state: State, node_id: int) -> None:
         if reply := self._replies.pop(node_id, None):
             state.object_store.delete(reply.envelope.metadata.message_id)
 
 
-def _open_request(state: State, node_id: int, message_id: str) -> Message | None:
+def open_request(state: State, node_id: int, message_id: str) -> Message | None:
     asked = state.message_ins_store.get(message_id)
     return asked if asked and asked.metadata.dst_node_id == node_id and message_id in state.object_store else None
-
-
-def _is_withdrawn(state: State, asked: Message, node_id: int) -> bool:
-    to = asked.metadata
-    return to.dst_node_id == node_id and not to.delivered_at and to.message_id not in state.object_store
 
 
 def _check(envelope: Message, tree: ObjectTree, asked: Message) -> None:
@@ -170,14 +152,6 @@ def _store(state: State, reply: Reply, piece: PushObjectRequest, asked: Message)
         raise ValueError("its reply is malformed") from error
     reply.missing.remove(piece.object_id)
     note_upload_time(reply.envelope, time.monotonic() - reply.begun)
-    if not reply.missing and not _hand_in(state, reply.envelope, asked):
-        raise ValueError("its reply is wrongly addressed or stamped")
-
-
-def _hand_in(state: State, reply: Message, asked: Message) -> bool:
-    if taken := state.store_message_res(reply) is not None:
-        state.object_store.delete(asked.metadata.message_id)
-    return taken
 
 
 def _too_large(asked: Message) -> ValueError:
@@ -188,22 +162,3 @@ def _refusal(state: State, node_id: int) -> FlowerError:
     name = state.nodes[node_id].name
     log.warning("Refused a reply from %s: it is late, repeated, malformed or not for a request of its own", name)
     return FlowerError(ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, f"the reply of {name} was refused")
-
-
-def _free_the_keys_of_deleted_nodes() -> None:
-    """Flower remembers them, and so a device that was removed could not be added again."""
-    delete_node = State.delete_node
-
-    def delete_with_key(state: State, owner_aid: str, node_id: int) -> None:
-        delete_node(state, owner_aid, node_id)
-        del state.node_public_key_to_node_id[state.nodes[node_id].public_key]
-
-    State.delete_node = delete_with_key  # type: ignore[method-assign, assignment]
-
-
-def main() -> None:
-    doorman = Doorman()
-    for call in ("activate_node", "pull_messages", "push_messages", "push_object", "confirm_message_received"):
-        setattr(fleet_handlers, call, getattr(doorman, call))
-    _free_the_keys_of_deleted_nodes()
-    flower_superlink()

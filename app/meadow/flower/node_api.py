@@ -24,7 +24,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
-from meadow.flower.terms import EMPTY_HANDED
+from meadow.flower.terms import EMPTY_HANDED, KEEP_ALIVE, LONGEST_POLL, run_is_on, waiting
 
 BRIEF_LIMIT = 0.7  # of the heartbeat's interval, which leaves time for another before we count as offline
 
@@ -67,30 +67,37 @@ class NodeApi:
     def __init__(self, server: str, ca: Path, key: ec.EllipticCurvePrivateKey) -> None:
         self._signer = Signer(key)
         trust = ssl.create_default_context(cafile=ca)
-        self._client = FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust)
-        self._brief = FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust)
+        self._client, self._beats, self._polls = (
+            FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust) for _ in range(3)
+        )
+        # Not for transfers, which would take long to find that a router has dropped their connection.
+        self._beats._client = httpx.Client(verify=trust, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
         self.node_id = 0
+        self.run_is_on = False  # as of the last poll
 
     def server_time(self) -> float:
         return self._signer.server_time()
 
     def join(self, heartbeat: float) -> None:
         """A heartbeat, where the server knows us already."""
-        self._brief._client.timeout = httpx.Timeout(BRIEF_LIMIT * heartbeat)
+        self._beats._client.timeout = httpx.Timeout(BRIEF_LIMIT * heartbeat)
+        self._polls._client.timeout = httpx.Timeout(BRIEF_LIMIT * heartbeat + LONGEST_POLL)
         if self.node_id:
             with suppress(NotJoined):
                 beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=heartbeat)
-                if _call(self._brief.SendNodeHeartbeat, beat).success:
+                if _call(self._beats.SendNodeHeartbeat, beat).success:
                     return
         request = ActivateNodeRequest(public_key=self._signer.public_key, heartbeat_interval=heartbeat)
-        self.node_id = _call(self._brief.ActivateNode, request).node_id
+        self.node_id = _call(self._beats.ActivateNode, request).node_id
 
     def leave(self) -> None:
         _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
 
-    def take(self) -> Delivery | None:
+    def take(self, wait: float = 0) -> Delivery | None:
         """Call it with no request in hand: the server then hands over any that is still open."""
-        response = _call(self._brief.PullMessages, PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED]))
+        request = PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED, waiting(wait)])
+        response = _call(self._polls.PullMessages, request)
+        self.run_is_on = run_is_on(response)
         return Delivery(response) if response.messages_list else None
 
     def fetch(self, delivery: Delivery) -> Message | None:

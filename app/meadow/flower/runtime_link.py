@@ -14,8 +14,8 @@ from flwr.serverapp import Grid
 from flwr.superlink.grid import HttpGrid
 
 from meadow.flower.objects import Download, Gone, Upload
-from meadow.flower.terms import REJECTED, group_id, upload_time
-from meadow.protocol import OtherProtocol, from_records, reply_limit, size_of, to_records
+from meadow.flower.terms import REJECTED, group_id, upload_time, waiting
+from meadow.protocol import Chunks, OtherProtocol, from_records, reply_limit, size_of, to_records
 from meadow.server.link import OFFLINE, Failure, LinkBroken, Presence
 from meadow.server.roster import Roster
 from meadow.server.versions import other_protocol
@@ -59,9 +59,10 @@ class RuntimeLink:
         return limit
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
+        shared: Chunks = {}
         upload = Upload(
             Message(
-                to_records(request),
+                to_records(request, shared),
                 self._node_ids[name],
                 "train" if "train" in request.header else "evaluate" if "evaluate" in request.header else "query",
                 ttl=limit + EXPIRY_MARGIN,
@@ -80,10 +81,10 @@ class RuntimeLink:
             )
             _call(self._client.PushObject, piece)
 
-    def poll(self) -> Iterator[tuple[str, Packet | Failure]]:
+    def poll(self, wait: float = 0) -> Iterator[tuple[str, Packet | Failure]]:
         if not self._asked:
             return
-        response = _call(self._client.PullMessages, PullAppMessagesRequest(message_ids=self._asked))
+        response = _call(self._client.PullMessages, PullAppMessagesRequest(message_ids=[*self._asked, waiting(wait)]))
         for envelope, tree in zip(response.messages_list, response.message_object_trees, strict=True):
             asked = self._asked.pop(request_id := envelope.metadata.reply_to_message_id)
             reply = self._receive(download := Download(tree, SUPERLINK_NODE_ID, self._run_id), asked.reply_limit)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from meadow.pacing import Pace, pause
+from meadow.pacing import Pace
 from meadow.server.link import Failure, Link
 from meadow.server.meter import Meter
 from meadow.server.progress import Progress
@@ -12,7 +12,7 @@ from meadow.server.run_inputs import RunInputs
 from meadow.trainer.wire import Packet
 
 WORKING = "working"
-SHORTEST_POLL = 0.03
+LOOK_EVERY = 0.5  # for devices that have gone offline
 REPORTING_TIME = 2.0  # a device stops this much early, so that the reason still arrives
 
 
@@ -41,8 +41,7 @@ class Exchange:
             waited = time.monotonic() - started
             if waited >= patience:
                 break
-            time.sleep(min(pause(SHORTEST_POLL, waited), patience - waited))
-            for name, reply in self._link.poll():
+            for name, reply in self._link.poll(min(LOOK_EVERY, patience - waited)):
                 self.meter.add(name, reply)
                 if isinstance(reply, Packet) and "missing_inputs" in reply.header and name not in sent_twice:
                     sent_twice.add(name)

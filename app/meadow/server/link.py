@@ -41,8 +41,8 @@ class Link(Protocol):
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         """A request that is not answered within `limit` seconds expires."""
 
-    def poll(self) -> Iterator[tuple[str, Packet | Failure]]:
-        """The answers that are whole by now, each once. Never waits."""
+    def poll(self, wait: float = 0) -> Iterator[tuple[str, Packet | Failure]]:
+        """The answers that are whole by now, each once. It may `wait` so many seconds for the first."""
 
     def withdraw(self) -> None:
         """Drops every open request, so that a busy device builds no backlog and a late answer never counts."""

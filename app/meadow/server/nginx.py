@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from meadow.flower.terms import KEY_HEADER
+from meadow.flower.terms import KEEP_ALIVE, KEY_HEADER, OPEN_FILES
 from meadow.keys import Certificates
 from meadow.processes import Child
 
@@ -14,7 +14,8 @@ CONFIG = """\
 {user}daemon off;
 pid nginx.pid;
 error_log stderr error;
-events {{ worker_connections 4096; }}
+worker_rlimit_nofile {OPEN_FILES};
+events {{ worker_connections {OPEN_FILES}; }}
 http {{
     access_log off;
     server_tokens off;
@@ -37,8 +38,8 @@ http {{
     proxy_set_header Connection "";
     upstream superlink {{
         server {superlink};
-        keepalive 32;
-        keepalive_timeout 4s;  # the SuperLink closes an idle connection after 5 s
+        keepalive {CONNECTIONS};  # each waiting device holds one
+        keepalive_timeout {KEEP_ALIVE}s;
     }}
     server {{
         listen {port} ssl;
@@ -67,6 +68,6 @@ def start_nginx(folder: Path, port: int, superlink: str, certificates: Certifica
     config = folder / "nginx.conf"
     user = "user root;\n" if os.getuid() == 0 else ""  # or its workers become nobody, who cannot enter the folder
     tls = {"certificate": certificates.server, "key": certificates.server_key}
-    key_header = KEY_HEADER.lower().replace("-", "_")
-    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, key_header=key_header, **tls, **LIMITS))
+    terms = {"key_header": KEY_HEADER.lower().replace("-", "_"), "KEEP_ALIVE": KEEP_ALIVE, "OPEN_FILES": OPEN_FILES}
+    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, **terms, **tls, **LIMITS))
     return Child(["nginx", "-e", "stderr", "-p", folder, "-c", config], log)

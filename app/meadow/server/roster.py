@@ -1,6 +1,7 @@
 """Who may join: a folder with a public key, `NAME.pub`, for each device."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -23,7 +24,15 @@ class Roster:
     def key(self, name: str) -> ec.EllipticCurvePublicKey | None:
         """None if the file has gone, or holds no ECDSA key."""
         try:
-            key = load_ssh_public_key(self.path(name).read_bytes())
-        except (OSError, ValueError, UnsupportedAlgorithm):
+            return _parse(self.path(name).read_bytes())
+        except OSError:
             return None
-        return key if isinstance(key, ec.EllipticCurvePublicKey) else None
+
+
+@lru_cache(maxsize=4096)  # the launcher looks at every key twice a second
+def _parse(line: bytes) -> ec.EllipticCurvePublicKey | None:
+    try:
+        key = load_ssh_public_key(line)
+    except (ValueError, UnsupportedAlgorithm):
+        return None
+    return key if isinstance(key, ec.EllipticCurvePublicKey) else None

@@ -18,6 +18,7 @@ from meadow.trainer.wire import Packet
 DEVICES_IN_A_MESSAGE = 100
 WEIGHT_BYTES_IN_A_REPLY = 1 << 25
 FOR_EVER = 1e9
+POLL = 0.02
 
 
 class GridLink:
@@ -45,7 +46,8 @@ class GridLink:
             message = Message(to_records(pack(batch)), self._nodes[number % len(self._nodes)], "query", ttl=FOR_EVER)
             self._asked |= dict.fromkeys(self._grid.push_messages([message]), batch)
 
-    def poll(self) -> Iterator[tuple[str, Packet | Failure]]:
+    def poll(self, wait: float = 0) -> Iterator[tuple[str, Packet | Failure]]:
+        time.sleep(min(wait, POLL))
         for message in self._grid.pull_messages(list(self._asked)):
             requests = self._asked.pop(message.metadata.reply_to_message_id)
             if message.has_error():

@@ -4,6 +4,7 @@ tests/system/ runs the same code against real processes.
 """
 
 import json
+import time
 
 import numpy as np
 
@@ -103,7 +104,8 @@ class ScriptedLink:
     def send(self, requests, limit):
         self.replies |= {name: self.boards[name].answer(request) for name, request in requests.items()}
 
-    def poll(self):
+    def poll(self, wait):
+        time.sleep(0 if self.replies else wait / 10)
         replies, self.replies = self.replies, {}
         return ((name, reply) for name, reply in replies.items() if reply is not None)
 

@@ -1,0 +1,56 @@
+"""Flower's SuperLink, with our doorman and mailroom: `meadow.flower.superlink:main`."""
+
+import resource
+from functools import partial
+
+import uvicorn
+from flwr.superlink import extensions
+from flwr.superlink.cli import flower_superlink
+from flwr.superlink.servicer.fleet import fleet_handlers
+from flwr.superlink.servicer.runtime import runtime_handlers
+from starlette.middleware import Middleware
+
+from meadow.flower.doorman import State
+from meadow.flower.fast_lane import FLEET, RUNTIME, FastLane, Handler
+from meadow.flower.mailroom import Mailroom
+from meadow.flower.terms import KEEP_ALIVE, OPEN_FILES
+
+
+def main() -> None:
+    lane = Middleware(FastLane, _handlers(Mailroom()))
+    extensions.get_middleware = lambda: (lane,)
+    uvicorn.run = partial(uvicorn.run, timeout_keep_alive=KEEP_ALIVE + 15)
+    _free_the_keys_of_deleted_nodes()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+    flower_superlink()
+
+
+def _handlers(mailroom: Mailroom) -> dict[str, Handler]:
+    doorman = mailroom.doorman
+    return {
+        f"{FLEET}activate-node": doorman.activate_node,
+        f"{FLEET}send-node-heartbeat": fleet_handlers.send_node_heartbeat,
+        f"{FLEET}pull-messages": mailroom.hand_to_node,
+        f"{FLEET}pull-object": fleet_handlers.pull_object,
+        f"{FLEET}confirm-message-received": doorman.confirm_message_received,
+        f"{FLEET}push-messages": doorman.push_messages,
+        f"{FLEET}push-object": doorman.push_object,
+        f"{RUNTIME}get-nodes": runtime_handlers.get_nodes,
+        f"{RUNTIME}push-messages": runtime_handlers.push_messages,
+        f"{RUNTIME}push-object": mailroom.post,
+        f"{RUNTIME}pull-messages": mailroom.hand_to_run,
+        f"{RUNTIME}pull-object": runtime_handlers.pull_object,
+        f"{RUNTIME}confirm-message-received": mailroom.discard,
+    }
+
+
+def _free_the_keys_of_deleted_nodes() -> None:
+    """Flower remembers them, and so a device that was removed could not be added again."""
+    delete_node = State.delete_node
+
+    def delete_with_key(state: State, owner_aid: str, node_id: int) -> None:
+        delete_node(state, owner_aid, node_id)
+        del state.node_public_key_to_node_id[state.nodes[node_id].public_key]
+
+    State.delete_node = delete_with_key  # type: ignore[method-assign, assignment]
