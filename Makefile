@@ -27,7 +27,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.round_time $(ARGS)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 wheel: $(READY)
 	$(BIN)/python -m build --wheel --no-isolation

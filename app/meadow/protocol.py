@@ -35,9 +35,19 @@ def size_of(packet: Packet) -> int:
     return len(json.dumps(packet.header)) + sum(map(len, packet.blobs.values()))
 
 
+def update_size(request: Packet) -> int:
+    """The bytes of the weights that it asks for, before any compression."""
+    header = request.header
+    if "train" not in header:
+        return 0
+    return (
+        int(4 * header["compression"]["count"]) if "compression" in header else len(request.blobs.get("weights", b""))
+    )
+
+
 def reply_limit(request: Packet) -> int:
     """The most bytes that an honest reply can have."""
-    weights = len(request.blobs.get("weights", b"")) if "train" in request.header else 0
+    weights = update_size(request)
     return weights + weights // 1000 + HEADER_BYTES + FRAMING
 
 

@@ -1,6 +1,7 @@
 """The `training:` section, which drives every kind of run."""
 
 import json
+import math
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -12,6 +13,7 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     field_validator,
@@ -24,7 +26,9 @@ BUILT_IN_MODELS = ("cnn", "mlp", "logistic")
 SAVED_MODELS = (".keras", ".json")
 # What a device's own `training:` may change. The rest must be the same for all.
 PER_DEVICE = ("epochs", "batch_size", "learning_rate", "evaluate_steps", "gpu", "gpus", "gpu_memory_mb", "xla")
+SWITCHED = {True: "int8", "on": "int8", False: "none", "off": "none", "float32": "none", None: "none"}
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+BUDGET_OF_DEADLINE = 0.8
 
 Value = TypeVar("Value")
 
@@ -92,6 +96,10 @@ Gpus = Annotated[
     Literal["all"] | Annotated[list[Annotated[int, Field(strict=True, ge=0)]], Field(min_length=1)],
     _or_else("should be all, or a list of GPU numbers such as [0, 1]"),
     AfterValidator(lambda gpus: gpus if gpus == "all" else list(dict.fromkeys(gpus))),
+]
+Compression = Annotated[
+    Literal["none", "float16", "int8"],
+    BeforeValidator(lambda kind: SWITCHED.get(kind, kind) if isinstance(kind, bool | str | None) else kind),
 ]
 GpuUse = Literal["auto", "required", "off"]
 
@@ -208,7 +216,9 @@ class Training(Section):
     evaluate_every: Count = 5
     compare_local: bool = False
 
+    compression: Compression = "none"
     deadline: Duration = 600.0
+    time_budget: Duration | None = None
     grace: Duration = 60.0
     wait_limit: Duration = 1800.0
     keep_checkpoints: Annotated[int, Field(strict=True, ge=2)] = 3
@@ -233,6 +243,13 @@ class Training(Section):
         if isinstance(rate, dict) and None in rate.values():
             raise ValueError("should have a number for every round that the schedule names")
         return rate
+
+    @field_validator("time_budget")
+    @classmethod
+    def _leaves_time_to_answer(cls, budget: float | None, others: ValidationInfo) -> float | None:
+        if budget and budget > (most := BUDGET_OF_DEADLINE * others.data.get("deadline", math.inf)):
+            raise ValueError(f"should be at most {most:g} s, to leave time to answer. Or raise training.deadline")
+        return budget
 
     def overridden(self, changes: dict[str, Any]) -> "Training":
         return Training.model_validate(self.model_dump() | changes) if changes else self

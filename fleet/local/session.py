@@ -18,6 +18,7 @@ from meadow.processes import Child, tethered
 from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
 from meadow.server.run_folder import UNFINISHED, RunFolder
+from meadow.threads import thread_limits
 
 TICK = 0.1
 
@@ -70,4 +71,4 @@ def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Ch
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name),
     )
-    return Child(command, run.logs / f"{name}.log")
+    return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices())))

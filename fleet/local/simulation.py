@@ -12,6 +12,7 @@ from fleet.local.workspace import workspace
 from meadow.errors import MeadowError
 from meadow.processes import Child, describe_exit, tethered
 from meadow.server.run_folder import UNFINISHED, RunFolder
+from meadow.threads import thread_limits
 
 MOST_WORKERS = 4  # by default: each holds its own TensorFlow
 LEAVING_TIME = 10.0
@@ -24,7 +25,8 @@ def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, r
         workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(run.local_devices()))
         options = [f"--run={run.path}", f"--shares={work / 'data'}", f"--scratch={scratch}", f"--workers={workers}"]
         options += [f"--ray-address={ray_address}"] if ray_address else []
-        child = Child(tethered("meadow.simulation.__main__:main", *options), run.logs / "simulation.log")
+        command = tethered("meadow.simulation.__main__:main", *options)
+        child = Child(command, run.logs / "simulation.log", thread_limits(workers))
         try:
             while child.status() is None and run.read()["status"] in UNFINISHED:
                 on_tick()

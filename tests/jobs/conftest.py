@@ -50,7 +50,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.setattr(Trainer, "wait_until_ready", lambda trainer: None)
     monkeypatch.chdir(tmp_path)
 
-    def run(devices=2, faults=(), ends="completed", start_from=None, centralized=False, **settings):
+    def run(devices=2, faults=(), ends="completed", start_from=None, centralized=False, stay_up=False, **settings):
         work = tmp_path / f"work-{len(list(tmp_path.iterdir()))}"
         assignments = [f"training.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
         count = devices if isinstance(devices, int) else len(devices)
@@ -59,7 +59,12 @@ def train(tmp_path, monkeypatch):
                 share_out(run, work, work / "decoded", lambda: None, lambda: None)
                 devices = {name: work / name for name in run.local_devices()}
             device, faults = Device(work / "cache"), dict(faults)
-            run.boards = {n: Board(device, path, faults.get(n, lambda _, reply: reply)) for n, path in devices.items()}
+            run.boards = {
+                n: Board(
+                    Device(work / "cache" / n, True) if stay_up else device, path, faults.get(n, lambda _, reply: reply)
+                )
+                for n, path in devices.items()
+            }
             conduct(run, ScriptedLink(run.boards), work / "server")
         run.result, run.said = run.read(), ""
         with suppress(FileNotFoundError):

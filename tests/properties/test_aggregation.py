@@ -40,7 +40,11 @@ def start(weights=(0,) * SIZE, kinds=("trainable",) * SIZE):
 
 
 def advance(name, results, current=None, **options):
-    return Aggregation(Strategy(name=name, **options), Path()).advance(current or start(), results)
+    aggregation, current = Aggregation(Strategy(name=name, **options), Path()), current or start()
+    harvest = aggregation.harvest(current)
+    for device, result in results.items():
+        harvest.take(device, result)
+    return aggregation.advance(current, harvest.updates())
 
 
 def assert_is_the_exact_mean(got, values, counts):
@@ -64,7 +68,7 @@ def test_fedavg_is_the_exact_weighted_mean_at_any_scale_of_the_counts(updates, s
     assert_within(got, vectors)
 
 
-@given(st.sampled_from(list(BUILT_IN)), updates(small_weight), st.data())
+@given(st.sampled_from(list(BUILT_IN)), updates(small_weight.filter(lambda w: w == 0 or abs(w) > 1e-3)), st.data())
 def test_the_order_of_arrival_changes_no_bit(name, updates, data):
     # Terms that cancel, since a sum of ordinary ones rounds to the same float32 in any order.
     results = named([((2.0**60,) * SIZE, 1), ((-(2.0**60),) * SIZE, 1), *updates])

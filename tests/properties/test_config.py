@@ -68,12 +68,14 @@ TRAINING = {
     "keep_checkpoints": st.integers(2, 99),
     "gpu": st.sampled_from(["auto", "required", "off", False, None]),
     "gpus": st.just("all") | st.lists(st.integers(0, 3), min_size=1, max_size=3),
-    "xla": st.booleans(),
+    "compression": st.sampled_from(["none", "float16", "int8", "on", "off", True, False]),
+    "time_budget": st.none(),  # any other depends on the deadline
+    **dict.fromkeys(["xla", "compare_local"], st.booleans()),
     **dict.fromkeys(["inputs", "ignore", "categorical"], texts | st.lists(texts | counts, max_size=2)),
     **dict.fromkeys(["holdout", "fraction", "evaluate_fraction"], shares),
     **dict.fromkeys(["prepare_limit", "deadline", "grace", "wait_limit"], durations),
     **dict.fromkeys(["window", "stride", "rounds", "gpu_memory_mb", "min_devices", "min_start_devices"], counts),
-    **dict.fromkeys(["min_evaluate_devices", "max_evaluate_devices"], counts),
+    **dict.fromkeys(["min_evaluate_devices", "max_evaluate_devices", "evaluate_every"], counts),
 }
 devices = section(
     ssh=st.sampled_from(["pi@pi-1.local", "pi@[fd00::5]:22", "007"]),

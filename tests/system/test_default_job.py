@@ -72,7 +72,7 @@ def test_each_devices_telemetry_accounts_for_its_round(job):
 
 def test_the_parts_are_real_and_secured(job):
     commands = [command for command, _, _ in job.seen]
-    assert sum("flower_superlink" in line and "--enable-supernode-auth --ssl" in line for line in commands) == 1
+    assert sum("flower.superlink:main" in line and "--enable-supernode-auth --ssl" in line for line in commands) == 1
     assert sum("meadow.client" in line for line in commands) == 3
     assert sum("trainer/__main__.py" in line for line in commands) == 4
 
@@ -89,6 +89,7 @@ def test_nothing_calls_out(job):
 def test_the_folder_holds_the_run_and_no_key(job):
     assert json.loads((job.run / "schema.json").read_text())["input_shape"] == [28, 28, 1]
     assert {path.name for path in job.run.iterdir()} == {
-        *("run.json", "rounds.jsonl", "schema.json", "inputs", "checkpoints", "model.keras", "logs")
+        *("run.json", "rounds.jsonl", "schema.json", "inputs", "checkpoints", "model.keras", "logs"),
+        *("devices.json", "confusion.json"),
     }
     assert not [path for path in job.run.rglob("*.*") if b"PRIVATE KEY" in path.read_bytes()]

@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -128,3 +131,16 @@ def test_xla_is_off_otherwise(bench, bars):
     bench.train(bench.initialise(), bench.store(*bars))
     assert "_XlaMustCompile" not in str(bench.service._learner._steps.train(0).function.graph.as_graph_def())
     assert "_XlaMustCompile" not in bench.service._learner._steps.train(0).function.function_def.attr
+
+
+@pytest.mark.parametrize("batch_size, budget, done", [(15, 3, 0.15), (15, 0.5, 0.05), (15, 99, 1), ("full", 3, 0.5)])
+def test_a_time_budget_ends_training_after_the_step_that_uses_it_up(bench, bars, monkeypatch, batch_size, budget, done):
+    bench = bench("logistic")
+    weights, data = bench.initialise(), bench.store(*bars)
+    job = {"epochs": 2, "batch_size": batch_size}
+    whole = bench.train(weights, data, **job).blobs["weights"]
+    seconds = itertools.count()  # one passes at each look
+    monkeypatch.setattr("meadow.trainer.learner.time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    header, blobs = bench.train(weights, data, time_budget=budget, **job)
+    assert (header["examples"], header["done"]) == (150, pytest.approx(done))
+    assert (blobs["weights"] == whole, blobs["weights"] == weights) == (done == 1, False)

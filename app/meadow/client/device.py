@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from meadow.client.held_weights import HeldWeights, MissingWeights
 from meadow.client.inputs import Inputs
 from meadow.client.preparation import Preparation
 from meadow.data.dataset import Dataset
@@ -30,7 +31,7 @@ def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
 
 class Device:
     def __init__(self, cache: Path, stays_up: bool = False) -> None:
-        """Only a process that `stays_up` between requests can go on preparing data after it has answered."""
+        """Only a process that `stays_up` between requests can go on preparing data, and hold on to weights."""
         self._cache = cache
         self._stays_up = stays_up
         self._inputs = Inputs(cache / "inputs")
@@ -40,6 +41,7 @@ class Device:
         self._run: object = None
         self._datasets: dict[Path, Dataset] = {}
         self._preparation: Preparation | None = None
+        self._held: tuple[str, HeldWeights] | None = None  # with the kind of compression
 
     def answer(self, request: Packet, data: Path) -> Packet:
         """A failure comes back under `error`, beside whatever was finished before it."""
@@ -51,11 +53,15 @@ class Device:
                 return Packet({"missing_inputs": True}, {})
             trainer = self._trainer_for(header)
             if header["run"] != self._run:
-                self._run, self._datasets = header["run"], {}
+                self._run, self._datasets, self._held = header["run"], {}, None
             if "describe" in header:
                 reply.header.update(self._describe(header, data, trainer))
+            elif "compression" in header:
+                self._work_compressed(request, trainer, data, reply)
             else:
                 self._work(request, trainer, data, reply)
+        except MissingWeights:
+            return Packet({"missing_weights": True}, {})
         except MeadowError as error:
             reply.header["error"] = error.to_json()
         except OSError as error:
@@ -67,7 +73,7 @@ class Device:
             self._trainer.close()
         if self._preparation:
             self._preparation.cancel()
-        self._trainer = self._preparation = None
+        self._trainer = self._preparation = self._held = None
 
     def _describe(self, header: dict[str, Any], path: Path, trainer: Trainer) -> dict[str, Any]:
         """The files are looked at now, and then stay as they were for the run."""
@@ -84,6 +90,18 @@ class Device:
             "versions": versions(),
         }
 
+    def _work_compressed(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
+        terms = request.header["compression"]
+        if not (self._stays_up and self._held and self._held[0] == terms["kind"]):
+            self._held = terms["kind"], HeldWeights(terms["kind"], self._definition(request.header)["manifest"])
+        held = self._held[1]
+        weights = held.receive(request)
+        if self._stays_up:
+            reply.header["holds"] = terms["digest"]
+        self._work(Packet(request.header, {"weights": weights}), trainer, path, reply)
+        if "weights" in reply.blobs:
+            reply.blobs["packed"] = held.pack(reply.blobs.pop("weights"))
+
     def _work(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
         header, weights = request.header, request.blobs["weights"]
         definition, dataset = self._definition(header), self._dataset(header, path, trainer)
@@ -97,7 +115,7 @@ class Device:
 
         for op in ("fingerprint", "evaluate", "train"):
             if op in header:
-                reply.header[op], blobs = ask(op, weights, header[op])
+                reply.header[op], blobs = ask(op, weights, _less_time_spent(header[op], reply.header))
                 reply.blobs.update(blobs)
         if "alone" in header:
             weights = request.blobs["initial"]
@@ -153,6 +171,14 @@ class Device:
         if self._preparation is None:  # or it may be using the trainer
             self._trainer.start()
         return self._trainer
+
+
+def _less_time_spent(arguments: dict[str, Any], done: dict[str, Any]) -> dict[str, Any]:
+    """Evaluation comes out of the round's time budget, but leaves half of it."""
+    if "time_budget" not in arguments or "evaluate" not in done:
+        return arguments
+    budget = arguments["time_budget"]
+    return arguments | {"time_budget": max(budget - done["evaluate"]["seconds"], budget / 2)}
 
 
 @lru_cache(maxsize=1)

@@ -35,7 +35,8 @@ class Recording:
         seconds["preparing"] = max(0, elapsed - sum(seconds.values()))
         figures = {"seconds": seconds | ({} if receiving is None else {"receiving": receiving})}
         if "train" in steps and (trained := steps["train"])["seconds"]:
-            figures["examples_per_second"] = trained["examples"] * request["train"]["epochs"] / trained["seconds"]
+            seen = trained["examples"] * request["train"]["epochs"] * trained.get("done", 1)
+            figures["examples_per_second"] = seen / trained["seconds"]
         memory = _peak_memory({os.getpid(), *(step["trainer"]["pid"] for step in steps.values())})
         return figures | memory | cpu_load(self._ticks, self._sensors.ticks()) | summarise(self._samples, elapsed)
 

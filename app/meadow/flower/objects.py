@@ -61,8 +61,9 @@ class Download:
                 raise ValueError("the message is not one of Meadow's")
             self._contents[self._missing.pop(0)] = response.object_content
             self.size += len(response.object_content)
+        contents, self._contents = self._contents, {}
         try:
-            message = inflate_object_from_contents(self.message_id, self._contents)
+            message = inflate_object_from_contents(self.message_id, contents)
         except Exception as error:  # what the sender uploaded can be anything
             raise ValueError("the message cannot be read") from error
         if not isinstance(message, Message):

@@ -96,6 +96,7 @@ class RuntimeLink:
                     reply.header["telemetry"] |= {"bytes_received": asked.size, "bytes_sent": download.size}
                     reply.header["telemetry"]["seconds"]["sending"] = upload_time(envelope.metadata.group_id)
             yield asked.device, reply
+            del reply  # before the next arrives
 
     def withdraw(self) -> None:
         while self._asked:

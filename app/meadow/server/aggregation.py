@@ -1,9 +1,8 @@
 """Runs the settings' strategy on a round's results."""
 
 import importlib.util
-import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from meadow.compression import trainable_mask
 from meadow.errors import InputError, MeadowError
 from meadow.server.checkpoints import Checkpoint
-from meadow.server.replies import Result
+from meadow.server.harvest import Harvest
 from meadow.settings import Strategy
 from meadow.strategies import FedAvg, Update
-from meadow.strategies.catalogue import BUILT_IN
+from meadow.strategies.catalogue import BUILT_IN, NEED_ONLY_THE_MEAN
 from meadow.trainer.errors import summary, user_line
 
 DEVICE_OPTIONS = ("mu", "loss_before")
@@ -34,17 +34,19 @@ class Aggregation:
         if unknown := self.device_options.keys() - DEVICE_OPTIONS:
             raise InputError(f"training.strategy: devices have no option {min(unknown)!r}", OWN_HINT)
 
-    def advance(self, current: Checkpoint, results: Mapping[str, Result]) -> Checkpoint:
+    def harvest(self, current: Checkpoint) -> Harvest:
+        return Harvest(len(current.weights), mean_only=self._name in NEED_ONLY_THE_MEAN)
+
+    def advance(self, current: Checkpoint, updates: Sequence[Update]) -> Checkpoint:
         """A server's optimizer moves the trainable weights alone: it could make a variance negative."""
-        strategy, moving = self._strategy, [entry for entry in current.manifest if entry["kind"] != "frozen"]
-        trainable = np.repeat([e["kind"] == "trainable" for e in moving], [math.prod(e["shape"]) for e in moving])
+        strategy, trainable = self._strategy, trainable_mask(current.manifest)
         strategy.round, weights = current.round + 1, np.empty_like(current.weights)
         strategy.state.update({name: value.copy() for name, value in current.state.items()})
         with self._blaming_the_user(), np.errstate(all="ignore"):
             before = current.weights[trainable].astype(np.float64)
-            weights[trainable] = self._checked(strategy.step(before, _updates(results, trainable)), len(before))
+            weights[trainable] = self._checked(strategy.step(before, _part_of(updates, trainable)), len(before))
             if count := int(np.count_nonzero(~trainable)):
-                weights[~trainable] = self._checked(strategy.combine(_updates(results, ~trainable)), count)
+                weights[~trainable] = self._checked(strategy.combine(_part_of(updates, ~trainable)), count)
         if not np.isfinite(weights).all():
             problem = f"{self._name} gave NaN or infinity in round {strategy.round}"
             raise MeadowError(problem, "Lower its learning rate, or check its arithmetic.", "diverged")
@@ -82,13 +84,9 @@ def average_metrics(reports: Iterable[tuple[Mapping[str, float], int]]) -> dict[
     }
 
 
-def _updates(results: Mapping[str, Result], chosen: Any) -> list[Update]:
+def _part_of(updates: Sequence[Update], chosen: Any) -> list[Update]:
     chosen = slice(None) if chosen.all() else chosen  # a slice copies nothing
-    return [
-        Update(name, result.weights[chosen], result.figures.examples, result.figures.metrics)
-        for name, result in sorted(results.items())
-        if result.weights is not None
-    ]
+    return [replace(update, weights=update.weights[chosen]) for update in updates]
 
 
 def _import(folder: Path, file: str, name: str) -> type[FedAvg]:

@@ -17,13 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meadow import formats
+from meadow.compression import Flat, Manifest
 from meadow.errors import MeadowError
 from meadow.files import replacing
 
 STRATEGY = "strategy."
-
-Flat = NDArray[np.float32]
-Manifest = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ class Duty:
     arguments: Callable[[str], dict[str, Any]]
     read: Callable[[Packet | Failure], Result | Failure]
     most: float = math.inf
+    keep: Callable[[str, Result], Result] = lambda _, result: result  # takes each that counts, and leaves the rest
     results: dict[str, Result] = field(default_factory=dict)
     strikes: Strikes = field(default_factory=Strikes)
 
@@ -77,7 +78,7 @@ class Duty:
             self.strikes.add(name, outcome)
         else:
             self.strikes.pardon({name})
-            self.results[name] = outcome
+            self.results[name] = outcome = self.keep(name, outcome)
         return outcome
 
     def metrics(self) -> dict[str, float]:
@@ -87,6 +88,6 @@ class Duty:
     def entry(self, name: str, absent: Mapping[str, Failure], able: Collection[str]) -> dict[str, Any]:
         """The device's figures for the round's line, or why it has none."""
         if name in self.results:
-            return self.results[name].figures.model_dump()
+            return self.results[name].figures.model_dump(exclude_none=True)
         failure = self.strikes.failures.get(name) or absent.get(name) or (NOT_SAMPLED if name in able else NO_EXAMPLES)
         return failure.to_json()

@@ -12,6 +12,7 @@ from meadow.server.run_inputs import RunInputs
 from meadow.trainer.wire import Packet
 
 WORKING = "working"
+LACKS = {"missing_inputs", "missing_weights"}
 LOOK_EVERY = 0.5  # for devices that have gone offline
 REPORTING_TIME = 2.0  # a device stops this much early, so that the reason still arrives
 
@@ -28,9 +29,12 @@ class Exchange:
         self.meter = Meter()
 
     def ask(
-        self, requests: Mapping[str, Packet], limit: float, activity: str | None
+        self, requests: Mapping[str, Packet], limit: float, activity: str | None, whole_weights: bytes = b""
     ) -> Iterator[tuple[str, Packet | Failure]]:
-        """Yields each device's answer as it comes. Without an `activity`, what was shown before stays."""
+        """Yields each device's answer as it comes. Without an `activity`, what was shown before stays.
+
+        `whole_weights` go to a device that cannot read the compressed ones in its request.
+        """
         started, patience = time.monotonic(), self._link.time_for(len(requests), limit)
         states = dict.fromkeys(requests, WORKING)
         sent_twice: set[str] = set()
@@ -43,13 +47,17 @@ class Exchange:
                 break
             for name, reply in self._link.poll(min(LOOK_EVERY, patience - waited)):
                 self.meter.add(name, reply)
-                if isinstance(reply, Packet) and "missing_inputs" in reply.header and name not in sent_twice:
+                if isinstance(reply, Packet) and reply.header.keys() & LACKS and name not in sent_twice:
                     sent_twice.add(name)
-                    self._inputs.forget(name)
-                    self._send({name: requests[name]}, min(limit, max(0, patience - waited)))
+                    if "missing_inputs" in reply.header:
+                        self._inputs.forget(name)
+                    header, blobs = requests[name]
+                    again = Packet(header, {"weights": whole_weights} if "compression" in header else blobs)
+                    self._send({name: again}, min(limit, max(0, patience - waited)))
                 else:
                     states[name] = "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"
                     yield name, reply
+                del reply  # before the next arrives
         self._link.withdraw()
         late = Failure("late", f"it did not answer within {limit:g} s", "Raise training.deadline.")
         yield from ((name, late) for name, state in states.items() if state == WORKING)

@@ -28,7 +28,9 @@ class Job:
             "seed": derive_seed(settings.seed, "train", number, name),
             **self.aggregation.device_options,
         }
-        return arguments | {"epochs": 1, "steps": 1} if self._is_check else arguments
+        if self._is_check:
+            return arguments | {"epochs": 1, "steps": 1}
+        return arguments | ({"time_budget": settings.time_budget} if settings.time_budget else {})
 
     def evaluation(self, number: int, name: str) -> dict[str, Any]:
         settings = self._of(name)

@@ -10,6 +10,7 @@ from meadow.server.failures import by_reason, devices_failed, too_few_devices
 from meadow.server.link import Failure
 from meadow.server.members import Members
 from meadow.server.progress import Progress
+from meadow.server.shipping import Shipping
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
 
@@ -24,7 +25,7 @@ class Quorum:
         self._progress = progress
         self._troubles: dict[str, Failure | None] = {}
 
-    def reach(self, goal: Duty, weights: bytes, alongside: Duty | None = None) -> None:
+    def reach(self, goal: Duty, shipping: Shipping, alongside: Duty | None = None) -> None:
         """Returns when `goal` is met, which it may be already. Raises MeadowError if it cannot be.
 
         `alongside` shares the first exchange's messages. Answers are kept from one exchange to the next, since
@@ -36,7 +37,7 @@ class Quorum:
             ready = self._members.ready()
             chosen = [(duty, duty.choose(self._able(duty, ready))) for duty in (goal, alongside) if duty]
             if chosen[0][1]:
-                self._ask(chosen, weights)
+                self._ask(chosen, shipping)
                 alongside = None
             if goal.met:
                 break
@@ -57,15 +58,17 @@ class Quorum:
         absent, able = self._members.absent(), self._able(duty, self._members.described)
         return {name: duty.entry(name, absent, able) for name in self._members.presence.known | set(duty.results)}
 
-    def _ask(self, chosen: list[tuple[Duty, list[str]]], weights: bytes) -> None:
+    def _ask(self, chosen: list[tuple[Duty, list[str]]], shipping: Shipping) -> None:
         requests: dict[str, Packet] = {}
         for duty, names in chosen:
             for name in names:
-                requests.setdefault(name, Packet({}, {"weights": weights})).header[duty.op] = duty.arguments(name)
+                requests.setdefault(name, shipping.request(name)).header[duty.op] = duty.arguments(name)
         last = chosen[-1][0]
         activity = f"Round {last.round}/{self._settings.rounds}: {'training' if last.op == 'train' else 'evaluating'}"
         told = 0
-        for name, reply in self._exchange.ask(dict(sorted(requests.items())), self._settings.deadline, activity):
+        requests = dict(sorted(requests.items()))
+        for name, reply in self._exchange.ask(requests, self._settings.deadline, activity, shipping.whole):
+            reply = shipping.receive(name, reply)
             data, duties = self._members.described[name], (d for d, _ in chosen if d.op in requests[name].header)
             outcomes = [duty.record(name, reply, getattr(data, duty.part)) for duty in duties]
             failure = next((outcome for outcome in outcomes if isinstance(outcome, Failure)), None)
@@ -73,6 +76,7 @@ class Quorum:
                 told += 1
                 self._progress.notice(f"{name}: {failure.reason}. {failure.hint}".strip())
             self._troubles[name] = failure
+            del reply  # before the next arrives
 
     def _give_up_if_hopeless(self, duty: Duty) -> None:
         """A device that has been here may come back. One that never came does not hold up the bad news."""

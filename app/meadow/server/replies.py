@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
+from meadow.compression import Flat
 from meadow.data import limits
 from meadow.data.description import Description
-from meadow.server.checkpoints import Flat
 from meadow.server.link import Failure
 from meadow.text import printable
 from meadow.trainer.wire import Packet
@@ -34,6 +34,7 @@ class Figures(BaseModel):
     examples: Annotated[int, Field(strict=True, lt=2**53)]
     metrics: Annotated[dict[Text, float], Field(max_length=100)]
     seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    done: Annotated[float, Field(gt=0, le=1)] | None = None  # under a time budget, the share of its steps
     computed_on: Text
     trainer: TrainerState
     confusion: Annotated[list[tuple[Tally, Tally, Tally]], Field(exclude=True)] = []  # true, predicted, how often

@@ -8,6 +8,7 @@ from typing import Any
 from meadow.seeds import derive_seed
 from meadow.server.checkpoints import Checkpoint
 from meadow.server.duty import Duty
+from meadow.server.harvest import Harvest
 from meadow.server.history import History
 from meadow.server.job import Job
 from meadow.server.meter import Meter
@@ -15,6 +16,7 @@ from meadow.server.model import ServerModel
 from meadow.server.quorum import Quorum
 from meadow.server.replies import read_evaluation, read_update
 from meadow.server.scoring import Scoring
+from meadow.server.shipping import shipping_for
 from meadow.server.tallies import record_confusion
 
 
@@ -22,13 +24,14 @@ def run_rounds(
     job: Job, current: Checkpoint, quorum: Quorum, scoring: Scoring, model: ServerModel, history: History, meter: Meter
 ) -> Checkpoint:
     """One exchange evaluates round N and trains round N+1, since both start from the same weights."""
+    shipping = shipping_for(job.settings.compression, current)
     while history.last_line["round"] < job.settings.rounds:
-        weights = current.weights.tobytes()
-        training = _training(job, current) if current.round < job.settings.rounds else None
+        harvest = job.aggregation.harvest(current)
+        training = _training(job, current, harvest) if current.round < job.settings.rounds else None
 
         if history.last_line["round"] < current.round:
             evaluation = _evaluation(job, current.round)
-            quorum.reach(evaluation, weights, alongside=training)
+            quorum.reach(evaluation, shipping, alongside=training)
             line = _with_evaluation(current.line, evaluation, quorum)
             for name, entries in scoring.entries(current).items():
                 line["devices"][name] = line["devices"][name] | entries
@@ -40,18 +43,19 @@ def run_rounds(
             history.add_line(line)
 
         if training is not None:
-            quorum.reach(training, weights)
-            current = job.aggregation.advance(current, training.results)
+            quorum.reach(training, shipping)
+            current = shipping.advance(job.aggregation.advance(current, harvest.updates()))
             current = replace(current, line=meter.charge(_line(training, quorum, history.lap())))
             history.add_checkpoint(current)
     return current
 
 
-def _training(job: Job, current: Checkpoint) -> Duty:
+def _training(job: Job, current: Checkpoint, harvest: Harvest) -> Duty:
     settings, number = job.settings, current.round + 1
     rank = partial(derive_seed, settings.seed, "sample to train", number)
     read = partial(read_update, size=len(current.weights))
-    return Duty("train", number, settings.fraction, settings.min_devices, rank, partial(job.training, number), read)
+    arguments = partial(job.training, number)
+    return Duty("train", number, settings.fraction, settings.min_devices, rank, arguments, read, keep=harvest.take)
 
 
 def _evaluation(job: Job, number: int) -> Duty:

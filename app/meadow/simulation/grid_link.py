@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 
 from meadow.data.dataset import Dataset
 from meadow.data.share_files import write_npz
-from meadow.protocol import from_records, to_records
+from meadow.protocol import from_records, to_records, update_size
 from meadow.server.link import Failure, Presence
 from meadow.simulation.batch import pack, unpack
 from meadow.trainer.wire import Packet
@@ -38,7 +38,7 @@ class GridLink:
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         names, place = list(requests), {"shares": str(self._shares)}
-        weights = max((len(each.blobs["weights"]) for each in requests.values() if "train" in each.header), default=1)
+        weights = max([1, *map(update_size, requests.values())])
         most = max(1, min(DEVICES_IN_A_MESSAGE, WEIGHT_BYTES_IN_A_REPLY // weights))
         count = min(len(names), max(len(self._nodes), -(-len(names) // most)))
         for number in range(count):

@@ -25,6 +25,7 @@ BUILT_IN: dict[str, type[FedAvg]] = {
     "median": Median,
     "trimmed_mean": TrimmedMean,
 }
+NEED_ONLY_THE_MEAN = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedadagrad", "fedyogi")
 
 
 def check_built_in(name: str, options: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """FedAvg, from McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data"."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from meadow.strategies.mean import RunningMean
+
 Vector = NDArray[Any]
+LEAST_DONE = 0.1  # or a device that took one step would hold the model where it is
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,12 @@ class Update:
     weights: Vector
     examples: int
     metrics: Mapping[str, float] = field(default_factory=dict)
+    done: float = 1.0  # the share of its steps that it took within the time budget
+
+    @property
+    def say(self) -> float:
+        """Its weight in the mean. A device that was cut short has moved less far, and makes up for it here."""
+        return self.examples / math.sqrt(max(self.done, LEAST_DONE))
 
 
 class FedAvg:
@@ -35,10 +45,12 @@ class FedAvg:
 
     def combine(self, updates: Sequence[Update]) -> Vector:
         """The devices' consensus. Statistics, such as batch normalisation's, get this alone."""
-        total = np.zeros(len(updates[0].weights), np.float64)
+        if len(updates) == 1:
+            return updates[0].weights.astype(np.float64)
+        mean = RunningMean(len(updates[0].weights))
         for update in updates:
-            total += update.weights * np.float64(update.examples)
-        return total / sum(update.examples for update in updates)
+            mean.add(update.weights, update.say)
+        return mean.value()
 
     def step(self, weights: Vector, updates: Sequence[Update]) -> Vector:
         """The next trainable weights, from those that the round began with."""

@@ -1,7 +1,8 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
+import time
 from collections import Counter
-from typing import Any, Dict, Iterable, List, Optional, Sequence, Union
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Union
 
 import numpy as np
 import tensorflow as tf
@@ -42,6 +43,7 @@ class Learner:
         steps: Optional[int] = None,
         mu: float = 0,
         loss_before: bool = False,
+        time_budget: Optional[float] = None,
     ) -> Dict[str, Any]:
         """The result depends on the weights and these arguments, never on earlier rounds."""
         before = {"loss_before": self.evaluate(examples, batch_size, steps)["metrics"]["loss"]} if loss_before else {}
@@ -52,13 +54,17 @@ class Learner:
         self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
+        ends, done = time.monotonic() + (time_budget or float("inf")), 0.0  # tracing is not the device's slowness
         for _ in range(epochs):
-            rows = shuffler.permutation(examples.rows)
-            result = self._run(step, self.encoder.batches(examples, rows, _at_once(batch_size), steps))
+            batches = self.encoder.batches(examples, shuffler.permutation(examples.rows), _at_once(batch_size), steps)
+            result = self._run(step, _until(ends, batches))
             if batch_size == FULL:
                 self._steps.descend(result["examples"], mu)
+            done += 1 if batch_size == FULL else result["examples"] / len(examples.rows)
+            if time.monotonic() >= ends:
+                break
         result["metrics"].update(before)
-        return result
+        return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         if self._steps.evaluates_at_random():
@@ -97,6 +103,14 @@ class Learner:
             logs = step(*batch)
             count += len(batch[1])
         return {"examples": count, "metrics": {name: float(value.numpy().mean()) for name, value in logs.items()}}
+
+
+def _until(ends: float, batches: Iterable[Any]) -> Iterator[Any]:
+    """At least one."""
+    for batch in batches:
+        yield batch
+        if time.monotonic() >= ends:
+            return
 
 
 def _at_once(batch_size: BatchSize) -> int:

@@ -1,10 +1,13 @@
 import json
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
+from meadow.server import rounds
 from meadow.server.link import OFFLINE
+from meadow.server.replies import read_update
 from meadow.trainer.wire import Packet
 from tests.meadow.server.scripted import Board
 
@@ -220,3 +223,25 @@ def test_no_round_waits_for_a_latecomers_data(new_run):
 def test_only_the_last_round_is_evaluated_on_more_than_the_most(new_run):
     lines = new_run(max_evaluate_devices=2).train({name: Board() for name in "abcde"}).read_rounds()
     assert [sum("examples" in each["evaluate"] for each in line["devices"].values()) for line in lines] == [2, 2, 5]
+
+
+@pytest.mark.parametrize("strategy, held", [("fedavg", 1), ("fedadam", 1), ("median", 8)])
+def test_a_mean_is_taken_with_one_update_in_memory(new_run, monkeypatch, strategy, held):
+    alive, counts = [], []
+
+    def read_and_count(reply, size):
+        alive.append(weakref.ref((result := read_update(reply, size)).weights))
+        counts.append(sum(each() is not None for each in alive))
+        return result
+
+    monkeypatch.setattr(rounds, "read_update", read_and_count)
+    new_run(strategy=strategy).train({name: Board() for name in "abcdefgh"}).weight()
+    assert max(counts) == held
+
+
+@pytest.mark.parametrize("done, weight", [(1, 1), (0.25, 4 / 3), (1e-9, 2 / (1 + 0.1**0.5))])
+def test_a_device_that_the_time_budget_cut_short_gets_more_say(new_run, done, weight):
+    slow = Board(step=2, fault=updating(done=done))
+    run = new_run(rounds=1, time_budget="30s").train({"fast": Board(step=0), "slow": slow})
+    assert (run.weight(), slow.asked_to("train")[0]["time_budget"]) == (pytest.approx(weight), 30)
+    assert run.read_rounds()[0]["devices"]["slow"]["train"]["done"] == done

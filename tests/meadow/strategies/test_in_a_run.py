@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -7,6 +5,7 @@ from meadow.errors import MeadowError
 from meadow.server.aggregation import Aggregation
 from meadow.server.checkpoints import Checkpoint, load_checkpoint
 from meadow.settings import Strategy
+from meadow.strategies import Update
 from meadow.strategies.catalogue import BUILT_IN
 
 MANIFEST = [{"kind": kind, "shape": [1]} for kind in ("trainable", "frozen", "statistic")]
@@ -14,8 +13,7 @@ START = Checkpoint(0, np.float32([0, 1]), MANIFEST, {})
 
 
 def results(**weights):
-    figures = SimpleNamespace(examples=1, metrics={"loss_before": 1.0})
-    return {name: SimpleNamespace(weights=np.float32(each), figures=figures) for name, each in weights.items()}
+    return [Update(name, np.float32(each), 1, {"loss_before": 1.0}) for name, each in weights.items()]
 
 
 def own(tmp_path, body, **options):
@@ -41,7 +39,7 @@ def test_a_robust_strategy_guards_the_statistics_too(tmp_path):
 
 def test_the_order_of_arrival_does_not_matter(tmp_path):
     given, aggregation = results(a=[1e20, 0], b=[-1e20, 0], c=[3, 0]), Aggregation(Strategy(), tmp_path)
-    assert aggregation.advance(START, dict(reversed(given.items()))).weights[0] == 1
+    assert aggregation.advance(START, given[::-1]).weights[0] == 1
 
 
 def test_the_users_class_gets_its_arguments_its_round_and_its_state(tmp_path):

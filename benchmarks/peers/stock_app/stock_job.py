@@ -31,14 +31,14 @@ def build_model(message: Message | None = None) -> keras.Model:
     return model
 
 
-def examples(context: Context, part: str) -> tuple[np.ndarray, np.ndarray]:
-    with np.load(context.node_config["data"]) as data:
+def examples(path: str, part: str) -> tuple[np.ndarray, np.ndarray]:
+    with np.load(path) as data:
         return data[f"x_{part}"][..., None].astype("float32") / 255, data[f"y_{part}"]
 
 
 @client.train()
 def train(message: Message, context: Context) -> Message:
-    model, (x, y) = build_model(message), examples(context, "train")
+    model, (x, y) = build_model(message), examples(context.node_config["data"], "train")
     model.fit(x, y, batch_size=BATCH_SIZE, verbose=0)
     content = {"arrays": ArrayRecord(model.get_weights()), "metrics": MetricRecord({"num-examples": len(x)})}
     return Message(RecordDict(content), reply_to=message)
@@ -46,16 +46,15 @@ def train(message: Message, context: Context) -> Message:
 
 @client.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    x, y = examples(context, "test")
+    x, y = examples(context.node_config["data"], "test")
     scores = build_model(message).evaluate(x, y, batch_size=BATCH_SIZE, verbose=0, return_dict=True)
     return Message(RecordDict({"metrics": MetricRecord({"num-examples": len(x), **scores})}), reply_to=message)
 
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
-    rounds, ends = int(context.run_config["rounds"]), []
-    result = FedAvg().start(
-        grid, ArrayRecord(build_model().get_weights()), rounds, evaluate_fn=lambda *_: ends.append(time.monotonic())
-    )
-    accuracy = result.evaluate_metrics_clientapp[rounds]["accuracy"]
-    Path(context.run_config["times"]).write_text(json.dumps({"seconds": np.diff(ends).tolist(), "accuracy": accuracy}))
+    def note(*_: object) -> None:
+        with Path(context.run_config["lines"]).open("a") as lines:
+            print(json.dumps({"time": time.time()}), file=lines)
+
+    FedAvg().start(grid, ArrayRecord(build_model().get_weights()), int(context.run_config["rounds"]), evaluate_fn=note)

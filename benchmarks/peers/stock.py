@@ -1,0 +1,71 @@
+"""A stock SuperLink with TLS and node authentication, and ordinary apps run on it."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common import PROGRAMS, wait_for
+from meadow.flower.control import Control
+from meadow.keys import Certificates, device_key
+from meadow.processes import Child, free_port
+
+
+class Stock:
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self._folder, self._stack, self._tls = folder, stack, Certificates(folder)
+        tls, port = self._tls, free_port()
+        tls.issue([])
+        self._address = f"127.0.0.1:{port}"
+        self._environment = {"FLWR_HOME": str(folder), "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
+        config = f'[superlink.bench]\naddress = "{self._address}"\nroot-certificates = "{tls.ca}"\n'
+        (folder / "config.toml").write_text(config)
+        self.server = self._start(
+            *(PROGRAMS / "flower-superlink", "--host=127.0.0.1", f"--port={port}", "--enable-supernode-auth"),
+            *("--ssl-ca-certfile", tls.ca, "--ssl-certfile", tls.server, "--ssl-keyfile", tls.server_key),
+        )
+        self._control = stack.enter_context(closing(Control(self._address, tls.ca)))
+        wait_for(self._control.is_up, self.server)
+
+    def add_device(self, name: str, data: Path) -> Child:
+        self._control.register(name, device_key(key := self._folder / name).public_key())
+        node = self._start(
+            *(PROGRAMS / "flower-supernode", f"--superlink={self._address}", f"--port={free_port()}"),
+            *("--root-certificates", self._tls.ca, "--auth-supernode-private-key", key, f'--node-config=data="{data}"'),
+        )
+        wait_for(lambda: name in self._control.online(), node)
+        return node
+
+    def add_swarm(self, count: int) -> None:
+        keys = self._folder / "keys"
+        for number in range(count):
+            self._control.register(f"node-{number}", device_key(keys / str(number)).public_key())
+        program = (sys.executable, "-m", "meadow.tether", "benchmarks.peers.stock_swarm:main")
+        swarm = self._start(*program, self._address, self._tls.ca, keys)
+        wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
+
+    def train(self, app: str, rounds: int, on_round: Callable[[], object] = lambda: None) -> list[dict[str, Any]]:
+        """What the app has written after each round, beginning with round 0."""
+        (lines := self._folder / "lines.jsonl").write_text("")
+        config = f'rounds={rounds} lines="{lines}"'
+        submit = [PROGRAMS / "flwr", "run", Path(__file__).with_name(app), "bench", "--run-config", config]
+        subprocess.run(submit, env=os.environ | self._environment, check=True, stdout=subprocess.DEVNULL)
+        for number in range(rounds + 1):
+            wait_for(lambda done=number: lines.read_text().count("\n") > done, self.server)
+            on_round()
+        return [json.loads(line) for line in lines.read_text().splitlines()]
+
+    def _start(self, *command: str | Path) -> Child:
+        child = Child(command, self._folder / f"{free_port()}.log", self._environment)
+        self._stack.callback(child.kill)
+        return child
+
+
+@contextmanager
+def stock(folder: Path) -> Iterator[Stock]:
+    with ExitStack() as stack:
+        yield Stock(folder, stack)

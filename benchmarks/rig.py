@@ -1,0 +1,67 @@
+"""A deployed Meadow without containers: the images' own entry points, nginx, TLS and device keys."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks.common import wait_for
+from meadow.files import write_bytes
+from meadow.keys import device_key, public_line
+from meadow.processes import Child, free_port, tethered
+from meadow.server.run_folder import UNFINISHED, RunFolder, new_run_id
+from meadow.settings import Training
+
+
+class Rig:
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self._stack, self._state = folder, stack, folder / "server"
+        self.port, self.ca = free_port(), self._state / "tls/ca.crt"
+        arguments = (f"--state={self._state}", f"--port={self.port}")
+        self.server = self._start("server", tethered("meadow.server.__main__:main", *arguments))
+        wait_for(lambda: "Listening" in self.server.log.read_text(), self.server)
+
+    def add_device(self, name: str, data: Path, port: int = 0, environment: Mapping[str, str] | None = None) -> Child:
+        """Returns its node, once that has joined."""
+        self._enrol(name, self.folder / name / "key")
+        arguments = (f"--server=127.0.0.1:{port or self.port}", f"--ca={self.ca}", f"--state={self.folder / name}")
+        node = self._start(name, tethered("meadow.client.__main__:main", *arguments, f"--data={data}"), environment)
+        wait_for(lambda: "Connected" in node.log.read_text(), node)
+        return node
+
+    def add_swarm(self, count: int, inputs: list[int]) -> None:
+        """Real nodes, as threads of one process, which send back the weights that they get."""
+        for number in range(count):
+            self._enrol(f"node-{number}", self.folder / "keys" / str(number))
+        arguments = [f"127.0.0.1:{self.port}", self.ca, self.folder / "keys", *map(str, inputs)]
+        swarm = self._start("swarm", [sys.executable, "-m", "meadow.tether", "benchmarks.swarm:main", *arguments])
+        wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
+
+    def train(self, on_round: Callable[[RunFolder, int], object] = lambda *_: None, **settings: object) -> RunFolder:
+        """`on_round` is called as each round's line appears. If it returns true, the run is stopped."""
+        run, seen = RunFolder(self._state / "runs" / new_run_id()), 0
+        run.path.mkdir()
+        run.create(run.path.name, Training.model_validate(settings))
+        while (record := run.read())["status"] in UNFINISHED or seen < record["rounds_completed"]:
+            while seen < record["rounds_completed"]:
+                if on_round(run, seen := seen + 1):
+                    run.stop_request.touch()
+            time.sleep(0.05)
+        if record["status"] == "failed":
+            raise RuntimeError(f"{record['error']}\n{run.server_log.read_text()[-2000:]}")
+        return run
+
+    def _enrol(self, name: str, key: Path) -> None:
+        write_bytes(self._state / "roster" / f"{name}.pub", public_line(device_key(key)))
+
+    def _start(self, name: str, command: list[str | Path], environment: Mapping[str, str] | None = None) -> Child:
+        child = Child(command, self.folder / f"{name}.log", environment)
+        self._stack.callback(child.kill)
+        return child
+
+
+@contextmanager
+def rig(folder: Path) -> Iterator[Rig]:
+    with ExitStack() as stack:
+        yield Rig(folder, stack)

@@ -1,0 +1,58 @@
+"""Measures Meadow beside its peers, and writes the tables of docs/performance.md. It needs Linux and nginx."""
+
+import argparse
+import compileall
+import importlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.common import FULL_FASHION_MNIST, scratch
+from meadow.offline import stay_offline
+from meadow.threads import thread_limits
+from tests.loopback_only import isolated
+
+MEASURES = ("reference", "compression", "slow_device", "many_nodes", "server_memory", "simulation")
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/performance.md"
+SHARING = 2  # trainers that work at once, in every contender
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"On {len(os.sched_getaffinity(0))} cores: {model[1] if model else os.uname().machine}."
+
+
+def write_table(name: str, text: str) -> None:
+    before, _, rest = PAGE.read_text("utf-8").partition(opening := f"<!-- {name} -->\n")
+    after = rest.partition(closing := "\n<!-- end -->")[2]
+    PAGE.write_text(f"{before}{opening}{text}{closing}{after}", "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
+    parser.add_argument("--repeats", type=int, default=2, help="of the reference job and the simulation")
+    arguments = parser.parse_args()
+    if not (shutil.which("nginx") and FULL_FASHION_MNIST.is_dir()):
+        sys.exit("This needs nginx on the PATH, and Fashion-MNIST: apt-get install nginx dataset-fashion-mnist")
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:  # a stock Ray looks for a cloud around it
+        with scratch() as folder:
+            command = isolated(folder / "attempts", sys.executable, "-m", "benchmarks.speed", *sys.argv[1:])
+            sys.exit(subprocess.call(command))
+    stay_offline()
+    os.environ.update(thread_limits(SHARING), TF_CPP_MIN_LOG_LEVEL="2")
+    for package in ("flwr", "keras", "tensorflow", "meadow"):
+        compileall.compile_dir(importlib.util.find_spec(package).submodule_search_locations[0], quiet=2)
+    for name in arguments.only:
+        text = f"{importlib.import_module(f'benchmarks.speed.{name}').measure(arguments.repeats)}\n\n{machine()}"
+        print(f"{name}\n\n{text}\n", flush=True)
+        write_table(name, text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Reading processes, and wording what was measured."""
+
+import statistics
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from meadow.processes import Child
+
+MB = 1e6
+
+
+def family(child: Child) -> list[psutil.Process]:
+    return [parent := psutil.Process(child.pid), *parent.children(recursive=True)]
+
+
+def member(child: Child, word: str) -> psutil.Process:
+    return next(process for process in family(child) if word in " ".join(process.cmdline()))
+
+
+def cpu_seconds(child: Child) -> float:
+    total = 0.0
+    for process in family(child):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def resident(child: Child) -> float:
+    """In MB. Pages that two of its processes share count twice."""
+    total = 0
+    for process in family(child):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total / MB
+
+
+@contextmanager
+def watching_memory(child: Child) -> Iterator[list[float]]:
+    readings, done = [resident(child)], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            readings.append(resident(child))
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield readings
+    finally:
+        done.set()
+        thread.join()
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    """The mean, and the range."""
+    mean, least, most = (f"{value:,.{digits}f}" for value in (statistics.mean(values), min(values), max(values)))
+    return mean if least == most else f"{mean} ({least} to {most})"
+
+
+def table(*rows: Sequence[object]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str, line))} |".replace("|  |", "| |") for line in lines)

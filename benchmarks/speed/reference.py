@@ -1,0 +1,105 @@
+"""The reference job: its rounds, its launch and a device's memory, beside Flower's and beside no federation at all."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+
+from benchmarks.common import scratch, wait_for, write_shares
+from benchmarks.peers.stock import stock
+from benchmarks.rig import rig
+from benchmarks.speed.figures import family, resident, spread, table, watching_memory
+from meadow.processes import Child, free_port
+
+DEVICES, TRAIN, TEST, ROUNDS = 2, 2000, 500, 5
+WARM = [sys.executable, "-m", "benchmarks.peers.warm"]
+
+Figures = defaultdict[str, list[float]]
+
+
+def meadow(folder: Path, shares: list[Path], found: Figures) -> None:
+    with rig(folder) as fleet:
+        nodes = [fleet.add_device(share.stem, share) for share in shares]
+        launched, ends = time.time(), []
+        with watching_memory(nodes[0]) as memory:
+            # One round more, so that each measured line holds one training and one evaluation.
+            run = fleet.train(lambda *_: ends.append(time.time()), rounds=ROUNDS + 1, batch_size=128)
+        wait_for(lambda: len(family(nodes[0])) == 1, nodes[0])
+        found["Between runs"].append(resident(nodes[0]))
+    lines = run.read_rounds()[1:ROUNDS]
+    found["Meadow"] += [line["seconds"] for line in lines]
+    phases = [[device["telemetry"]["seconds"] for device in line["devices"].values()] for line in lines]
+    found["Computing"] += [max(each["training"] + each["evaluating"] for each in devices) for devices in phases]
+    found["Meadow's launch"].append(ends[0] - launched)
+    found["Meadow's memory"].append(max(memory))
+
+
+def stock_flower(folder: Path, shares: list[Path], found: Figures) -> None:
+    with stock(folder) as fleet:
+        nodes = [fleet.add_device(share.stem, share) for share in shares]
+        launched = time.time()
+        with watching_memory(nodes[0]) as memory:
+            ends = [line["time"] for line in fleet.train("stock_app", ROUNDS)]
+    found["Stock"] += list(np.diff(ends[1:]))
+    found["Stock's launch"].append(ends[1] - launched)
+    found["Stock's memory"].append(max(memory))
+
+
+def classic_flower(folder: Path, shares: list[Path], found: Figures) -> None:
+    address = f"127.0.0.1:{free_port()}"
+    with ExitStack() as stack:
+        stack.callback((server := Child([*WARM, "server", address], folder / "server.log")).kill)
+        wait_for(lambda: "Requesting initial parameters" in server.log.read_text(), server)
+        for share in shares:
+            stack.callback(Child([*WARM, "client", address, share], folder / f"{share.stem}.log").kill)
+        server.status(wait=600)
+    found["start_server"] += json.loads(server.log.read_text().splitlines()[-1])["start_server"]
+
+
+def alone(folder: Path, shares: list[Path], found: Figures) -> None:
+    all_cores = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    printed = subprocess.check_output([*WARM, "alone", *shares], stderr=subprocess.DEVNULL, env=all_cores)
+    for way, seconds in json.loads(printed).items():
+        found[f"alone: {way}"] += seconds
+
+
+def measure(repeats: int) -> str:
+    found: Figures = defaultdict(list)
+    with scratch() as data:
+        shares = write_shares(data, DEVICES, TRAIN, TEST)
+        for contender in [meadow, stock_flower, classic_flower, alone] * repeats:
+            with scratch() as folder:
+                contender(folder, shares, found)
+    ours, fastest = mean(found["Meadow"]), min((way for way in found if "alone" in way), key=lambda w: mean(found[w]))
+    rounds = {
+        "Meadow": "Meadow",
+        "Computing": "Of that, the slower device's training and evaluation",
+        "Stock": "Stock SuperNodes",
+        "start_server": "Flower's deprecated `start_server`, without TLS",
+        fastest: f"One warm process, in its fastest way ({fastest.removeprefix('alone: ')})",
+    }
+    return "\n\n".join(
+        [
+            table(
+                ["A round", "Seconds", "Times Meadow's"],
+                *([title, spread(found[key]), f"{mean(found[key]) / ours:.2f}"] for key, title in rounds.items()),
+            ),
+            table(
+                ["", "Meadow", "Stock"],
+                ["Seconds from launch to the end of round 1", *_both(found, "launch", 1)],
+                ["A device's peak memory, in MB", *_both(found, "memory", 0)],
+                ["The same between runs", spread(found["Between runs"], 0), ""],
+            ),
+        ]
+    )
+
+
+def _both(found: Figures, what: str, digits: int) -> list[str]:
+    return [spread(found[f"{whose}'s {what}"], digits) for whose in ("Meadow", "Stock")]
