@@ -1,7 +1,8 @@
 """A deployed Meadow without containers: the images' own entry points, nginx, TLS and device keys."""
 
+import os
+import signal
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ class Rig:
         self.port, self.ca = free_port(), self._state / "tls/ca.crt"
         arguments = (f"--state={self._state}", f"--port={self.port}")
         self.server = self._start("server", tethered("meadow.server.__main__:main", *arguments))
+        stack.callback(self._stop_server)
         wait_for(lambda: "Listening" in self.server.log.read_text(), self.server)
 
     def add_device(self, name: str, data: Path, port: int = 0, environment: Mapping[str, str] | None = None) -> Child:
@@ -47,10 +49,17 @@ class Rig:
             while seen < record["rounds_completed"]:
                 if on_round(run, seen := seen + 1):
                     run.stop_request.touch()
-            time.sleep(0.05)
+            if self.server.status(wait=0.05) is not None:
+                raise RuntimeError(self.server.log.read_text()[-2000:])
         if record["status"] == "failed":
             raise RuntimeError(f"{record['error']}\n{run.server_log.read_text()[-2000:]}")
         return run
+
+    def _stop_server(self) -> None:
+        """Killed outright, it would leave nginx behind, which only a container cleans up."""
+        if self.server.status() is None:
+            os.kill(self.server.pid, signal.SIGTERM)
+            self.server.status(wait=10)
 
     def _enrol(self, name: str, key: Path) -> None:
         write_bytes(self._state / "roster" / f"{name}.pub", public_line(device_key(key)))

@@ -38,6 +38,7 @@ def train(message: Message, context: Context) -> Message:
 
 def main() -> None:
     server, ca, keys = sys.argv[1:4]
+    sys.setswitchinterval(1)  # or hundreds of threads spend the core on asking for the interpreter
     heartbeats = []
     for key in Path(keys).iterdir():
         heartbeats.append(Heartbeat(api := NodeApi(server, Path(ca), device_key(key))))

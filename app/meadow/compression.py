@@ -12,7 +12,7 @@ Flat = NDArray[np.float32]
 Manifest = list[dict[str, Any]]
 
 BLOCK = 256  # values that share a scale
-LEVELS = {"int8": (np.dtype("i1"), 127), "float16": (np.dtype("<f2"), 1)}  # the type, and a block's largest value in it
+LEVELS = {"int8": ("i1", 127), "float16": ("<f2", 1)}  # the type, and a block's largest value in it
 
 
 def trainable_mask(manifest: Manifest) -> NDArray[np.bool_]:
@@ -29,7 +29,7 @@ class Codec:
     """Statistics travel as they are, since a rounded variance could be negative."""
 
     def __init__(self, kind: str, manifest: Manifest) -> None:
-        self._type, self._largest = LEVELS[kind]
+        self._type, self._largest = np.dtype(LEVELS[kind][0]), LEVELS[kind][1]
         self._trainable = trainable_mask(manifest)
         self._count = int(self._trainable.sum())
         self._blocks = math.ceil(self._count / BLOCK)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import socket
 import sys
@@ -19,6 +20,10 @@ PROGRAM = Path(__file__).parent / "trainer" / "__main__.py"
 START_LIMIT = 900.0  # TensorFlow loads in minutes on a busy or emulated board, and a restart would begin that anew
 PREPARE_LIMIT = 1800.0  # for building or saving a model
 CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
+# TensorFlow itself uses oneDNN only on processors with AVX-512, though it is much faster on other x86 ones too.
+TENSORFLOW_DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2"} | (
+    {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
+)
 
 
 class Trainer:
@@ -43,7 +48,7 @@ class Trainer:
             python = os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
             program: Sequence[str | Path] = self._program or [python, PROGRAM]
             command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
-            environment = {"TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "2")}
+            environment = {name: os.environ.get(name, value) for name, value in TENSORFLOW_DEFAULTS.items()}
             with theirs:
                 child = Child(command, self._log, environment | {"KERAS_BACKEND": "tensorflow"}, [theirs.fileno()])
             self._running = child, ours

@@ -47,6 +47,7 @@ def node(server: str, ca: str, key_file: Path, joined: threading.Barrier) -> Non
 
 def main() -> None:
     server, ca, folder = sys.argv[1:]
+    sys.setswitchinterval(1)  # as in Meadow's swarm
     keys = list(Path(folder).iterdir())
     joined = threading.Barrier(len(keys), lambda: print("All joined"))
     for key in keys:

@@ -33,6 +33,7 @@ def test_one_port_answers_and_only_under_the_fleets_path(visit):
 
 def test_no_call_is_served_without_a_key(visit):
     calls = "register-node activate-node pull-messages push-messages get-run get-fab push-object pull-object"
+    calls += " push-object-bundle pull-object-bundle confirm-message-received-bundle send-node-heartbeat"
     assert set(visit("paths", *(f"/v1/fleet/{call}" for call in calls.split())).values()) == {401}
 
 

@@ -28,7 +28,9 @@ def seconds_until_rest(monkeypatch, server_at):
 
     api.take = take
     monkeypatch.setattr(node, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=lambda _: None))
-    heartbeat = SimpleNamespace(start=list, beat_now=list, joined=SimpleNamespace(wait=bool), pace=Pace())
+    heartbeat = SimpleNamespace(
+        start=list, beat_now=list, note_poll=list, joined=SimpleNamespace(wait=bool), pace=Pace()
+    )
     with pytest.raises(Rested):
         node.Node(api, heartbeat, None, {}, rest).run()
     return clock.now

@@ -11,6 +11,7 @@ from meadow.flower.objects import Gone
 from meadow.pacing import Pace, pause
 
 LEAVE_LIMIT = 2.0
+SILENCE = 0.6  # of the interval, before a heartbeat: a little longer than a poll is held
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +23,17 @@ class Heartbeat:
         self._online = online
         self._due = threading.Event()
         self._leaving = False
+        self._heard_at = time.monotonic()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self.joined = threading.Event()
         self.pace = Pace()
 
     def start(self) -> None:
         self._thread.start()
+
+    def note_poll(self) -> None:
+        """One that was answered, which saves a heartbeat."""
+        self._heard_at = time.monotonic()
 
     def beat_now(self) -> None:
         self._due.set()
@@ -40,7 +46,6 @@ class Heartbeat:
             self._thread.join(LEAVE_LIMIT)  # the server may be gone too
 
     def _run(self) -> None:
-        heard_at = time.monotonic()
         reported: str | None = ""
         while not self._leaving:
             self._due.clear()
@@ -49,12 +54,17 @@ class Heartbeat:
                 log.info(f"Waiting for the server: {trouble}" if trouble else "Connected")
                 reported = trouble
             if trouble:
-                time.sleep(pause(self.pace.retry, time.monotonic() - heard_at))
+                time.sleep(pause(self.pace.retry, time.monotonic() - self._heard_at))
             else:
-                heard_at = time.monotonic()
-                self._due.wait(interval / 2)
+                self._heard_at = time.monotonic()
+                self._wait_until_due(interval)
         with suppress(NotJoined, Unreachable, Gone):
             self._api.leave()
+
+    def _wait_until_due(self, interval: float) -> None:
+        while self.pace.heartbeat == interval and (left := self._heard_at + SILENCE * interval - time.monotonic()) > 0:
+            if self._due.wait(left):
+                return
 
     def _beat(self, interval: float) -> str | None:
         """Returns what went wrong."""

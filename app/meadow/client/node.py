@@ -52,7 +52,9 @@ class Node:
     def _serve(self) -> bool:
         """Says whether the server answered."""
         try:
-            if delivery := self._api.take(LONGEST_POLL):
+            delivery = self._api.take(LONGEST_POLL)
+            self._heartbeat.note_poll()
+            if delivery:
                 self._handle(delivery)
         except (NotJoined, Unreachable, Gone):
             self._heartbeat.beat_now()

@@ -81,7 +81,10 @@ class Doorman:
                     self.answer_for(state, asked, REJECTED, str(error))
                     raise _refusal(state, node_id) from None
                 reply = self._replies[node_id] = Reply(envelope, set(missing))
-            return PushMessagesResponse(results={tree.object_id: 0}, objects_to_push=sorted(reply.missing))
+            wanted = dict.fromkeys(
+                each.object_id for each in iterate_object_tree(tree) if each.object_id in reply.missing
+            )
+            return PushMessagesResponse(results={tree.object_id: 0}, objects_to_push=wanted)
 
     def push_object(self, request: PushObjectRequest, state: State) -> PushObjectResponse:
         node_id = request.node.node_id

@@ -3,10 +3,11 @@
 The paths, the messages, the authentication and the errors stay Flower's own, so a stock SuperNode notices nothing.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from inspect import isawaitable
-from typing import Any
+from typing import Any, cast
 
+from flwr.proto.recorddict_pb2 import BytesList
 from flwr.supercore.constant import TASK_TOKEN_HEADER
 from flwr.supercore.dependencies.task import authenticate_task
 from flwr.supercore.error import http_error_translator
@@ -18,33 +19,43 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-FLEET, RUNTIME = "/v1/fleet/", "/v1/runtime/"
+from meadow.flower.bundles import RUNTIME, SUFFIX, bundle
 
-Handler = Callable[..., Any | Awaitable[Any]]
+Handler = Callable[..., Any]
+parse = ProtobufTranslationMiddleware._parse_request
 
 
 class FastLane:
-    def __init__(self, app: ASGIApp, handlers: Mapping[str, Handler]) -> None:
-        """A handler takes the request and the state, and under RUNTIME the task. All run in the one event loop."""
+    def __init__(self, app: ASGIApp, handlers: Mapping[str, Handler], bundled: Collection[str]) -> None:
+        """A handler takes the request and the state, and under RUNTIME the task. All run in the one event loop.
+
+        The paths in `bundled` can also be called in bundles. Only the others' handlers may be asynchronous.
+        """
         self._app = app
         self._handlers = handlers
+        self._paths = {*handlers, *(path + SUFFIX for path in bundled)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "POST" and scope["path"] in self._handlers:
+        if scope.get("method") == "POST" and scope["path"] in self._paths:
             response = await http_error_translator(Request(scope, receive), self._serve)
             await response(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
     async def _serve(self, http: Request) -> Response:
-        path, state = http.scope["path"], get_linkstate(http)
-        request = ProtobufTranslationMiddleware._parse_request(await http.body(), PROTOBUF_REQUEST_TYPES["POST", path])
+        path, body = http.scope["path"], await http.body()
+        if path.endswith(SUFFIX):
+            calls = cast(BytesList, parse(body, BytesList)).vals or [b""]  # an empty one needs a key too
+            response = bundle(self._call(http, path.removesuffix(SUFFIX), each) for each in calls)
+        elif isawaitable(response := self._call(http, path, body)):
+            response = await response
+        return Response(response.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
+
+    def _call(self, http: Request, path: str, body: bytes) -> Any:
+        request, state = parse(body, PROTOBUF_REQUEST_TYPES["POST", path]), get_linkstate(http)
         if path.startswith(RUNTIME):
             task = authenticate_task(http, http.headers.get(TASK_TOKEN_HEADER), state)
-            result = self._handlers[path](request, state, task)
-        else:
-            http.state.protobuf_request = request
-            authenticate_node(http)
-            result = self._handlers[path](request, state)
-        response = await result if isawaitable(result) else result
-        return Response(response.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
+            return self._handlers[path](request, state, task)
+        http.state.protobuf_request = request
+        authenticate_node(http)
+        return self._handlers[path](request, state)

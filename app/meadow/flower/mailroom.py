@@ -7,7 +7,9 @@ node's restart leaves a round waiting.
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 
+from fastapi import HTTPException
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.common.serde import message_to_proto
 from flwr.proto.fleet_pb2 import PullMessagesRequest, PullMessagesResponse
@@ -19,6 +21,7 @@ from flwr.proto.message_pb2 import (
 )
 from flwr.proto.runtime_pb2 import PullAppMessagesRequest, PullAppMessagesResponse
 from flwr.proto.task_pb2 import Task
+from flwr.supercore.constant import NodeStatus
 from flwr.superlink.servicer.runtime import runtime_handlers
 
 from meadow.flower.doorman import Doorman, State, open_request
@@ -56,6 +59,10 @@ class Mailroom:
         response = self._deliver(state, node_id, again)
         if not response.messages_list and await self._wait(node_id, patience(request.message_ids)):
             response = self._deliver(state, node_id, again)
+        if again and (node := state.nodes[node_id]).status == NodeStatus.ONLINE:
+            state.acknowledge_node_heartbeat(node_id, node.heartbeat_interval)
+        elif again and not response.messages_list:  # it has left meanwhile, or must join again after a silence
+            raise HTTPException(HTTPStatus.PRECONDITION_FAILED)
         if not state.run_ids or state._is_finished_run(next(reversed(state.run_ids))):
             note_no_run(response)
         return response
@@ -106,7 +113,7 @@ class Mailroom:
     async def _wait(self, node_id: int, limit: float) -> bool:
         """Says whether something has come. A node's new poll ends its last one, whose connection may be dead."""
         self._ring(node_id, with_news=False)
-        bell = self._bells[node_id] = asyncio.get_running_loop().create_future()
+        bell = self._bells[node_id] = asyncio.Future[bool]()
         with suppress(TimeoutError):
             return await asyncio.wait_for(bell, limit)
         return False

@@ -1,8 +1,9 @@
 """A node's side of the Fleet API. No method retries: the node decides what to do again."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,13 +19,15 @@ from flwr.proto.fleet_pb2 import (
     PushMessagesRequest,
 )
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
-from flwr.proto.message_pb2 import PushObjectRequest
+from flwr.proto.message_pb2 import PullObjectRequest, PullObjectResponse, PushObjectRequest, PushObjectResponse
 from flwr.proto.node_pb2 import Node
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
+from meadow.flower.bundles import FLEET, call_bundled
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
-from meadow.flower.terms import EMPTY_HANDED, KEEP_ALIVE, LONGEST_POLL, run_is_on, waiting
+from meadow.flower.terms import EMPTY_HANDED, KEEP_ALIVE, run_is_on, waiting
+from meadow.pacing import Pace
 
 BRIEF_LIMIT = 0.7  # of the heartbeat's interval, which leaves time for another before we count as offline
 
@@ -67,11 +70,12 @@ class NodeApi:
     def __init__(self, server: str, ca: Path, key: ec.EllipticCurvePrivateKey) -> None:
         self._signer = Signer(key)
         trust = ssl.create_default_context(cafile=ca)
-        self._client, self._beats, self._polls = (
-            FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust) for _ in range(3)
+        self._client, self._beats = (
+            FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust) for _ in range(2)
         )
         # Not for transfers, which would take long to find that a router has dropped their connection.
         self._beats._client = httpx.Client(verify=trust, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
+        self._brief_limit = BRIEF_LIMIT * Pace().heartbeat
         self.node_id = 0
         self.run_is_on = False  # as of the last poll
 
@@ -80,8 +84,8 @@ class NodeApi:
 
     def join(self, heartbeat: float) -> None:
         """A heartbeat, where the server knows us already."""
-        self._beats._client.timeout = httpx.Timeout(BRIEF_LIMIT * heartbeat)
-        self._polls._client.timeout = httpx.Timeout(BRIEF_LIMIT * heartbeat + LONGEST_POLL)
+        self._brief_limit = BRIEF_LIMIT * heartbeat
+        self._beats._client.timeout = httpx.Timeout(self._brief_limit)
         if self.node_id:
             with suppress(NotJoined):
                 beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=heartbeat)
@@ -94,15 +98,15 @@ class NodeApi:
         _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
 
     def take(self, wait: float = 0) -> Delivery | None:
-        """Call it with no request in hand: the server then hands over any that is still open."""
+        """Call it with no request in hand: the server then hands over any that is open. It counts as a heartbeat."""
         request = PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED, waiting(wait)])
-        response = _call(self._polls.PullMessages, request)
+        response: PullMessagesResponse = _call(partial(self._poll, limit=wait + self._brief_limit), request)
         self.run_is_on = run_is_on(response)
         return Delivery(response) if response.messages_list else None
 
     def fetch(self, delivery: Delivery) -> Message | None:
         """None while the server is still uploading it."""
-        return delivery.download.advance(lambda request: _call(self._client.PullObject, request))
+        return delivery.download.advance(partial(_call, self._pull_objects))
 
     def send(self, answer: Answer) -> Answer:
         """Carries on from where an earlier call was cut."""
@@ -113,15 +117,24 @@ class NodeApi:
             )
             answer.unsent = list(_call(self._client.PushMessages, request).objects_to_push)
         while answer.unsent:
-            piece = PushObjectRequest(
-                node=self._node,
-                run_id=run_id,
-                object_id=answer.unsent[0],
-                object_content=upload.objects[answer.unsent[0]].deflate(),
+            pieces = (
+                PushObjectRequest(node=self._node, run_id=run_id, object_id=key, object_content=upload.content(key))
+                for key in answer.unsent
             )
-            _call(self._client.PushObject, piece)
-            del answer.unsent[0]
+            del answer.unsent[: len(_call(self._push_objects, pieces))]
         return answer
+
+    def _poll(self, request: PullMessagesRequest, limit: float) -> PullMessagesResponse:
+        path = f"{FLEET}pull-messages"
+        return self._client._unary_unary(
+            path=path, rpc_method=path, request=request, response_type=PullMessagesResponse, timeout=limit
+        )
+
+    def _pull_objects(self, requests: Iterable[PullObjectRequest]) -> list[PullObjectResponse]:
+        return call_bundled(self._client, f"{FLEET}pull-object", PullObjectResponse, requests)
+
+    def _push_objects(self, requests: Iterable[PushObjectRequest]) -> list[PushObjectResponse]:
+        return call_bundled(self._client, f"{FLEET}push-object", PushObjectResponse, requests)
 
     @property
     def _node(self) -> Node:

@@ -37,6 +37,11 @@ class Upload:
                 self.envelopes.append(message_to_proto(remove_content_from_message(message)))
                 self.trees.append(get_object_tree(message))
                 self.objects |= get_all_nested_objects(message)
+            # Later, each would hash all that it holds again.
+            self._parents = {key: each.deflate() for key, each in self.objects.items() if each.children}
+
+    def content(self, object_id: str) -> bytes:
+        return bytes(self._parents.get(object_id) or self.objects[object_id].deflate())
 
 
 class Download:
@@ -49,18 +54,18 @@ class Download:
         self._contents: dict[str, bytes] = {}
         self.size = 0
 
-    def advance(self, pull_object: Callable[[PullObjectRequest], PullObjectResponse]) -> Message | None:
+    def advance(self, pull_some: Callable[[Iterable[PullObjectRequest]], list[PullObjectResponse]]) -> Message | None:
         """Takes what has arrived, without waiting. Returns the message once it is whole."""
         while self._missing:
-            response = pull_object(PullObjectRequest(object_id=self._missing[0], **self._address))
-            if not response.object_found:
-                raise Gone
-            if not response.object_available:
-                return None
-            if not response.object_content.startswith(KINDS):
-                raise ValueError("the message is not one of Meadow's")
-            self._contents[self._missing.pop(0)] = response.object_content
-            self.size += len(response.object_content)
+            for response in pull_some(PullObjectRequest(object_id=key, **self._address) for key in self._missing):
+                if not response.object_found:
+                    raise Gone
+                if not response.object_available:
+                    return None
+                if not (content := response.object_content).startswith(KINDS):
+                    raise ValueError("the message is not one of Meadow's")
+                self._contents[self._missing.pop(0)] = content
+                self.size += len(content)
         contents, self._contents = self._contents, {}
         try:
             message = inflate_object_from_contents(self.message_id, contents)

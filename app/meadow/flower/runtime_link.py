@@ -1,18 +1,26 @@
 """The Link of a deployed fleet, on the Runtime API. `Grid.pull_messages` would inflate all replies at once."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import httpx
 from flwr.app import Message
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
-from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, PushObjectRequest
+from flwr.proto.message_pb2 import (
+    ConfirmMessageReceivedRequest,
+    ConfirmMessageReceivedResponse,
+    PullObjectResponse,
+    PushObjectRequest,
+    PushObjectResponse,
+)
 from flwr.proto.node_pb2 import Node
 from flwr.proto.runtime_pb2 import GetNodesRequest, PullAppMessagesRequest, PushAppMessagesRequest
 from flwr.serverapp import Grid
 from flwr.superlink.grid import HttpGrid
 
+from meadow.flower.bundles import ENOUGH_BYTES, RUNTIME, call_bundled
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.terms import REJECTED, group_id, upload_time, waiting
 from meadow.protocol import Chunks, OtherProtocol, from_records, reply_limit, size_of, to_records
@@ -74,37 +82,42 @@ class RuntimeLink:
         response = _call(self._client.PushMessages, push)
         for tree, (name, request) in zip(upload.trees, requests.items(), strict=True):
             self._asked[tree.object_id] = Asked(name, size_of(request), reply_limit(request))
-        for object_id in response.objects_to_push:
-            content = upload.objects[object_id].deflate()
-            piece = PushObjectRequest(
-                session_id=response.session_id, object_id=object_id, object_content=content, **self._address
-            )
-            _call(self._client.PushObject, piece)
+        address: dict[str, Any] = self._address | {"session_id": response.session_id}
+        self._call_for_each(
+            list(response.objects_to_push),
+            "push-object",
+            PushObjectResponse,
+            lambda key: PushObjectRequest(object_id=key, object_content=upload.content(key), **address),
+        )
 
     def poll(self, wait: float = 0) -> Iterator[tuple[str, Packet | Failure]]:
         if not self._asked:
             return
         response = _call(self._client.PullMessages, PullAppMessagesRequest(message_ids=[*self._asked, waiting(wait)]))
+        done: list[str] = []
         for envelope, tree in zip(response.messages_list, response.message_object_trees, strict=True):
             asked = self._asked.pop(request_id := envelope.metadata.reply_to_message_id)
             reply = self._receive(download := Download(tree, SUPERLINK_NODE_ID, self._run_id), asked.reply_limit)
-            self._discard(tree.object_id)
+            done.append(tree.object_id)
             if isinstance(reply, Failure):
-                self._discard(request_id)  # the doorman does this only for one that the node has answered
+                done.append(request_id)  # the doorman does this only for one that the node has answered
             else:
                 with suppress(KeyError, TypeError, ValueError):  # it has sent no telemetry, or nonsense
                     reply.header["telemetry"] |= {"bytes_received": asked.size, "bytes_sent": download.size}
                     reply.header["telemetry"]["seconds"]["sending"] = upload_time(envelope.metadata.group_id)
+            if download.size >= ENOUGH_BYTES:
+                self._discard(done)
             yield asked.device, reply
             del reply  # before the next arrives
+        self._discard(done)
 
     def withdraw(self) -> None:
-        while self._asked:
-            self._discard(self._asked.popitem()[0])
+        asked, self._asked = list(self._asked), {}
+        self._discard(asked)
 
     def _receive(self, download: Download, most: int) -> Packet | Failure:
         try:
-            if (message := download.advance(lambda request: _call(self._client.PullObject, request))) is None:
+            if (message := download.advance(partial(self._call_bundled, "pull-object", PullObjectResponse))) is None:
                 return CUT_OFF
             return _failure(message) if message.has_error() else from_records(message.content, most)
         except Gone:
@@ -114,9 +127,21 @@ class RuntimeLink:
         except ValueError as error:
             return Failure("rejected", str(error))
 
-    def _discard(self, message_id: str) -> None:
-        request = ConfirmMessageReceivedRequest(message_object_id=message_id, **self._address)
-        _call(self._client.ConfirmMessageReceived, request)
+    def _discard(self, message_ids: list[str]) -> None:
+        self._call_for_each(
+            message_ids,
+            "confirm-message-received",
+            ConfirmMessageReceivedResponse,
+            lambda key: ConfirmMessageReceivedRequest(message_object_id=key, **self._address),
+        )
+
+    def _call_for_each(self, keys: list[str], call: str, response_type: type, request: Callable[[str], Any]) -> None:
+        """Empties `keys`."""
+        while keys:
+            del keys[: len(self._call_bundled(call, response_type, map(request, keys)))]
+
+    def _call_bundled(self, call: str, response_type: type, requests: Iterable[Any]) -> list[Any]:
+        return _call(partial(call_bundled, self._client, RUNTIME + call, response_type), requests)
 
 
 def _call(method: Callable[[Request], Response], request: Request) -> Response:

@@ -1,25 +1,29 @@
 """Flower's SuperLink, with our doorman and mailroom: `meadow.flower.superlink:main`."""
 
 import resource
-from functools import partial
+from functools import lru_cache, partial
 
 import uvicorn
 from flwr.superlink import extensions
 from flwr.superlink.cli import flower_superlink
+from flwr.superlink.routers.fleet import node_auth
 from flwr.superlink.servicer.fleet import fleet_handlers
 from flwr.superlink.servicer.runtime import runtime_handlers
 from starlette.middleware import Middleware
 
+from meadow.flower.bundles import FLEET, RUNTIME
 from meadow.flower.doorman import State
-from meadow.flower.fast_lane import FLEET, RUNTIME, FastLane, Handler
+from meadow.flower.fast_lane import FastLane, Handler
 from meadow.flower.mailroom import Mailroom
 from meadow.flower.terms import KEEP_ALIVE, OPEN_FILES
 
 
 def main() -> None:
-    lane = Middleware(FastLane, _handlers(Mailroom()))
+    handlers = _handlers(Mailroom())
+    lane = Middleware(FastLane, handlers, [path for path in handlers if path.endswith(("-object", "-received"))])
     extensions.get_middleware = lambda: (lane,)
-    uvicorn.run = partial(uvicorn.run, timeout_keep_alive=KEEP_ALIVE + 15)
+    uvicorn.run = partial(uvicorn.run, timeout_keep_alive=KEEP_ALIVE + 15, proxy_headers=False)
+    node_auth.bytes_to_public_key = lru_cache(OPEN_FILES)(node_auth.bytes_to_public_key)  # type: ignore[attr-defined]
     _free_the_keys_of_deleted_nodes()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))

@@ -53,7 +53,7 @@ http {{
             limit_conn connections {CONNECTIONS};
             proxy_pass https://superlink;
         }}
-        location = /v1/fleet/push-object {{
+        location /v1/fleet/push-object {{
             client_max_body_size 6m;
             limit_conn uploads {UPLOADS};
             proxy_pass https://superlink;

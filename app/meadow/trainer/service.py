@@ -15,6 +15,7 @@ import tensorflow as tf
 from meadow.trainer.batches import Examples
 from meadow.trainer.blueprint import describe_saved, load_saved
 from meadow.trainer.errors import Refusal, explain, summary
+from meadow.trainer.footprint import release_start_up_code
 from meadow.trainer.gpu import configure_gpus
 from meadow.trainer.inputs import input_shape
 from meadow.trainer.learner import Learner
@@ -32,6 +33,7 @@ OPEN_FILES = 128
 def serve(descriptor: int, gpu_options: Dict[str, Any], kind: Optional[Type["Service"]] = None) -> None:
     stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor).makefile("rwb")
     service = (kind or Service)(gpu_options)
+    release_start_up_code()
     try:
         while True:
             write_packet(stream, service.answer(read_packet(stream)))

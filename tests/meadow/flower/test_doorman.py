@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, Message
 from flwr.proto.fleet_pb2 import PushMessagesRequest, RegisterNodeFleetRequest
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest
 
+from meadow.flower.bundles import ENOUGH_BYTES
 from meadow.flower.node_api import NotJoined
 from meadow.flower.objects import Gone, Upload
 from meadow.protocol import CHUNK_BYTES, HEAD, to_records
@@ -25,7 +26,8 @@ class Cut(BaseException):
 
 def cut_after(api, answer, call, times=1):
     """The server gets the request, and the node never hears back."""
-    real, calls = getattr(api._client, call), iter(range(times - 1))
+    owner = api if call.startswith("_") else api._client
+    real, calls = getattr(owner, call), iter(range(times - 1))
 
     def lossy(request):
         response = real(request)
@@ -34,8 +36,12 @@ def cut_after(api, answer, call, times=1):
         return response
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Cut):
-        patch.setattr(api._client, call, lossy)
+        patch.setattr(owner, call, lossy)
         api.send(answer)
+
+
+def two_pieces():
+    return Packet({"from": "its first life"}, {"weights": os.urandom(2 * ENOUGH_BYTES)})
 
 
 def restart(fleet):
@@ -49,21 +55,21 @@ def rejection(fleet):
     return failure.reason
 
 
-@pytest.mark.parametrize("call, times", [("PushMessages", 1), ("PushObject", 1), ("PushObject", 3)])
+@pytest.mark.parametrize("call, times", [("PushMessages", 1), ("_push_objects", 1), ("_push_objects", 2)])
 def test_an_upload_carries_on_after_any_lost_response(fleet, call, times):
     fleet.link.send({"pi": HELLO}, 60)
-    cut_after(fleet.api, answer := answer_with(fleet.api, to_records(reply := Packet({}, {}))), call, times)
+    cut_after(fleet.api, answer := answer_with(fleet.api, to_records(reply := two_pieces())), call, times)
     early = list(fleet.link.poll())
     fleet.api.send(answer)
-    assert (len(early), early + list(fleet.link.poll())) == (times == 3, [("pi", reply)])
+    assert (len(early), early + list(fleet.link.poll())) == (times == 2, [("pi", reply)])
 
 
 @pytest.mark.parametrize("doing", ["receiving", "uploading"])
 def test_a_restarted_node_is_let_in_at_once_and_gets_its_request_again(fleet, doing):
     fleet.link.send({"pi": HELLO}, 60)
-    answer = answer_with(fleet.api, to_records(Packet({"from": "its first life"}, {})))
+    answer = answer_with(fleet.api, to_records(two_pieces()))
     if doing == "uploading":
-        cut_after(fleet.api, answer, "PushObject")
+        cut_after(fleet.api, answer, "_push_objects")
     assert list(fleet.link.poll()) == []
     (api := restart(fleet)).send(echo(api))
     assert list(fleet.link.poll()) == [("pi", HELLO)]
@@ -164,7 +170,7 @@ def test_a_small_reply_that_would_inflate_to_a_huge_one_is_rejected(fleet):
 def test_a_reply_whose_content_is_not_what_it_announced_is_rejected(fleet):
     fleet.link.send({"pi": HELLO}, 60)
     answer = echo(fleet.api)
-    answer.upload.objects = dict.fromkeys(answer.upload.objects, to_records(Packet({}, {}))[HEAD])
+    answer.upload.content = lambda _: to_records(Packet({}, {}))[HEAD].deflate()
     with pytest.raises(Gone):
         fleet.api.send(answer)
     assert rejection(fleet) == "its reply is malformed"

@@ -5,9 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from flwr.proto.control_pb2 import ListNodesRequest
+from flwr.proto.message_pb2 import PullObjectRequest
 from flwr.proto.runtime_pb2 import GetNodesRequest
 
 from meadow.flower import terms
+from meadow.flower.bundles import MOST_CALLS
+from meadow.flower.node_api import NotJoined
 from meadow.server.link import OFFLINE
 from tests.meadow.flower.echo import HELLO, echo
 
@@ -62,6 +66,31 @@ def test_a_node_learns_when_the_run_has_ended(fleet, launcher):
     assert (fleet.api.take() is not None, fleet.api.run_is_on) == (True, True)
     launcher._control.stop_run()
     assert (fleet.api.take(), fleet.api.run_is_on) == (None, False)
+
+
+def test_a_poll_counts_as_a_heartbeat_unless_the_node_has_left(fleet, launcher, meanwhile):
+    def online_until():
+        nodes = launcher._control._control.ListNodes(ListNodesRequest()).nodes_info
+        return next(node.online_until for node in nodes if node.node_id == fleet.api.node_id)
+
+    before = online_until()
+    fleet.api.take(1)
+    assert online_until() >= before + 1
+    waiting = meanwhile(fleet.api.take, 2)
+    fleet.api.leave()
+    assert (type(waiting.exception()), fleet.link.devices().online) == (NotJoined, set())
+
+
+def test_every_call_of_a_bundle_must_be_the_devices_own(fleet):
+    other = fleet.add("other")
+    fleet.link.send({"pi": HELLO}, 60)
+    delivery = fleet.api.take()
+    wanted = {"run_id": delivery.run_id, "object_id": delivery.download.message_id}
+    own, foreign = (PullObjectRequest(node=api._node, **wanted) for api in (fleet.api, other))
+    assert len(fleet.api._pull_objects([own] * 1000)) == MOST_CALLS
+    for requests in ([own, foreign], []):
+        with pytest.raises(httpx.HTTPStatusError, match="401"):
+            fleet.api._pull_objects(requests)
 
 
 def test_the_runs_calls_need_its_token(fleet, launcher):

@@ -1,0 +1,33 @@
+"""Several of Flower's calls of one kind in one HTTP request, which costs far more than a small call does."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from flwr.proto.recorddict_pb2 import BytesList
+from flwr.supercore.protobuf.client import ProtobufClient
+
+FLEET, RUNTIME = "/v1/fleet/", "/v1/runtime/"
+SUFFIX = "-bundle"  # of the call's path
+MOST_CALLS = 64
+ENOUGH_BYTES = 1 << 20  # a bundle ends with the message that reaches this
+
+
+def bundle(messages: Iterable[Any]) -> BytesList:
+    """Takes from `messages` only as many as fit."""
+    taken, size = BytesList(), 0
+    for message in islice(messages, MOST_CALLS):
+        taken.vals.append(content := message.SerializeToString())
+        if (size := size + len(content)) >= ENOUGH_BYTES:
+            break
+    return taken
+
+
+def call_bundled(client: ProtobufClient, path: str, response_type: Any, requests: Iterable[Any]) -> list[Any]:
+    """The responses to as many of the first requests as fit, and at least to one."""
+    responses = client._unary_unary(
+        path=path + SUFFIX, rpc_method=path, request=bundle(requests), response_type=BytesList
+    )
+    if not responses.vals:
+        raise ValueError("it answered no call")
+    return [response_type.FromString(each) for each in responses.vals]
