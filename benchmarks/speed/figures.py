@@ -2,14 +2,22 @@
 
 import statistics
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import psutil
 
 from meadow.processes import Child
 
 MB = 1e6
+
+
+class Memory(NamedTuple):
+    time: float
+    total: float  # resident, in MB
+    anonymous: float
 
 
 def family(child: Child) -> list[psutil.Process]:
@@ -28,21 +36,22 @@ def cpu_seconds(child: Child) -> float:
     return total
 
 
-def resident(child: Child) -> float:
-    """In MB. Pages that two of its processes share count twice."""
-    total = 0
+def resident(child: Child) -> Memory:
+    """Pages that two of its processes share count twice."""
+    total = of_files = 0
     for process in family(child):
         with suppress(psutil.NoSuchProcess):
-            total += process.memory_info().rss
-    return total / MB
+            sizes = process.memory_info()
+            total, of_files = total + sizes.rss, of_files + sizes.shared
+    return Memory(time.time(), total / MB, (total - of_files) / MB)
 
 
 @contextmanager
-def watching_memory(child: Child) -> Iterator[list[float]]:
+def watching_memory(child: Child) -> Iterator[list[Memory]]:
     readings, done = [resident(child)], threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.5):
+        while not done.wait(0.25):
             readings.append(resident(child))
 
     (thread := threading.Thread(target=watch)).start()

@@ -15,10 +15,11 @@ import numpy as np
 from benchmarks.common import scratch, wait_for, write_shares
 from benchmarks.peers.stock import stock
 from benchmarks.rig import rig
-from benchmarks.speed.figures import family, resident, spread, table, watching_memory
+from benchmarks.speed.figures import Memory, family, resident, spread, table, watching_memory
 from meadow.processes import Child, free_port
 
 DEVICES, TRAIN, TEST, ROUNDS = 2, 2000, 500, 5
+SETTLING = 4.0  # a server is up well before anyone launches a run
 WARM = [sys.executable, "-m", "benchmarks.peers.warm"]
 
 Figures = defaultdict[str, list[float]]
@@ -27,29 +28,31 @@ Figures = defaultdict[str, list[float]]
 def meadow(folder: Path, shares: list[Path], found: Figures) -> None:
     with rig(folder) as fleet:
         nodes = [fleet.add_device(share.stem, share) for share in shares]
+        time.sleep(SETTLING)
         launched, ends = time.time(), []
         with watching_memory(nodes[0]) as memory:
             # One round more, so that each measured line holds one training and one evaluation.
             run = fleet.train(lambda *_: ends.append(time.time()), rounds=ROUNDS + 1, batch_size=128)
         wait_for(lambda: len(family(nodes[0])) == 1, nodes[0])
-        found["Between runs"].append(resident(nodes[0]))
+        found["Between runs"].append(resident(nodes[0]).total)
     lines = run.read_rounds()[1:ROUNDS]
     found["Meadow"] += [line["seconds"] for line in lines]
     phases = [[device["telemetry"]["seconds"] for device in line["devices"].values()] for line in lines]
     found["Computing"] += [max(each["training"] + each["evaluating"] for each in devices) for devices in phases]
     found["Meadow's launch"].append(ends[0] - launched)
-    found["Meadow's memory"].append(max(memory))
+    _note_memory(found, "Meadow", memory, ends[0])
 
 
 def stock_flower(folder: Path, shares: list[Path], found: Figures) -> None:
     with stock(folder) as fleet:
         nodes = [fleet.add_device(share.stem, share) for share in shares]
+        time.sleep(SETTLING)
         launched = time.time()
         with watching_memory(nodes[0]) as memory:
             ends = [line["time"] for line in fleet.train("stock_app", ROUNDS)]
     found["Stock"] += list(np.diff(ends[1:]))
     found["Stock's launch"].append(ends[1] - launched)
-    found["Stock's memory"].append(max(memory))
+    _note_memory(found, "Stock", memory, ends[1])
 
 
 def classic_flower(folder: Path, shares: list[Path], found: Figures) -> None:
@@ -94,11 +97,20 @@ def measure(repeats: int) -> str:
             table(
                 ["", "Meadow", "Stock"],
                 ["Seconds from launch to the end of round 1", *_both(found, "launch", 1)],
-                ["A device's peak memory, in MB", *_both(found, "memory", 0)],
-                ["The same between runs", spread(found["Between runs"], 0), ""],
+                ["A device's peak MB from round 2 on", *_both(found, "memory", 0)],
+                ["Of that, not backed by files", *_both(found, "own memory", 0)],
+                ["Its peak MB until then, while TensorFlow loads", *_both(found, "first memory", 0)],
+                ["Its MB between runs", spread(found["Between runs"], 0), ""],
             ),
         ]
     )
+
+
+def _note_memory(found: Figures, whose: str, readings: list[Memory], round_1_ended: float) -> None:
+    later = [each for each in readings if each.time > round_1_ended]
+    found[f"{whose}'s memory"].append(max(each.total for each in later))
+    found[f"{whose}'s own memory"].append(max(each.anonymous for each in later))
+    found[f"{whose}'s first memory"].append(max(each.total for each in readings if each.time <= round_1_ended))
 
 
 def _both(found: Figures, what: str, digits: int) -> list[str]:

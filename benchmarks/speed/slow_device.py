@@ -38,7 +38,7 @@ def write_shares(folder: Path) -> dict[str, Path]:
 
 @contextmanager
 def taking_turns(trainers: dict[str, psutil.Process]) -> Iterator[None]:
-    """Each is stopped outside its slice of one core, so that none gains speed when the others are done."""
+    """Each is stopped outside its slice of the time, so that none gains speed when the others are done."""
     done = threading.Event()
 
     def rotate() -> None:

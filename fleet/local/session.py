@@ -51,6 +51,7 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
         share_out(
             run, work / "data", stack.enter_context(data_cache(work / "decoded")), on_tick, meanwhile=launcher.start
         )
+        launcher.stand_by()
         for name in run.local_devices():
             write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
             stack.callback(_start_node(name, work, launcher, run).kill)

@@ -44,6 +44,7 @@ def main() -> None:
                 return training
 
             while True:
+                launcher.stand_by()
                 tend()
                 for run in runs_in(state / "runs"):
                     if run.read()["status"] in UNFINISHED:

@@ -11,12 +11,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from meadow import formats
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
-from meadow.flower.control import SERVERAPP, SUPERLINK, Control
+from meadow.flower.control import SUPERLINK, Control
 from meadow.keys import PRIVATE, Certificates
 from meadow.processes import Child, describe_exit, free_port, tethered
 from meadow.server.nginx import start_nginx
 from meadow.server.roster import Roster
 from meadow.server.run_folder import RunFolder
+from meadow.server.standby import Standby
 from meadow.server.supervisor import Supervisor
 
 START_LIMIT = 300.0
@@ -40,6 +41,7 @@ class Launcher:
         self._services: dict[str, Child] = {}
         self._registered: dict[str, tuple[ec.EllipticCurvePublicKey | None, int | None]] = {}
         self._supervisor: Supervisor | None = None
+        self._standby: Standby | None = None
         self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
         self.certificates = Certificates(state / "tls")
@@ -69,6 +71,22 @@ class Launcher:
             folder = self._scratch / "nginx"
             self._services["nginx"] = start_nginx(folder, self._door.port, self.address, tls, self._log("nginx"))
 
+    def stand_by(self) -> Standby:
+        """Call it between runs, to take some seconds off the next one's start."""
+        if self._standby and self._standby.child.status() is not None:
+            self._standby.close()
+            self._standby = None
+        if self._standby is None:
+            arguments = ("--runtime-api-address", self.address, "--root-certificates", self.certificates.ca)
+            environment = {
+                "FLWR_HOME": str(self._scratch / "flower"),
+                "MEADOW_ROSTER": str(self._roster.folder),
+                "MEADOW_CACHE": str(self._state / "cache"),
+            }
+            token = ("--token-file", self._scratch / "token")
+            self._standby = Standby([*arguments, *token], environment, self._log("server"))
+        return self._standby
+
     def submit(self, run: RunFolder, unattended: bool = False) -> None:
         self._register_roster()
         self._supervisor = Supervisor(run, lambda: self._start_loop(run), self._control.stop_run, unattended)
@@ -88,24 +106,17 @@ class Launcher:
     def close(self) -> None:
         if self._supervisor:
             self._supervisor.kill()
+        if self._standby:
+            self._standby.close()
         for child in self._services.values():
             child.kill()
         self._control.close()
 
     def _start_loop(self, run: RunFolder) -> Child:
-        write_bytes(token_file := self._scratch / "token", self._control.start_run().encode(), PRIVATE)
-        command = tethered(
-            SERVERAPP,
-            *("--runtime-api-address", self.address, "--root-certificates", self.certificates.ca),
-            *("--token-file", token_file),
-        )
-        environment = {
-            "FLWR_HOME": str(self._scratch / "flower"),
-            "MEADOW_RUN": str(run.path),
-            "MEADOW_ROSTER": str(self._roster.folder),
-            "MEADOW_CACHE": str(self._state / "cache"),
-        }
-        return Child(command, run.server_log, environment)
+        run.server_log.touch()  # so that a full disk is met here, where the Supervisor waits it out
+        write_bytes(self._scratch / "token", self._control.start_run().encode(), PRIVATE)
+        standby, self._standby = self.stand_by(), None
+        return standby.start(run.path, run.server_log)
 
     def _check_services(self) -> None:
         for name, child in self._services.items():

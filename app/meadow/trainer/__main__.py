@@ -3,6 +3,7 @@
 It is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
 """
 
+import gc
 import json
 import sys
 import types
@@ -20,8 +21,11 @@ def main() -> None:
 
     die_with_parent()  # before TensorFlow, whose import takes a minute on a small board
 
+    gc.disable()  # importing makes a million objects that stay, which the collector would search again and again
     from meadow.trainer.service import serve
 
+    getattr(gc, "freeze", gc.enable)()  # Python 3.6 cannot
+    gc.enable()
     serve(int(sys.argv[1]), json.loads(sys.argv[2]))
 
 

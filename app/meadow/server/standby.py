@@ -1,0 +1,45 @@
+"""The round loop's process, which can load Flower before there is a run, and then waits to be given one."""
+
+import fcntl
+import importlib
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from meadow.flower.control import SERVERAPP
+from meadow.processes import Child, tethered
+
+
+class Standby:
+    def __init__(self, arguments: Sequence[str | Path], environment: Mapping[str, str], log: Path | None) -> None:
+        """`log` takes its output until it has a run."""
+        theirs, ours = os.pipe()
+        self.child = Child(tethered(f"{__name__}:main", str(theirs), *arguments), log, environment, [theirs])
+        os.close(theirs)
+        self._orders = os.fdopen(ours, "w")
+
+    def start(self, run: Path, log: Path) -> Child:
+        self.child.log = log
+        with suppress(BrokenPipeError), self._orders:  # its death is noticed like any other
+            json.dump([str(run), str(log)], self._orders)
+        return self.child
+
+    def close(self) -> None:
+        self.child.kill()
+        self._orders.close()
+
+
+def main() -> None:
+    serve = pkgutil.resolve_name(SERVERAPP)
+    importlib.import_module("meadow.server.app")
+    with os.fdopen(int(sys.argv.pop(1))) as orders:
+        os.environ["MEADOW_RUN"], log = json.load(orders)
+    with Path(log).open("ab") as output:
+        fcntl.flock(output, fcntl.LOCK_SH)  # as Child does
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    serve()
