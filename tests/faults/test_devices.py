@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from tests.faults.field import docker
+
 pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(1500)]
 
 
@@ -158,3 +160,22 @@ def test_nan_from_a_real_trainer_is_rejected_by_name_and_changes_nothing(field, 
     assert (run.parts("a"), "a: its loss is NaN" in run.notices()) == (["rejected"] * 3, True)
     a.do("stop")
     assert train(rounds=3, grace=1).finish() == poisoned
+
+
+def test_a_compressed_run_outlasts_restarts_on_both_sides(field, train, a):
+    (run := train(rounds=16, min_devices=2, compression="int8")).advance(3)
+    for machine in (a, field.server):
+        machine.do("kill")
+        machine.do("start")
+        run.advance(3)
+    run.finish()
+    assert run.parts("a") == ["trained"] * 16
+    costs = [line["devices"]["a"]["telemetry"] for line in run.lines()]
+    assert costs[-2]["bytes_received"] + costs[-2]["bytes_sent"] < 0.27 * 2 * 4 * len(run.finish())
+
+
+def test_after_a_run_the_trainer_ends_and_the_next_run_starts_another(train, a, measured):
+    (run := train(rounds=2)).finish()
+    measured("a run ends, to its trainer's end", run.wait(lambda: b"trainer/" not in docker("top", a.container)))
+    (run := train(rounds=2)).finish()
+    assert run.parts("a") == ["trained"] * 2

@@ -67,7 +67,7 @@ def test_each_devices_telemetry_accounts_for_its_round(job):
             assert sum(cost["seconds"].values()) == pytest.approx(line["seconds"], abs=0.01)
             assert cost["examples_per_second"] == pytest.approx(2000 / cost["seconds"]["training"], rel=0.01)
             assert size < cost["bytes_received"] < size + 5000 and size < cost["bytes_sent"] < size + 5000
-            assert sys.platform != "linux" or 200e6 < cost["peak_memory_bytes"] < 3e9
+            assert sys.platform != "linux" or 200e6 < cost["peak_memory_bytes"] < 650e6
 
 
 def test_the_parts_are_real_and_secured(job):

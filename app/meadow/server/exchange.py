@@ -38,7 +38,8 @@ class Exchange:
         started, patience = time.monotonic(), self._link.time_for(len(requests), limit)
         states = dict.fromkeys(requests, WORKING)
         sent_twice: set[str] = set()
-        self._send(requests, limit)
+        pace = Pace.for_fleet(len(self._link.devices().known))
+        self._send(requests, limit, pace)
         while WORKING in states.values():
             if activity:
                 self._progress.show(activity, states)
@@ -53,7 +54,7 @@ class Exchange:
                         self._inputs.forget(name)
                     header, blobs = requests[name]
                     again = Packet(header, {"weights": whole_weights} if "compression" in header else blobs)
-                    self._send({name: again}, min(limit, max(0, patience - waited)))
+                    self._send({name: again}, min(limit, max(0, patience - waited)), pace)
                 else:
                     states[name] = "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"
                     yield name, reply
@@ -62,11 +63,11 @@ class Exchange:
         late = Failure("late", f"it did not answer within {limit:g} s", "Raise training.deadline.")
         yield from ((name, late) for name, state in states.items() if state == WORKING)
 
-    def _send(self, requests: Mapping[str, Packet], limit: float) -> None:
+    def _send(self, requests: Mapping[str, Packet], limit: float, pace: Pace) -> None:
         common = {
             "inputs": self._inputs.digests,
             "limit": limit - min(REPORTING_TIME, limit / 10),
-            "pace": Pace.for_fleet(len(self._link.devices().known)),
+            "pace": pace,
         }
         packets = {
             name: Packet(self._header_for(name) | common | request.header, request.blobs | self._inputs.unsent_to(name))
