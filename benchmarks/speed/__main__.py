@@ -37,7 +37,7 @@ def write_table(name: str, text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
-    parser.add_argument("--repeats", type=int, default=2, help="of the reference job and the simulation")
+    parser.add_argument("--repeats", type=int, default=1, help="of the reference job and the simulation")
     arguments = parser.parse_args()
     if not (shutil.which("nginx") and FULL_FASHION_MNIST.is_dir()):
         sys.exit("This needs nginx on the PATH, and Fashion-MNIST: apt-get install nginx dataset-fashion-mnist")

@@ -12,7 +12,7 @@ from benchmarks.speed.figures import spread, table
 
 KINDS = ("none", "float16", "int8")
 SEEDS = (0, 1, 2)
-DEVICES, ROUNDS = 2, 5
+DEVICES, ROUNDS = 2, 4
 
 
 class Relay:
