@@ -20,10 +20,16 @@ PROGRAM = Path(__file__).parent / "trainer" / "__main__.py"
 START_LIMIT = 900.0  # TensorFlow loads in minutes on a busy or emulated board, and a restart would begin that anew
 PREPARE_LIMIT = 1800.0  # for building or saving a model
 CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
-# TensorFlow itself uses oneDNN only on processors with AVX-512, though it is much faster on other x86 ones too.
-TENSORFLOW_DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2"} | (
-    {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
-)
+
+
+def tensorflow_environment() -> dict[str, str]:
+    """What the user has set stays."""
+    defaults = {"TF_CPP_MIN_LOG_LEVEL": "2"}
+    # TensorFlow itself uses oneDNN only with AVX-512, though it is much faster on other x86 processors too.
+    # A vendor's old TensorFlow can crash with it.
+    if platform.machine() == "x86_64" and "MEADOW_TRAINER_PYTHON" not in os.environ:
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
 class Trainer:
@@ -48,9 +54,9 @@ class Trainer:
             python = os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
             program: Sequence[str | Path] = self._program or [python, PROGRAM]
             command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
-            environment = {name: os.environ.get(name, value) for name, value in TENSORFLOW_DEFAULTS.items()}
+            environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
             with theirs:
-                child = Child(command, self._log, environment | {"KERAS_BACKEND": "tensorflow"}, [theirs.fileno()])
+                child = Child(command, self._log, environment, [theirs.fileno()])
             self._running = child, ours
         return self._running
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.common import FULL_FASHION_MNIST, scratch
 from meadow.offline import stay_offline
 from meadow.threads import thread_limits
-from meadow.trainer_process import TENSORFLOW_DEFAULTS
+from meadow.trainer_process import tensorflow_environment
 from tests.loopback_only import isolated
 
 MEASURES = ("reference", "compression", "slow_device", "many_nodes", "server_memory", "simulation")
@@ -46,7 +46,7 @@ def main() -> None:
             command = isolated(folder / "attempts", sys.executable, "-m", "benchmarks.speed", *sys.argv[1:])
             sys.exit(subprocess.call(command))
     stay_offline()
-    os.environ.update(thread_limits(SHARING), **TENSORFLOW_DEFAULTS)
+    os.environ.update(thread_limits(SHARING), **tensorflow_environment())
     for package in ("flwr", "keras", "tensorflow", "meadow"):
         compileall.compile_dir(importlib.util.find_spec(package).submodule_search_locations[0], quiet=2)
     for name in arguments.only:

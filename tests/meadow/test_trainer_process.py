@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from meadow.errors import MeadowError
-from meadow.trainer_process import CPU_ONLY, Trainer
+from meadow.trainer_process import CPU_ONLY, Trainer, tensorflow_environment
 
 pytestmark = pytest.mark.processes
 
@@ -29,3 +29,18 @@ def test_a_trainer_that_dies_or_hangs_is_reported_and_replaced(tmp_path):
                 trainer.ask("load_data", limit, code=str(tmp_path), model="task.py", path=path, out="", seed=0)
             assert error.value.code == code
             assert child.status() is not None
+
+
+@pytest.mark.parametrize(
+    "machine, environment, onednn",
+    [
+        ("x86_64", {}, "1"),
+        ("x86_64", {"TF_ENABLE_ONEDNN_OPTS": "0"}, "0"),
+        ("x86_64", {"MEADOW_TRAINER_PYTHON": "/usr/bin/python3"}, None),
+        ("aarch64", {}, None),
+    ],
+)
+def test_onednn_is_switched_on_only_for_our_own_tensorflow_on_x86(monkeypatch, machine, environment, onednn):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setattr("os.environ", environment)
+    assert tensorflow_environment().get("TF_ENABLE_ONEDNN_OPTS") == onednn
