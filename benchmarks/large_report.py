@@ -1,6 +1,6 @@
 """Times `fleet report` on a made-up run with every figure, and opens the page in Chromium.
 
-python benchmarks/large_report.py [--devices 1000] [--rounds 100]
+python -m benchmarks.large_report [--devices 1000] [--rounds 100]
 """
 
 import argparse
@@ -11,8 +11,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.common import PROGRAMS
 from tests.report.browse import visit
