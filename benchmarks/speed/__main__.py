@@ -17,7 +17,7 @@ from meadow.threads import thread_limits
 from meadow.trainer_process import tensorflow_environment
 from tests.loopback_only import isolated
 
-MEASURES = ("reference", "compression", "slow_device", "many_nodes", "server_memory", "simulation")
+MEASURES = ("reference", "compression", "wire_bytes", "slow_device", "many_nodes", "server_memory", "simulation")
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/performance.md"
 SHARING = 2  # trainers that work at once, in every contender
