@@ -1,5 +1,6 @@
 """Several of Flower's calls of one kind in one HTTP request, which costs far more than a small call does."""
 
+import gc
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -25,9 +26,10 @@ def bundle(messages: Iterable[Any]) -> BytesList:
 
 def call_bundled(client: ProtobufClient, path: str, response_type: Any, requests: Iterable[Any]) -> list[Any]:
     """The responses to as many of the first requests as fit, and at least to one."""
-    responses = client._unary_unary(
-        path=path + SUFFIX, rpc_method=path, request=bundle(requests), response_type=BytesList
-    )
+    calls = bundle(requests)
+    responses = client._unary_unary(path=path + SUFFIX, rpc_method=path, request=calls, response_type=BytesList)
+    if calls.ByteSize() + responses.ByteSize() >= ENOUGH_BYTES:
+        gc.collect(1)  # httpx leaves both bodies in a cycle, and the collector goes by objects, not by bytes
     if not responses.vals:
         raise ValueError("it answered no call")
     return [response_type.FromString(each) for each in responses.vals]
