@@ -52,3 +52,4 @@ def main() -> None:
     joined = threading.Barrier(len(keys), lambda: print("All joined"))
     for key in keys:
         threading.Thread(target=node, args=[server, ca, key, joined]).start()
+    threading.Event().wait()  # Flower's thread pools refuse work once the main thread has ended
