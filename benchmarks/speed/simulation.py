@@ -1,6 +1,7 @@
 """100 simulated devices with `cnn`, under `fleet simulate` and in a stock Flower simulation."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from benchmarks.common import FULL_FASHION_MNIST, scratch, train, write_shares
 from benchmarks.speed.figures import spread, table
 
 DEVICES, FRACTION, ROUNDS = 100, 0.1, 10
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 Result = tuple[float, list[float], float]  # seconds in all, and of the rounds between the first and the last; accuracy
 
@@ -28,7 +30,7 @@ def stock_flower() -> Result:
         write_shares(folder, DEVICES, 60_000 // DEVICES, 10_000 // DEVICES)
         command = [sys.executable, "-m", "benchmarks.peers.stock_simulation", folder, DEVICES, FRACTION, ROUNDS]
         started = time.monotonic()
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | ON_LOOPBACK)
         seconds = time.monotonic() - started
     printed = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"ends"')]
     if not printed:

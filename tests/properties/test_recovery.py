@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meadow import files
-from meadow.server import conduct, exchange
+from meadow.server import conduct
 from meadow.server.checkpoints import Checkpoints
 from meadow.settings import Training
 from meadow.strategies.catalogue import BUILT_IN
@@ -40,7 +40,6 @@ def new_run(tmp_path_factory):
 
     with (
         patch.object(conduct, "ServerModel", FourWeights),
-        patch.object(exchange, "SHORTEST_POLL", 0),
         patch.object(files, "sync", lambda path: None),  # waiting for the disk would prove nothing here
     ):
         yield make
