@@ -28,11 +28,13 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def wait_for(condition: Callable[[], object], child: Child) -> None:
-    ends = time.monotonic() + WAIT_LIMIT
+def wait_for(condition: Callable[[], object], child: Child, limit: float = WAIT_LIMIT) -> None:
+    ends = time.monotonic() + limit
     while not condition():
-        if child.status() is not None or time.monotonic() > ends:
+        if child.status() is not None:
             raise RuntimeError(child.log.read_text()[-3000:])
+        if time.monotonic() > ends:
+            raise TimeoutError(child.log.read_text()[-3000:])
         time.sleep(0.1)
 
 

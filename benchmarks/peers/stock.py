@@ -14,6 +14,8 @@ from meadow.flower.control import Control
 from meadow.keys import Certificates, device_key
 from meadow.processes import Child, free_port
 
+ROUND_LIMIT = 300
+
 
 class Stock:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
@@ -55,7 +57,7 @@ class Stock:
         submit = [PROGRAMS / "flwr", "run", Path(__file__).with_name(app), "bench", "--run-config", config]
         subprocess.run(submit, env=os.environ | self._environment, check=True, stdout=subprocess.DEVNULL)
         for number in range(rounds + 1):
-            wait_for(lambda done=number: lines.read_text().count("\n") > done, self.server)
+            wait_for(lambda done=number: lines.read_text().count("\n") > done, self.server, ROUND_LIMIT)
             on_round()
         return [json.loads(line) for line in lines.read_text().splitlines()]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import scratch
-from benchmarks.peers.stock import stock
+from benchmarks.peers.stock import ROUND_LIMIT, stock
 from benchmarks.rig import rig
 from benchmarks.speed.figures import cpu_seconds, spread, table
 from meadow.processes import Child
@@ -34,7 +34,11 @@ def stock_flower(folder: Path, count: int) -> Row:
     with stock(folder) as fleet:
         fleet.add_swarm(count)
         idle, spent = _idle_load(fleet.server), []
-        lines = fleet.train("trivial_app", STOCK_ROUNDS, lambda: spent.append(cpu_seconds(fleet.server)))
+        try:
+            lines = fleet.train("trivial_app", STOCK_ROUNDS, lambda: spent.append(cpu_seconds(fleet.server)))
+        except TimeoutError:
+            used = cpu_seconds(fleet.server) - spent[-1]
+            return [f"Stock, {count}", f"Not ended after {ROUND_LIMIT}", f"{used:.0f} by then", "", idle]
     failed = sum(count - line["answers"] for line in lines[1:])
     seconds = np.diff([line["time"] for line in lines])
     return [f"Stock, {count}", spread(list(seconds), 1), f"{spent[1] - spent[0]:.1f}", failed, idle]
