@@ -2,12 +2,17 @@
 
 import json
 import os
+import ssl
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import httpx
+from flwr.proto.control_pb2 import ListRunsRequest
+from flwr.supercore.control.control_http_client import ControlHttpClient
 
 from benchmarks.common import PROGRAMS, wait_for
 from meadow.flower.control import Control
@@ -15,6 +20,10 @@ from meadow.keys import Certificates, device_key
 from meadow.processes import Child, free_port
 
 ROUND_LIMIT = 300
+
+
+class RunFailedError(RuntimeError):
+    """With Flower's reason."""
 
 
 class Stock:
@@ -31,6 +40,8 @@ class Stock:
             *("--ssl-ca-certfile", tls.ca, "--ssl-certfile", tls.server, "--ssl-keyfile", tls.server_key),
         )
         self._control = stack.enter_context(closing(Control(self._address, tls.ca)))
+        self._runs = ControlHttpClient(f"https://{self._address}", verify=ssl.create_default_context(cafile=tls.ca))
+        stack.callback(self._runs.close)
         wait_for(self._control.is_up, self.server)
 
     def add_device(self, name: str, data: Path) -> Child:
@@ -42,12 +53,12 @@ class Stock:
         wait_for(lambda: name in self._control.online(), node)
         return node
 
-    def add_swarm(self, count: int) -> None:
+    def add_swarm(self, count: int, pause: float) -> None:
         keys = self._folder / "keys"
         for number in range(count):
             self._control.register(f"node-{number}", device_key(keys / str(number)).public_key())
         program = (sys.executable, "-m", "meadow.tether", "benchmarks.peers.stock_swarm:main")
-        swarm = self._start(*program, self._address, self._tls.ca, keys)
+        swarm = self._start(*program, self._address, self._tls.ca, keys, str(pause))
         wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
 
     def train(self, app: str, rounds: int, on_round: Callable[[], object] = lambda: None) -> list[dict[str, Any]]:
@@ -57,9 +68,18 @@ class Stock:
         submit = [PROGRAMS / "flwr", "run", Path(__file__).with_name(app), "bench", "--run-config", config]
         subprocess.run(submit, env=os.environ | self._environment, check=True, stdout=subprocess.DEVNULL)
         for number in range(rounds + 1):
-            wait_for(lambda done=number: lines.read_text().count("\n") > done, self.server, ROUND_LIMIT)
+            wait_for(lambda done=number: self._has_written(lines, done + 1), self.server, ROUND_LIMIT)
             on_round()
         return [json.loads(line) for line in lines.read_text().splitlines()]
+
+    def _has_written(self, lines: Path, count: int) -> bool:
+        """A run that has failed writes no more, and would pass for a slow one."""
+        if "Run is finished" in self.server.log.read_text():  # asking sooner would add to the SuperLink's load
+            with suppress(httpx.TransportError):
+                for run in self._runs.ListRuns(ListRunsRequest()).run_dict.values():
+                    if run.status.sub_status == "failed":
+                        raise RunFailedError(run.status.details)
+        return lines.read_text().count("\n") >= count
 
     def _start(self, *command: str | Path) -> Child:
         child = Child(command, self._folder / f"{free_port()}.log", self._environment)

@@ -1,4 +1,4 @@
-"""Many nodes in one process, on Flower's own connection and with a SuperNode's pace. Arguments: SERVER CA KEYS.
+"""Many nodes in one process, on Flower's own connection. Arguments: SERVER CA KEYS SECONDS_BETWEEN_POLLS.
 
 They start no process for a message, which a SuperNode would.
 """
@@ -16,18 +16,16 @@ from flwr.supernode.fleet_http_connection import http_request_response
 
 from meadow.keys import device_key
 
-IDLE_SLEEP = 3
 
-
-def node(server: str, ca: str, key_file: Path, joined: threading.Barrier) -> None:
+def node(server: str, ca: str, key_file: Path, pause: float, joined: threading.Barrier) -> None:
     key = device_key(key_file)
     with http_request_response(server, False, ca, (key, key.public_key())) as connection:
         node_id, receive, send, _, _, pull_object, push_object, confirm = connection
         joined.wait()
-        time.sleep(node_id % 1000 / 1000 * IDLE_SLEEP)  # real nodes are not in step
+        time.sleep(node_id % 1000 / 1000 * pause)  # real nodes are not in step
         while True:
             if (received := receive()) is None:
-                time.sleep(IDLE_SLEEP)
+                time.sleep(pause)
                 continue
             (envelope, tree), run_id = received, received[0].metadata.run_id
             contents = pull_objects(
@@ -46,10 +44,10 @@ def node(server: str, ca: str, key_file: Path, joined: threading.Barrier) -> Non
 
 
 def main() -> None:
-    server, ca, folder = sys.argv[1:]
+    server, ca, folder, pause = sys.argv[1:]
     sys.setswitchinterval(1)  # as in Meadow's swarm
     keys = list(Path(folder).iterdir())
     joined = threading.Barrier(len(keys), lambda: print("All joined"))
     for key in keys:
-        threading.Thread(target=node, args=[server, ca, key, joined]).start()
+        threading.Thread(target=node, args=[server, ca, key, float(pause), joined]).start()
     threading.Event().wait()  # Flower's thread pools refuse work once the main thread has ended

@@ -70,4 +70,4 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
 
 def table(*rows: Sequence[object]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    return "\n".join(f"| {' | '.join(map(str, line))} |".replace("|  |", "| |") for line in lines)
+    return "\n".join(f"| {' | '.join(map(str, line))} |".replace("  ", " ") for line in lines)

@@ -1,18 +1,18 @@
 """30 and 300 authenticated nodes that train nothing: what the transport and the server cost."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import scratch
-from benchmarks.peers.stock import ROUND_LIMIT, stock
+from benchmarks.peers.stock import ROUND_LIMIT, RunFailedError, stock
 from benchmarks.rig import rig
 from benchmarks.speed.figures import cpu_seconds, spread, table
 from meadow.processes import Child
 
 SIZES = (30, 300)
+STOCK_FLEETS = ((30, 3), (300, 3), (300, 10))  # nodes, and seconds between polls. A SuperNode's are 3
 ROUNDS, STOCK_ROUNDS = 8, 2
 IDLE_SECONDS = 15
 
@@ -30,27 +30,30 @@ def meadow(folder: Path, count: int) -> Row:
     return [f"Meadow, {count}", spread(seconds), f"{cpu:.2f}", failed, idle]
 
 
-def stock_flower(folder: Path, count: int) -> Row:
+def stock_flower(folder: Path, count: int, pause: float) -> Row:
+    title = f"Stock, {count}, polling every {pause} s"
     with stock(folder) as fleet:
-        fleet.add_swarm(count)
+        fleet.add_swarm(count, pause)
         idle, spent = _idle_load(fleet.server), []
         try:
             lines = fleet.train("trivial_app", STOCK_ROUNDS, lambda: spent.append(cpu_seconds(fleet.server)))
         except TimeoutError:
-            used = cpu_seconds(fleet.server) - spent[-1]
-            return [f"Stock, {count}", f"Not ended after {ROUND_LIMIT}", f"{used:.0f} by then", "", idle]
+            return [title, f"Round {len(spent)} had not ended after {ROUND_LIMIT}", "", "", idle]
+        except RunFailedError as error:
+            return [title, f'The run failed in round {len(spent)}: "{error}"', "", "", idle]
     failed = sum(count - line["answers"] for line in lines[1:])
     seconds = np.diff([line["time"] for line in lines])
-    return [f"Stock, {count}", spread(list(seconds), 1), f"{spent[1] - spent[0]:.1f}", failed, idle]
+    return [title, spread(list(seconds), 1), f"{spent[1] - spent[0]:.1f}", failed, idle]
 
 
 def measure(repeats: int) -> str:
-    contenders: list[Callable[[Path, int], Row]] = [meadow, stock_flower]
     rows = []
-    for contender in contenders:
-        for count in SIZES:
-            with scratch() as folder:
-                rows.append(contender(folder, count))
+    for count in SIZES:
+        with scratch() as folder:
+            rows.append(meadow(folder, count))
+    for count, pause in STOCK_FLEETS:
+        with scratch() as folder:
+            rows.append(stock_flower(folder, count, pause))
     return table(["Nodes", "Seconds a round", "Server's CPU seconds a round", "Answers lost", "Idle, of a core"], *rows)
 
 
