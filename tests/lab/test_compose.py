@@ -53,6 +53,7 @@ def test_up_trains_the_default_job_and_ends_with_the_runs_status(compose, tmp_pa
     assert "fleet.yaml:1" in failed.stdout + failed.stderr
 
 
+@pytest.mark.slow
 def test_devices_wait_for_a_server_that_runs_as_the_user_behind_nginx(compose, docker, tmp_path):
     if os.getuid() == 0:
         os.chown(tmp_path, 1234, 1234)

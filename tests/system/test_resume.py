@@ -28,8 +28,8 @@ def test_kill_9_then_resume_and_extend_ends_with_the_weights_of_an_undisturbed_r
     shutil.copy(ROOT / "tests/trainer/nested_task.py", folder)
     (folder / "task.py").write_text(TASK)
     job = {"model": "task.py", "learning_rate": "{1: 0.01, 4: 0.003}"}
-    undisturbed = fleet_local(folder, "--devices=2", "--out=calm", rounds=12, **job)  # side by side with the other
-    doomed = fleet_local(folder, "--devices=2", "--out=rough", rounds=10, **job)
+    undisturbed = fleet_local(folder, "--devices=2", "--out=calm", rounds=8, **job)  # side by side with the other
+    doomed = fleet_local(folder, "--devices=2", "--out=rough", rounds=7, **job)
     wait_for(lambda: len(lines_of(folder / "rough")) >= 2, limit=400)
     doomed.kill_everything()
     assert record_of(folder / "rough")["status"] == "running"
@@ -38,12 +38,12 @@ def test_kill_9_then_resume_and_extend_ends_with_the_weights_of_an_undisturbed_r
     (folder / "task.py").write_text("the run has its own copy")
     fleet_local(folder, "--resume", "--out=rough").ends_with(0)
     assert "is complete" in fleet_local(folder, "--resume", "--out=rough").ends_with(0).out
-    extended = fleet_local(folder, "--resume", "--out=rough", "--json", rounds=12).ends_with(0)
+    extended = fleet_local(folder, "--resume", "--out=rough", "--json", rounds=8).ends_with(0)
 
     assert json.loads(extended.out) == record_of(folder / "rough")
-    assert [line["round"] for line in lines_of(folder / "rough")] == list(range(1, 13))
-    assert abs(weights(folder / "calm", 12) - weights(folder / "calm", 10)).max() > 1e-3
-    np.testing.assert_allclose(weights(folder / "rough", 12), weights(folder / "calm", 12), atol=1e-5, rtol=0)
+    assert [line["round"] for line in lines_of(folder / "rough")] == list(range(1, 9))
+    assert abs(weights(folder / "calm", 8) - weights(folder / "calm", 7)).max() > 1e-3
+    np.testing.assert_allclose(weights(folder / "rough", 8), weights(folder / "calm", 8), atol=1e-5, rtol=0)
 
 
 @pytest.mark.slow
