@@ -79,6 +79,8 @@ def device_rows(devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
         if len(devices) <= DEVICES_LISTED:
             if "examples" in train:
                 parts.append(f"trained on {train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})")
+                if train.get("done", 1) < 1:
+                    parts.append(f"stopped by the time budget at {train['done']:.1%}")
             if "examples" in evaluate:
                 parts.append(metrics_text(evaluate["metrics"]))
         for verb, entry in (("train", train), ("evaluate", evaluate)):

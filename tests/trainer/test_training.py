@@ -4,6 +4,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from meadow.trainer.steps import Traced
+
 NOISY = """
 class Jitter(L.Layer):
     def call(self, x, training=None):
@@ -140,7 +142,24 @@ def test_a_time_budget_ends_training_after_the_step_that_uses_it_up(bench, bars,
     job = {"epochs": 2, "batch_size": batch_size}
     whole = bench.train(weights, data, **job).blobs["weights"]
     seconds = itertools.count()  # one passes at each look
-    monkeypatch.setattr("meadow.trainer.learner.time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    monkeypatch.setattr("meadow.trainer.budget.time", SimpleNamespace(monotonic=lambda: next(seconds)))
     header, blobs = bench.train(weights, data, time_budget=budget, **job)
     assert (header["examples"], header["done"]) == (150, pytest.approx(done))
     assert (blobs["weights"] == whole, blobs["weights"] == weights) == (done == 1, False)
+
+
+def test_a_slow_first_step_uses_up_the_budget_only_of_a_warm_model(bench, bars, monkeypatch):
+    bench = bench("logistic")
+    weights, data = bench.initialise(), bench.store(*bars)
+    clock, call = SimpleNamespace(now=0, steps=None), Traced.__call__
+
+    def timed(step, *arrays):
+        clock.now += next(clock.steps) if len(arrays) == 2 else 0  # a batch
+        return call(step, *arrays)
+
+    monkeypatch.setattr(Traced, "__call__", timed)
+    monkeypatch.setattr("meadow.trainer.budget.time", SimpleNamespace(monotonic=lambda: clock.now))
+    for steps_taken in (4, 1):
+        clock.steps = itertools.chain([60], itertools.repeat(1))
+        header = bench.train(weights, data, epochs=1, batch_size=15, time_budget=3).header
+        assert header["done"] == pytest.approx(steps_taken / 10)

@@ -61,6 +61,8 @@ def _log(answer: dict[str, Any]) -> None:
     for step, verb in (("evaluate", "Evaluated"), ("train", "Trained")):
         if done := answer.get(step):
             log.debug("%s on %d examples in %.1f s (%s)", verb, done["examples"], done["seconds"], done["computed_on"])
+    if (share := answer.get("train", {}).get("done", 1)) < 1:
+        log.debug("The time budget ended it after %.1f%% of its steps", 100 * share)
     if described := answer.get("describe"):
         for line in Findings(**described["findings"]).lines():
             log.warning("%s", line)

@@ -1,13 +1,13 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
-import time
 from collections import Counter
-from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Union
+from typing import Any, Dict, Iterable, List, Optional, Sequence, Union
 
 import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import Examples
+from meadow.trainer.budget import Budget
 from meadow.trainer.models import compile_model
 from meadow.trainer.predictions import probabilities
 from meadow.trainer.replicas import Replicas
@@ -54,14 +54,14 @@ class Learner:
         self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
-        ends, done = time.monotonic() + (time_budget or float("inf")), 0.0  # tracing is not the device's slowness
+        budget, done = Budget(time_budget, warm=step.has_run), 0.0
         for _ in range(epochs):
             batches = self.encoder.batches(examples, shuffler.permutation(examples.rows), _at_once(batch_size), steps)
-            result = self._run(step, _until(ends, batches))
+            result = self._run(step, budget.allows(batches))
             if batch_size == FULL:
                 self._steps.descend(result["examples"], mu)
             done += 1 if batch_size == FULL else result["examples"] / len(examples.rows)
-            if time.monotonic() >= ends:
+            if budget.is_spent():
                 break
         result["metrics"].update(before)
         return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
@@ -103,14 +103,6 @@ class Learner:
             logs = step(*batch)
             count += len(batch[1])
         return {"examples": count, "metrics": {name: float(value.numpy().mean()) for name, value in logs.items()}}
-
-
-def _until(ends: float, batches: Iterable[Any]) -> Iterator[Any]:
-    """At least one."""
-    for batch in batches:
-        yield batch
-        if time.monotonic() >= ends:
-            return
 
 
 def _at_once(batch_size: BatchSize) -> int:

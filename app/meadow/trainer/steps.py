@@ -16,9 +16,11 @@ class Traced:
 
     def __init__(self, function: Any) -> None:
         self.function = function
+        self.has_run = False
         self._captured = function.captured_inputs
 
     def __call__(self, *arrays: Any) -> Any:
+        self.has_run = True
         return self.function._call_flat([tf.constant(each) for each in tf.nest.flatten(arrays)], self._captured)
 
 

@@ -1,0 +1,24 @@
+"""The time that a device may train for in one round."""
+
+import time
+from typing import Any, Iterable, Iterator, Optional
+
+
+class Budget:
+    def __init__(self, seconds: Optional[float], warm: bool) -> None:
+        """A cold step's first call optimises its graph and starts the GPU's libraries, so the clock starts after it."""
+        self._seconds = seconds or float("inf")
+        self._started = time.monotonic() if warm else None
+
+    def is_spent(self) -> bool:
+        now = time.monotonic()
+        if self._started is None:
+            self._started = now
+        return now - self._started >= self._seconds
+
+    def allows(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """At least one."""
+        for batch in batches:
+            yield batch
+            if self.is_spent():
+                return
