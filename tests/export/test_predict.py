@@ -21,7 +21,8 @@ def test_images_get_their_class_from_a_run_a_file_or_an_export(fleet, cnn, tmp_p
     np.testing.assert_allclose(answers, [answers[0]] * 4, atol=1e-4)
     (tmp_path / "cut.jpg").write_bytes(b"no")
     assert "cut.jpg: it is not an image" in fleet("predict", tmp_path / "out", photos[0], tmp_path / "cut.jpg")
-    assert "This model takes images" in fleet("predict", tmp_path / "out", tmp_path / "cut.jpg", status=2)
+    refusal = fleet("predict", tmp_path / "out", tmp_path / "cut.jpg", status=2)
+    assert "Mend what is listed, or name other files. This model takes images" in refusal
 
 
 def test_a_table_is_read_as_in_training_and_needs_no_label(fleet, sensors, tmp_path):

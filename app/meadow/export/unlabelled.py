@@ -70,7 +70,8 @@ class Unlabelled:
                 yield Batch(places, as_inputs(self._schema, stored))
         if not found:
             listing = "".join(f"\n{line}" for line in self.findings.shortened(5).lines())
-            raise InputError(f"no example could be read{listing}", f"This model takes {self.takes}.")
+            fix = "Mend what is listed, or name other files. " if listing else ""
+            raise InputError(f"no example could be read{listing}", f"{fix}This model takes {self.takes}.")
 
     def _read(self, files: list[Path]) -> Stored:
         if self._image_shape:
