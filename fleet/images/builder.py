@@ -1,7 +1,7 @@
 """Builds images with `docker buildx`, on this machine or on a host of the fleet."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
 from contextlib import closing
 
@@ -17,8 +17,9 @@ from fleet.images.recipe import Recipe
 from meadow.errors import MeadowError
 
 QUIET_LIMIT = 3600
-ROOM = {"server": 4e9, "cpu": 4e9}  # with the build's cache
+ROOM = {"server": 4e9, "cpu": 4e9, "evaluate": 2e9}  # with the build's cache
 ROOM_WITH_CUDA = 15e9
+ROOM_TO_REBUILD = 2e9  # the base is there, and the packages are cached unless they have changed
 ELSEWHERE = "Or set build.host to the server or to an arm64 device."
 
 
@@ -35,7 +36,7 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
         missing = [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
         if missing:
             check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
-            require_space(host, engine.root, int(sum(ROOM.get(r.kind, ROOM_WITH_CUDA) for r in missing)), "building")
+            require_space(host, engine.root, room_to_build(fleet, missing, engine.images), "building")
         for recipe in missing:
             watcher.say(host.name, f"building {image_name(fleet, recipe)}")
             _build(host, fleet, recipe, watcher)
@@ -44,6 +45,16 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
             pushed = host.run('docker push --quiet "$1"', name, limit=QUIET_LIMIT)
             pushed.or_fail(f"{name} could not be pushed", f"Check build.registry, and `docker login` on {host.name}.")
     return missing
+
+
+def room_to_build(fleet: Fleet, recipes: Collection[Recipe], present: Collection[str]) -> int:
+    """Each image that is present stands for an earlier build of one recipe of its kind."""
+    earlier, room = Counter(name.rpartition(":")[0] for name in present), 0.0
+    for recipe in recipes:
+        repository = image_name(fleet, recipe).rpartition(":")[0]
+        room += ROOM_TO_REBUILD if earlier[repository] > 0 else ROOM.get(recipe.kind, ROOM_WITH_CUDA)
+        earlier[repository] -= 1
+    return int(room)
 
 
 def check_buildx(host: Host, foreign: set[str]) -> None:
