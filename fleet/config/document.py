@@ -11,7 +11,7 @@ from meadow.errors import InputError
 
 SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # what a bare word stands for
 # `--set` takes these values as typed. They are whole paths, since a device may be named `data` too.
-AS_TYPED = r"ssh_config|server\.(address|data)|devices\.[^.]+\.data|training\.(data|model|label)"
+AS_TYPED = r"ssh_config|server/(address|data)|devices/[^/]+/data|training/(data|model|label)"
 
 KeyPath = tuple[str, ...]
 TAG = "tag:yaml.org,2002:"
@@ -70,10 +70,10 @@ class Document:
         """Applies one `--set KEY=VALUE`."""
         place = f"--set {assignment}"
         key, equals, text = assignment.partition("=")
-        keys = tuple(key.strip().split("."))
+        keys = self._keys_of(key.strip())
         if not equals or not all(keys):
             raise InputError(f"{place}: this is not KEY=VALUE", "Write it like --set training.rounds=3.")
-        is_text = re.fullmatch(AS_TYPED, ".".join(keys)) and text not in ("", "null")
+        is_text = re.fullmatch(AS_TYPED, "/".join(keys)) and text not in ("", "null")
         value = text if is_text else _parse(text, lambda _: place, {})
         section = self.values
         for depth, name in enumerate(keys[:-1], 1):
@@ -86,6 +86,17 @@ class Document:
         section[keys[-1]] = value
         self.origins = {other: origin for other, origin in self.origins.items() if other[: len(keys)] != keys}
         self.origins[keys] = Origin(place, Path.cwd())
+
+    def _keys_of(self, path: str) -> KeyPath:
+        """A key that is there may have dots of its own, as a device named pi.local has. The longest wins."""
+        keys: list[str] = []
+        words, section = path.split("."), self.values
+        while words:
+            length = next((end for end in range(len(words), 1, -1) if ".".join(words[:end]) in section), 1)
+            keys.append(".".join(words[:length]))
+            inner = section.get(keys[-1])
+            words, section = words[length:], inner if isinstance(inner, dict) else {}
+        return tuple(keys)
 
 
 def read_document(path: Path) -> Document:

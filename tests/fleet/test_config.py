@@ -105,6 +105,17 @@ def test_set_overrides_the_file():
     assert training.optimizer.model_dump() == {"name": "adam", "beta_1": 0.5}
 
 
+def test_set_reaches_a_device_whose_name_has_dots():
+    text = "devices:\n  pi: {ssh: a, data: /a}\n  pi.local: {ssh: b, data: /b}\n  10.0.0.7: {ssh: c, data: /c}"
+    changes = ["devices.pi.local.data=/cam: #1", "devices.10.0.0.7.role=evaluate", "devices.pi.ssh=d"]
+    devices = load(text, *changes).devices
+    assert {name: (each.ssh, each.data, each.role) for name, each in devices.items()} == {
+        "pi": ("d", "/a", "train"),
+        "pi.local": ("b", "/cam: #1", "train"),
+        "10.0.0.7": ("c", "/c", "evaluate"),
+    }
+
+
 @pytest.mark.parametrize(
     "assignment", ["training.rounds", "training.rounds=x", "rounds=3", "training.epochs={1", "a.b=1"]
 )
