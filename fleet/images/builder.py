@@ -1,7 +1,7 @@
 """Builds images with `docker buildx`, on this machine or on a host of the fleet."""
 
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection
 from contextlib import closing
 
@@ -20,6 +20,7 @@ QUIET_LIMIT = 3600
 ROOM = {"server": 4e9, "cpu": 4e9, "evaluate": 2e9}  # with the build's cache
 ROOM_WITH_CUDA = 15e9
 ROOM_TO_REBUILD = 2e9  # the base is there, and the packages are cached unless they have changed
+BASE_LABEL = "org.opencontainers.image.base.name"
 ELSEWHERE = "Or set build.host to the server or to an arm64 device."
 
 
@@ -36,7 +37,7 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
         missing = [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
         if missing:
             check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
-            require_space(host, engine.root, room_to_build(fleet, missing, engine.images), "building")
+            require_space(host, engine.root, sum(room_to_build(host, fleet, each) for each in missing), "building")
         for recipe in missing:
             watcher.say(host.name, f"building {image_name(fleet, recipe)}")
             _build(host, fleet, recipe, watcher)
@@ -47,14 +48,12 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
     return missing
 
 
-def room_to_build(fleet: Fleet, recipes: Collection[Recipe], present: Collection[str]) -> int:
-    """Each image that is present stands for an earlier build of one recipe of its kind."""
-    earlier, room = Counter(name.rpartition(":")[0] for name in present), 0.0
-    for recipe in recipes:
-        repository = image_name(fleet, recipe).rpartition(":")[0]
-        room += ROOM_TO_REBUILD if earlier[repository] > 0 else ROOM.get(recipe.kind, ROOM_WITH_CUDA)
-        earlier[repository] -= 1
-    return int(room)
+def room_to_build(host: Host, fleet: Fleet, recipe: Recipe) -> int:
+    """Jetson releases share a repository, so only an earlier image on the same base makes this a rebuild."""
+    repository = image_name(fleet, recipe).rpartition(":")[0]
+    earlier = host.run('docker images --quiet --filter "label=$1" "$2"', f"{BASE_LABEL}={recipe.base}", repository)
+    is_rebuild = earlier.status == 0 and earlier.output.strip()
+    return int(ROOM_TO_REBUILD if is_rebuild else ROOM.get(recipe.kind, ROOM_WITH_CUDA))
 
 
 def check_buildx(host: Host, foreign: set[str]) -> None:
@@ -71,6 +70,7 @@ def _build(host: Host, fleet: Fleet, recipe: Recipe, watcher: Watcher) -> None:
     options = [
         *(f"--tag={image_name(fleet, recipe)}", f"--platform=linux/{recipe.architecture}"),
         *(f"--build-arg={name}={value}" for name, value in build_arguments(recipe).items()),
+        f"--label={BASE_LABEL}={recipe.base}",
         f"--network={fleet.build.network}",
     ]
     script = 'BUILDX_NO_DEFAULT_ATTESTATIONS=1 exec docker buildx build --load --progress=plain "$@" - 2>&1'

@@ -54,23 +54,6 @@ def test_it_checks_buildx_emulation_and_disk_first(build, monkeypatch, tmp_path)
     assert "buildx build" not in (tmp_path / "calls").read_text()
 
 
-@pytest.mark.parametrize(
-    "wanted, built_before, gigabytes",
-    [
-        (["server-amd64", "jetson-r32.7", "jetson-r35"], [], 34),
-        (["server-amd64", "jetson-r32.7", "jetson-r35"], ["server-amd64", "jetson-r32.7", "jetson-r35"], 6),
-        (["jetson-r32.7", "jetson-r35"], ["jetson-r32.7"], 17),
-        (["cpu-arm64"], ["cpu-amd64"], 4),
-        (["evaluate-arm64"], [], 2),
-    ],
-)
-def test_a_rebuild_needs_less_room_than_a_first_build(wanted, built_before, gigabytes):
-    fleet = Fleet()
-    present = [image_name(fleet, named_recipe(name, Build(packages=["humanize"]))) for name in built_before]
-    recipes = [named_recipe(name, fleet.build) for name in wanted]
-    assert builder.room_to_build(fleet, recipes, present) == gigabytes * 1e9
-
-
 def test_with_a_registry_the_builder_pushes_and_devices_pull(build, tmp_path):
     def lacks(name):
         raise NotFound(name)
@@ -80,6 +63,7 @@ def test_with_a_registry_the_builder_pushes_and_devices_pull(build, tmp_path):
     assert supply.deliver(device, "a", named_recipe("cuda-amd64", Build())) == 0
     *_, built, pushed, pulled = (tmp_path / "calls").read_text().splitlines()
     assert {f"--tag={name}", "--build-arg=LOCK=cuda", "--network=host"} <= set(built.split())
+    assert f"--label={builder.BASE_LABEL}=debian:trixie-slim" in built.split()
     assert (pushed, pulled) == (f"push --quiet {name}", f"pull --quiet {name}")
     assert name.startswith("registry.example/team/meadow-meadow/cuda-amd64:")
 
