@@ -2,9 +2,11 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-# The first Python that is new enough. A Mac's own python3 is not.
-PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+# The first Python for which every locked package has a wheel. A Mac's own python3 is too old.
+SUITS := -c 'import platform, sys; newest = 13 if platform.mac_ver()[0].startswith("13.") else 14; \
+	sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, newest))'
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.14; do \
+	$$python $(SUITS) 2>/dev/null && echo $$python && break; done)
 
 .PHONY: run test test-fast test-slow lint bench wheel lock
 
@@ -33,17 +35,22 @@ wheel: $(READY)
 	$(BIN)/python -m build --wheel --no-isolation
 
 COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
+# TensorFlow asks for h5py below 3.15, which has no wheel for Python 3.14.
+H5PY := "h5py<3.15; python_version < '3.14'" "h5py==3.15.1; python_version >= '3.14'"
 lock: $(READY)
-	$(COMPILE) --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
+	printf '%s\n' $(H5PY) | $(COMPILE) --overrides - --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
 	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
 	$(COMPILE) --universal --group cuda -o locks/cuda.txt $(ARGS)
 	$(COMPILE) --universal --group evaluate -o locks/evaluate.txt $(ARGS)
 	$(COMPILE) --python-platform aarch64-manylinux_2_17 --only-binary :all: --group node -o locks/node.txt $(ARGS)
 
 $(READY): pyproject.toml locks/dev.txt
-	@test -n "$(PYTHON)" || { echo "Meadow needs Python 3.11 or newer. Install it, or name it: make PYTHON=/path/to/python"; exit 2; }
-	$(PYTHON) -m venv $(VENV)
+	@"$(PYTHON)" $(SUITS) 2>/dev/null || { \
+	echo "Meadow needs Python 3.11, 3.12, 3.13 or 3.14 (on macOS 13, not 3.14)."; \
+	echo "Found: $$("$(or $(PYTHON),python3)" -V 2>/dev/null || echo no Python)"; \
+	echo "Install one of them, or name it: make PYTHON=/path/to/python"; exit 2; }
+	"$(PYTHON)" -m venv $(VENV)
 	@echo "Installing TensorFlow and Flower into $(VENV). This takes a few minutes, once."
-	$(BIN)/pip install --quiet --no-deps -r locks/dev.txt
+	$(BIN)/pip install --quiet --no-deps --only-binary :all: -r locks/dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@

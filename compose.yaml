@@ -5,7 +5,7 @@
 
 x-build: &build
   context: .
-  network: ${MEADOW_BUILD_NETWORK:-host}
+  network: ${MEADOW_BUILD_NETWORK:-default}
   args:
     BASE: ${MEADOW_BASE:-debian:trixie-slim}
 

@@ -4,6 +4,7 @@ It prints what it installed, as a lock file.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -27,3 +28,6 @@ async def main(specs: str, architecture: str, prefix: str) -> None:
 
 
 asyncio.run(main(*sys.argv[1:]))
+# rattler's threads outlive the work, and can crash an interpreter that is shutting down. So skip the shutdown.
+sys.stdout.flush()
+os._exit(0)

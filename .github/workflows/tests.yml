@@ -14,9 +14,13 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the tests install the last release from git history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - name: Allow the network namespaces in which Ray and Chromium run
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Make room for the lab
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - name: Fetch the base images, which the tests never do
@@ -31,6 +35,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"

@@ -25,6 +25,7 @@ def compose(docker, base_image, tmp_path):
     environment = os.environ | {
         "MEADOW_BASE": base_image("MEADOW_BASE", "debian:trixie-slim"),
         "MEADOW_OFFLINE": "true",
+        "MEADOW_BUILD_NETWORK": "host",
         "COMPOSE_PROJECT_NAME": f"meadow-test-{uuid.uuid4().hex[:8]}",
     }
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,8 @@ def test_tensorboard_reads_each_round_once_after_two_reports(tmp_path):
 
 def test_a_browser_draws_the_page_offline_and_keeps_names_as_text(tmp_path):
     if not (shutil.which("chromium") and shutil.which("unshare")) or subprocess.run([*UNSHARE, "true"]).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the page needs chromium and a network namespace")
+        is_required = os.environ.get("CI") and sys.platform == "linux"  # macOS has no network namespaces
+        (pytest.fail if is_required else pytest.skip)("the page needs chromium and a network namespace")
     names = ["<b>pi</b>", "</script><img src=x>", "&amp;%{x}"]
     first = write_fleet(tmp_path / "<i>run", names, 4, classes=['<a href="x">c</a>', "2"], metric="<b>m</b>")
     second = write_fleet(tmp_path / "many", [f"pi-{number}" for number in range(40)], 4, settings={"seed": 7})
