@@ -18,6 +18,7 @@ from meadow.trainer.wire import Packet, read_packet, write_packet
 
 PROGRAM = Path(__file__).parent / "trainer" / "__main__.py"
 START_LIMIT = 900.0  # TensorFlow loads in minutes on a busy or emulated board, and a restart would begin that anew
+FIRST_STEP_LIMIT = 3600.0  # a card that is newer than TensorFlow first compiles its kernels, for half an hour or so
 PREPARE_LIMIT = 1800.0  # for building or saving a model
 CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
 

@@ -8,6 +8,7 @@ import typer
 from fleet.cli.hosts import report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug
 from fleet.cli.output import Output
+from fleet.config.fleet_checks import ADDRESS_HINT
 from fleet.config.load import DEFAULT_FILE
 from fleet.config.starter import write_starter
 from fleet.deploy.enlist import DEFAULT_DATA, Newcomers, add_devices
@@ -54,6 +55,8 @@ def add(
         report(at.output, results)
         if address:
             at.output.console.print(f"The devices will dial the server at {address}. That is server.address.")
+        elif at.config.fleet.server.address is None and at.output.status == 0:
+            at.output.console.print(f"No lasting address of the server was found. {ADDRESS_HINT}")
         if at.output.status == 0:
             at.output.console.print("Next: fleet deploy")
 

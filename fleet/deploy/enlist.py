@@ -124,6 +124,7 @@ def _server_address(crew: Crew, devices: dict[str, Machine]) -> str | None:
         for login, machine in devices.items():
             target = resolve(login, fleet.ssh_config)
             candidates += [] if target.jump or target.proxy_command else machine.connection[:1]
+        candidates = [each for each in candidates if ":" not in each]  # a laptop's IPv6 address changes every day
     elif (target := resolve(fleet.server.ssh, fleet.ssh_config)).jump or means_the_caller(target.host):
         with suppress(MeadowError):
             candidates += look_at_machine(crew[SERVER]).connection[2:3]

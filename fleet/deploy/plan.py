@@ -6,8 +6,9 @@ from enum import StrEnum
 
 from fleet.config.model import SERVER, Fleet
 from fleet.deploy.names import Names
+from fleet.deploy.requirements import check_host
 from fleet.deploy.spec import Spec, device_spec, server_spec
-from fleet.doctor.findings import Finding, data_findings, gpu_findings
+from fleet.doctor.findings import Finding, data_findings, gpu_findings, library_findings, rootless_findings
 from fleet.facts.survey import Survey
 from fleet.images.recipe import Recipe, check_processor, choose_recipe, recipe_for
 from meadow.errors import InputError, MeadowError
@@ -20,6 +21,7 @@ class Step(StrEnum):
     JOIN_GROUP = "join_docker_group"
     INSTALL_RUNTIME = "install_nvidia_runtime"
     REGISTER_RUNTIME = "register_nvidia_runtime"
+    INSTALL_CUDA = "install_cuda"
     CLEAR = "remove_strays"
     SEND = "send_image"
     CREATE = "create_container"
@@ -29,7 +31,10 @@ class Step(StrEnum):
     REVOKE = "revoke_keys"
 
 
-SET_UP = (Step.INSTALL_DOCKER, Step.START_DOCKER, Step.JOIN_GROUP, Step.INSTALL_RUNTIME, Step.REGISTER_RUNTIME)
+SET_UP = (
+    *(Step.INSTALL_DOCKER, Step.START_DOCKER, Step.JOIN_GROUP),
+    *(Step.INSTALL_RUNTIME, Step.REGISTER_RUNTIME, Step.INSTALL_CUDA),
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Plan:
             Step.JOIN_GROUP: "add the user to the docker group",
             Step.INSTALL_RUNTIME: "install NVIDIA's container toolkit",
             Step.REGISTER_RUNTIME: "register the NVIDIA runtime",
+            Step.INSTALL_CUDA: "install CUDA and cuDNN, which JetPack 4's containers take from the host",
             Step.CLEAR: f"remove the containers and keys of {', '.join(self.strays)}, which do not belong here",
             Step.SEND: f"send {self.spec.image}",
             Step.CREATE: "create its container",
@@ -66,7 +72,7 @@ def make_plans(fleet: Fleet, surveys: Mapping[str, Survey | MeadowError]) -> dic
     for name, found in surveys.items():
         try:
             plans[name] = found if isinstance(found, MeadowError) else _plan(fleet, name, seen)
-        except InputError as unsupported:
+        except MeadowError as unsupported:
             plans[name] = unsupported
     return plans
 
@@ -85,8 +91,12 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> Plan:
         hint = "Install and start Docker here, or name another machine in server.ssh."
         raise InputError("the server is this machine, where Docker does not answer", hint)
     recipe = recipe_of(fleet, name, found)
+    check_host(fleet, name, found, recipe)
     spec = (server_spec if is_server else device_spec)(fleet, recipe, found)
     steps = [] if is_server and fleet.server.ssh is None else _set_up_steps(found, recipe)
+    lacks_cuda = [] if is_server else library_findings(found.machine, recipe, fleet.training_of(name).gpu)
+    if any(finding.level == "error" for finding in lacks_cuda):
+        steps.append(Step.INSTALL_CUDA)
     if strays := _strays(fleet, name, surveys):
         steps.append(Step.CLEAR)
     if found.current is None or found.current.spec != spec.digest:
@@ -102,10 +112,13 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> Plan:
     warnings = data_findings(found.machine, name) if not is_server or fleet.server.data else []
     if not is_server:
         warnings += gpu_findings(found.machine, fleet.devices[name], recipe)
+    warnings += rootless_findings(found.machine, found.engine) + ([] if Step.INSTALL_CUDA in steps else lacks_cuda)
     return Plan(found, recipe, spec, steps, strays, revoked, warnings)
 
 
 def _set_up_steps(found: Survey, recipe: Recipe) -> list[Step]:
+    if found.is_rootless:  # every step below would set up the root daemon, which this user has chosen not to run
+        return []
     machine, engine, steps = found.machine, found.engine, []
     if "docker" not in machine.programs or (machine.docker_half_installed and engine is None):
         steps.append(Step.INSTALL_DOCKER)

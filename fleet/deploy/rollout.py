@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from fleet.config.model import SERVER
 from fleet.deploy.containers import Containers
@@ -17,12 +18,15 @@ from fleet.hosts.outcome import Outcome, outcomes
 from fleet.hosts.watcher import Watcher
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
-from fleet.images.supply import Supply, prune_images
+from fleet.images.supply import Supply, build_findings, check_supply, prune_images
 from meadow.errors import MeadowError
 
 
 def plan(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
     plans = make_plans(crew.fleet, _survey(crew, [SERVER, *names]))
+    due = {name: plan for name, plan in plans.items() if isinstance(plan, Plan) and Step.SEND in plan.steps}
+    obstacles = build_findings(crew, {name: plan.recipe for name, plan in due.items()})
+    plans |= {name: replace(plan, warnings=plan.warnings + obstacles) for name, plan in due.items()}
     return outcomes({name: _outlook(plan, "would change") for name, plan in plans.items()})
 
 
@@ -44,7 +48,8 @@ def deploy(crew: Crew, names: Sequence[str], during_run: bool, watcher: Watcher)
         if rollout.due and rollout.may_begin():
             if not during_run:
                 refuse_during_run(crew)
-            rollout.set_up_hosts()
+            if rollout.set_up_hosts() and not during_run:  # the server's Docker may have been closed to this user
+                refuse_during_run(crew)
             rollout.build_images()
             for wave in rollout.waves():
                 rollout.carry_out(wave)
@@ -70,8 +75,8 @@ class Rollout:
         mistakes = [plan for plan in self._plans.values() if isinstance(plan, MeadowError) and plan.code == "input"]
         return isinstance(self._plans[SERVER], Plan) and not mistakes
 
-    def set_up_hosts(self) -> None:
-        """Then plans again, as a Docker that was out of reach may hold images and containers."""
+    def set_up_hosts(self) -> bool:
+        """Say whether the server was set up. Plans again, as a Docker that was out of reach may hold containers."""
         due = {name: plan for name, plan in self.due.items() if set(plan.steps) & set(SET_UP)}
         self._set_up = {name: [step for step in plan.steps if step in SET_UP] for name, plan in due.items()}
 
@@ -82,10 +87,13 @@ class Rollout:
 
         self._surveys |= self._crew.each(due, prepare)
         self._plans = make_plans(self._fleet, self._surveys)
+        return SERVER in due and isinstance(self._surveys[SERVER], Survey)
 
     def build_images(self) -> None:
-        if self.may_begin() and (recipes := [plan.recipe for plan in self.due.values() if Step.SEND in plan.steps]):
-            self._supply.build(recipes)
+        recipes = {name: plan.recipe for name, plan in self.due.items() if Step.SEND in plan.steps}
+        if self.may_begin() and recipes:
+            check_supply(self._crew, recipes)
+            self._supply.build(recipes.values())
 
     def waves(self) -> Iterator[list[str]]:
         """The server, a canary for each image, then batches. A device that is offline proves nothing."""
@@ -126,6 +134,7 @@ class Rollout:
             Containers(host, self._fleet.slug, stray).remove_with_key()
         if Step.CREATE in plan.steps or Step.REPLACE in plan.steps:
             sent = self._supply.deliver(host, plan.found.machine.identity, plan.recipe)
+            self._crew.require_lock()  # a transfer can take hours
             gate = self._switch.to_new(host, plan.spec)
         elif Step.START in plan.steps or Step.RENEW in plan.steps:
             gate = self._switch.to_current(host)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from fleet.config.model import Fleet
 from fleet.deploy.plan import SET_UP, Plan, Step
+from fleet.doctor.findings import CUDA_PACKAGES
 from fleet.facts.engine import EngineFacts
 from fleet.facts.survey import look_at_engine
 from fleet.hosts.host import Host
@@ -42,6 +43,9 @@ def set_up(host: Host, fleet: Fleet, plan: Plan, watcher: Watcher) -> None:
         elif step is Step.INSTALL_RUNTIME:
             done = host.sudo(APT % "get install nvidia-container-toolkit", limit=APT_LIMIT)
             done.or_fail("NVIDIA's container toolkit did not install", "Add NVIDIA's apt source, or set `image: cpu`.")
+        elif step is Step.INSTALL_CUDA:
+            done = host.sudo(APT % f"get install {CUDA_PACKAGES}", limit=APT_LIMIT)
+            done.or_fail("CUDA and cuDNN did not install", "Check NVIDIA's apt source and the disk, or set `gpu: off`.")
         elif step is Step.START_DOCKER:
             host.sudo(START_DOCKER).or_fail("Docker did not start", "See `journalctl -u docker` there.")
         elif step is Step.JOIN_GROUP:

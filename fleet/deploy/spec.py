@@ -3,18 +3,19 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import PurePosixPath
 
 from fleet.config.address import DEFAULT_PORT, endpoint
 from fleet.config.model import Fleet
+from fleet.deploy.data_mount import mounted_folder
 from fleet.deploy.names import HOST_FILES, STATE
-from fleet.facts.machine import Machine
-from fleet.facts.survey import Survey
+from fleet.facts.survey import Survey, has_broken_bridge
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 
 IMAGE_USER = 10001
 FIRST_WITH_CLONE3 = (20, 10, 10)  # before it, Docker's seccomp profile keeps a current glibc from starting threads
+# A card that is newer than TensorFlow compiles its kernels on first use. HOME is in memory, so keep them in /state.
+CUDA_CACHE = {"CUDA_CACHE_PATH": f"{STATE}/cuda-cache", "CUDA_CACHE_MAXSIZE": str(2 << 30)}
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Spec:
     environment: dict[str, str] = field(default_factory=dict)
     hosts: dict[str, str] = field(default_factory=dict)
     runtime: str | None = None
-    port: int | None = None  # the server's. A device uses its host's network
+    port: int | None = None  # published from a bridge network. Without one, it uses its host's network
 
     @property
     def digest(self) -> str:
@@ -37,25 +38,27 @@ class Spec:
 
 
 def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
-    address, machine = endpoint(fleet.server.address or ""), found.machine
-    uid, gid = _user(machine)
+    address, on_host_network = endpoint(fleet.server.address or ""), has_broken_bridge(found.machine, found.engine)
+    uid, gid = _user(found)
+    port = address.port if on_host_network else DEFAULT_PORT
     return Spec(
         image=image_name(fleet, recipe),
-        command=[f"--state={STATE}", f"--port={DEFAULT_PORT}", f"--address={address.host}"],
+        command=[f"--state={STATE}", f"--port={port}", f"--address={address.host}"],
         uid=uid or IMAGE_USER,  # the open port is never root's
         gid=gid if uid else IMAGE_USER,
-        groups=_groups(machine),
+        groups=_groups(found),
         data=data_folder(found) if fleet.server.data else None,
         security=_security(found),
-        port=address.port,
+        environment={"MEADOW_PORT": str(port)} if on_host_network else {},  # for the image's health check
+        port=None if on_host_network else address.port,
     )
 
 
 def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     address, machine, environment = endpoint(fleet.server.address or ""), found.machine, {"no_proxy": "*"}
-    uid, gid = _user(machine)
+    uid, gid = _user(found)
     if recipe.uses_gpu:
-        environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility", **CUDA_CACHE}
     if recipe.kind == "evaluate":
         environment["MEADOW_ROLE"] = "evaluate"
     if recipe.kind == "jetson":
@@ -68,7 +71,7 @@ def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
         ],
         uid=uid,
         gid=gid,
-        groups=sorted({*_groups(machine), *(machine.gpu_groups if recipe.uses_gpu else ())}),
+        groups=sorted({*_groups(found), *(machine.gpu_groups if recipe.uses_gpu else ())}),
         data=data_folder(found),
         security=_security(found),
         environment=environment,
@@ -78,18 +81,19 @@ def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
 
 
 def data_folder(found: Survey) -> str | None:
-    """For a file, its folder: a mounted file stays the old one when another is moved over it."""
-    path = found.machine.data_path
-    return {"folder": path, "empty": path, "file": str(PurePosixPath(path).parent)}.get(found.machine.data)
+    return mounted_folder(found.machine)
 
 
-def _user(machine: Machine) -> tuple[int, int]:
+def _user(found: Survey) -> tuple[int, int]:
     """Root only where we log in as root, and nobody else may read the data."""
+    machine = found.machine
+    if found.is_rootless:  # there, a container's root is the SSH user
+        return 0, 0
     return (machine.uid, machine.gid) if machine.uid else machine.data_owner or (IMAGE_USER, IMAGE_USER)
 
 
-def _groups(machine: Machine) -> list[int]:
-    return list(machine.groups) if machine.uid else []
+def _groups(found: Survey) -> list[int]:
+    return list(found.machine.groups) if found.machine.uid and not found.is_rootless else []
 
 
 def _security(found: Survey) -> list[str]:

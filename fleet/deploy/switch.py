@@ -13,6 +13,7 @@ from fleet.deploy.names import Names
 from fleet.deploy.spec import Spec
 from fleet.facts.survey import read_server_keys
 from fleet.hosts.crew import Crew
+from fleet.hosts.disk import flush
 from fleet.hosts.errors import Offline, last_lines
 from fleet.hosts.host import Host
 from fleet.hosts.watcher import Watcher
@@ -43,18 +44,22 @@ class Switch:
         containers.create_candidate(spec, self._began)
         details = self._try(containers, containers.names.candidate)
         containers.promote()
+        flush(host)
         return details
 
     def to_current(self, host: Host) -> dict[str, Any]:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
-        return self._try(containers, containers.names.current)
+        details = self._try(containers, containers.names.current)
+        flush(host)
+        return details
 
     def to_previous(self, host: Host) -> dict[str, Any]:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
         details = self._try(containers, containers.names.previous)
         containers.exchange()
+        flush(host)
         return details
 
     def revoke(self, name: str) -> None:

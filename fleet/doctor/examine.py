@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from fleet.config.model import SERVER, Fleet
 from fleet.deploy.gate import dial_server, train_convolution
 from fleet.deploy.plan import recipe_of
+from fleet.deploy.requirements import check_host
 from fleet.doctor.findings import (
     Finding,
     certificate_findings,
@@ -13,34 +14,50 @@ from fleet.doctor.findings import (
     engine_findings,
     gpu_findings,
     health_findings,
+    library_findings,
 )
+from fleet.facts.image_store import image_folder
 from fleet.facts.survey import Survey, survey
 from fleet.hosts.crew import Crew
 from fleet.hosts.disk import free_space
 from fleet.hosts.errors import Offline
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.images.recipe import Recipe
+from fleet.images.supply import build_findings
 from fleet.remote.asking import run_in_training
 from meadow.errors import InputError, MeadowError
 
 
 def examine(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
-    is_training = run_in_training(crew) is not None
-    return outcomes(crew.each(names, lambda host: _examine(host, crew.fleet, is_training)))
+    try:
+        may_be_training = run_in_training(crew) is not None
+    except MeadowError:
+        may_be_training = True
+    return outcomes(crew.each(names, lambda host: _examine(host, crew, may_be_training)))
 
 
-def _examine(host: Host, fleet: Fleet, is_training: bool) -> Outcome:
-    found, is_server = survey(host, fleet), host.name == SERVER
+def _examine(host: Host, crew: Crew, is_training: bool) -> Outcome:
+    fleet, is_server = crew.fleet, host.name == SERVER
+    found = survey(host, fleet)
     machine, findings = found.machine, []
     try:
         recipe = recipe_of(fleet, host.name, found)
-        findings += [] if is_server else gpu_findings(machine, fleet.devices[host.name], recipe)
-    except InputError as unsupported:
-        findings.append(Finding.of(unsupported, "unsupported"))
+        findings += [] if is_server else _gpu_findings(fleet, host.name, found, recipe)
+        check_host(fleet, host.name, found, recipe)
+        findings += [] if found.current else build_findings(crew, {host.name: recipe})
+    except Offline:
+        raise
+    except MeadowError as error:
+        findings.append(Finding.of(error, "unsupported" if isinstance(error, InputError) else None))
     trains = is_server or fleet.devices[host.name].role == "train"
-    findings += health_findings(machine, free_space(host, found.engine.root) if found.engine else None, trains)
-    findings += data_findings(machine, host.name) if not is_server or fleet.server.data else []
-    findings += engine_findings(machine, found.engine) + certificate_findings(found.certificate_left)
+    findings += health_findings(machine, free_space(host, image_folder(host, found.engine)), trains)
+    if not is_server or fleet.server.data:
+        told = {finding.message for finding in findings}
+        findings += [finding for finding in data_findings(machine, host.name) if finding.message not in told]
+    if found.engine or not (found.is_rootless or machine.docker_is_snap):  # deploy mends neither
+        findings += engine_findings(machine, found.engine)
+    findings += certificate_findings(found.certificate_left)
     findings += _container_findings(host, fleet, found, is_training) if found.engine else []
     levels = {finding.level for finding in findings}
     return Outcome(
@@ -49,6 +66,11 @@ def _examine(host: Host, fleet: Fleet, is_training: bool) -> Outcome:
         {"board": machine.description, "findings": [finding.to_json() for finding in findings]},
         [line for each in findings for line in (f"{each.level}: {each.message}", f"  {each.hint}")],
     )
+
+
+def _gpu_findings(fleet: Fleet, name: str, found: Survey, recipe: Recipe) -> list[Finding]:
+    unused = gpu_findings(found.machine, fleet.devices[name], recipe)
+    return unused + library_findings(found.machine, recipe, fleet.training_of(name).gpu)
 
 
 def _container_findings(host: Host, fleet: Fleet, found: Survey, is_training: bool) -> list[Finding]:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Literal, Self
 
 from fleet.config.model import SERVER, Device
+from fleet.deploy.data_mount import exposure
 from fleet.facts.engine import EngineFacts
 from fleet.facts.machine import Machine
 from fleet.hosts.disk import size_text
@@ -16,6 +17,8 @@ CLOCK_TOLERANCE = 30
 EXPIRY_WARNING = timedelta(days=180)
 TIGHT_MEMORY = 1.5 * 2**30
 DISK_FULL, DISK_LOW = 300e6, 3e9
+CUDA_LISTS = {"cuda.csv", "cudnn.csv"}
+CUDA_PACKAGES = "nvidia-container-csv-cuda nvidia-container-csv-cudnn"
 THROTTLING = {  # bits of `vcgencmd get_throttled`; sixteen higher, the same since boot
     0: ("undervoltage", "its supply voltage is too low", "Use the official power supply and a short cable."),
     3: ("overheating", "it is slowed by heat", "Give it a heat sink or a fan."),
@@ -46,6 +49,8 @@ class Finding:
 def data_findings(machine: Machine, name: str) -> list[Finding]:
     push = "" if name == SERVER else ", or copy some with fleet data push"
     path = machine.data_path
+    if exposed := exposure(machine):
+        return [Finding("warning", "data_exposed", exposed.message, exposed.hint)]
     problems = {
         "missing": ("does not exist", f"Check the path{push}. Then run fleet deploy."),
         "empty": ("is empty", f"Put the data there{push}."),
@@ -74,6 +79,18 @@ def gpu_findings(machine: Machine, device: Device, recipe: Recipe) -> list[Findi
     return []
 
 
+def library_findings(machine: Machine, recipe: Recipe, gpu: str | None) -> list[Finding]:
+    """NVIDIA's r32 images hold no CUDA: its runtime mounts the host's, if the host has lists of those files."""
+    is_r32 = recipe.kind == "jetson" and machine.l4t is not None and machine.l4t.major == 32
+    if not is_r32 or gpu == "off" or machine.host_libraries is None or machine.host_libraries >= CUDA_LISTS:
+        return []
+    problem = "it lacks the CUDA and cuDNN that JetPack 4's containers take from the host"
+    if gpu == "auto":
+        hint = f"Run there: sudo apt-get install {CUDA_PACKAGES}"
+        return [Finding("warning", "cuda_missing", f"{problem}, so it trains on the CPU", hint)]
+    return [Finding("error", "cuda_missing", problem, f"fleet deploy installs them: {CUDA_PACKAGES}.")]
+
+
 def health_findings(machine: Machine, docker_free: int | None, trains: bool = True) -> list[Finding]:
     findings = []
     if abs(machine.clock_ahead) > CLOCK_TOLERANCE:
@@ -82,7 +99,7 @@ def health_findings(machine: Machine, docker_free: int | None, trains: bool = Tr
     free = min((space for space in (docker_free, machine.home_free) if space is not None), default=DISK_LOW)
     if free < DISK_LOW:
         level: Literal["error", "warning"] = "error" if free < DISK_FULL else "warning"
-        hint = "Free some space, or use a larger card: an image needs 2 to 15 GB."
+        hint = "Free some space, or use a larger card: an image needs 2 to 24 GB."
         findings.append(Finding(level, "disk", f"its disk has {size_text(free)} free", hint))
     if trains and machine.memory is not None and machine.memory < TIGHT_MEMORY:
         problem = f"its {machine.memory >> 20} MB of memory leave little for a model"
@@ -99,9 +116,16 @@ def engine_findings(machine: Machine, engine: EngineFacts | None) -> list[Findin
         state = "closed to the SSH user" if machine.socket_denied else "not running"
         problem = f"Docker is {state if 'docker' in machine.programs else 'not installed'}"
         return [Finding("warning", "docker", problem, "fleet deploy sees to that.")]
-    if not machine.docker_at_boot:
+    if not machine.docker_at_boot and not engine.is_rootless:
         return [Finding("warning", "docker", "Docker does not start at boot", "fleet deploy sees to that.")]
-    return []
+    return rootless_findings(machine, engine)
+
+
+def rootless_findings(machine: Machine, engine: EngineFacts | None) -> list[Finding]:
+    if engine is None or not engine.is_rootless or machine.rootless_at_boot:
+        return []
+    hint = "Run there: systemctl --user enable docker && sudo loginctl enable-linger $USER"
+    return [Finding("warning", "docker", "its rootless Docker runs only while the user is logged in", hint)]
 
 
 def certificate_findings(left: timedelta | None) -> list[Finding]:

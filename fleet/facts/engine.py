@@ -30,6 +30,8 @@ class EngineFacts:
     runtimes: frozenset[str]
     images: frozenset[str]
     containers: Mapping[str, Container]
+    has_containerd_store: bool = False
+    is_rootless: bool = False
 
 
 def parse_engine(
@@ -59,6 +61,8 @@ def _parse(
         runtimes=frozenset(map(_text, info.get("Runtimes") or ())),
         images=frozenset(_text(tag) for image in images for tag in image.get("RepoTags") or ()),
         containers=found,
+        has_containerd_store=["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ()),
+        is_rootless="name=rootless" in (info.get("SecurityOptions") or ()),
     )
 
 

@@ -29,6 +29,13 @@ fact programs; for name in docker apt-get nvidia-container-runtime; do command -
 fact package; dpkg-query -W -f '${db:Status-Status}' docker.io
 fact socket; [ -S /var/run/docker.sock ] && [ ! -w /var/run/docker.sock ] && echo denied
 fact at_boot; systemctl is-enabled docker
+fact docker_kind
+case $(command -v docker) in /snap/* | /var/lib/snapd/*) echo snap ;; esac
+units=.config/systemd/user
+[ -e $units/docker.service ] && echo rootless
+[ -e $units/default.target.wants/docker.service ] && [ -e "/var/lib/systemd/linger/$(id -un)" ] && echo lingers
+fact host_libraries; ls /etc/nvidia-container-runtime/host-files-for-container.d
+fact home; pwd -P
 fact home_free; free .
 fact connection; echo "$SSH_CONNECTION"
 fact server; [ "$2" ] && timeout 5 getent ahostsv4 "$2"
@@ -86,6 +93,11 @@ class Machine:
     data_path: str
     data_owner: tuple[int, int] | None  # where we log in as root, and not everyone may read the data
     clock_ahead: float  # of ours, in seconds
+    home: str = ""
+    docker_is_snap: bool = False
+    docker_is_rootless: bool = False  # the user has a Docker service of their own
+    rootless_at_boot: bool = False
+    host_libraries: frozenset[str] | None = None  # the lists of files that NVIDIA's runtime mounts in a container
 
     @property
     def is_jetson(self) -> bool:
@@ -125,6 +137,7 @@ def _parse(output: str, now: float) -> Machine:
     time = re.match(r"\n(-?\d{1,20})\n", parts[-1])
     if time is None or parts[-2] != "time" or data not in get_args(DataState):
         raise ValueError
+    docker_kind, libraries = fact.get("docker_kind", "").split(), fact.get("host_libraries")
     return Machine(
         system=fact["system"],
         architecture=ARCHITECTURES.get(fact["machine"], fact["machine"]),
@@ -151,4 +164,9 @@ def _parse(output: str, now: float) -> Machine:
         data_path=data_path,
         data_owner=(int(owner[1]), int(owner[2])) if owner else None,
         clock_ahead=int(time[1]) - now,
+        home=fact.get("home", ""),
+        docker_is_snap="snap" in docker_kind,
+        docker_is_rootless="rootless" in docker_kind,
+        rootless_at_boot="lingers" in docker_kind,
+        host_libraries=None if libraries is None else frozenset(libraries.split()),
     )

@@ -12,6 +12,7 @@ from fleet.config.load import SAMPLE
 from fleet.config.model import SERVER, Fleet
 from fleet.deploy.names import FLEET_LABEL, STATE, Names
 from fleet.facts.engine import Container, EngineFacts, parse_engine
+from fleet.facts.image_store import ImageStore, look_at_image_store
 from fleet.facts.machine import SCRIPT, Machine, parse_machine
 from fleet.hosts.host import Host
 from fleet.local.job import data_path
@@ -27,10 +28,21 @@ class Survey:
     ca: bytes | None = None
     keys: Mapping[str, bytes] = field(default_factory=dict)  # public, by device: the server's roster, or a device's own
     certificate_left: timedelta | None = None  # the server's, by this machine's clock
+    mounts: frozenset[str] = frozenset()  # the current container's, as it sees them
+    store: ImageStore | None = None  # None once the host is deployed
 
     @property
     def running(self) -> bool:
         return self.current is not None and self.current.state == "running"
+
+    @property
+    def is_rootless(self) -> bool:
+        return self.engine.is_rootless if self.engine else self.machine.docker_is_rootless
+
+
+def has_broken_bridge(machine: Machine, engine: EngineFacts | None) -> bool:
+    """Whether only host networking works. From version 28, Docker's bridge needs a module that JetPack 6 lacks."""
+    return machine.l4t is not None and machine.l4t.major == 36 and engine is not None and engine.version >= (28,)
 
 
 def look_at_machine(host: Host, data: str | None = None, server_name: str = "") -> Machine:
@@ -66,17 +78,19 @@ def survey(host: Host, fleet: Fleet) -> Survey:
     machine = look_at_machine(host, data, server_name if server_name.endswith(".local") and not is_server else "")
     engine = look_at_engine(host, fleet) if "docker" in machine.programs else None
     if engine is None or (current := engine.containers.get(Names(fleet.slug, host.name).current)) is None:
-        return Survey(machine, engine)
+        return Survey(machine, engine, store=look_at_image_store(host, engine))
+    inspected = host.docker.inspect_container(current.name)
+    mounts = frozenset(mount["Destination"] for mount in inspected["Mounts"])
     if is_server:
         certificate = host.docker.read_files(current.name, f"{STATE}/tls/server.crt").get("server.crt")
         left = None if certificate is None else time_left(certificate)
-        return Survey(machine, engine, current, *read_server_keys(host, current.name), left)
+        return Survey(machine, engine, current, *read_server_keys(host, current.name), left, mounts)
     if machine.server_ip is None and server_name.endswith(".local"):
         # mDNS misses now and then, which is no reason to take the address from a container that works.
-        pinned = host.docker.inspect_container(current.name)["HostConfig"]["ExtraHosts"] or ()
+        pinned = inspected["HostConfig"]["ExtraHosts"] or ()
         machine = replace(machine, server_ip=dict(entry.split(":", 1) for entry in pinned).get(server_name))
     ca, key = (host.docker.read_files(current.name, f"{STATE}/{file}").get(file) for file in ("ca.crt", "key.pub"))
-    return Survey(machine, engine, current, ca, {host.name: key} if key else {})
+    return Survey(machine, engine, current, ca, {host.name: key} if key else {}, mounts=mounts)
 
 
 def read_server_keys(server: Host, container: str) -> tuple[bytes | None, dict[str, bytes]]:

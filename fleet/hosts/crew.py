@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 
 from fleet.config.model import SERVER, Fleet
 from fleet.hosts.host import Host
+from fleet.hosts.lock import Lock
 from fleet.hosts.shells import LocalShell, SshShell
 from fleet.ssh.connect import Connector
 from fleet.ssh.prompts import Prompts
@@ -24,6 +25,7 @@ Value = TypeVar("Value")
 class Crew:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
+        self.lock: Lock | None = None  # set while a command changes the fleet
         self._prompts = Prompts()
         self._connector = Connector(self._prompts)
         self._hosts: dict[str, Host] = {}
@@ -57,11 +59,17 @@ class Crew:
         target = cache(partial(resolve, login, self.fleet.ssh_config))
         return Host(name, SshShell(target, self._connector), self._prompts, login)
 
+    def require_lock(self) -> None:
+        """Raise MeadowError if this command took the fleet's lock and has lost it."""
+        if self.lock:
+            self.lock.require()
+
     def each(self, names: Iterable[str], work: Callable[[Host], Value]) -> dict[str, Value | MeadowError]:
         """Finishes every host, whichever fail. Ctrl-C does not wait for them."""
 
         def attempt(name: str) -> Value | MeadowError:
             try:
+                self.require_lock()
                 with self[name].reporting():
                     return work(self[name])
             except MeadowError as error:

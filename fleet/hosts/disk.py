@@ -7,7 +7,12 @@ SLOW_DISK = 3600  # the limit on saving, unpacking or checking gigabytes on an S
 
 
 def shares_home_disk(host: Host, path: str) -> bool:
-    return len(set(host.run('cd; stat -c %d . "$1"', path).output.split())) == 1
+    return shares_disk(host, ".", path)
+
+
+def shares_disk(host: Host, first: str, second: str) -> bool:
+    disks = host.run('cd; stat -c %d "$@"', first, second).output.split()
+    return len(disks) == 2 and disks[0] == disks[1]
 
 
 def free_space(host: Host, path: str) -> int | None:
@@ -18,9 +23,18 @@ def free_space(host: Host, path: str) -> int | None:
 
 def require_space(host: Host, path: str, needed: int, purpose: str) -> None:
     if (free := free_space(host, path)) is not None and free < needed:
-        place = "its home folder" if path == "." else path
-        problem = f"{purpose} needs {size_text(needed)} in {place} on {host.name}, which has {size_text(free)} free"
-        raise MeadowError(problem, "Free some space there. `docker system df` shows what Docker holds.", "disk")
+        raise too_little_space(host.name, path, needed, free, purpose)
+
+
+def too_little_space(host: str, path: str, needed: float, free: int, purpose: str) -> MeadowError:
+    place = "its home folder" if path == "." else path
+    problem = f"{purpose} needs {size_text(needed)} in {place} on {host}, which has {size_text(free)} free"
+    return MeadowError(problem, "Free some space there. `docker system df` shows what Docker holds.", "disk")
+
+
+def flush(host: Host) -> None:
+    """Write the host's page cache to its disk. Docker does not, so a power cut would empty its newest files."""
+    host.run("sync", limit=SLOW_DISK)
 
 
 def size_text(size: float) -> str:

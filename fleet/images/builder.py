@@ -1,12 +1,15 @@
 """Builds images with `docker buildx`, on this machine or on a host of the fleet."""
 
 import re
+import signal
 from collections import deque
 from collections.abc import Collection
 from contextlib import closing
 
 from fleet.config.model import Fleet
-from fleet.facts.survey import look_at_engine
+from fleet.facts.engine import EngineFacts
+from fleet.facts.image_store import image_folder
+from fleet.facts.survey import has_broken_bridge, look_at_engine, look_at_machine
 from fleet.hosts.crew import Crew
 from fleet.hosts.disk import require_space
 from fleet.hosts.errors import last_lines
@@ -22,6 +25,14 @@ ROOM_WITH_CUDA = 15e9
 ROOM_TO_REBUILD = 2e9  # the base is there, and the packages are cached unless they have changed
 BASE_LABEL = "org.opencontainers.image.base.name"
 ELSEWHERE = "Or set build.host to the server or to an arm64 device."
+BUILDX_HINT = (
+    "Install docker-buildx. Debian 12 and older lack that package: use Docker's own apt source, "
+    "where it is docker-buildx-plugin."
+)
+EMULATION_HINT = (
+    "Add emulation: sudo apt-get install qemu-user-static. Where apt has no such package, as on Ubuntu 26.04, "
+    "install qemu-user-binfmt."
+)
 
 
 def build_host(crew: Crew) -> Host:
@@ -31,16 +42,11 @@ def build_host(crew: Crew) -> Host:
 def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher: Watcher) -> list[Recipe]:
     """Builds those that the host lacks, and returns them. With a registry, pushes all."""
     with host.reporting():
-        if (engine := look_at_engine(host, fleet)) is None:
-            hint = f"Install and start Docker, and check that `docker info` works without sudo. {ELSEWHERE}"
-            raise MeadowError(f"images are built on {host.name}, where Docker does not answer", hint, "build")
-        missing = [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
-        if missing:
-            check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
-            require_space(host, engine.root, sum(room_to_build(host, fleet, each) for each in missing), "building")
+        engine, missing = check_builder(host, fleet, recipes)
+        network = "host" if missing and _needs_host_network(host, engine) else fleet.build.network
         for recipe in missing:
             watcher.say(host.name, f"building {image_name(fleet, recipe)}")
-            _build(host, fleet, recipe, watcher)
+            _build(host, fleet, recipe, network, watcher)
         for name in dict.fromkeys(image_name(fleet, recipe) for recipe in recipes) if fleet.build.registry else ():
             watcher.say(host.name, f"pushing {name}")
             pushed = host.run('docker push --quiet "$1"', name, limit=QUIET_LIMIT)
@@ -48,30 +54,49 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
     return missing
 
 
+def check_builder(host: Host, fleet: Fleet, recipes: Collection[Recipe]) -> tuple[EngineFacts, list[Recipe]]:
+    """Return the host's Docker and the images that it lacks. Raises MeadowError if it cannot build them."""
+    if (engine := look_at_engine(host, fleet)) is None:
+        hint = f"Install and start Docker, and check that `docker info` works without sudo. {ELSEWHERE}"
+        raise MeadowError(f"images are built on {host.name}, where Docker does not answer", hint, "build")
+    missing = [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
+    if missing:
+        check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
+        needed = sum(room_to_build(host, fleet, each) for each in missing)
+        require_space(host, image_folder(host, engine), needed, "building")
+    return engine, missing
+
+
 def room_to_build(host: Host, fleet: Fleet, recipe: Recipe) -> int:
+    return int(ROOM_TO_REBUILD if is_rebuild(host, fleet, recipe) else ROOM.get(recipe.kind, ROOM_WITH_CUDA))
+
+
+def is_rebuild(host: Host, fleet: Fleet, recipe: Recipe) -> bool:
     """Jetson releases share a repository, so only an earlier image on the same base makes this a rebuild."""
     repository = image_name(fleet, recipe).rpartition(":")[0]
     earlier = host.run('docker images --quiet --filter "label=$1" "$2"', f"{BASE_LABEL}={recipe.base}", repository)
-    is_rebuild = earlier.status == 0 and earlier.output.strip()
-    return int(ROOM_TO_REBUILD if is_rebuild else ROOM.get(recipe.kind, ROOM_WITH_CUDA))
+    return earlier.status == 0 and bool(earlier.output.strip())
 
 
 def check_buildx(host: Host, foreign: set[str]) -> None:
     if host.run("docker buildx version").status:
-        package = "docker-buildx (with Docker's own packages, docker-buildx-plugin)"
-        raise MeadowError(f"{host.name} has no docker buildx", f"Install {package}. {ELSEWHERE}", "build")
+        raise MeadowError(f"{host.name} has no docker buildx", f"{BUILDX_HINT} {ELSEWHERE}", "build")
     builder = host.run("docker buildx inspect --bootstrap").or_fail("buildx has no builder", "See `docker buildx ls`.")
     if unable := sorted(foreign - set(re.findall(r"linux/(\w+)", builder))):
-        hint = f"Add emulation: sudo apt-get install qemu-user-static binfmt-support. {ELSEWHERE}"
+        hint = f"{EMULATION_HINT} {ELSEWHERE}"
         raise MeadowError(f"{host.name} cannot run {unable[0]} programs, which the build needs", hint, "build")
 
 
-def _build(host: Host, fleet: Fleet, recipe: Recipe, watcher: Watcher) -> None:
+def _needs_host_network(host: Host, engine: EngineFacts) -> bool:
+    return engine.architecture == "arm64" and has_broken_bridge(look_at_machine(host), engine)
+
+
+def _build(host: Host, fleet: Fleet, recipe: Recipe, network: str, watcher: Watcher) -> None:
     options = [
         *(f"--tag={image_name(fleet, recipe)}", f"--platform=linux/{recipe.architecture}"),
         *(f"--build-arg={name}={value}" for name, value in build_arguments(recipe).items()),
         f"--label={BASE_LABEL}={recipe.base}",
-        f"--network={fleet.build.network}",
+        f"--network={network}",
     ]
     script = 'BUILDX_NO_DEFAULT_ATTESTATIONS=1 exec docker buildx build --load --progress=plain "$@" - 2>&1'
     log: deque[bytes] = deque(maxlen=200)
@@ -87,5 +112,15 @@ def _build(host: Host, fleet: Fleet, recipe: Recipe, watcher: Watcher) -> None:
         status, _ = process.wait()
     if status:
         said = last_lines(b"".join(log).decode(errors="replace"), 30)
-        hint = "Check the base's name and build.packages. If a download failed, try build.network: host."
-        raise MeadowError(f"the {recipe.kind} image did not build on {host.name}:{said}", hint, "build")
+        raise MeadowError(f"the {recipe.kind} image did not build on {host.name}:{said}", _build_hint(said), "build")
+
+
+def _build_hint(log: str) -> str:
+    """Choose the hint by the failed step's exit code. Above 128, a signal ended the step."""
+    codes = re.findall(r"exit code: (\d+)", log)
+    signal_number = int(codes[-1]) - 128 if codes else 0
+    if signal_number == signal.SIGKILL:
+        return f"A step was killed, most likely for lack of memory. Give Docker more. {ELSEWHERE}"
+    if 0 < signal_number < signal.NSIG:
+        return f"A program crashed in that step. Run this again: finished steps are kept. {ELSEWHERE}"
+    return "Check the base's name and build.packages. If a download failed, try build.network: host."

@@ -2,21 +2,27 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from fleet.cache import cache_folder
 from fleet.config.model import Fleet
 from fleet.deploy.names import Names
+from fleet.deploy.requirements import is_sent_its_image
+from fleet.doctor.findings import Finding
+from fleet.facts.image_store import image_folder
+from fleet.facts.survey import look_at_engine
 from fleet.hosts.crew import Crew
-from fleet.hosts.disk import SLOW_DISK
+from fleet.hosts.disk import SLOW_DISK, flush, require_space, shares_disk
 from fleet.hosts.engine import Refusal
 from fleet.hosts.host import Host
 from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
-from fleet.images.builder import build_host, build_images
+from fleet.images.builder import build_host, build_images, check_builder, is_rebuild, room_to_build
 from fleet.images.context import image_name, is_image_of
 from fleet.images.layers import Image, fetch_image
 from fleet.images.recipe import Recipe
+from fleet.images.sizes import estimated_size
 from fleet.images.transfer import Transfer, has_arrived
 from meadow.errors import MeadowError
 
@@ -47,6 +53,7 @@ class Supply:
                 self._watcher.say(host.name, f"pulling {name}")
                 pulled = host.run('docker pull --quiet "$1"', name, limit=SLOW_DISK)
                 pulled.or_fail(f"{name} could not be pulled", "Check that it reaches the registry, and `docker login`.")
+                flush(host)
                 return 0
             return Transfer(host, names, self._compressed(name, recipe), self._throttle, self._watcher).run()
 
@@ -60,6 +67,34 @@ class Supply:
             except MeadowError as error:  # not the fault of the device that waits for it
                 raise MeadowError(f"{self.source.name} gave no image: {error.message}", error.hint, "build") from error
             return self._images[name]
+
+
+def check_supply(crew: Crew, recipes: Mapping[str, Recipe]) -> None:
+    """Raise MeadowError if these hosts' images cannot be built, or will not fit in this machine's layer cache."""
+    fleet, builder = crew.fleet, build_host(crew)
+    with builder.reporting():
+        engine, missing = check_builder(builder, fleet, recipes.values())
+        sent = {recipe for name, recipe in recipes.items() if is_sent_its_image(fleet, name) and recipe in missing}
+        if fleet.build.registry or not sent:
+            return
+        # Each image is saved whole, one at a time. Its compressed layers stay.
+        needed = max(estimated_size(recipe).unpacked for recipe in sent)
+        needed += sum(estimated_size(recipe).compressed for recipe in sent if not is_rebuild(builder, fleet, recipe))
+        cache = next(folder for folder in (cache_folder("layers"), *cache_folder("layers").parents) if folder.exists())
+        if builder.login is None and shares_disk(builder, str(cache), image_folder(builder, engine)):
+            needed += sum(room_to_build(builder, fleet, recipe) for recipe in missing)
+    require_space(crew.this_machine, str(cache), int(needed), "building and sending the images")
+
+
+def build_findings(crew: Crew, recipes: Mapping[str, Recipe]) -> list[Finding]:
+    """What `check_supply` objects to. A build.host without Docker is fine, since deploy installs it first."""
+    try:
+        with (builder := build_host(crew)).reporting():
+            if recipes and (builder.login is None or look_at_engine(builder, crew.fleet)):
+                check_supply(crew, recipes)
+    except MeadowError as error:
+        return [Finding("warning", "build", f"its image cannot be built: {error.message}", error.hint)]
+    return []
 
 
 def prune_images(host: Host, fleet: Fleet, keep: Collection[str] = ()) -> None:

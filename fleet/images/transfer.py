@@ -6,7 +6,9 @@ from contextlib import suppress
 from itertools import takewhile
 
 from fleet.deploy.names import Names
-from fleet.hosts.disk import SLOW_DISK, require_space, shares_home_disk, size_text
+from fleet.facts.engine import parse_engine
+from fleet.facts.image_store import image_folder
+from fleet.hosts.disk import SLOW_DISK, flush, require_space, shares_home_disk, size_text
 from fleet.hosts.engine import NotFound, Refusal
 from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
@@ -18,6 +20,7 @@ from meadow.errors import MeadowError
 
 MARGIN = 200_000_000
 CLEAR_SPOOL = 'rm -rf "$HOME/.cache/meadow/$1"'
+WAS_UNPACKING = 'grep -qsF -- "$2" "$HOME/.cache/meadow/$1/manifest.json"'
 IN_SPOOL = 'mkdir -p "$HOME/.cache/meadow/$1/blobs/sha256" && cd "$HOME/.cache/meadow/$1" || exit\n'
 
 
@@ -36,6 +39,7 @@ class Transfer:
             problem = self._deliver(layers)
         if problem:
             raise MeadowError(f"Docker did not load the image{last_lines(problem)}", "See fleet doctor.", "transfer")
+        flush(self._host)
         self._host.run(CLEAR_SPOOL, self._names.fleet)
         return self._sent
 
@@ -62,7 +66,7 @@ class Transfer:
                 archive.addfile(member, io.BytesIO(blob))
         self._sent += index.tell()
         self._watcher.say(self._host.name, "unpacking the image")
-        script = IN_SPOOL + "tar -xmzf - && tar -cf - . | docker load --quiet"
+        script = IN_SPOOL + "tar -xmzf - && sync manifest.json . && tar -cf - . | docker load --quiet"
         loaded = self._host.run(script, self._names.fleet, feed=[index.getvalue()], limit=SLOW_DISK)
         if loaded.status:
             return loaded.output + loaded.errors or "it gave no reason"
@@ -72,7 +76,7 @@ class Transfer:
         held = self._spooled()
         starts = {layer: min(held.get(layer.digest, 0), layer.size) for layer in layers}
         total, done = sum(layer.size for layer in layers), sum(starts.values())
-        root = self._host.docker.info()["DockerRootDir"]
+        root = image_folder(self._host, parse_engine(self._host.docker.info(), [], []))
         needed = total + sum(layer.unpacked for layer in layers) + MARGIN  # Docker copies the archive to unpack it
         require_space(self._host, root, needed + (total - done) * shares_home_disk(self._host, root), "the image")
         require_space(self._host, ".", total - done + MARGIN, "the image")
@@ -120,6 +124,10 @@ def has_arrived(host: Host, names: Names, image: str) -> bool:
         host.docker.inspect_image(image)
     except NotFound:
         return False
+    if host.run(WAS_UNPACKING, names.fleet, image).status == 0:  # after a power cut, its files may be empty
+        with suppress(Refusal):  # a container uses it
+            host.docker.remove_image(image)
+            return False
     if _why_unusable(host, names, image):
         return False
     host.run(CLEAR_SPOOL, names.fleet)

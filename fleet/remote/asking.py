@@ -7,11 +7,13 @@ from typing import Any
 
 from fleet.config.model import SERVER
 from fleet.deploy.names import Names
+from fleet.facts.survey import look_at_engine
 from fleet.hosts.crew import Crew
 from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
 from meadow.errors import MeadowError
 from meadow.server.run_folder import UNFINISHED
+from meadow.trainer_process import FIRST_STEP_LIMIT, START_LIMIT
 
 PYTHON = ("/opt/meadow/bin/python", "-I", "-m")
 
@@ -41,7 +43,7 @@ class Program:
 
 
 def probe(host: Host, container: str) -> Program:
-    return Program(host, container, "meadow.client.probe", limit=900)
+    return Program(host, container, "meadow.client.probe", limit=START_LIMIT + FIRST_STEP_LIMIT)
 
 
 def sensors(host: Host, container: str) -> Program:
@@ -63,12 +65,15 @@ def running_desk(crew: Crew) -> Program:
 
 
 def run_in_training(crew: Crew) -> dict[str, Any] | None:
-    """A server that cannot answer is not training."""
-    try:
-        run = running_desk(crew).ask("status")["run"]
-    except MeadowError:
-        return None
-    return run if run and run["status"] in UNFINISHED else None
+    """Return the record of the run that is training. Raises MeadowError if a running server does not answer."""
+    with (server := crew[SERVER]).reporting():
+        engine = look_at_engine(server, crew.fleet)
+    for container in engine.containers.values() if engine else ():  # a cut deploy leaves it under another name
+        if container.device == SERVER and container.state == "running":
+            run: dict[str, Any] | None = desk(server, container.name).ask("status")["run"]
+            if run and run["status"] in UNFINISHED:
+                return run
+    return None
 
 
 def server_failure(error: MeadowError) -> MeadowError:

@@ -19,9 +19,9 @@ Files = dict[str, Path]  # by their place in the device's folder
 
 # The files are unpacked apart and then moved, so that a cut leaves no half of one.
 UNPACK = r"""cd "$1" && rm -rf .meadow-incoming && mkdir .meadow-incoming && cd .meadow-incoming && tar -xmf - &&
-rm .whole && find . -type d \
+rm .whole && sync && find . -type d \
   -exec sh -c 'mkdir -p "../$0" && find "$0" -maxdepth 1 -type f -print0 | xargs -0r mv -ft "../$0"' {} \; &&
-[ -z "$(find . -type f)" ]
+[ -z "$(find . -type f)" ] && sync
 status=$?; rm -rf "$1/.meadow-incoming"; exit $status"""
 CLASHES = 'cd "$1" 2>/dev/null || exit 0; while IFS= read -r file; do [ ! -e "$file" ] || printf "%s\\n" "$file"; done'
 

@@ -5,7 +5,8 @@ import getpass
 import sys
 import termios
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 TRIES = 3
 GUESSES = 2  # sshd hangs up after a few wrong ones
@@ -18,11 +19,17 @@ class Prompts:
         self._secrets: dict[str, list[str]] = {}
         self._answers: dict[str, str] = {}  # by question
         self._declined: set[str] = set()
+        self._of_thread = threading.local()
+
+    @property
+    def waits(self) -> int:
+        """How often this thread has waited for the user, for its own question or for another's."""
+        return int(getattr(self._of_thread, "waits", 0))
 
     def confirm(self, question: str) -> bool:
         if not self.possible:
             return False
-        with self._turn:
+        with self._waiting_for_user():
             print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
             return sys.stdin.readline().strip().lower() in ("y", "yes")
 
@@ -42,9 +49,15 @@ class Prompts:
                 tried.append(secret)
                 if fits(secret):
                     return self._keep(kind, question, secret)
-            with self._turn:
+            with self._waiting_for_user():
                 if not untried():  # else another host's question was answered while we waited
                     return self._ask(kind, question, fits)
+
+    @contextmanager
+    def _waiting_for_user(self) -> Iterator[None]:
+        self._of_thread.waits = self.waits + self.possible
+        with self._turn:
+            yield
 
     def _keep(self, kind: str, question: str, secret: str) -> str:
         self.offer(kind, secret)
@@ -57,8 +70,10 @@ class Prompts:
             atexit.register(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
             if not (secret := getpass.getpass(f"{question}: ")):
                 break
+            self._answers[question] = secret  # kept for the next connection, if this one has timed out
             if fits(secret):
                 return self._keep(kind, question, secret)
+            del self._answers[question]
             print("That was not accepted.", file=sys.stderr)
         self._declined.add(question)
         return None

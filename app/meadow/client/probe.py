@@ -27,7 +27,7 @@ from meadow.data.schema import merge
 from meadow.errors import MeadowError
 from meadow.server.definition import shared_definition
 from meadow.settings import Training
-from meadow.trainer_process import START_LIMIT, Trainer
+from meadow.trainer_process import FIRST_STEP_LIMIT, Trainer
 
 STATE = Path("/state")  # on the disk, where the temporary folder is in memory
 REPORT_EVERY = 10.0
@@ -64,7 +64,8 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
         dataset = prepare(folder / "data.npz", folder, Reading())
         schema = merge({"probe": describe(dataset, settings.target)}, settings)
         definition = shared_definition(settings, schema) | {"code": None, "frozen": str(frozen)}
-        built = trainer.ask("initialise", START_LIMIT, definition=definition, seed=0, start=None)
+        trainer.wait_until_ready()
+        built = trainer.ask("initialise", FIRST_STEP_LIMIT, definition=definition, seed=0, start=None)
         frozen.write_bytes(built.blobs["frozen"])
         definition["manifest"] = built.header["manifest"]
         step: dict[str, Any] = {
@@ -74,7 +75,7 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
             "learning_rate": None,
             "seed": 0,
         }
-        trained = trainer.ask("train", START_LIMIT, built.blobs["weights"], definition=definition, **step)
+        trained = trainer.ask("train", FIRST_STEP_LIMIT, built.blobs["weights"], definition=definition, **step)
     if not np.isfinite(np.frombuffer(trained.blobs["weights"], "<f4")).all():
         raise MeadowError("a small convolution gave NaN", "Check the GPU's driver, or set gpu: off.", "diverged")
     return {"computed_on": trained.header["computed_on"], "tensorflow": built.header["tensorflow"]}

@@ -1,0 +1,79 @@
+"""Set-ups on which a deploy cannot work. They are found from the facts, before anything is built or sent."""
+
+from fleet.config.address import endpoint
+from fleet.config.model import SERVER, Fleet
+from fleet.deploy.data_mount import exposure, mounted_folder
+from fleet.deploy.names import HOST_FILES
+from fleet.facts.survey import Survey, has_broken_bridge
+from fleet.hosts.disk import too_little_space
+from fleet.images.recipe import Recipe
+from fleet.images.sizes import estimated_size
+from meadow.errors import InputError
+
+FIRST_UNPRIVILEGED_PORT = 1024
+
+
+def check_host(fleet: Fleet, name: str, found: Survey, recipe: Recipe) -> None:
+    """Raise MeadowError, with the fix, if the host cannot run its container."""
+    _check_docker(found, recipe)
+    if name == SERVER:
+        _check_port(fleet, found)
+    if name != SERVER or fleet.server.data:
+        _check_data(found)
+    if is_sent_its_image(fleet, name):
+        _check_room(name, found, recipe, pulls=fleet.build.registry is not None)
+
+
+def is_sent_its_image(fleet: Fleet, name: str) -> bool:
+    """Whether the host is another machine than the one that builds."""
+    is_this_machine = name == SERVER and fleet.server.ssh is None
+    return name != fleet.build.host and not (is_this_machine and fleet.build.host is None)
+
+
+def _check_docker(found: Survey, recipe: Recipe) -> None:
+    engine = found.engine
+    if found.machine.docker_is_snap or (engine and engine.root.startswith("/var/snap/")):
+        problem = "its Docker is the snap, which cannot start a container with no-new-privileges"
+        hint = (
+            "Remove it there with `sudo snap remove docker`, which deletes its containers, and install apt's docker.io"
+        )
+        raise InputError(problem, f"{hint}. On a host with SSH, fleet deploy installs that.")
+    if found.is_rootless and engine is None:
+        hint = "Run there: systemctl --user enable --now docker && docker context use rootless"
+        raise InputError("its rootless Docker does not answer", hint)
+    if found.is_rootless and recipe.uses_gpu and engine and "nvidia" not in engine.runtimes:
+        hint = "Follow the rootless steps in NVIDIA's container toolkit guide, or give the device `image: cpu`."
+        raise InputError("its rootless Docker lacks the nvidia runtime", hint)
+
+
+def _check_port(fleet: Fleet, found: Survey) -> None:
+    port = endpoint(fleet.server.address or "").port
+    if port < FIRST_UNPRIVILEGED_PORT and has_broken_bridge(found.machine, found.engine):
+        problem = (
+            f"with Docker 28 or later on JetPack 6 the server uses the host's network, where port {port} needs root"
+        )
+        raise InputError(problem, f"Give server.address a port of {FIRST_UNPRIVILEGED_PORT} or more.")
+
+
+def _check_data(found: Survey) -> None:
+    """A container that has the mount already may keep it, so that its fleet can still be upgraded."""
+    folder = mounted_folder(found.machine)
+    if folder and HOST_FILES + folder not in found.mounts and (error := exposure(found.machine)):
+        raise error
+
+
+def _check_room(name: str, found: Survey, recipe: Recipe, pulls: bool) -> None:
+    """Skipped where the host may hold most of the layers already."""
+    images, store, size = found.engine.images if found.engine else (), found.store, estimated_size(recipe)
+    same_kind = f"/{recipe.kind}-{recipe.architecture}:"
+    if store is None or store.free is None or any(same_kind in image for image in images):
+        return
+    if recipe.kind == "jetson" and recipe.base in images:
+        return
+    in_home = 0 if pulls else max(0, size.compressed - store.spooled)
+    needed = size.unpacked + size.compressed + in_home * store.shares_home_disk
+    purpose = f"the {recipe.kind} image, by an estimate,"
+    if store.free < needed:
+        raise too_little_space(name, store.folder, needed, store.free, purpose)
+    if (home_free := found.machine.home_free) is not None and home_free < in_home:
+        raise too_little_space(name, ".", in_home, home_free, purpose)

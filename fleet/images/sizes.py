@@ -1,0 +1,31 @@
+"""About how large an image will be, so that a lack of room is found before it is built."""
+
+from typing import NamedTuple
+
+from fleet.facts.machine import Release
+from fleet.images.recipe import VENDOR_BASES, Recipe
+
+
+class Size(NamedTuple):
+    compressed: float
+    unpacked: float
+
+
+# Rounded down. The transfer checks again with the real sizes.
+ON_DEBIAN = {
+    "server": Size(0.4e9, 1.2e9),
+    "cpu": Size(0.4e9, 1.2e9),
+    "evaluate": Size(0.1e9, 0.3e9),
+    "cuda": Size(3e9, 5e9),
+}
+ON_VENDOR_BASE = {
+    VENDOR_BASES[Release(32, 7)]: Size(0.9e9, 1.9e9),
+    VENDOR_BASES[Release(35, 0)]: Size(5.7e9, 12.4e9),
+    VENDOR_BASES[Release(36, 2)]: Size(3e9, 6e9),
+    VENDOR_BASES[Release(36, 4)]: Size(3e9, 6e9),
+}
+UNKNOWN = Size(0, 0)
+
+
+def estimated_size(recipe: Recipe) -> Size:
+    return ON_DEBIAN.get(recipe.kind) or ON_VENDOR_BASE.get(recipe.base, UNKNOWN)
