@@ -11,13 +11,13 @@ from rich.table import Table
 
 from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output, shown
-from fleet.results.find import find_run
+from fleet.results.lone_model import run_or_lone_model
 
 VALUES_SHOWN = 12
 
 
 def export(
-    run: Annotated[str | None, typer.Argument(help="A run's id or folder.  [default: the latest]")] = None,
+    run: Annotated[str | None, typer.Argument(help="A run's id, folder or model.keras.  [default: the latest]")] = None,
     format: Annotated[
         str, typer.Option("--format", metavar="NAME", help="keras, savedmodel, litert or onnx.")
     ] = "keras",
@@ -39,7 +39,7 @@ def export(
         from fleet.results.export import exporter_of  # HDF5 and Pillow would slow every command's start
         from meadow.export.exporter import PastTolerance
 
-        with exporter_of(find_run(run, config)) as exporter:
+        with run_or_lone_model(run, config) as folder, exporter_of(folder) as exporter:
             try:
                 output.document = exporter.export(format, round, out, quantize, data, layers, tolerance)
             except PastTolerance as error:
@@ -75,7 +75,8 @@ def predict(
 def _print_comparison(console: Console, result: dict[str, Any]) -> None:
     kind = " ".join(filter(None, [result["model_format"], result["quantize"]]))
     source = f"examples from {shown(Path(result['data']))}" if result["data"] else "made-up inputs"
-    console.print(f"Round {result['round']} of {result['run']} as {kind}, run on {result['runtime']}")
+    which = "The model" if result["round"] is None else f"Round {result['round']}"
+    console.print(f"{which} of {result['run']} as {kind}, run on {result['runtime']}")
     figures = {
         "Compared on": f"{result['examples']} {source}",
         "Largest difference": f"{_number(result['difference'])}, of {_number(result['tolerance'])} allowed",

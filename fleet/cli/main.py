@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli import data, deploy, export, lab, local, members, publish, report, train, watch
+from fleet.cli import data, deploy, export, lab, local, members, publish, report, selftest, train, watch
 from meadow.offline import stay_offline
 from meadow.version import VERSION
 
@@ -13,7 +13,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     *(local.local, local.simulate, members.init, members.add, members.remove),
     *(deploy.build, deploy.plan, deploy.deploy, deploy.rollback, deploy.down),
-    *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor),
+    *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor, selftest.selftest),
 ):
     app.command()(command)
 app.command("report")(report.report_command)

@@ -15,7 +15,7 @@ from fleet.remote import runs as remote
 from fleet.remote.asking import Program, running_desk
 from fleet.remote.submit import resubmit, submit
 from meadow.errors import InputError, MeadowError
-from meadow.server.run_folder import UNFINISHED
+from meadow.server.run_folder import UNFINISHED, unreadable
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.  [default: the latest]")]
 
@@ -59,7 +59,8 @@ def _begin(
     at: Session, desk: Program, request: Request, run: str | None, only: list[str] | None
 ) -> tuple[str, list[Any]]:
     """Returns the run to follow, and from where."""
-    say, latest = at.output.console.print, desk.ask("status")["run"]
+    say, status = at.output.console.print, desk.ask("status")
+    latest = status["run"]
     if latest and not latest.get("check") and not (request.resume or request.start_from):
         is_training, asked = latest["status"] in UNFINISHED, [[*request.assignments], only]
         # The same command again attaches, also to a run that ended while nobody watched.
@@ -67,6 +68,9 @@ def _begin(
             say(f"Attaching to run {latest['id']}" if is_training else f"Run {latest['id']} ended while you were away")
             return latest["id"], [0, 0]
     if request.resume:
+        # Ids begin with the time. If the latest run cannot be read, an older one must not be taken for it.
+        if not run and (newest := max(status.get("unreadable", ()), default="")) > (latest["id"] if latest else ""):
+            raise unreadable(newest)
         record = remote.find_run(desk, run)
         remote.check_destination(request.out or RUNS / record["id"], record["id"])
         with changing(at.crew, "train"):

@@ -7,7 +7,8 @@ from fleet.config.load import DEFAULT_FILE
 from fleet.config.resuming import START_ANEW, resumed_config
 from fleet.local.job import RUNS, Request, check_job, file_values, server_data
 from meadow.errors import InputError
-from meadow.server.run_folder import RunFolder, runs_in
+from meadow.server.integrity import has_its_results, require_resumable
+from meadow.server.run_folder import RunFolder, runs_in, unreadable, unreadable_runs
 
 
 @contextmanager
@@ -28,7 +29,8 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         file = file_values(request) if request.config or DEFAULT_FILE.is_file() else record["local"]["config_file"]
         config = resumed_config(record, record["local"]["config_file"], file, request.config, request.assignments)
         settings = config.fleet.training
-        if record["status"] != "completed" or settings.rounds > record["rounds_completed"]:
+        if settings.rounds > record["rounds_completed"] or not has_its_results(run):
+            require_resumable(run)
             check_job(config, devices)
             run.requeue(
                 launched=request.made_at,
@@ -41,10 +43,16 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
 
 def _find(request: Request) -> RunFolder:
     if request.out is None:
-        if not (runs := runs_in(RUNS)):
+        runs = runs_in(RUNS)
+        for other in unreadable_runs(RUNS):  # if that is the latest, an older run must not be taken for it
+            if not runs or other.rounds.stat().st_mtime_ns > runs[-1].record.stat().st_mtime_ns:
+                raise unreadable(str(other.path))
+        if not runs:
             raise InputError(f"there is no run to resume in {RUNS.absolute()}", "Name its folder with --out.")
         return runs[-1]
     run = RunFolder(request.out)
+    if not run.record.is_file() and run.rounds.exists():
+        raise unreadable(str(run.path))
     if not run.record.is_file():
         raise InputError(f"there is no run to resume in {run.path}", "Check --out, or leave out --resume to start one.")
     return run

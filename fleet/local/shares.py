@@ -10,7 +10,8 @@ from meadow.data.dataset import Dataset
 from meadow.data.description import describe
 from meadow.data.options import Reading
 from meadow.data.partition import divide, training_users
-from meadow.data.prepare import prepare_choosing_shape, within
+from meadow.data.preparation import Preparation
+from meadow.data.prepare import prepare_choosing_shape
 from meadow.data.schema import merge
 from meadow.server.definition import choose_image_shape, initialise, model_file
 from meadow.server.progress import Preparing, Progress
@@ -54,9 +55,8 @@ def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[],
 
     choose_shape = partial(choose_image_shape, trainer, run, settings)
     reading = Reading.of(settings).changed(image_shape=schema.image_shape if (schema := run.frozen_schema()) else None)
-    whole = prepare_choosing_shape(
-        data_path(settings.data), cache, reading, choose_shape, loader, within(settings.prepare_limit, show)
-    )
+    work = partial(prepare_choosing_shape, data_path(settings.data), cache, reading, choose_shape, loader)
+    whole = Preparation(None, work, settings.prepare_limit).dataset(show)
     progress.findings(name, whole.findings)
     progress.show("Starting", {})
     on_tick()

@@ -1,7 +1,6 @@
 """`--from`: the weights that a new run starts with."""
 
 import io
-import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,8 @@ import numpy as np
 
 from fleet.local.job import RUNS
 from meadow.errors import InputError
+from meadow.export.rounds import needs_saved_model
+from meadow.files import is_whole_zip
 from meadow.server.checkpoints import Checkpoints, load_checkpoint
 from meadow.server.run_folder import RunFolder
 
@@ -28,7 +29,9 @@ def read_start_weights(named: str) -> StartWeights:
     if not source.exists():
         raise InputError(f"--from {named}: there is no such run or file", HINT)
     source = source.absolute()
-    if source.suffix == ".keras" and not zipfile.is_zipfile(source):
+    if source.is_dir() and needs_saved_model(run := RunFolder(source)):
+        source = run.model
+    if source.suffix == ".keras" and not is_whole_zip(source):
         raise InputError(f"{source} is not a whole .keras file", "Save or copy it again.")
     for suffix in (".keras", ".weights.h5"):
         if source.is_file() and source.name.endswith(suffix):
@@ -37,14 +40,14 @@ def read_start_weights(named: str) -> StartWeights:
         run = RunFolder(source)
         checkpoint, _ = Checkpoints(run.checkpoints).newest()
         if checkpoint is None:
-            raise InputError(f"{source} holds no checkpoint", HINT)
+            raise InputError(f"{source} holds no whole checkpoint and no model.keras", HINT)
     elif source.suffix == ".npz":
         run, checkpoint = RunFolder(source.parent.parent), load_checkpoint(source)
     else:
         raise InputError(f"{source} holds no weights that Meadow reads", HINT)
     frozen = []
-    if any(entry["kind"] == "frozen" for entry in checkpoint.manifest):
-        if not run.frozen.exists():
+    if checkpoint.has_frozen:
+        if not is_whole_zip(run.frozen):
             raise InputError(f"{source} lacks the model's frozen weights", "Name it inside its run's folder.")
         with np.load(run.frozen) as archive:
             frozen = [archive[f"arr_{index}"] for index in range(len(archive.files))]

@@ -54,11 +54,16 @@ def resubmit(
     assignments = [each for each in request.assignments if each.strip().startswith("training")]
     resumed = resumed_config(record, then, now, request.config, assignments)
     settings = resumed.fleet.training
-    if record["status"] == "completed" and settings.rounds == record["rounds_completed"]:
+    if record["status"] == "completed" and settings.rounds == record["rounds_completed"] and _has_results(desk, record):
         return False
     check_minimums(resumed, _training_devices(config, only), MORE_DEVICES)
     desk.ask("resume", run_id=record["id"], fields=fields | {"settings": settings.model_dump(mode="json")})
     return True
+
+
+def _has_results(desk: Program, record: dict[str, Any]) -> bool:
+    """A server of Meadow 0.2 cannot be asked. Its status has no `unreadable`."""
+    return "unreadable" not in desk.ask("status") or bool(desk.ask("has_results", run_id=record["id"]))
 
 
 def _training_devices(config: Config, only: Sequence[str] | None) -> int:

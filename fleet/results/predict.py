@@ -1,7 +1,5 @@
 """Tries a model on files: an export, a run, or a run's model.keras."""
 
-import json
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -23,8 +21,9 @@ from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.exporter import Worker
 from meadow.export.parity import are_probabilities
-from meadow.export.rounds import choose_checkpoint
+from meadow.export.rounds import choose_checkpoint, needs_saved_model
 from meadow.export.runtimes import MANIFEST, open_model
+from meadow.export.source import embedded_schema
 from meadow.export.targets import FILES, require_packages
 from meadow.export.unlabelled import Unlabelled
 from meadow.server.checkpoints import Checkpoints
@@ -121,16 +120,15 @@ def _of_file(file: Path, stack: ExitStack) -> Predictor:
         if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
             return _of_run(run, number, stack)  # which has the code of any custom layer
         reading = Reading.of(run.settings())
-    try:
-        with zipfile.ZipFile(file) as archive:
-            schema = Schema(**json.loads(archive.read("schema.json")))
-    except (zipfile.BadZipFile, KeyError, ValueError):
-        raise InputError(f"{file} has no {MANIFEST} beside it and no schema inside it", MODELS) from None
+    schema = embedded_schema(file)
     return Predictor(schema, reading, _in_tensorflow(file, schema, stack))
 
 
 def _of_run(run: RunFolder, round: str | int, stack: ExitStack) -> Predictor:
     require_packages("tensorflow")
+    if round == "final" and needs_saved_model(run):
+        schema = embedded_schema(run.model)
+        return Predictor(schema, Reading.of(run.settings()), _in_tensorflow(run.model, schema, stack))
     checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
     return Predictor(exporter.schema(), Reading.of(run.settings()), partial(exporter.predict, checkpoint))
 

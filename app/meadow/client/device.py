@@ -9,10 +9,10 @@ from typing import Any
 
 from meadow.client.held_weights import HeldWeights, MissingWeights
 from meadow.client.inputs import Inputs
-from meadow.client.preparation import Preparation
 from meadow.data.dataset import Dataset
 from meadow.data.description import describe
 from meadow.data.options import Reading
+from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare
 from meadow.data.readers.images import ShapeNeeded
 from meadow.data.schema import Schema
@@ -63,6 +63,8 @@ class Device:
         except MissingWeights:
             return Packet({"missing_weights": True}, {})
         except MeadowError as error:
+            if error.code == "slow_data":  # a load_data that was left behind may still be using the trainer
+                self.close()
             reply.header["error"] = error.to_json()
         except OSError as error:
             reply.header["error"] = MeadowError.from_os_error(error).to_json()
@@ -141,7 +143,7 @@ class Device:
         """After a restart. The files may have changed since they were described."""
         preparation = self._prepare(header, path, trainer)
         self._preparation = None
-        dataset = preparation.result.result()
+        dataset = preparation.dataset()
         if misfit := schema.misfit(describe(dataset, header["data"]["target"])):
             raise InputError(f"its data has changed, and {misfit}", "Start a new run, with --from to keep the weights.")
         return dataset

@@ -17,11 +17,11 @@ import numpy as np
 
 from meadow.answering import answer
 from meadow.client.device import with_default_gpu
-from meadow.client.preparation import Preparation
 from meadow.data.census import holding
 from meadow.data.description import describe
 from meadow.data.glance import glance
 from meadow.data.options import Reading
+from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare
 from meadow.data.schema import merge
 from meadow.errors import MeadowError

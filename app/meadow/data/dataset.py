@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from meadow import formats
 from meadow.data.arrays import Array
-from meadow.files import write_json
+from meadow.files import sync, write_json
 from meadow.text import printable
 
 INDEX = "meadow-data.json"
@@ -80,7 +80,8 @@ class Dataset:
             "findings": self.findings.model_dump(),
         }
         for name, part in self.parts.items():
-            np.save(self.files(name)["rows"], part.rows)
+            np.save(rows := Path(self.files(name)["rows"]), part.rows)
+            sync(rows)
             index[name] = {"x": os.path.relpath(part.x, self.folder), "y": os.path.relpath(part.y, self.folder)}
         write_json(self.folder / INDEX, index)
         return self

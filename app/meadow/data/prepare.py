@@ -1,6 +1,7 @@
 """From a path that the user named to a Dataset, decoded once."""
 
 import hashlib
+import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable
@@ -14,9 +15,11 @@ from meadow.data.decoding import Decoding, OnProgress
 from meadow.data.holdout import train_and_test
 from meadow.data.options import Reading
 from meadow.data.readers import images
-from meadow.data.sources import find_source
+from meadow.data.sources import Source, find_source
 from meadow.errors import InputError, MeadowError
-from meadow.files import sync
+from meadow.files import sync_tree
+
+STOPPING_TIME = 5.0  # after its limit, a preparation that is still reading has this long to end by itself
 
 
 @dataclass(frozen=True)
@@ -50,29 +53,36 @@ def prepare(
         shelf.touch()  # as recently used
         return Dataset.open(folder)
 
+    on_progress(0)  # raises if a read above has blocked past the limit, when the cache may be another thread's
     # Of what was decoded from this path before, only images can be used again.
     earlier = next((index.parent for index in shelf.glob(f"*/{INDEX}") if any(index.parent.glob("keys*"))), None)
     _clear(shelf, keep=earlier)
-    folder.mkdir(parents=True)
-    decoding = Decoding(path, folder, reading, on_progress, earlier)
+    # A folder of its own, since a thread that was left behind in a blocked read may yet wake and write.
+    (draft := shelf / f"draft-{secrets.token_hex(4)}").mkdir(parents=True)
     try:
-        if loader:
-            loader.decode(path, folder)
-        elif source:
-            source.read(source.files, decoding)
-            for unused in source.unused:
-                decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
-        check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
+        _decode(Decoding(path, draft, reading, on_progress, earlier), source, loader)
     except BaseException as error:
-        _clear(shelf, keep=None if getattr(error, "code", "") == "disk" else earlier)
+        shutil.rmtree(draft, ignore_errors=True)
         if earlier and getattr(error, "code", "") == "disk":  # there may be room for one copy
+            shutil.rmtree(earlier)
             return prepare(path, cache, reading, loader, on_progress)
         raise
-    for file in folder.iterdir():
-        sync(file)
-    dataset = Dataset(folder, train_and_test(decoding), decoding.layout, list(decoding.users), decoding.findings).save()
+    draft.rename(folder)
     _clear(shelf, keep=folder)
-    return dataset
+    return Dataset.open(folder)
+
+
+def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None) -> None:
+    path, folder = decoding.path, decoding.out
+    if loader:
+        loader.decode(path, folder)
+    elif source:
+        source.read(source.files, decoding)
+        for unused in source.unused:
+            decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
+    check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
+    sync_tree(folder)
+    Dataset(folder, train_and_test(decoding), decoding.layout, list(decoding.users), decoding.findings).save()
 
 
 def prepare_choosing_shape(
@@ -107,6 +117,11 @@ def too_slow(limit: float, done: float | None = None) -> MeadowError:
     return MeadowError(
         f"preparing the data took over {limit:g} s{reached}", "Raise training.prepare_limit.", "slow_data"
     )
+
+
+def read_blocks(limit: float) -> MeadowError:
+    hint = "Check that the data is ordinary files, and that its disk or network mount answers."
+    return MeadowError(too_slow(limit).message, f"{hint} Or raise training.prepare_limit.", "slow_data")
 
 
 def _clear(shelf: Path, keep: Path | None) -> None:

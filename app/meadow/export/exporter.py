@@ -15,6 +15,7 @@ from meadow.errors import InputError, MeadowError
 from meadow.export.examples import real_examples
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
 from meadow.export.rounds import choose_checkpoint
+from meadow.export.source import Source, saved_model_source
 from meadow.export.targets import TOLERANCES, check_target
 from meadow.processes import tethered
 from meadow.server.checkpoints import Checkpoint
@@ -98,20 +99,20 @@ class Exporter:
         check_target(format, quantize)
         if tolerance is not None and not 0 < tolerance < math.inf:
             raise InputError(f"{tolerance} cannot be a tolerance", "Give a number above 0, such as 0.001.")
-        checkpoint = choose_checkpoint(self._run, round)
+        source = self._source(round)
         try:
-            number = None if round == "final" else checkpoint.round
+            number = None if round == "final" else source.round
             out = (out or default_folder(self._run, format, quantize, number)).resolve()
             require_replaceable(out)
             self._worker.start()
             with TemporaryDirectory(prefix="meadow-export-") as scratch:
-                examples, notes = self._gather(data, quantize == "int8", Path(scratch))
+                examples, notes = self._gather(source.schema, data, quantize == "int8", Path(scratch))
                 with replacing_folder(out) as draft:
                     result = self._worker.request(
                         "export",
-                        checkpoint.weights.tobytes(),
-                        definition=self._definition(checkpoint),
-                        about=self._about(format, quantize, checkpoint),
+                        source.weights,
+                        definition=source.definition,
+                        about=self._about(format, quantize, source.round),
                         folder=str(draft),
                         examples=examples and str(Path(scratch, "examples.npz")),
                         tolerance=tolerance or TOLERANCES[quantize],
@@ -129,24 +130,29 @@ class Exporter:
             raise InputError(f"{self._run.path} lacks schema.json or inputs/", "Use a whole copy of the run's folder.")
         return schema
 
+    def _source(self, round: str | int) -> Source:
+        if saved := saved_model_source(self._run, round):
+            return saved
+        checkpoint = choose_checkpoint(self._run, round)
+        return Source(checkpoint.round, self.schema(), self._definition(checkpoint), checkpoint.weights.tobytes())
+
     def _definition(self, checkpoint: Checkpoint) -> dict[str, Any]:
         definition = server_definition(self._worker, self._run, self._run.settings(), self.schema())
         return definition | {"manifest": checkpoint.manifest, "xla": False}
 
-    def _about(self, format: str, quantize: str | None, checkpoint: Checkpoint) -> dict[str, Any]:
+    def _about(self, format: str, quantize: str | None, number: int | None) -> dict[str, Any]:
         settings = self._run.settings()
         return {
             "format": formats.EXPORT,
             "model_format": format,
             "quantize": quantize,
             "run": self._run.read()["id"],
-            "round": checkpoint.round,
+            "round": number,
             "reading": {"decimal": settings.decimal, "user_column": settings.partition.column},
         }
 
-    def _gather(self, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:
+    def _gather(self, schema: Schema, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:
         """Writes real examples to `scratch`, if there are any. Returns where they are from, and notes."""
-        schema = self.schema()
         notes: list[str] = []
         for source in [data] if data else self._own_data():
             try:

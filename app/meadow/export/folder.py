@@ -9,13 +9,13 @@ from pathlib import Path
 from meadow.errors import InputError
 from meadow.export.runtimes import MANIFEST, SAMPLE
 from meadow.export.targets import FILES
-from meadow.files import sync
+from meadow.files import sync, sync_tree
 from meadow.server.run_folder import RunFolder
 
 
 def default_folder(run: RunFolder, format: str, quantize: str | None, number: int | None) -> Path:
     """`number` is the round, unless that is the final one."""
-    return run.path / "exports" / "-".join(filter(None, [format, quantize, f"round-{number}" if number else None]))
+    return run.exports / "-".join(filter(None, [format, quantize, f"round-{number}" if number else None]))
 
 
 def require_replaceable(folder: Path) -> None:
@@ -33,8 +33,7 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
-        for path in (*draft.rglob("*"), draft):
-            sync(path)
+        sync_tree(draft)
         require_replaceable(folder)
         if folder.exists():
             folder.rename(old)

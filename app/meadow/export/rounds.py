@@ -1,6 +1,9 @@
-"""Which of a run's checkpoints is meant."""
+"""Which of a run's checkpoints is meant, or whether its model.keras must stand in for the final one."""
+
+from contextlib import suppress
 
 from meadow.errors import InputError
+from meadow.files import is_whole_zip
 from meadow.server.checkpoints import Checkpoint, Checkpoints, load_checkpoint
 from meadow.server.run_folder import RunFolder
 from meadow.text import list_names
@@ -22,3 +25,13 @@ def choose_checkpoint(run: RunFolder, round: str | int) -> Checkpoint:
     if number not in kept:
         raise InputError(f"the run has no checkpoint of round {number}", choices)
     return load_checkpoint(checkpoints.path(number))
+
+
+def needs_saved_model(run: RunFolder) -> bool:
+    """Whether the run's newest weights survive only in its model.keras."""
+    newest, saved_round = Checkpoints(run.checkpoints).newest()[0], None
+    with suppress(InputError, FileNotFoundError):
+        saved_round = run.read()["model_round"]
+    is_usable = newest is not None and (not newest.has_frozen or is_whole_zip(run.frozen))
+    is_newest = newest is not None and newest.round >= (saved_round or 0)
+    return not (is_usable and is_newest) and is_whole_zip(run.model)

@@ -3,7 +3,8 @@
 import io
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,17 @@ from meadow.export.subject import Subject
 from meadow.export.to_litert import to_litert
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.learner import Learner
+from meadow.trainer.lifeline import end_with_children
+from meadow.trainer.pretrained import without_fetching
+from meadow.trainer.saving import with_scaling, without_scaling
 from meadow.trainer.service import Service, serve
 from meadow.trainer.wire import Packet
 
 
 def main() -> None:
     serve(int(sys.argv[1]), json.loads(sys.argv[2]), ExportService)
+    end_with_children()  # the owner has gone
 
 
 class ExportService(Service):
@@ -51,23 +57,43 @@ class ExportService(Service):
         return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
 
     def _subject(self, definition: dict[str, Any], weights: bytes) -> Subject:
-        learner = self._warm(definition, weights)
-        return Subject(learner.model, learner.inputs, definition["schema"])
+        schema = definition["schema"]
+        if "saved" not in definition:
+            learner = self._warm(definition, weights)
+            return Subject(learner.model, learner.inputs, schema)
+        if definition["code"]:
+            with without_fetching():
+                model = Learner(definition).model
+            with_scaling(model, schema).load_weights(definition["saved"])
+        else:
+            model = without_scaling(_load(Path(definition["saved"])))
+        return Subject(model, Inputs(schema, model), schema)
 
 
 @lru_cache(maxsize=1)
 def _open(path: Path, schema: str) -> Model:
-    try:
-        if path.is_dir():
+    if path.is_dir():
+        with _loading(path):
             return open_model(path)
-        model = tf.keras.models.load_model(path, compile=False)
+    model = _load(path)
+    inputs = Inputs(json.loads(schema), model)
+    return KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
+
+
+def _load(path: Path) -> Any:
+    with _loading(path):
+        return tf.keras.models.load_model(path, compile=False)
+
+
+@contextmanager
+def _loading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # each runtime has its own kinds
         hint = "Export it again. If it has layers of your own, name its run, or an export in another format."
         raise Refusal(
             f"{path} does not load: {summary(error).partition('Full object config')[0][:300]}", hint
         ) from None
-    inputs = Inputs(json.loads(schema), model)
-    return KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
 
 
 def _read(path: str) -> list[Array]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from meadow.files import write_json
 from meadow.server.desk import ONLINE
 from meadow.server.roster import Roster
-from meadow.server.run_folder import UNFINISHED, RunFolder, runs_in
+from meadow.server.run_folder import UNFINISHED, RunFolder, read_runs
 from meadow.service import service
 
 TICK = 0.5
@@ -46,8 +46,8 @@ def main() -> None:
             while True:
                 launcher.stand_by()
                 tend()
-                for run in runs_in(state / "runs"):
-                    if run.read()["status"] in UNFINISHED:
+                for run, record in read_runs(state / "runs").items():
+                    if record["status"] in UNFINISHED:
                         _train(run, partial(launcher.submit, unattended=True), tend)
                         break
 
@@ -58,7 +58,7 @@ def _train(run: RunFolder, submit: Callable[[RunFolder], None], tend: Callable[[
         submit(run)
         while tend():
             pass
-    record = run.read()
+        record = run.read()  # once the lock is gone, a check's folder may be deleted
     log.info("Run %s: %s", run.path.name, record["error"]["message"] if record["error"] else record["status"])
 
 

@@ -32,6 +32,11 @@ class Checkpoint:
     line: dict[str, Any]  # the round's line so far: its evaluation comes with the next round's training
     state: dict[str, NDArray[Any]] = field(default_factory=dict)  # the strategy's
 
+    @property
+    def has_frozen(self) -> bool:
+        """Whether some of the model's tensors are in the run's frozen.npz, and not here."""
+        return any(entry["kind"] == "frozen" for entry in self.manifest)
+
     def save(self, path: Path) -> None:
         state = {"format": formats.CHECKPOINT, "round": self.round, "manifest": self.manifest, "line": self.line}
         arrays: dict[str, Any] = {STRATEGY + name: value for name, value in self.state.items()}

@@ -13,6 +13,7 @@ from meadow.server.comparison import compare_with_alone
 from meadow.server.data_plan import DataPlan
 from meadow.server.exchange import Exchange
 from meadow.server.history import History
+from meadow.server.integrity import require_resumable
 from meadow.server.job import Job
 from meadow.server.link import Link, LinkBroken
 from meadow.server.members import Members
@@ -46,6 +47,7 @@ def conduct(run: RunFolder, link: Link, cache: Path, supervised: bool = False) -
 
 
 def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
+    require_resumable(run, after_crash=True)
     job, progress, inputs = Job(run), Progress(run), RunInputs()
     settings = job.settings
     progress.show("Starting", {})

@@ -7,15 +7,16 @@ import json
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from meadow.answering import answer
 from meadow.errors import InputError, MeadowError
-from meadow.files import locked, write_bytes
+from meadow.files import locked, sync, sync_tree, write_bytes
 from meadow.server.follow import Follower, read_now
 from meadow.server.roster import Roster
-from meadow.server.run_folder import UNFINISHED, RunFolder, runs_in
+from meadow.server.run_folder import UNFINISHED, RunFolder, read_runs, unreadable, unreadable_runs
 
 STATE = Path("/state")
 ONLINE = Path("/tmp/meadow-online.json")  # the launcher keeps the online devices' names here
@@ -32,18 +33,19 @@ class Desk:
 
     def status(self) -> dict[str, Any]:
         runs = self._all_runs(checks=True)
-        latest = next((run for run in runs if run.read()["status"] in UNFINISHED), None)
-        latest = latest or next(reversed(self._all_runs()), None)
+        latest = next((run for run, record in runs.items() if record["status"] in UNFINISHED), None)
+        latest = latest or next((run for run in reversed(runs) if not runs[run].get("check")), None)
         return {
             "online": json.loads(self._online.read_bytes()) if self._online.exists() else [],
             "roster": self._roster.names(),
-            "run": latest and latest.read(),
+            "run": latest and runs[latest],
+            "unreadable": [run.path.name for run in unreadable_runs(self._runs)],
             "now": latest and read_now(latest),
             "telemetry": _latest_telemetry(latest) if latest else {},
         }
 
     def runs(self) -> list[dict[str, Any]]:
-        return [run.read() for run in self._all_runs()]
+        return list(self._all_runs().values())
 
     def record(self, run_id: str) -> dict[str, Any]:
         return self._run(run_id).read()
@@ -58,17 +60,25 @@ class Desk:
         """Takes a folder that has been put in `incoming`."""
         with locked(self._runs):
             self._refuse_if_busy()
-            for check in self._all_runs(checks=True):
-                if check.read().get("check"):
-                    shutil.rmtree(check.path)
+            self._delete_checks()
             RunFolder(self._incoming / run_id).update(launched=time.time())
+            sync_tree(self._incoming / run_id)
             (self._incoming / run_id).rename(self._runs / run_id)
+            sync(self._runs)
             shutil.rmtree(self._incoming)  # with whatever a full disk or a lost connection has left there
 
     def resume(self, run_id: str, fields: dict[str, Any]) -> None:
+        from meadow.server.integrity import require_resumable  # its imports would slow every other request
+
         with locked(self._runs):
             self._refuse_if_busy()
-            self._run(run_id).requeue(**fields, launched=time.time(), delivered=False)
+            require_resumable(run := self._run(run_id))
+            run.requeue(**fields, launched=time.time(), delivered=False)
+
+    def has_results(self, run_id: str) -> bool:
+        from meadow.server.integrity import has_its_results
+
+        return has_its_results(self._run(run_id))
 
     def delivered(self, run_id: str) -> None:
         """An operator has seen how the run ended."""
@@ -98,16 +108,25 @@ class Desk:
         for run in self._all_runs(checks=True):
             if run.path.name == run_id:
                 return run
+        if any(run.path.name == run_id for run in unreadable_runs(self._runs)):
+            raise unreadable(run_id)
         raise InputError(f"the server has no run {run_id}", "fleet runs lists them.")
 
-    def _all_runs(self, checks: bool = False) -> list[RunFolder]:
-        runs = [run for run in runs_in(self._runs) if checks or not run.read().get("check")]
-        return sorted(runs, key=lambda run: run.read()["launched"])
+    def _all_runs(self, checks: bool = False) -> dict[RunFolder, dict[str, Any]]:
+        runs = [(run, record) for run, record in read_runs(self._runs).items() if checks or not record.get("check")]
+        return dict(sorted(runs, key=lambda entry: entry[1]["launched"]))
 
     def _refuse_if_busy(self) -> None:
-        for run in self._all_runs(checks=True):
-            if run.read()["status"] in UNFINISHED:
+        for run, record in self._all_runs(checks=True).items():
+            if record["status"] in UNFINISHED:
                 raise MeadowError(f"the run {run.path.name} is training", "Wait for it, or fleet stop.", "server_busy")
+
+    def _delete_checks(self) -> None:
+        """The server holds a run's lock until it has finished with the folder. Such a check is deleted next time."""
+        for run, record in self._all_runs(checks=True).items():
+            if record.get("check"):
+                with suppress(BlockingIOError), locked(run.path):
+                    run.path.rename(self._incoming / run.path.name)  # in one step, so that nobody sees half a run
 
 
 def _latest_telemetry(run: RunFolder) -> dict[str, Any]:

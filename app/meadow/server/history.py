@@ -6,7 +6,6 @@ A round's checkpoint is written when it is trained, and its line when it is eval
 import time
 from typing import Any
 
-from meadow.errors import MeadowError
 from meadow.server.checkpoints import Checkpoint, Checkpoints, load_checkpoint
 from meadow.server.progress import Progress
 from meadow.server.run_folder import RunFolder
@@ -24,11 +23,13 @@ class History:
         self._lap_started = time.monotonic() - max(0, time.time() - run.read()["launched"])
 
     def recover(self, rounds: int, progress: Progress) -> Checkpoint:
-        """Where to carry on from. Lines of rounds that must be done again are dropped."""
+        """Where to carry on from. Lines of rounds that must be done again are dropped.
+
+        Call `require_resumable` first, which refuses to drop more than a crash explains.
+        """
         lines = self._run.read_rounds()
         checkpoint, damaged = self._checkpoints.newest(at_most=min(rounds, len(lines) + 1))
         checkpoint = checkpoint or load_checkpoint(self._run.initial)
-        self._refuse_to_lose_rounds(len(lines))
         if self._run.rounds.exists() and len(self._run.rounds.read_bytes().splitlines()) > len(lines):
             progress.notice(f"The line of round {len(lines) + 1} is cut short: going back to round {checkpoint.round}")
         for number in damaged:
@@ -53,14 +54,6 @@ class History:
         self._run.append_round(line)
         self._count(line)
         self._summarise()
-
-    def _refuse_to_lose_rounds(self, lines: int) -> None:
-        """A crash costs a line at most. With more gone, going back would overwrite the rounds that they stood for."""
-        newest, _ = self._checkpoints.newest()
-        if newest and newest.round > lines + 2:
-            problem = f"rounds.jsonl is whole only up to round {lines}, and the run had reached round {newest.round}"
-            hint = "Restore it from a copy, or start a new run from these weights with --from."
-            raise MeadowError(problem, hint, "damaged")
 
     def _count(self, line: dict[str, Any]) -> None:
         self.last_line = line

@@ -1,9 +1,10 @@
 """Which devices can take part: those that are online, whose data fits the run, and that can build its model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from meadow.data.description import Description
+from meadow.data.prepare import STOPPING_TIME, read_blocks
 from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.pacing import pause
@@ -48,6 +49,7 @@ class Members:
         self.evaluators: dict[str, Description] = {}  # kept apart, since they count towards no minimum
         self._on_admitted = on_admitted
         self._preparing = Preparing(progress)
+        self._preparing_since: dict[str, float] = {}
         self._refusals = Strikes()
         self._trial: Packet | None = None
         self._is_resumed = schema is not None
@@ -107,6 +109,8 @@ class Members:
         for admitted in (self.described, self.evaluators):
             for name in [name for name in admitted if name not in known]:
                 del admitted[name]
+        for name in self._preparing_since.keys() - online:
+            del self._preparing_since[name]
         for name in rejoined:  # a deploy may have changed its role
             self.evaluators.pop(name, None)
         return self.presence
@@ -122,6 +126,7 @@ class Members:
         activity = None if self._preparing.done else "Reading data"
         replies = dict(sorted(self._exchange.ask(dict.fromkeys(names, request), limit, activity)))
         answers = {name: read_description(reply) for name, reply in replies.items()}
+        answers |= self._overdue(answers)
         pending = {name: answer for name, answer in answers.items() if isinstance(answer, Pending)}
         if stored := [each.image_shapes for each in pending.values() if each.image_shapes is not None]:
             self._plan.settle_image_shape([shape for shapes in stored for shape in shapes])
@@ -144,6 +149,18 @@ class Members:
             self._on_admitted(admitted)
         self._try_the_model([name for name in names if name in self.described])
         return {name: each.done for name, each in pending.items()}
+
+    def _overdue(self, answers: Mapping[str, Description | Pending | Failure]) -> dict[str, Failure]:
+        """Return a failure for each device that is still preparing after the limit. Its read may be blocked."""
+        now, limit, overdue = time.monotonic(), self._settings.prepare_limit, {}
+        for name, answer in answers.items():
+            since = self._preparing_since.pop(name, now)
+            if isinstance(answer, Pending) and now - since > limit + STOPPING_TIME:
+                error = read_blocks(limit)
+                overdue[name] = Failure(error.code, error.message, error.hint)
+            elif isinstance(answer, Pending):
+                self._preparing_since[name] = since
+        return overdue
 
     def _try_the_model(self, names: list[str]) -> None:
         if self._trial and names:

@@ -12,12 +12,13 @@ from meadow.data.dataset import Dataset
 from meadow.data.decoding import OnProgress
 from meadow.data.description import Description, describe
 from meadow.data.options import Reading
-from meadow.data.prepare import prepare_choosing_shape, within
+from meadow.data.preparation import Preparation
+from meadow.data.prepare import prepare_choosing_shape
 from meadow.data.readers.images import Shape
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.exporter import Exporter
-from meadow.files import replacing, write_bytes, write_json
+from meadow.files import is_whole_zip, replacing, write_bytes, write_json
 from meadow.server.checkpoints import Checkpoint, load_checkpoint
 from meadow.server.definition import (
     choose_image_shape,
@@ -73,14 +74,9 @@ class ServerModel:
         limit, loader = self._settings.prepare_limit, None
         if self._file and self.load_data_in:
             loader = self._trainer.loader(self._file, reading.seed, record["id"], limit)
-        self._dataset = prepare_choosing_shape(
-            Path(record["server_data"]),
-            self._cache,
-            reading.changed(holdout=1),
-            self.image_shape,
-            loader,
-            within(limit, on_progress),
-        )
+        path, reading = Path(record["server_data"]), reading.changed(holdout=1)
+        work = partial(prepare_choosing_shape, path, self._cache, reading, self.image_shape, loader)
+        self._dataset = Preparation(None, work, limit).dataset(on_progress)
         return describe(self._dataset, self._settings.target)
 
     def define(self, schema: Schema) -> Schema:
@@ -92,6 +88,9 @@ class ServerModel:
         if not run.initial.exists():
             schema = self._initialise(schema)
         manifest = {"manifest": load_checkpoint(run.initial).manifest}
+        if not is_whole_zip(run.frozen):  # `require_resumable` lets that pass only where the file held nothing
+            with replacing(run.frozen) as draft:
+                np.savez(draft)
         self._definition = server_definition(self._trainer, run, settings, schema) | manifest
         self._inputs.add("model", json.dumps(shared_definition(settings, schema) | manifest).encode())
         self._inputs.add("frozen", run.frozen.read_bytes())

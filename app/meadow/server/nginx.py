@@ -8,7 +8,7 @@ from meadow.keys import Certificates
 from meadow.processes import Child
 
 # docs/security.md states these. A whole fleet can be behind one address.
-LIMITS = {"DEVICE_RATE": 200, "ADDRESS_RATE": 2000, "CONNECTIONS": 1024, "UPLOADS": 512}
+LIMITS = {"DEVICE_RATE": 200, "ADDRESS_RATE": 2000, "CONNECTIONS": 1024, "UPLOADS": 512, "ADDRESS_UPLOADS": 64}
 
 CONFIG = """\
 {user}daemon off;
@@ -28,6 +28,7 @@ http {{
     limit_req_zone $binary_remote_addr zone=by_address:4m rate={ADDRESS_RATE}r/s;
     limit_conn_zone $binary_remote_addr zone=connections:4m;
     limit_conn_zone $server_port zone=uploads:64k;
+    limit_conn_zone $binary_remote_addr zone=uploads_by_address:4m;
     limit_req zone=by_key burst={DEVICE_RATE} nodelay;
     limit_req zone=by_address burst={ADDRESS_RATE} nodelay;
     limit_req_status 429;
@@ -55,6 +56,8 @@ http {{
         }}
         location /v1/fleet/push-object {{
             client_max_body_size 6m;
+            # nginx reads the body before the SuperLink checks the key, so a peer without one can hold these.
+            limit_conn uploads_by_address {ADDRESS_UPLOADS};
             limit_conn uploads {UPLOADS};
             proxy_pass https://superlink;
         }}

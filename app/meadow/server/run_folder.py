@@ -1,5 +1,6 @@
 """A run's folder, which holds all that is needed to carry the run on."""
 
+import hashlib
 import json
 import platform
 import secrets
@@ -14,7 +15,7 @@ from typing import Any
 from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
-from meadow.files import append_json_line, locked, write_bytes, write_json
+from meadow.files import append_json_line, locked, sync_tree, write_bytes, write_json
 from meadow.settings import Training
 from meadow.version import VERSION
 
@@ -25,19 +26,39 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def device_names(count: int) -> list[str]:
     return [f"device-{number}" for number in range(1, count + 1)]
 
 
 def runs_in(folder: Path) -> list["RunFolder"]:
     """From the least to the most recently changed. One that cannot be read is left out, so that it blocks no other."""
-    records = sorted(folder.glob("*/run.json"), key=lambda record: record.stat().st_mtime_ns)
-    runs = []
-    for record in records:
-        with suppress(InputError):
-            (run := RunFolder(record.parent)).read()
-            runs.append(run)
-    return runs
+    return list(read_runs(folder))
+
+
+def read_runs(folder: Path) -> dict["RunFolder", dict[str, Any]]:
+    """Return each run with its record, in the order of `runs_in`. A run may be deleted while this reads."""
+    found = []
+    for path in folder.glob("*/run.json"):
+        with suppress(InputError, FileNotFoundError):
+            found.append((path.stat().st_mtime_ns, run := RunFolder(path.parent), run.read()))
+    return {run: record for _, run, record in sorted(found, key=lambda entry: entry[0])}
+
+
+def unreadable_runs(folder: Path) -> list["RunFolder"]:
+    """Return the folders that have trained a round, and whose run.json is lost, damaged or of a newer format."""
+    readable = {run.path for run in runs_in(folder)}
+    trained = {file.parent for file in folder.glob("*/rounds.jsonl")}
+    return [run for path in sorted(trained) if (run := RunFolder(path)).path not in readable]
+
+
+def unreadable(run: str) -> MeadowError:
+    problem = f"the run {run} cannot be opened: its run.json is missing, damaged or from a newer Meadow"
+    return MeadowError(problem, "Restore it from a copy or upgrade Meadow, or name another run.", "damaged")
 
 
 class RunFolder:
@@ -58,6 +79,7 @@ class RunFolder:
         self.initial = self.inputs / "initial.npz"
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model.keras"
+        self.exports = self.path / "exports"
         self.logs = self.path / "logs"
         self.stop_request = self.logs / "stop"
         self.disk_full = self.logs / "disk-full"  # an empty file fits where nothing else does
@@ -76,6 +98,8 @@ class RunFolder:
         """Call it once the inputs are in place: a server takes up any queued run that it finds."""
         for folder in (self.inputs, self.checkpoints, self.logs):
             folder.mkdir(exist_ok=True)
+        sync_tree(self.inputs)
+        copied = sorted(file for file in self.inputs.rglob("*") if file.is_file())
         record = {
             "format": formats.RUN,
             "id": run_id,
@@ -93,6 +117,7 @@ class RunFolder:
             "overrides": {},
             "server_data": None,
             "started_from": None,
+            "input_digests": {str(file.relative_to(self.inputs)): file_digest(file) for file in copied},
             "versions": {
                 "meadow": VERSION,
                 "flwr": version("flwr"),

@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 from meadow import formats
 from meadow.data.description import Description
+from meadow.errors import InputError
 from meadow.files import write_json
 from meadow.server.replies import Result
 from meadow.server.run_folder import RunFolder
 
 
 def record_holdings(run: RunFolder, devices: Mapping[str, Description]) -> None:
-    known = formats.read_versioned(run.devices, formats.RUN)["devices"] if run.devices.exists() else {}
+    known: dict[str, Any] = {}
+    with suppress(FileNotFoundError, InputError):  # a lost file is made again, as the devices join
+        known = formats.read_versioned(run.devices, formats.RUN)["devices"]
     known |= {name: data.model_dump(include={"train", "test", "labels"}) for name, data in devices.items()}
     write_json(run.devices, {"format": formats.RUN, "devices": dict(sorted(known.items()))}, indent=None)
 

@@ -17,7 +17,7 @@ def main() -> None:
     package.__path__ = [str(here.parent)]
     sys.modules["meadow"] = package
 
-    from meadow.trainer.lifeline import die_with_parent
+    from meadow.trainer.lifeline import die_with_parent, end_with_children
 
     die_with_parent()  # before TensorFlow, whose import takes a minute on a small board
 
@@ -27,6 +27,7 @@ def main() -> None:
     getattr(gc, "freeze", gc.enable)()  # Python 3.6 cannot
     gc.enable()
     serve(int(sys.argv[1]), json.loads(sys.argv[2]))
+    end_with_children()  # the owner has gone
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """GPU set-up. TensorFlow ignores or refuses all of it after its first operation."""
 
-from typing import Any, List, Optional, Union
+from typing import Any, Dict, List, Optional, Union
 
 from meadow.trainer.errors import Refusal
 
@@ -34,3 +34,18 @@ def configure_gpus(
         else:
             config.set_logical_device_configuration(device, [config.LogicalDeviceConfiguration(memory_limit=memory_mb)])
     return [f"/GPU:{number}" for number in range(len(chosen))]
+
+
+def describe_gpus(config: Any) -> List[Dict[str, Any]]:
+    """Ask TensorFlow how each GPU in use is set up. `config` is `tf.config`."""
+    described = []
+    for device in config.get_visible_devices("GPU"):
+        limits = config.get_logical_device_configuration(device)
+        described.append(
+            {
+                "name": config.experimental.get_device_details(device).get("device_name", device.name),
+                "memory_growth": bool(config.experimental.get_memory_growth(device)),
+                "memory_limit_mb": limits[0].memory_limit if limits else None,
+            }
+        )
+    return described

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import platform
 import random
 import socket
 import time
@@ -16,13 +17,13 @@ from meadow.trainer.batches import Examples
 from meadow.trainer.blueprint import describe_saved, load_saved
 from meadow.trainer.errors import Refusal, explain, summary
 from meadow.trainer.footprint import release_start_up_code
-from meadow.trainer.gpu import configure_gpus
+from meadow.trainer.gpu import configure_gpus, describe_gpus
 from meadow.trainer.inputs import input_shape
 from meadow.trainer.learner import Learner
 from meadow.trainer.models import build_model
 from meadow.trainer.pretrained import without_fetching
 from meadow.trainer.probing import fingerprint, require_same, scaled_by_model
-from meadow.trainer.saving import has_scaling, save_model, without_scaling
+from meadow.trainer.saving import has_scaling, save_model, with_scaling, without_scaling
 from meadow.trainer.task import save_user_data
 from meadow.trainer.weights import Weights
 from meadow.trainer.wire import Packet, read_packet, write_packet
@@ -66,6 +67,9 @@ class Service:
 
     def do_nothing(self) -> Packet:
         return Packet({}, {})
+
+    def do_gpu_set_up(self) -> Packet:
+        return Packet({"gpus": describe_gpus(tf.config), "python": platform.python_version()}, {})
 
     def do_load_data(self, code: str, model: str, path: str, out: str, seed: int) -> Packet:
         _seed_everything(seed)
@@ -186,9 +190,18 @@ def _load_start(learner: Learner, path: str) -> None:
         return
     try:
         if has_scaling(path):
-            learner.weights.set_all(Weights(without_scaling(tf.keras.models.load_model(path, compile=False))).all())
+            _load_scaled(learner, path)
         else:
             learner.model.load_weights(path)
     except (ValueError, OSError, KeyError) as error:
         hint = "Start from weights of the same model."
         raise Refusal(f"the starting weights do not load into the model: {summary(error)}", hint) from None
+
+
+def _load_scaled(learner: Learner, path: str) -> None:
+    try:
+        saved = tf.keras.models.load_model(path, compile=False)
+    except TypeError:  # a layer of the user's own, which only their build_model can make
+        with_scaling(learner.model, learner.definition["schema"]).load_weights(path)
+    else:
+        learner.weights.set_all(Weights(without_scaling(saved)).all())

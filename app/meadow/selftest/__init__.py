@@ -1,0 +1,1 @@
+"""What `fleet selftest` runs in the containers."""

@@ -1,0 +1,53 @@
+"""The self-test's job, which the server and each device train alike. Its files lie in one temporary folder."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from meadow.data.dataset import Dataset
+from meadow.data.options import Reading
+from meadow.data.prepare import prepare
+from meadow.settings import Training
+from meadow.trainer.wire import Packet
+from meadow.trainer_process import FIRST_STEP_LIMIT, Trainer
+
+# Plain SGD, since Adam's arithmetic differs between versions of Keras.
+SETTINGS = Training.model_validate({"model": "task.py", "optimizer": "sgd", "learning_rate": 0.1})
+EXAMPLES = 64  # each step takes them all, so that their order does not matter
+STEPS = 10
+
+
+class Job:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.data = folder / "sample-data.npz"
+        self.stored_definition = folder / "definition.json"
+        self.frozen = folder / "frozen.npz"
+        self.initial = folder / "initial.weights"
+        self.expected = folder / "expected.weights"  # the server's, after training
+        self.export = folder / "export"
+
+    def dataset(self) -> Dataset:
+        return prepare(self.data, self.folder / "decoded", Reading())
+
+    def with_files(self, definition: dict[str, Any]) -> dict[str, Any]:
+        """Return the definition with this machine's paths."""
+        (code := self.folder / "code").mkdir(exist_ok=True)
+        shutil.copy(Path(__file__).with_name("task.py"), code)
+        return definition | {"code": str(code), "frozen": str(self.frozen)}
+
+    def train(self, trainer: Trainer, steps: int = STEPS, xla: bool = False) -> Packet:
+        """Train from the initial weights."""
+        definition = self.with_files(json.loads(self.stored_definition.read_bytes())) | {"xla": xla}
+        return trainer.ask(
+            "train",
+            FIRST_STEP_LIMIT,
+            self.initial.read_bytes(),
+            definition=definition,
+            data=self.dataset().files("train"),
+            epochs=steps,
+            batch_size=EXAMPLES,
+            learning_rate=None,
+            seed=0,
+        )

@@ -1,0 +1,41 @@
+"""The server's part of the self-test: the result that each device must reach, and a model for each to run."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from meadow import formats
+from meadow.data.description import describe
+from meadow.data.schema import merge
+from meadow.export.exporter import Worker
+from meadow.export.targets import TOLERANCES
+from meadow.files import write_json
+from meadow.selftest.job import SETTINGS, Job
+from meadow.server.definition import shared_definition
+
+
+def make_reference(folder: str) -> dict[str, Any]:
+    """`folder` holds the data, and gets all else that a device needs."""
+    job = Job(Path(folder))
+    schema = merge({"sample": describe(job.dataset(), SETTINGS.target)}, SETTINGS)
+    definition = shared_definition(SETTINGS, schema)
+    with closing(Worker(None)) as worker:
+        built = worker.request("initialise", definition=job.with_files(definition), seed=0, start=None)
+        definition["manifest"] = built.header["manifest"]
+        write_json(job.stored_definition, definition)
+        job.frozen.write_bytes(built.blobs["frozen"])
+        job.initial.write_bytes(built.blobs["weights"])
+        trained = job.train(worker)
+        job.expected.write_bytes(trained.blobs["weights"])
+        job.export.mkdir()
+        worker.request(
+            "export",
+            trained.blobs["weights"],
+            definition=job.with_files(definition),
+            about={"format": formats.EXPORT, "model_format": "litert", "quantize": None, "run": "selftest", "round": 1},
+            folder=str(job.export),
+            examples=None,
+            tolerance=TOLERANCES[None],
+            layers=False,
+        )
+    return {"tensorflow": built.header["tensorflow"], "loss": trained.header["metrics"]["loss"]}

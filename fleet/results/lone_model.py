@@ -1,0 +1,47 @@
+"""A model.keras whose run's folder is gone, made to look like a run so that it can be exported."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fleet.local.job import RUNS
+from fleet.results.find import find_run
+from meadow.errors import InputError
+from meadow.files import is_whole_zip
+from meadow.server.run_folder import RunFolder
+from meadow.settings import Training
+
+
+@contextmanager
+def run_or_lone_model(named: str | None, config: Path | None) -> Iterator[RunFolder]:
+    """Yield the run that `find_run` finds, or a temporary one around a model file that has no run.json."""
+    model = _model_file(named) if named else None
+    if model is None:
+        yield find_run(named, config)
+    elif model == (run := RunFolder(model.parent)).model and _has_record(run):
+        yield run
+    elif not is_whole_zip(model):
+        raise InputError(f"{model} is not a whole .keras file", "Copy it again.")
+    else:
+        with tempfile.TemporaryDirectory(prefix="meadow-export-") as scratch:
+            (run := RunFolder(Path(scratch))).create(model.parent.name, Training(), status="completed")
+            run.model.symlink_to(model)
+            run.exports = model.parent / "exports"
+            yield run
+
+
+def _model_file(named: str) -> Path | None:
+    path = Path(named).expanduser()
+    places = (path, path / "model.keras", *([] if path.exists() else [RUNS / named / "model.keras"]))
+    model = next((place.absolute() for place in places if place.suffix == ".keras" and place.is_file()), None)
+    is_in_a_run = model is not None and model != path.absolute() and _has_record(RunFolder(model.parent))
+    return None if is_in_a_run else model  # `find_run` also brings a fleet's run up to date
+
+
+def _has_record(run: RunFolder) -> bool:
+    try:
+        run.read()
+    except (InputError, FileNotFoundError):
+        return False
+    return True

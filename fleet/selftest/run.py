@@ -1,0 +1,108 @@
+"""`fleet selftest`: the server trains the sample for a few steps, and each device must reach the same weights."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fleet.config.load import SAMPLE
+from fleet.config.model import SERVER, Fleet
+from fleet.deploy.gate import dial_server
+from fleet.deploy.guard import changing
+from fleet.deploy.names import STATE
+from fleet.facts.survey import Survey, survey
+from fleet.hosts.crew import Crew
+from fleet.hosts.errors import Offline
+from fleet.hosts.host import Host
+from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.watcher import Watcher
+from fleet.local.job import data_path
+from fleet.remote.asking import Program, blaming_the_server, run_in_training, running_desk
+from fleet.selftest.verdict import judge
+from meadow.errors import MeadowError
+from meadow.selftest.job import EXAMPLES, Job
+from meadow.trainer_process import FIRST_STEP_LIMIT, START_LIMIT
+
+JOB = Job(Path(STATE, "selftest"))  # as every container sees it
+
+Files = dict[str, bytes | None]  # by path within the job's folder. None is a folder
+
+
+def run_selftest(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+    with changing(crew, "selftest"):  # so that no run starts meanwhile
+        desk = running_desk(crew)
+        with blaming_the_server(), crew[SERVER].reporting():
+            if run := run_in_training(crew):
+                hint = "A second TensorFlow could take the memory that it needs. Wait for it, or fleet stop."
+                raise MeadowError(f"the run {run['id']} is training", hint, "server_busy")
+            watcher.say(SERVER, "training the sample for a few steps")
+            server, files = _make_reference(crew[SERVER], desk.container, crew.fleet)
+            online = desk.ask("status")["online"]
+        devices = crew.each(names, lambda host: _test_device(host, crew.fleet, files, host.name in online, watcher))
+    return outcomes({SERVER: server, **devices})
+
+
+def sample_data() -> bytes:
+    """Return the first few examples of the sample as an NPZ file."""
+    with np.load(data_path(SAMPLE)) as sample:
+        arrays = {name: sample[name][:EXAMPLES] for name in ("x_train", "y_train", "x_test", "y_test")}
+    np.savez_compressed(content := io.BytesIO(), **arrays)
+    return content.getvalue()
+
+
+def _make_reference(server: Host, container: str, fleet: Fleet) -> tuple[Outcome, Files]:
+    with _job_folder(server, container, {JOB.data.name: sample_data()}) as program:
+        figures = _machine_facts(survey(server, fleet)) | program.ask("reference", folder=str(JOB.folder))
+        files: Files = {JOB.export.name: None}
+        for file in (JOB.data, JOB.stored_definition, JOB.frozen, JOB.initial, JOB.expected):
+            files |= server.docker.read_files(container, str(file))
+        exported = server.docker.read_files(container, str(JOB.export))
+        files |= {f"{JOB.export.name}/{name}": content for name, content in exported.items()}
+    return Outcome("ok", f"made the reference with TensorFlow {figures['tensorflow']}", figures), files
+
+
+def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watcher: Watcher) -> Outcome:
+    found = survey(host, fleet)
+    figures, gpu = _machine_facts(found), fleet.training_of(host.name).gpu_options
+    try:
+        if found.current is None or not found.running:
+            state = "not running" if found.current else "not deployed"
+            raise MeadowError(f"it is {state}", "Run fleet deploy.", "container" if found.current else "not_deployed")
+        container = found.current.name
+        dial_server(host, container, fleet)
+        watcher.say(host.name, "testing")
+        trains = fleet.devices[host.name].role == "train"
+        with _job_folder(host, container, files) as program:
+            for more in program.listen("device", folder=str(JOB.folder), gpu=gpu if trains else None):
+                figures |= more
+        has_runtime = host.docker.inspect_container(container)["HostConfig"]["Runtime"] == "nvidia"
+    except Offline:
+        raise
+    except MeadowError as error:
+        return Outcome("failed", error.message, figures, error=error)
+    return judge(figures, is_online, expects_gpu=has_runtime and gpu["gpu"] != "off")
+
+
+def _machine_facts(found: Survey) -> dict[str, Any]:
+    docker = ".".join(map(str, found.engine.version)) if found.engine else None
+    return {"board": found.machine.description, "docker": docker}
+
+
+@contextmanager
+def _job_folder(host: Host, container: str, files: Files) -> Iterator[Program]:
+    """Put the files in the container, yield the program that works on them, and delete them afterwards."""
+
+    def delete() -> None:
+        list(host.docker.execute(container, ["rm", "-rf", str(JOB.folder)], START_LIMIT))
+
+    delete()  # what an interrupted test has left
+    placed = {JOB.folder.name: None} | {f"{JOB.folder.name}/{name}": content for name, content in files.items()}
+    host.docker.write_files(container, STATE, placed)
+    try:
+        yield Program(host, container, "meadow.selftest", START_LIMIT + FIRST_STEP_LIMIT)
+    finally:
+        with suppress(MeadowError), host.reporting():
+            delete()
