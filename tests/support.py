@@ -72,3 +72,8 @@ def stored(dataset, *parts):
     if len({part.x for part in chosen}) == 1:
         chosen = [replace(chosen[0], rows=np.sort(np.concatenate([part.rows for part in chosen])))]
     return tuple([row for part in chosen for row in np.load(getattr(part, axis))[part.rows].tolist()] for axis in "xy")
+
+
+def contents(folder):
+    """Every file's bytes, by its path within the folder."""
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

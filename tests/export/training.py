@@ -37,12 +37,12 @@ def keep_in_this_process(patch):
     patch.setattr(Trainer, "wait_until_ready", lambda trainer: None)
 
 
-def train_in(folder, devices=2, **settings):
+def train_in(folder, devices=2, start_from=None, **settings):
     assignments = [f"training.{key}={value}" for key, value in settings.items()]
     with pytest.MonkeyPatch.context() as patch:
         keep_in_this_process(patch)
         patch.chdir(folder)
-        with new_run(Request(None, assignments, devices, folder / "run")) as run:
+        with new_run(Request(None, assignments, devices, folder / "run", start_from=start_from)) as run:
             share_out(run, folder / "shares", folder / "decoded", lambda: None, lambda: None)
             device = Device(folder / "cache")
             boards = {

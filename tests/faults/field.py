@@ -163,12 +163,12 @@ class Field:
         online = ["exec", self.server.container, "cat", "/tmp/meadow-online.json"]
         wait_for(lambda: json.loads(docker(*online, check=False) or "[]") == sorted(self.devices))
 
-    def train(self, **settings):
+    def train(self, only=None, **settings):
         settings = {"model": HERE / "task.py", "rounds": 99999, "learning_rate": 0.0001} | settings
         config, run_id = load_config(None, [f"training.{key}={value}" for key, value in settings.items()]), new_run_id()
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
             read_run_files(config, None).write_to(folder := RunFolder(Path(scratch, run_id)))
-            folder.create(run_id, config.fleet.training)
+            folder.create(run_id, config.fleet.training, only=only)
             tar.add(folder.path, f"incoming/{run_id}")
         docker("exec", "-i", "--user=10001", self.server.tools, "tar", "-xC", "/state", feed=packed.getvalue())
         self.ask("submit", run_id=run_id)

@@ -3,11 +3,13 @@
 import io
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from meadow.flower.control import BUNDLE
 from tests.faults.field import HERE, docker
+from tests.support import wait_for
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 ELSEWHERE = """
@@ -47,6 +49,18 @@ def test_size_and_rate_have_limits_and_the_fleet_stays_online(field, visit):
     answers = visit("burst")
     assert (set(answers), answers["401"] >= 200) == ({"401", "429"}, True)
     assert field.ask("status")["online"] == ["a", "b"]
+
+
+def test_a_peer_that_holds_uploads_open_gets_only_its_share_and_another_device_finishes(field, train, visit):
+    a = field.devices["a"]
+    with ThreadPoolExecutor() as pool:
+        holding = pool.submit(visit, "hold_uploads")
+        try:
+            wait_for(lambda: holding.done() or a.sh("ls /state/holding-uploads", check=False))
+            (run := train(rounds=2, only=["b"])).finish()
+        finally:
+            a.sh("rm -f /state/holding-uploads")
+    assert (holding.result(), run.parts("b")) == (64, ["trained"] * 2)
 
 
 def test_a_restarted_node_and_server_finish_a_run_and_no_private_key_leaves_its_file(field, train):

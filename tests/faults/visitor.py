@@ -5,6 +5,7 @@ import socket
 import ssl
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -54,6 +55,30 @@ def burst():
     for connection in connections:
         post(connection, "/v1/fleet/pull-messages", key="eager")
     return Counter(map(status, connections))
+
+
+def hold_uploads():
+    """Begins more uploads than there are slots, with no key, and keeps them open until /state/holding-uploads goes."""
+    connections = [post(connect(), "/v1/fleet/push-object", 1000, key=f"none-{number}") for number in range(520)]
+    time.sleep(2)  # for the last refusals to arrive
+    held = [connection for connection in connections if not _is_answered(connection)]
+    (marker := Path("/state/holding-uploads")).touch()
+    for _ in range(900):
+        if not marker.exists():
+            break
+        for connection in held:
+            connection.sendall(b"0")
+        time.sleep(1)
+    return sum(not _is_answered(connection) for connection in held)
+
+
+def _is_answered(connection):
+    connection.setblocking(False)
+    try:
+        connection.recv(1)
+    except ssl.SSLWantReadError:
+        return False
+    return True
 
 
 def joins():

@@ -21,6 +21,9 @@ PC = {
     "package": "",
     "socket": "",
     "at_boot": "enabled",
+    "docker_kind": "",
+    "host_libraries": "",
+    "home": "/home/pi",
     "home_free": "20000000",
     "connection": "10.0.0.2 50000 10.0.0.9 22",
     "server": "",
@@ -43,6 +46,7 @@ def jetson(chip, model, release):
         "compatible": f"nvidia,p3449-0000\nnvidia,{chip}\n",
         "tegra": release,
         "programs": "docker\napt-get\nnvidia-container-runtime",
+        "host_libraries": "cuda.csv\ncudnn.csv\nl4t.csv",
     }
 
 

@@ -12,14 +12,15 @@ from fleet.hosts.engine import NotFound
 from fleet.images import builder
 from fleet.images.context import context_archive, image_name
 from fleet.images.recipe import named_recipe
-from fleet.images.supply import Supply
+from fleet.images.supply import Supply, build_findings
 from meadow.errors import MeadowError
-from tests.fleet.boards import engine
+from tests.fleet.boards import ORIN, engine, machine
 
 QUIET = SimpleNamespace(say=lambda *_: None)
 DOCKER = """#!/bin/sh
 echo "$*" >>calls
 case $2 in version) exit ${NO_BUILDX:-0} ;; inspect) echo "Platforms: $PLATFORMS" ;; build) cat >/dev/null ;; esac
+[ "$2" != build ] || [ -z "$FAILURE" ] || { echo "ERROR: failed to solve: $FAILURE"; exit 1; }
 """
 
 
@@ -73,3 +74,31 @@ def test_the_context_holds_the_package_the_recipes_and_the_users_packages():
     with tarfile.open(fileobj=io.BytesIO(context_archive(recipe))) as context:
         assert {name.split("/")[0] for name in context.getnames()} == {"Dockerfile", "app", "docker", "fleet", "locks"}
         assert context.extractfile("docker/packages.txt").read() == b"scipy<2\na\n"
+
+
+@pytest.mark.parametrize(
+    "failure, hint",
+    [("exit code: 139", "A program crashed"), ("exit code: 137", "memory"), ("exit code: 1", "build.packages")],
+)
+def test_the_hint_suits_the_way_that_a_step_failed(build, monkeypatch, failure, hint):
+    monkeypatch.setenv("FAILURE", f'process "/bin/sh -c install" did not complete successfully: {failure}')
+    with pytest.raises(MeadowError) as error:
+        build("cpu-amd64")
+    assert hint in error.value.hint
+
+
+@pytest.mark.parametrize("version, network", [((27, 5, 1), "default"), ((28, 0, 1), "host")])
+def test_jetpack_6_builds_on_its_hosts_network_with_docker_28(build, monkeypatch, tmp_path, version, network):
+    monkeypatch.setattr(builder, "look_at_engine", lambda *_: engine(version=version))
+    monkeypatch.setattr(builder, "look_at_machine", lambda _: machine(ORIN))
+    build("cpu-arm64")
+    assert f"--network={network}" in (tmp_path / "calls").read_text()
+
+
+def test_the_laptops_cache_must_have_room_before_the_build(build, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("fleet.hosts.disk.free_space", lambda _, path: 10e9 if path == str(tmp_path) else 99e9)
+    crew = Crew(Fleet())
+    assert build_findings(crew, {"pi": named_recipe("cpu-arm64", Build())}) == []
+    [finding] = build_findings(crew, {"xavier": named_recipe("jetson-r35", Build())})
+    assert f"in {tmp_path} on this machine, which has 10.0 GB free" in finding.message

@@ -4,17 +4,21 @@ import io
 import os
 import time
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from fleet.config.model import Fleet
+from fleet.deploy.guard import changing, refuse_during_run
 from fleet.facts.survey import look_at_machine
 from fleet.hosts import throttle
 from fleet.hosts.crew import Crew
 from fleet.hosts.lock import fleet_lock
+from fleet.remote import asking
 from meadow.errors import MeadowError
+from tests.fleet.boards import container, engine
 
 AWKWARD = 'it\'s "a" $(touch ran) `touch ran` *; \\ & -x é'
 
@@ -61,6 +65,49 @@ def test_a_lock_names_its_holder_and_expires(here):
         with fleet_lock(here, slug, "rollback"):
             assert "for rollback" in lock.read_text()
     assert not lock.exists()
+
+
+def test_a_lost_lock_stops_the_work_and_fails_the_command():
+    crew, touched = Crew(Fleet(name=f"test-{uuid.uuid4().hex}")), []
+    lock = Path("/tmp/meadow-locks", crew.fleet.slug)
+    with pytest.raises(MeadowError, match="lock on the fleet was lost"), changing(crew, "deploy"):
+        crew.each(["server"], lambda _: touched.append("before"))
+        lock.write_text("another operator, since ours expired")
+        after = crew.each(["server"], lambda _: touched.append("after"))
+    assert (touched, after["server"].code) == (["before"], "lock_lost")
+    assert "another operator" in lock.read_text()
+    lock.unlink()
+
+
+@pytest.mark.parametrize(
+    "state, prefix, answer, refusal",
+    [
+        ("running", "meadow", {"run": {"id": "a", "status": "completed"}}, None),
+        ("running", "meadow", {"run": {"id": "a", "status": "running"}}, "the run a is training"),
+        ("running", "meadow-next", {"run": {"id": "a", "status": "running"}}, "the run a is training"),
+        ("running", "meadow", None, "cannot say whether a run is training"),
+        ("restarting", "meadow", None, None),
+        ("exited", "meadow", None, None),
+    ],
+)
+def test_only_a_server_that_is_stopped_or_says_so_is_not_training(monkeypatch, state, prefix, answer, refusal):
+    def ask(*_):
+        if answer is None:
+            raise MeadowError("it gave no answer", "", "host")
+        return answer
+
+    monkeypatch.setattr(asking, "look_at_engine", lambda *_: engine(container("server", state=state, prefix=prefix)))
+    monkeypatch.setattr(asking.Program, "ask", ask)
+    with pytest.raises(MeadowError, match=refusal) if refusal else nullcontext():
+        refuse_during_run(Crew(Fleet()))
+
+
+def test_a_users_own_docker_service_is_seen(here, tmp_path):
+    assert not look_at_machine(here).docker_is_rootless
+    (unit := tmp_path / ".config/systemd/user/docker.service").parent.mkdir(parents=True)
+    unit.touch()
+    found = look_at_machine(here)
+    assert (found.docker_is_rootless, found.rootless_at_boot, found.home) == (True, False, str(tmp_path.resolve()))
 
 
 def test_the_bandwidth_cap_is_for_all_transfers_together(monkeypatch):

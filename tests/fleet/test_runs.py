@@ -1,5 +1,6 @@
 """Making a run's folder, and taking one up again."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from fleet.local.job import Request
 from fleet.local.new_run import new_run
 from fleet.local.resume import resumed_run
-from meadow.errors import InputError
+from meadow.errors import InputError, MeadowError
 
 OUT = Path("out")
 
@@ -66,6 +67,17 @@ def test_resuming_keeps_what_was_set_and_takes_later_edits():
 def test_resuming_takes_the_latest_run_by_default():
     start(out=None)
     assert start(out=None).path == resume(out=None).path
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda record: record.write_text('{"format": 1, "id"')])
+def test_an_older_run_is_never_taken_for_a_latest_that_has_lost_its_record(harm):
+    older, latest = start(out=None), start(out=None)
+    os.utime(older.record, (0, 0))
+    latest.append_round({"round": 1})
+    harm(latest.record)
+    with pytest.raises(MeadowError, match=f"{latest.path.name} cannot be opened"):
+        resume(out=None)
+    assert resume(out=older.path).path == older.path
 
 
 @pytest.mark.parametrize(

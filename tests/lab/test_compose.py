@@ -1,9 +1,10 @@
+import json
 import os
 import uuid
 
 import pytest
 
-from tests.support import copy_checkout, lines_of, record_of, wait_for
+from tests.support import ROOT, copy_checkout, lines_of, record_of, wait_for
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 DEVICES = ["device-1", "device-2", "device-3"]
@@ -38,6 +39,14 @@ def compose(docker, base_image, tmp_path):
 
 def owners(folder):
     return {path.lstat().st_uid for path in (folder, *folder.rglob("*"))}
+
+
+def test_no_host_network_unless_it_is_asked_for(docker):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("MEADOW_")}
+    for asked, network in (({}, "default"), ({"MEADOW_BUILD_NETWORK": "host"}, "host")):
+        config = docker("compose", "config", "--format=json", cwd=ROOT, env=plain | asked).stdout
+        services = json.loads(config)["services"].values()
+        assert {(each["build"]["network"], each.get("network_mode")) for each in services} == {(network, None)}
 
 
 def test_up_trains_the_default_job_and_ends_with_the_runs_status(compose, tmp_path):

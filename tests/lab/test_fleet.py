@@ -1,5 +1,6 @@
 """A server and a Pi, from bare hosts to a trained model, and what can happen afterwards. The tests share them."""
 
+import re
 import shutil
 
 import pytest
@@ -35,6 +36,29 @@ def test_the_four_commands_end_with_a_trained_model_on_the_laptop(lab):
         lines_of(run)[-1]["devices"]["pi-1"]["telemetry"],
         True,
     )
+
+
+def test_the_self_test_passes_leaves_all_as_it_was_and_its_report_names_nothing(lab):
+    def stored():
+        listing = "docker exec meadow.orchard.%s find /state -type f -not -path '*/cache/*' -exec cksum {} +"
+        return [sorted(lab.on(host, listing % host).splitlines()) for host in lab.containers]
+
+    before = stored()
+    figures = lab.fleet("selftest")["devices"]["pi-1"]
+    assert (figures["status"], figures["computed_on"], figures["difference"] < 1e-4) == ("ok", "CPU:0", True)
+    assert (figures["peak_memory_bytes"] > 1e8, figures["export"]["difference"] < 1e-4) == (True, True)
+    assert stored() == before
+    report = (lab.folder / "selftest.md").read_text()
+    assert "Device 1: passed" in report
+    assert not re.search(r"pi-1|orchard|server\.local|/data|\d+\.\d+\.\d+\.\d+", report)
+
+
+def test_a_data_file_in_the_home_folder_is_refused_before_anything_changes(lab):
+    lab.on("pi-1", "install -o lab /data/data.npz /home/lab/x.npz")
+    before, home = lab.inspected("pi-1", ".Id"), "--set=devices.pi-1.data=~/x.npz"
+    for command in ("plan", "deploy"):
+        assert "/home/lab/meadow-data" in lab.fleet(command, home, status=2)["devices"]["pi-1"]["error"]["hint"]
+    assert lab.inspected("pi-1", ".Id") == before
 
 
 def test_inspect_counts_what_the_device_holds(lab):

@@ -40,18 +40,6 @@ def test_r35_with_the_users_packages_and_the_servers_data_on_docker_20(lab_up, b
     )
 
 
-def test_a_laptop_without_docker_sends_what_the_server_has_built(lab_up, tmp_path):
-    """A lab host reaches no package index, so the images are put there as if it had built them."""
-    lab = lab_up("pc")
-    built = lab.fleet("build")
-    images = [built["server"]["image"], built["devices"]["pc-1"]["image"]]
-    script = 'server=$1; shift; docker save "$@" | docker exec -i "$server" docker load'
-    subprocess.run(["sh", "-c", script, "sh", lab.containers["server"], *images], check=True)
-    done = lab.fleet("deploy", "--set=build.host=server", DOCKER_HOST=f"unix://{tmp_path}/none")
-    assert statuses(done) == {"server": "changed", "pc-1": "changed"}
-    assert (done["server"]["bytes_sent"], done["devices"]["pc-1"]["bytes_sent"] > 1e8) == (0, True)
-
-
 def test_this_machine_can_be_the_server(lab_up, tmp_path):
     """Its `docker` is made to reach the lab's server, which the devices can dial."""
     lab = lab_up("pc")

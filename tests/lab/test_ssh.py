@@ -64,7 +64,8 @@ def at_a_terminal(command, folder, answers):
             line = screen.rpartition("\n")[2]
             for question in (question for question in answers if question in line and re.search(r"[:\]] $", line)):
                 asked.append(question)
-                os.write(ours, f"{answers[question]}\n".encode())
+                answer = answers[question]
+                os.write(ours, f"{answer() if callable(answer) else answer}\n".encode())
     os.close(ours)
     os.close(theirs)
     return asked, screen
@@ -119,6 +120,26 @@ def test_a_password_is_asked_for_once_and_then_a_key_takes_over(user, tmp_path):
     assert asked == ["Password of"]
     assert PASSWORD not in screen + (tmp_path / "fleet.yaml").read_text()
     assert [each["status"] for each in user.add("pi-1", "pi-2").values()] == ["unchanged"] * 2
+
+
+def test_questions_that_outlast_sshds_time_to_log_in_are_not_asked_twice(lab, user):
+    def late(answer):
+        def wait_until_sshd_has_hung_up():
+            wait_for(lambda: not any(lab.on(host, "pgrep -f '[s]shd.*: '", check=False).count("\n") for host in hosts))
+            return answer
+
+        return wait_until_sshd_has_hung_up
+
+    hosts, setting = ("pi-1", "pi-2"), "/etc/ssh/sshd_config.d/grace.conf"
+    user.configure(key=None, known=False)
+    try:
+        for host in hosts:  # a real sshd waits 120 s, and forgives one such timeout
+            lab.on(host, f"printf 'LoginGraceTime 3\\nPerSourcePenalties no\\n' >{setting}; pkill -HUP -o sshd")
+        asked, screen = user.at_a_terminal("add", *hosts, answers={"Trust it?": late("y"), "Password": late(PASSWORD)})
+    finally:
+        for host in hosts:
+            lab.on(host, f"rm {setting}; pkill -HUP -o sshd")
+    assert (sorted(asked), screen.count("added: ")) == (["Password", "Trust it?", "Trust it?"], 2), screen
 
 
 def test_a_key_with_a_passphrase_or_in_the_agent(lab, user, tmp_path):

@@ -10,13 +10,15 @@ import pytest
 
 from fleet.config.load import load_config
 from fleet.deploy.names import Names
+from fleet.facts.image_store import image_folder
+from fleet.facts.survey import look_at_engine
 from fleet.hosts import disk
 from fleet.hosts.crew import Crew
 from fleet.hosts.errors import Offline
 from fleet.hosts.throttle import Throttle
 from fleet.images.layers import fetch_image
 from fleet.images.supply import prune_images
-from fleet.images.transfer import Transfer
+from fleet.images.transfer import Transfer, has_arrived
 from meadow.errors import MeadowError
 from tests.support import wait_for
 
@@ -100,6 +102,37 @@ def test_a_cut_transfer_resumes(lab, crew, damage):
         host.run("printf x | dd conv=notrunc of=$(echo .cache/meadow/lab/blobs/sha256/*)")
     sent = send(host, image)
     assert sent > SIZE if damage else sent < 0.7 * SIZE
+
+
+def test_an_image_that_was_not_flushed_before_a_power_cut_is_loaded_again(crew, monkeypatch):
+    def cut(host):
+        raise Offline("the connection was lost")
+
+    image, host, names = made_on(crew["pc-1"]), crew["server"], Names("lab", "server")
+    with monkeypatch.context() as patch, pytest.raises(Offline):
+        patch.setattr("fleet.images.transfer.flush", cut)
+        send(host, image)
+    assert not has_arrived(host, names, image.name)
+    assert send(host, image) < 5000  # from the layers that wait in its home folder
+    assert has_arrived(host, names, image.name)
+
+
+def test_the_systems_containerd_keeps_its_images_apart_from_dockers_data_root(lab, crew):
+    def folder():
+        return image_folder(crew["pc-1"], look_at_engine(crew["pc-1"], crew.fleet))
+
+    assert folder() == "/var/lib/docker"  # this Docker has started a containerd of its own
+    socket = "/run/containerd/containerd.sock"
+    lab.on(
+        "pc-1", f"mkdir -p /run/containerd /etc/containerd; chmod 711 /run/containerd; ln -s /run/docker.sock {socket}"
+    )
+    try:
+        lab.on("pc-1", "echo '#root = \"/unused\"' >/etc/containerd/config.toml")
+        assert folder() == "/var/lib/containerd"
+        lab.on("pc-1", "echo 'root = \"/ssd/containerd\"' >/etc/containerd/config.toml")
+        assert folder() == "/ssd/containerd"
+    finally:
+        lab.on("pc-1", f"rm {socket} /etc/containerd/config.toml")
 
 
 def test_a_full_disk_is_found_before_anything_is_sent(crew):

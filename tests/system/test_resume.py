@@ -18,6 +18,17 @@ def build_model(schema):
     inner = nested_task.build_model()
     return keras.Sequential([keras.Input(schema["input_shape"]), keras.layers.Dropout(0.3), inner])
 """
+FORKING_TASK = """
+import os, time
+import keras
+
+if os.fork() == 0:
+    time.sleep(600)
+    os._exit(0)
+
+def build_model(schema):
+    return keras.Sequential([keras.Input(schema["input_shape"]), keras.layers.Flatten(), keras.layers.Dense(3)])
+"""
 
 
 def weights(run, number):
@@ -58,7 +69,8 @@ def test_from_starts_a_new_run_with_earlier_weights(fleet_local, folder):
 
 
 def test_ctrl_c_stops_every_process_and_says_how_to_carry_on(fleet_local, folder):
-    command = fleet_local(folder, "--devices=1", "--out=my run", rounds=9999)
+    (folder / "task.py").write_text(FORKING_TASK)
+    command = fleet_local(folder, "--devices=1", "--out=my run", rounds=9999, model="task.py")
     wait_for(lambda: lines_of(folder / "my run"))
     command.process.send_signal(signal.SIGINT)
     command.process.wait(60)
@@ -68,9 +80,10 @@ def test_ctrl_c_stops_every_process_and_says_how_to_carry_on(fleet_local, folder
 
 
 def test_the_death_of_the_parent_leaves_no_process(fleet_local, folder):
-    command = fleet_local(folder, "--devices=1", "--out=run", rounds=9999)
+    (folder / "task.py").write_text(FORKING_TASK)
+    command = fleet_local(folder, "--devices=1", "--out=run", rounds=9999, model="task.py")
     wait_for(lambda: lines_of(folder / "run"))
-    assert len(command.processes()) == 6
+    assert len(command.processes()) == 6 + 2  # the server's trainer and the device's have each forked
     command.process.kill()
     wait_for(lambda: not command.processes(), limit=30)
     command.ends_with(-signal.SIGKILL)

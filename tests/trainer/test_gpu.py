@@ -8,7 +8,7 @@ import pytest
 
 from meadow.trainer import service
 from meadow.trainer.errors import Refusal
-from meadow.trainer.gpu import configure_gpus
+from meadow.trainer.gpu import configure_gpus, describe_gpus
 from meadow.trainer.wire import Packet
 
 
@@ -38,6 +38,14 @@ def test_every_gpu_grows_and_xla_is_off_by_default():
 def test_a_cap_takes_the_place_of_growth():
     cap = mock.call.set_logical_device_configuration
     assert calls(["a", "b"], memory_mb=512)[1:] == [cap(gpu, [{"memory_limit": 512}]) for gpu in "ab"]
+
+
+def test_the_set_up_is_read_back_from_tensorflow():
+    config = mock.Mock(get_visible_devices=lambda kind: [mock.Mock()], get_logical_device_configuration=lambda _: None)
+    config.experimental.get_device_details.return_value = {"device_name": "Orin", "compute_capability": (8, 7)}
+    config.experimental.get_memory_growth.return_value = None  # as TensorFlow answers when it was never set
+    assert describe_gpus(config) == [{"name": "Orin", "memory_growth": False, "memory_limit_mb": None}]
+    assert describe_gpus(service.tf.config) == []
 
 
 def test_off_hides_the_gpus():

@@ -59,7 +59,7 @@ class VirtualMachine:
             f"""exists() {{ set -- {pattern}; [ -e "$1" ]; }}
             while :; do
               until exists; do sleep 0.05; done
-              pkill -STOP -f '[{process[0]}]{process[1:]}'; exists && break; pkill -CONT -f '[{process[0]}]{process[1:]}'
+              pkill -STOP -f {process}; exists && break; pkill -CONT -f {process}
             done
             echo unsynced >/home/lab/unsynced"""
         )

@@ -109,7 +109,7 @@ class Exporter:
                 examples, notes = self._gather(source.schema, data, quantize == "int8", Path(scratch))
                 with replacing_folder(out) as draft:
                     result = self._worker.request(
-                        "export",
+                        "export_saved" if source.weights is None else "export",
                         source.weights,
                         definition=source.definition,
                         about=self._about(format, quantize, source.round),

@@ -22,7 +22,7 @@ class Source:
     round: int | None
     schema: Schema
     definition: dict[str, Any]
-    weights: bytes  # empty where the definition names a model.keras
+    weights: bytes | None  # None where the definition names a model.keras
 
 
 def saved_model_source(run: RunFolder, round: str | int) -> Source | None:
@@ -37,7 +37,7 @@ def saved_model_source(run: RunFolder, round: str | int) -> Source | None:
     schema, file = embedded_schema(run.model), model_file(run, settings)
     code = str(run.code) if file and _has_definition(run, code_only=True) else None  # for layers of the user's own
     definition = shared_definition(settings, schema) | {"code": code, "saved": str(run.model), "xla": False}
-    return Source(record["model_round"], schema, definition, b"")
+    return Source(record["model_round"], schema, definition, None)
 
 
 def embedded_schema(model: Path) -> Schema:

@@ -49,6 +49,11 @@ class ExportService(Service):
         real = _read(examples) if examples else None
         return Packet(make_export(self._subject(definition, weights), folder=Path(folder), real=real, **options), {})
 
+    def do_export_saved(self, definition: dict[str, Any], folder: str, examples: str | None, **options: Any) -> Packet:
+        """Export the model.keras that the definition names."""
+        real = _read(examples) if examples else None
+        return Packet(make_export(_saved_subject(definition), folder=Path(folder), real=real, **options), {})
+
     def do_predict(self, definition: dict[str, Any], weights: bytes, inputs: str) -> Packet:
         return _outputs(self._subject(definition, weights).predict, inputs)
 
@@ -57,17 +62,20 @@ class ExportService(Service):
         return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
 
     def _subject(self, definition: dict[str, Any], weights: bytes) -> Subject:
-        schema = definition["schema"]
-        if "saved" not in definition:
-            learner = self._warm(definition, weights)
-            return Subject(learner.model, learner.inputs, schema)
-        if definition["code"]:
-            with without_fetching():
-                model = Learner(definition).model
-            with_scaling(model, schema).load_weights(definition["saved"])
-        else:
-            model = without_scaling(_load(Path(definition["saved"])))
-        return Subject(model, Inputs(schema, model), schema)
+        learner = self._warm(definition, weights)
+        return Subject(learner.model, learner.inputs, definition["schema"])
+
+
+def _saved_subject(definition: dict[str, Any]) -> Subject:
+    """With the user's code, build the model and load only weights: the file may have layers that Keras lacks."""
+    schema = definition["schema"]
+    if definition["code"]:
+        with without_fetching():
+            model = Learner(definition).model
+        with_scaling(model, schema).load_weights(definition["saved"])
+    else:
+        model = without_scaling(_load(Path(definition["saved"])))
+    return Subject(model, Inputs(schema, model), schema)
 
 
 @lru_cache(maxsize=1)

@@ -1,10 +1,13 @@
+import shutil
+
 import pytest
 
 from meadow.errors import MeadowError
 from meadow.server.desk import Desk
 from meadow.server.job import Job
-from meadow.server.run_folder import RunFolder
+from meadow.server.run_folder import RunFolder, read_runs
 from meadow.settings import Training
+from tests.support import contents
 
 
 @pytest.fixture
@@ -28,6 +31,37 @@ def test_one_run_trains_at_a_time_and_checks_are_not_kept(desk, tmp_path):
     submit(desk, tmp_path, "real")
     assert [record["id"] for record in desk.runs()] == ["real"]
     assert not check.path.exists()
+
+
+def test_a_check_stays_until_the_server_has_finished_with_its_folder(desk, tmp_path):
+    check = submit(desk, tmp_path, "check", check=True)
+    with check.locked():
+        check.update(status="completed")
+        submit(desk, tmp_path, "real").update(status="completed")
+        assert check.read()["status"] == "completed"
+    submit(desk, tmp_path, "next")
+    assert not check.path.exists()
+
+
+def test_a_scan_passes_over_a_run_that_is_deleted_under_it(desk, tmp_path, monkeypatch):
+    check, read = submit(desk, tmp_path, "check", check=True), RunFolder.read
+
+    def deleted_first(run):
+        shutil.rmtree(check.path, ignore_errors=True)
+        return read(run)
+
+    monkeypatch.setattr(RunFolder, "read", deleted_first)
+    assert read_runs(tmp_path / "runs") == {}
+
+
+def test_a_run_that_cannot_be_read_is_named_and_left_untouched(desk, tmp_path):
+    (newer := submit(desk, tmp_path, "newer")).append_round({"round": 1})
+    newer.update(format=2)
+    before = contents(newer.path)
+    submit(desk, tmp_path, "next")
+    assert (desk.status()["unreadable"], contents(newer.path)) == (["newer"], before)
+    with pytest.raises(MeadowError, match="from a newer Meadow"):
+        desk.record("newer")
 
 
 def test_a_follower_carries_on_where_another_left_off(desk, tmp_path):

@@ -62,3 +62,15 @@ def test_a_latecomer_that_never_answers_holds_no_round_past_its_deadline(new_run
     mute = Described(lambda reply: None, online=False)
     run = new_run(deadline=0.2).train({"a": Board(fault=wake), "mute": mute})
     assert (run.weight(), trained_in(run, "mute")) == (3, [])
+
+
+def test_a_device_that_prepares_for_ever_is_left_out_at_the_limit_and_the_others_train(new_run, monkeypatch):
+    monkeypatch.setattr("meadow.server.members.STOPPING_TIME", 0)
+    stuck = Described(lambda reply: Packet({"pending": {"done": 0}}, {}))
+    run = new_run(prepare_limit=0.2).train({"a": Board(), "stuck": stuck})
+    assert (run.weight(), trained_in(run, "stuck")) == (3, [])
+    assert "Refused stuck: preparing the data took over 0.2 s" in run.notices()
+    assert (
+        new_run(prepare_limit=0.2).train({"stuck": stuck}).read()["error"]["devices"]["stuck"]["left_out"]
+        == "slow_data"
+    )
