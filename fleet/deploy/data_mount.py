@@ -22,7 +22,7 @@ def exposure(machine: Machine) -> InputError | None:
     path = PurePosixPath(machine.data_path)
     will_be_a_file = machine.data == "missing" and path.suffix.lower() == ".npz"  # as `fleet data push` takes it
     folder = str(path.parent) if will_be_a_file else mounted_folder(machine)
-    if folder is None or not _is_private(PurePosixPath(folder), machine.home):
+    if folder is None or not (machine.data_has_keys or _is_private(PurePosixPath(folder), machine.home)):
         return None
     problem = f"its data {path} would show all of {folder} to the code that it trains with"
     own = shlex.quote(f"{machine.home or '~'}/meadow-data")

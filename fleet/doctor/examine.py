@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from fleet.config.model import SERVER, Fleet
 from fleet.deploy.gate import dial_server, train_convolution
@@ -29,25 +30,35 @@ from fleet.remote.asking import run_in_training
 from meadow.errors import InputError, MeadowError
 
 
+@dataclass(frozen=True)
+class Examined:
+    board: str
+    findings: list[Finding]
+    needs: Recipe | None  # the image of a host that is not deployed yet
+
+
 def examine(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
     try:
         may_be_training = run_in_training(crew) is not None
     except MeadowError:
         may_be_training = True
-    return outcomes(crew.each(names, lambda host: _examine(host, crew, may_be_training)))
+    results = crew.each(names, lambda host: _examine(host, crew.fleet, may_be_training))
+    examined = {name: result for name, result in results.items() if isinstance(result, Examined)}
+    to_build = {name: result.needs for name, result in examined.items() if result.needs}
+    obstacles = build_findings(crew, to_build)
+    for name in to_build:
+        examined[name].findings.extend(obstacles)
+    return outcomes({name: _outcome(each) if isinstance(each, Examined) else each for name, each in results.items()})
 
 
-def _examine(host: Host, crew: Crew, is_training: bool) -> Outcome:
-    fleet, is_server = crew.fleet, host.name == SERVER
-    found = survey(host, fleet)
-    machine, findings = found.machine, []
+def _examine(host: Host, fleet: Fleet, is_training: bool) -> Examined:
+    found, is_server = survey(host, fleet), host.name == SERVER
+    machine, findings, needs = found.machine, [], None
     try:
         recipe = recipe_of(fleet, host.name, found)
         findings += [] if is_server else _gpu_findings(fleet, host.name, found, recipe)
         check_host(fleet, host.name, found, recipe)
-        findings += [] if found.current else build_findings(crew, {host.name: recipe})
-    except Offline:
-        raise
+        needs = None if found.current else recipe
     except MeadowError as error:
         findings.append(Finding.of(error, "unsupported" if isinstance(error, InputError) else None))
     trains = is_server or fleet.devices[host.name].role == "train"
@@ -59,11 +70,16 @@ def _examine(host: Host, crew: Crew, is_training: bool) -> Outcome:
         findings += engine_findings(machine, found.engine)
     findings += certificate_findings(found.certificate_left)
     findings += _container_findings(host, fleet, found, is_training) if found.engine else []
+    return Examined(machine.description, findings, needs)
+
+
+def _outcome(examined: Examined) -> Outcome:
+    findings = examined.findings
     levels = {finding.level for finding in findings}
     return Outcome(
         "failed" if "error" in levels else "warning" if levels else "ok",
-        f"{machine.description}{'' if findings else ': all is well'}",
-        {"board": machine.description, "findings": [finding.to_json() for finding in findings]},
+        f"{examined.board}{'' if findings else ': all is well'}",
+        {"board": examined.board, "findings": [finding.to_json() for finding in findings]},
         [line for each in findings for line in (f"{each.level}: {each.message}", f"  {each.hint}")],
     )
 

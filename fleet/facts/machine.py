@@ -48,6 +48,9 @@ elif [ -f "$path" ] && [ -r "$path" ]; then echo file
 elif ls -d "$path" 2>&1 >/dev/null | grep -q 'No such'; then echo missing
 else echo unreadable; fi
 readlink -f "$path" || printf '%s\n' "$path"
+fact data_keys
+[ -f "$path" ] && folder=$(dirname "$(readlink -f "$path")") || folder=$path
+[ -e "$folder/.ssh" ] && echo found
 fact data_owner; [ "$(id -u)" = 0 ] && stat -Lc '%u %g' "$path" && find -L "$path" -maxdepth 2 ! -perm -o=r -print -quit
 fact time; date +%s
 """
@@ -94,6 +97,7 @@ class Machine:
     data_owner: tuple[int, int] | None  # where we log in as root, and not everyone may read the data
     clock_ahead: float  # of ours, in seconds
     home: str = ""
+    data_has_keys: bool = False  # the data's folder has a .ssh folder in it
     docker_is_snap: bool = False
     docker_is_rootless: bool = False  # the user has a Docker service of their own
     rootless_at_boot: bool = False
@@ -165,6 +169,7 @@ def _parse(output: str, now: float) -> Machine:
         data_owner=(int(owner[1]), int(owner[2])) if owner else None,
         clock_ahead=int(time[1]) - now,
         home=fact.get("home", ""),
+        data_has_keys=fact.get("data_keys") == "found",
         docker_is_snap="snap" in docker_kind,
         docker_is_rootless="rootless" in docker_kind,
         rootless_at_boot="lingers" in docker_kind,

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from fleet.config.model import Fleet
+from fleet.deploy.data_mount import exposure
 from fleet.deploy.guard import changing, refuse_during_run
 from fleet.facts.survey import look_at_machine
 from fleet.hosts import throttle
@@ -53,6 +54,16 @@ def test_data_is_found_however_its_path_is_written(here, tmp_path):
         assert (found.data, found.data_path, found.uid) == ("folder", str(folder), os.getuid())
     assert [look_at_machine(here, f"{folder}/{name}").data for name in ("a.npz", "b/c")] == ["file", "missing"]
     assert not Path("ran").exists()
+
+
+def test_any_folder_with_ssh_keys_in_it_is_too_much_to_mount(here, tmp_path):
+    (folder := tmp_path / "service").mkdir()
+    (folder / "a.npz").touch()
+    (tmp_path / "link.npz").symlink_to(folder / "a.npz")
+    spellings = ("service", "service/a.npz", "~/link.npz")
+    assert not any(exposure(look_at_machine(here, data)) for data in spellings)
+    (folder / ".ssh").mkdir()
+    assert all(exposure(look_at_machine(here, data)) for data in spellings)
 
 
 def test_a_lock_names_its_holder_and_expires(here):
