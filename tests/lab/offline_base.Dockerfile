@@ -3,7 +3,9 @@ ARG BASE
 FROM ${BASE} AS wheels
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3-pip
 COPY locks/image.txt /
-RUN pip download --quiet --no-deps --only-binary :all: --dest /srv/wheels --requirement /image.txt uv==0.13.15
+# The images take wheels for glibc 2.28, where pip alone would choose some for a newer one.
+RUN pip download --quiet --no-deps --only-binary :all: --dest /srv/wheels --requirement /image.txt uv==0.13.15 \
+      $(for glibc in _2_28 _2_27 _2_26 _2_24 _2_17 2014; do echo "--platform=manylinux${glibc}_$(uname -m)"; done)
 
 FROM ${BASE} AS debs
 RUN apt-get update && mkdir -p /srv/apt/partial && cd /srv/apt \
