@@ -62,7 +62,7 @@ def test_five_commands_take_a_bare_board_to_a_working_model(lab):
     from ai_edge_litert.interpreter import Interpreter
 
     assert lab.was.splitlines() == ["sudo: a password is required", "cgroup2fs", "systemd"]
-    assert "arm64, 0.9 GB" in lab.added["devices"]["board"]["board"]
+    assert "arm64, 1.0 GB" in lab.added["devices"]["board"]["board"]
     assert lab.deployed["devices"]["board"]["steps"][0] == "install_docker"
     assert lab.published["devices"]["board"]["difference"] < 1e-4
 
