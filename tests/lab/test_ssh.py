@@ -125,7 +125,7 @@ def test_a_password_is_asked_for_once_and_then_a_key_takes_over(user, tmp_path):
 def test_questions_that_outlast_sshds_time_to_log_in_are_not_asked_twice(lab, user):
     def late(answer):
         def wait_until_sshd_has_hung_up():
-            wait_for(lambda: not any(lab.on(host, "pgrep -f '[s]shd.*: '", check=False).count("\n") for host in hosts))
+            wait_for(lambda: all("[listener] 0 of" in lab.on(host, "ps -e -o args") for host in hosts), limit=60)
             return answer
 
         return wait_until_sshd_has_hung_up
@@ -134,7 +134,7 @@ def test_questions_that_outlast_sshds_time_to_log_in_are_not_asked_twice(lab, us
     user.configure(key=None, known=False)
     try:
         for host in hosts:  # a real sshd waits 120 s, and forgives one such timeout
-            lab.on(host, f"printf 'LoginGraceTime 3\\nPerSourcePenalties no\\n' >{setting}; pkill -HUP -o sshd")
+            lab.on(host, f"printf 'LoginGraceTime 6\\nPerSourcePenalties no\\n' >{setting}; pkill -HUP -o sshd")
         asked, screen = user.at_a_terminal("add", *hosts, answers={"Trust it?": late("y"), "Password": late(PASSWORD)})
     finally:
         for host in hosts:

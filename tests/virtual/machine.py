@@ -1,14 +1,26 @@
 """A whole arm64 computer under QEMU. It reaches no network but the ports that a test forwards."""
 
-import shutil
 import subprocess
 import time
+from contextlib import contextmanager
 
 from meadow.processes import free_port
 
 PASSWORD = "meadow"  # make-disk sets it
 SERVER = "10.0.2.100"  # a forwarded server, as the machine sees it
 BOOT_LIMIT = 900
+SUDO = "sudo -S -k -p '' sh"
+# The loop has only the shell's own commands, since starting a program takes longer than a write.
+CATCH = """
+exists() {{ [ -e "$1" ]; }}
+writers=$(pgrep -f {process}); echo watching
+until exists {after}; do sleep 1; done
+while :; do
+  until exists {draft}; do :; done
+  kill -STOP $writers; exists {draft} && break; kill -CONT $writers
+done
+echo unsynced >/home/lab/unsynced; echo caught
+"""
 
 
 class VirtualMachine:
@@ -53,27 +65,35 @@ class VirtualMachine:
             self._process.kill()
             self._process.wait()
 
-    def cut_power_while_writing(self, pattern, process):
-        """Waits for a draft that matches `pattern`, stops the `process` that writes it, and cuts the power."""
-        self.sudo(
-            f"""exists() {{ set -- {pattern}; [ -e "$1" ]; }}
-            while :; do
-              until exists; do sleep 0.05; done
-              pkill -STOP -f {process}; exists && break; pkill -CONT -f {process}
-            done
-            echo unsynced >/home/lab/unsynced"""
-        )
-        self.cut_power()
+    @contextmanager
+    def losing_power_while_writing(self, draft, process, after="/"):
+        """Watches while the block runs. On leaving, cuts the power once `process` is caught writing `draft`.
+
+        Watching takes a whole core, so it begins only once a file matches `after`.
+        """
+        command, pipes = self._ssh(SUDO), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, **pipes) as watcher:
+            try:
+                watcher.stdin.write(f"{PASSWORD}\n{CATCH.format(draft=draft, process=process, after=after)}")
+                watcher.stdin.close()
+                assert watcher.stdout.readline() == "watching\n"
+                yield
+                assert watcher.stdout.readline() == "caught\n"
+                self.cut_power()
+            finally:
+                watcher.kill()
 
     def discard(self):
         self.cut_power()
         self._disk.unlink()
 
     def run(self, script, check=True, feed=""):
-        command = [shutil.which("ssh"), "-F", self.ssh_config, "-o", "BatchMode=yes", self.name, script]
-        done = subprocess.run(command, input=feed, capture_output=True, text=True)
+        done = subprocess.run(self._ssh(script), input=feed, capture_output=True, text=True)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
 
     def sudo(self, script, check=True):
-        return self.run("sudo -S -k -p '' sh", check, feed=f"{PASSWORD}\n{script}\n")
+        return self.run(SUDO, check, feed=f"{PASSWORD}\n{script}\n")
+
+    def _ssh(self, script):
+        return ["ssh", "-F", self.ssh_config, "-o", "BatchMode=yes", self.name, script]

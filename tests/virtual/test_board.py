@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from fleet.local.job import data_path
-from tests.lab.practice import read_until
 from tests.support import lines_of, wait_for
 from tests.virtual.machine import SERVER
 
@@ -89,9 +88,8 @@ def test_it_comes_back_from_a_reboot(lab):
 def test_it_comes_back_from_a_power_cut_in_mid_write_and_finishes_the_run(lab, tmp_path):
     before = published(lab)
     lab.fleet("data", "push", write_data(tmp_path / "data.npz", 30000), "--replace")
-    train = lab.start("train", "--set=training.rounds=2", "--set=training.model=logistic", "--out=after")
-    read_until(train, "Started run")
-    lab.board.cut_power_while_writing(f"{CACHE}/data/*/draft-*/x_train.npy", "meadow.client")
+    with lab.board.losing_power_while_writing(f"{CACHE}/data/*/draft-*/x_train.npy", "meadow.client"):
+        train = lab.start("train", "--set=training.rounds=2", "--set=training.model=logistic", "--out=after")
     lab.board.power_on()
     assert lab.board.run("cat unsynced", check=False) == ""
 

@@ -5,7 +5,6 @@ import pytest
 
 from meadow.processes import free_port
 from meadow.server.checkpoints import load_checkpoint
-from tests.lab.practice import read_until
 from tests.support import lines_of
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(7200)]
@@ -52,11 +51,10 @@ def test_the_run_carries_on_by_itself_and_ends_with_the_weights_of_plain_keras(l
     assert "server-arm64" in lab.fleet("deploy")["server"]["image"]
 
     (lab.folder / "wide.py").write_text(TASK)
-    train = lab.start("train", "--out=run", *(f"--set=training.{key}={value}" for key, value in JOB.items()))
-    read_until(train, "Started run")
-    server.cut_power_while_writing(f"{RUNS}/*/checkpoints/.draft-round-00000[3-7].npz", "server.standby")
-    train.kill()
-    train.communicate()
+    lab.fleet("train", "--detach", *(f"--set=training.{key}={value}" for key, value in JOB.items()))
+    draft, after = (f"{RUNS}/*/checkpoints/{name}" for name in (".draft-round-*", "round-000002.npz"))
+    with server.losing_power_while_writing(draft, "server.standby", after):
+        pass
     server.power_on()
     assert server.run("cat unsynced", check=False) == ""
 
