@@ -70,10 +70,12 @@ class Prompts:
             atexit.register(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
             if not (secret := getpass.getpass(f"{question}: ")):
                 break
-            self._answers[question] = secret  # kept for the next connection, if this one has timed out
-            if fits(secret):
-                return self._keep(kind, question, secret)
-            del self._answers[question]
+            try:
+                if fits(secret):
+                    return self._keep(kind, question, secret)
+            except Exception:  # the connection timed out meanwhile, so keep the answer for the next ones to try
+                self._keep(kind, question, secret)
+                raise
             print("That was not accepted.", file=sys.stderr)
         self._declined.add(question)
         return None
