@@ -51,6 +51,7 @@ def test_size_and_rate_have_limits_and_the_fleet_stays_online(field, visit):
     assert field.ask("status")["online"] == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_peer_that_holds_uploads_open_gets_only_its_share_and_another_device_finishes(field, train, visit):
     a = field.devices["a"]
     with ThreadPoolExecutor() as pool:

@@ -122,6 +122,7 @@ def test_a_password_is_asked_for_once_and_then_a_key_takes_over(user, tmp_path):
     assert [each["status"] for each in user.add("pi-1", "pi-2").values()] == ["unchanged"] * 2
 
 
+@pytest.mark.slow
 def test_questions_that_outlast_sshds_time_to_log_in_are_not_asked_twice(lab, user):
     def late(answer):
         def wait_until_sshd_has_hung_up():
