@@ -114,6 +114,7 @@ class Launcher:
 
     def _start_loop(self, run: RunFolder) -> Child:
         run.server_log.touch()  # so that a full disk is met here, where the Supervisor waits it out
+        self.stand_by().wait_until_loaded(START_LIMIT)  # on a slow server, the token would expire meanwhile
         write_bytes(self._scratch / "token", self._control.start_run().encode(), PRIVATE)
         standby, self._standby = self.stand_by(), None
         return standby.start(run.path, run.server_log)
