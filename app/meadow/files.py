@@ -1,6 +1,7 @@
 """Writes that a power cut leaves either whole or undone."""
 
 import fcntl
+import hashlib
 import json
 import os
 import zipfile
@@ -79,3 +80,8 @@ def is_whole_zip(path: Path) -> bool:
             return archive.testzip() is None
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return False
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

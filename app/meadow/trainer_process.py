@@ -23,6 +23,10 @@ PREPARE_LIMIT = 1800.0  # for building or saving a model
 CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
 
 
+def trainer_python() -> str:
+    return os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
+
+
 def tensorflow_environment() -> dict[str, str]:
     """What the user has set stays."""
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -52,8 +56,7 @@ class Trainer:
             self.close()
         if self._running is None:
             ours, theirs = socket.socketpair()
-            python = os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
-            program: Sequence[str | Path] = self._program or [python, PROGRAM]
+            program: Sequence[str | Path] = self._program or [trainer_python(), PROGRAM]
             command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
             environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
             with theirs:

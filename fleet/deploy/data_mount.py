@@ -17,11 +17,16 @@ def mounted_folder(machine: Machine) -> str | None:
     return {"folder": path, "empty": path, "file": str(PurePosixPath(path).parent)}.get(machine.data)
 
 
+def names_a_file(machine: Machine) -> bool:
+    """Whether the data is a file, or will be one once it is pushed."""
+    is_npz = PurePosixPath(machine.data_path).suffix.lower() == ".npz"
+    return machine.data == "file" or (machine.data == "missing" and is_npz)
+
+
 def exposure(machine: Machine) -> InputError | None:
     """Return the error for data whose mount would show a home folder or a system folder."""
     path = PurePosixPath(machine.data_path)
-    will_be_a_file = machine.data == "missing" and path.suffix.lower() == ".npz"  # as `fleet data push` takes it
-    folder = str(path.parent) if will_be_a_file else mounted_folder(machine)
+    folder = str(path.parent) if names_a_file(machine) else mounted_folder(machine)
     if folder is None or not (machine.data_has_keys or _is_private(PurePosixPath(folder), machine.home)):
         return None
     problem = f"its data {path} would show all of {folder} to the code that it trains with"

@@ -1,7 +1,6 @@
 """An image as compressed layers, kept on this machine so that each is saved and compressed once."""
 
 import gzip
-import hashlib
 import json
 import os
 import shutil
@@ -18,7 +17,7 @@ from typing import IO, cast
 from fleet.cache import cache_folder
 from fleet.hosts.disk import SLOW_DISK
 from fleet.hosts.host import Host
-from meadow.files import replacing, write_bytes, write_json
+from meadow.files import file_digest, replacing, write_bytes, write_json
 
 KEPT_FOR = 30 * 86400
 COMPRESSION = 3  # gzip's default is much slower, and saves little
@@ -86,8 +85,7 @@ def _keep_layer(content: IO[bytes], file: Path) -> None:
             shutil.copyfileobj(content, kept)
         else:
             _compress(content, kept)
-    with file.open("rb") as kept:
-        digest = hashlib.file_digest(kept, "sha256").hexdigest()
+    digest = file_digest(file)
     unpacked = content.tell() * (3 if compression else 1)  # for zstd, a guess
     if compression == "gzip":
         with gzip.open(file) as plain:

@@ -44,7 +44,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
 def _find(request: Request) -> RunFolder:
     if request.out is None:
         runs = runs_in(RUNS)
-        for other in unreadable_runs(RUNS):  # if that is the latest, an older run must not be taken for it
+        for other in unreadable_runs(RUNS, runs):  # if that is the latest, an older run must not be taken for it
             if not runs or other.rounds.stat().st_mtime_ns > runs[-1].record.stat().st_mtime_ns:
                 raise unreadable(str(other.path))
         if not runs:

@@ -5,6 +5,7 @@ import tarfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+from fleet.deploy.data_mount import names_a_file
 from fleet.deploy.names import HOST_FILES
 from fleet.facts.survey import Survey, survey
 from fleet.hosts.crew import Crew
@@ -67,7 +68,7 @@ def _files_in(source: Path) -> Files:
 
 def _destination(found: Survey, files: Files) -> tuple[str, Files]:
     path = PurePosixPath(found.machine.data_path)
-    if found.machine.data != "file" and not (found.machine.data == "missing" and path.suffix.lower() == ".npz"):
+    if not names_a_file(found.machine):
         return str(path), files
     if len(files) > 1:
         raise InputError(f"its data is the file {path}, and these are several", "Make its `data` a folder.")

@@ -23,13 +23,11 @@ from meadow.export.exporter import Worker
 from meadow.export.parity import are_probabilities
 from meadow.export.rounds import choose_checkpoint, needs_saved_model
 from meadow.export.runtimes import MANIFEST, open_model
-from meadow.export.source import embedded_schema
+from meadow.export.source import MODELS, embedded_schema
 from meadow.export.targets import FILES, require_packages
 from meadow.export.unlabelled import Unlabelled
 from meadow.server.checkpoints import Checkpoints
 from meadow.server.run_folder import RunFolder
-
-MODELS = "Name a run, its model.keras, or a folder that fleet export wrote."
 
 
 @dataclass(frozen=True)

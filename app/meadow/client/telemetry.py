@@ -37,7 +37,7 @@ class Recording:
         if "train" in steps and (trained := steps["train"])["seconds"]:
             seen = trained["examples"] * request["train"]["epochs"] * trained.get("done", 1)
             figures["examples_per_second"] = seen / trained["seconds"]
-        memory = _peak_memory({os.getpid(), *(step["trainer"]["pid"] for step in steps.values())})
+        memory = peak_memory({os.getpid(), *(step["trainer"]["pid"] for step in steps.values())})
         return figures | memory | cpu_load(self._ticks, self._sensors.ticks()) | summarise(self._samples, elapsed)
 
     def _sample(self) -> None:
@@ -63,7 +63,7 @@ def summarise(samples: list[dict[str, Any]], seconds: float) -> dict[str, Any]:
     return figures
 
 
-def _peak_memory(processes: set[int]) -> dict[str, int]:
+def peak_memory(processes: set[int]) -> dict[str, int]:
     """Since the last call, which resets the kernel's high-water marks."""
     total = 0
     for process in (Path("/proc", str(pid)) for pid in processes):

@@ -10,11 +10,14 @@ from typing import Any
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.rounds import needs_saved_model
+from meadow.export.runtimes import MANIFEST
 from meadow.files import is_whole_zip
 from meadow.server.checkpoints import Checkpoints
 from meadow.server.definition import model_file, shared_definition
 from meadow.server.integrity import require_definition
 from meadow.server.run_folder import RunFolder
+
+MODELS = "Name a run, its model.keras, or a folder that fleet export wrote."
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,7 @@ def saved_model_source(run: RunFolder, round: str | int) -> Source | None:
 def embedded_schema(model: Path) -> Schema:
     with suppress(zipfile.BadZipFile, KeyError, ValueError), zipfile.ZipFile(model) as archive:
         return Schema(**json.loads(archive.read("schema.json")))
-    hint = "Name a run, its model.keras, or a folder that fleet export wrote."
-    raise InputError(f"{model} has no meadow.json beside it and no schema inside it", hint)
+    raise InputError(f"{model} has no {MANIFEST} beside it and no schema inside it", MODELS)
 
 
 def _has_definition(run: RunFolder, code_only: bool = False) -> bool:

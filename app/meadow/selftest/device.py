@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -15,9 +13,10 @@ import numpy as np
 import meadow.export
 from meadow.client.device import with_default_gpu
 from meadow.client.sensors import Sensors
+from meadow.client.telemetry import peak_memory
 from meadow.errors import MeadowError
 from meadow.selftest.job import EXAMPLES, STEPS, Job
-from meadow.trainer_process import START_LIMIT, Trainer, tensorflow_environment
+from meadow.trainer_process import START_LIMIT, Trainer, tensorflow_environment, trainer_python
 from meadow.version import VERSION
 
 CHECK = Path(meadow.export.__file__).with_name("check.py")
@@ -57,19 +56,13 @@ def _train(job: Job, trainer: Trainer, xla: bool) -> Iterator[dict[str, Any]]:
     timed = job.train(trainer, steps, xla).header
     yield {
         "examples_per_second": round(steps * EXAMPLES / max(timed["seconds"], 0.001)),
-        "peak_memory_bytes": _peak_memory(timed["trainer"]["pid"]),
+        "peak_memory_bytes": peak_memory({timed["trainer"]["pid"]}).get("peak_memory_bytes"),
     }
-
-
-def _peak_memory(pid: int) -> int | None:
-    status = Path("/proc", str(pid), "status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return int(found[1]) << 10 if found else None
 
 
 def _run_export(folder: Path) -> dict[str, Any]:
     """Run the model as `fleet publish` checks one: on the Python that has the board's runtime."""
-    command = [os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable), str(CHECK), str(folder)]
+    command = [trainer_python(), str(CHECK), str(folder)]
     hint = "fleet publish would fail there too. Check the image's base."
     try:
         done = subprocess.run(

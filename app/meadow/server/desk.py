@@ -39,7 +39,7 @@ class Desk:
             "online": json.loads(self._online.read_bytes()) if self._online.exists() else [],
             "roster": self._roster.names(),
             "run": latest and runs[latest],
-            "unreadable": [run.path.name for run in unreadable_runs(self._runs)],
+            "unreadable": [run.path.name for run in unreadable_runs(self._runs, runs)],
             "now": latest and read_now(latest),
             "telemetry": _latest_telemetry(latest) if latest else {},
         }
@@ -105,10 +105,11 @@ class Desk:
             time.sleep(0.25)
 
     def _run(self, run_id: str) -> RunFolder:
-        for run in self._all_runs(checks=True):
+        runs = self._all_runs(checks=True)
+        for run in runs:
             if run.path.name == run_id:
                 return run
-        if any(run.path.name == run_id for run in unreadable_runs(self._runs)):
+        if any(run.path.name == run_id for run in unreadable_runs(self._runs, runs)):
             raise unreadable(run_id)
         raise InputError(f"the server has no run {run_id}", "fleet runs lists them.")
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from meadow.errors import InputError, MeadowError
-from meadow.files import is_whole_zip
+from meadow.files import file_digest, is_whole_zip
 from meadow.server.checkpoints import Checkpoints, Damaged, load_checkpoint
 from meadow.server.definition import model_file, saved_model
-from meadow.server.run_folder import RunFolder, file_digest
+from meadow.server.run_folder import RunFolder
 from meadow.user_code import read_strategy_code, read_user_code
 
 HINT = "Restore it from a copy, or start a new run from these weights with --from. Nothing was changed."

@@ -1,11 +1,10 @@
 """A run's folder, which holds all that is needed to carry the run on."""
 
-import hashlib
 import json
 import platform
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -15,7 +14,7 @@ from typing import Any
 from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
-from meadow.files import append_json_line, locked, sync_tree, write_bytes, write_json
+from meadow.files import append_json_line, file_digest, locked, sync_tree, write_bytes, write_json
 from meadow.settings import Training
 from meadow.version import VERSION
 
@@ -24,11 +23,6 @@ UNFINISHED = ("queued", "running")
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def device_names(count: int) -> list[str]:
@@ -49,11 +43,11 @@ def read_runs(folder: Path) -> dict["RunFolder", dict[str, Any]]:
     return {run: record for _, run, record in sorted(found, key=lambda entry: entry[0])}
 
 
-def unreadable_runs(folder: Path) -> list["RunFolder"]:
+def unreadable_runs(folder: Path, readable: Iterable["RunFolder"]) -> list["RunFolder"]:
     """Return the folders that have trained a round, and whose run.json is lost, damaged or of a newer format."""
-    readable = {run.path for run in runs_in(folder)}
+    known = {run.path for run in readable}
     trained = {file.parent for file in folder.glob("*/rounds.jsonl")}
-    return [run for path in sorted(trained) if (run := RunFolder(path)).path not in readable]
+    return [run for path in sorted(trained) if (run := RunFolder(path)).path not in known]
 
 
 def unreadable(run: str) -> MeadowError:
