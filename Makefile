@@ -18,7 +18,8 @@ test: $(READY)
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest -m 'not slow and not docker and not processes' $(ARGS)
+	$(BIN)/pytest -m 'not slow and not docker and not processes' -n 2 --dist loadfile \
+		--ignore tests/jobs --ignore tests/export $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow $(ARGS)

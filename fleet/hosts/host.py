@@ -94,7 +94,8 @@ class Host:
         except LINK_ERRORS as error:
             if isinstance(error, OSError) and error.filename:
                 raise MeadowError.from_os_error(error) from error
-            if not self._shell.is_alive():
+            # Paramiko raises EOFError for a failed write, which can come before it notices the loss.
+            if not self._shell.is_alive() or (self.login and isinstance(error, EOFError)):
                 raise Offline("the connection was lost") from error
             if isinstance(error, TimeoutError):
                 raise Offline("it stopped answering") from error

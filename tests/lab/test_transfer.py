@@ -104,6 +104,26 @@ def test_a_cut_transfer_resumes(lab, crew, damage):
     assert sent > SIZE if damage else sent < 0.7 * SIZE
 
 
+def test_a_write_that_fails_before_any_read_does_means_the_host_is_offline(crew, monkeypatch):
+    def broken_pipe(data):
+        raise BrokenPipeError
+
+    def feed():
+        # Paramiko's reading thread sees nothing wrong, so it still calls the connection active.
+        monkeypatch.setattr(link, "send", broken_pipe)
+        yield b"piece"
+
+    class Link:
+        def __getattr__(self, name):
+            return getattr(transport.sock, name)
+
+    (host := crew["pc-1"]).require_link()
+    transport = host._shell._transport
+    transport.packetizer._Packetizer__socket = link = Link()
+    with pytest.raises(Offline, match="the connection was lost"):
+        host.run("cat", feed=feed())
+
+
 def test_an_image_that_was_not_flushed_before_a_power_cut_is_loaded_again(crew, monkeypatch):
     def cut(host):
         raise Offline("the connection was lost")
