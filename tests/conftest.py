@@ -1,3 +1,11 @@
+import pytest
+
 from meadow.offline import stay_offline
 
 stay_offline()  # before any test imports Flower
+
+
+@pytest.fixture(autouse=True)
+def own_split_records(tmp_path_factory, monkeypatch):
+    """The user's cache keeps only so many, and tests must not push theirs out."""
+    monkeypatch.setattr("fleet.local.split_record.cache_folder", lambda name: tmp_path_factory.getbasetemp() / name)

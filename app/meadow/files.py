@@ -13,9 +13,9 @@ from typing import Any
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, prefix: str = ".draft-") -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` if the block ends well."""
-    draft = path.with_name(f".draft-{path.name}")
+    draft = path.with_name(prefix + path.name)
     try:
         yield draft
         sync(draft)

@@ -23,9 +23,11 @@ from pydantic import (
 from meadow.strategies.catalogue import check_built_in
 
 BUILT_IN_MODELS = ("cnn", "mlp", "logistic")
-SAVED_MODELS = (".keras", ".json")
+SAVED_MODELS = (".keras", ".json", ".h5")
 # What a device's own `training:` may change. The rest must be the same for all.
 PER_DEVICE = ("epochs", "batch_size", "learning_rate", "evaluate_steps", "gpu", "gpus", "gpu_memory_mb", "xla")
+# The keys that Meadow 0.2 lacks, with the values that do what it did.
+AS_IN_0_2 = {"missing": "drop", "subfolders": False, "encoding": "utf-8", "time": "none", "max_gap": None}
 SWITCHED = {True: "int8", "on": "int8", False: "none", "off": "none", "float32": "none", None: "none"}
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 BUDGET_OF_DEADLINE = 0.8
@@ -78,6 +80,14 @@ def _or_else(rule: str) -> WrapValidator:
             raise ValueError(rule) from None
 
     return WrapValidator(validate)
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("should be an encoding that Python knows, such as utf-8, cp1252 or utf-16") from None
+    return name
 
 
 def _named(value: Any) -> Any:
@@ -193,6 +203,11 @@ class Training(Section):
     ignore: Names = []
     categorical: Names = []
     decimal: Literal["point", "comma"] | None = None
+    encoding: Annotated[Text, AfterValidator(_text_encoding)] = "utf-8"
+    subfolders: bool = True
+    missing: Literal["fill", "drop"] = "fill"
+    time: Name = "auto"  # or none, or a column
+    max_gap: Annotated[Positive, BeforeValidator(_seconds)] | None = None
     window: Count | None = None
     stride: Count = 1
     image_size: Size | None = None
@@ -233,7 +248,7 @@ class Training(Section):
     def _is_of_a_known_kind(cls, model: str) -> str:
         if model not in BUILT_IN_MODELS and not model.endswith((".py", *SAVED_MODELS)):
             raise ValueError(
-                f"should be {', '.join(BUILT_IN_MODELS)}, a .py file with build_model, a .keras file or Keras JSON"
+                f"should be {', '.join(BUILT_IN_MODELS)}, a .py file with build_model, or a .keras, .h5 or .json file"
             )
         return model
 

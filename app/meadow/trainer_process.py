@@ -72,14 +72,14 @@ class Trainer:
             )
             self._ready = running
 
-    def loader(self, model_file: Path, seed: int, key: str, limit: float) -> UserLoader:
-        """Runs the `load_data` of that file here."""
+    def loader(self, model_file: Path, seed: int, key: str, limit: float, private: bool = False) -> UserLoader:
+        """Run the `load_data` of that file here. The text of a `private` one's errors stays in the log."""
 
         def decode(path: Path, out: Path) -> None:
             code, model = str(model_file.parent), model_file.name
             self.wait_until_ready()
             files = {"code": code, "model": model, "path": str(path), "out": str(out)}
-            self.ask("load_data", limit, None, too_slow(limit), seed=seed, **files)
+            self.ask("load_data", limit, None, too_slow(limit), seed=seed, private=private, **files)
 
         return UserLoader(key, decode)
 

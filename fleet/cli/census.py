@@ -27,16 +27,13 @@ def census_lines(summary: Mapping[str, Any], holdings: Mapping[str, Mapping[str,
     width = max(len(printable(name)) for name in names)
     lines += [
         "",
-        *(
-            f"{printable(name):{width}}  {holdings[name]['samples']:>7,}  {_mix(holdings[name]['labels'])}"
-            for name in names
-        ),
+        *(f"{printable(name):{width}}  {holdings[name]['samples']:>7,}  {_mix(holdings[name])}" for name in names),
     ]
     return lines + [f"and {len(holdings) - LISTED:,} more, which --json lists"] * (len(holdings) > LISTED)
 
 
-def _mix(labels: Mapping[str, int] | None) -> str:
-    if labels is None:
+def _mix(holding: Mapping[str, Any]) -> str:
+    if (labels := holding["labels"]) is None or holding.get("target") == "values":
         return "quantities"
     counts = Counter(labels)
     shown = [

@@ -18,8 +18,9 @@ from fleet.local.data_files import opened, write_shares
 from fleet.local.job import DEFAULT_DEVICES, data_path
 from fleet.remote.data_census import count_on_devices
 from fleet.remote.data_push import push_data
-from meadow.data.census import holding, summarise
+from meadow.data.census import guesses, holding, summarise
 from meadow.data.dataset import Dataset
+from meadow.data.overview import Overview, fleet_lines
 from meadow.data.partition import divide, each_user, training_users
 from meadow.errors import InputError
 from meadow.server.run_folder import device_names
@@ -43,7 +44,7 @@ def inspect(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Count the samples and labels of each user of a data set, or of each device of the fleet."""
+    """Show how a data set, or each device's, is read: its columns, files, samples and labels."""
     if source is None and devices is None:
         _inspect_the_fleet(config, assignments, only, as_json, debug)
     with (output := Output(as_json, debug)).command():
@@ -59,7 +60,7 @@ def inspect(
                 )
             else:
                 shares = each_user(whole) or {path.name or str(path): whole}
-            _show(output, {name: holding(share, settings.target) for name, share in shares.items()})
+            _show(output, {name: holding(share, _target(settings, output)) for name, share in shares.items()})
 
 
 @app.command()
@@ -93,7 +94,7 @@ def split(
                 draft.replace(out)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-            _show(output, {share.folder.name: holding(share, settings.target) for share in shares})
+            _show(output, {share.folder.name: holding(share, _target(settings, output)) for share in shares})
         output.document["folder"] = str(out.absolute())
         output.console.print(f"\nThe shares are in {shown(out.absolute())}")
 
@@ -132,6 +133,8 @@ def _inspect_the_fleet(config: Path | None, assignments: Assignments, only: Only
             raise InputError("there is no device to ask", "Name a PATH, or add a device with fleet add.")
         results = count_on_devices(at.crew, at.devices, at.narrator)
         if holdings := {name: result.details for name, result in results.items() if not result.error}:
+            overviews = {name: (Overview.model_validate(each), each["samples"]) for name, each in holdings.items()}
+            at.output.console.print("\n".join([*fleet_lines(overviews), ""]))
             _show(at.output, holdings)
         record_results(at.output, results)
         if remarkable := {name: result for name, result in results.items() if result.error or result.lines}:
@@ -146,9 +149,16 @@ def _reading(path: Path, settings: Training, output: Output, use_loader: bool = 
         with opened(path, settings, lambda done: bar.update(task, completed=done), use_loader) as whole:
             bar.live.stop()
             output.document["findings"] = whole.findings.model_dump()
-            for line in whole.findings.lines():
+            output.document |= (guessed := guesses(whole, settings.target))
+            target = f"The target is {'a quantity' if guessed['target'] == 'values' else 'classes'}"
+            for line in (*whole.overview.lines(), target, *guessed["warnings"], *whole.findings.lines(), ""):
                 output.console.print(line)
             yield whole
+
+
+def _target(settings: Training, output: Output) -> str:
+    """The whole data set decides whether a share has classes."""
+    return "values" if output.document["target"] == "values" else settings.target
 
 
 def _show(output: Output, holdings: Mapping[str, Mapping[str, Any]]) -> None:

@@ -54,18 +54,21 @@ def export(
 
 def predict(
     model: Annotated[str, typer.Argument(help="An export's folder or model file, a run, or a run's model.keras.")],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or CSV files, or folders of them.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or tables, or folders of them.")],
     decimal: Annotated[str | None, typer.Option(metavar="MARK", help="point or comma, in a CSV's numbers.")] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a table, if not the training data's.")
+    ] = None,
 ) -> None:
-    """Try a model on images or a CSV file."""
+    """Try a model on images, or on CSV or JSON Lines files."""
     output = Output(as_json, debug)
     with output.command():
         from fleet.results.predict import predict_files
 
-        predictions, findings = predict_files(model, inputs, config, decimal)
+        predictions, findings = predict_files(model, inputs, config, decimal, encoding)
         output.document = {"predictions": predictions, "findings": findings.model_dump()}
         lines = [] if as_json else [f"{each['input']}  {_answer(each)}" for each in predictions]
         if lines := lines + findings.shortened(20).lines():

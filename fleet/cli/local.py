@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
+from fleet.cli.ending import afterword, last_lines
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output, shown
-from fleet.cli.progress import ProgressView, result_text
+from fleet.cli.progress import ProgressView
 from fleet.local.job import Request, require_extra
 from meadow.server.follow import Follower
 from meadow.server.run_folder import RunFolder
@@ -91,9 +92,9 @@ def train_and_show(request: Request, train: Trains, output: Output, how_to_resum
         if run is not None and run.record.exists():
             output.document = run.read()
             folder = shlex.quote(shown(run.path))
-            output.afterword = f"Logs are in {shown(run.logs)}. To carry on: {how_to_resume.format(folder)}"
-    output.console.print(result_text(run.read()))
-    output.console.print(f"The model is in {shown(run.model)}")
+            output.afterword = afterword(run, output.document, how_to_resume.format(folder))
+    for line in last_lines(run):
+        output.console.print(line)
 
 
 def _heading(run: RunFolder) -> str:

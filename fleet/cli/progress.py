@@ -1,7 +1,7 @@
 """Shows a run as it goes: a line for each round and device, and on a terminal, who is working now."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -12,6 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 DEVICES_LISTED = 8  # a larger fleet is summed up, except for the devices that had trouble
+VALUES_LISTED = 10  # of a metric that has several
 UNREMARKABLE = ("not_sampled", "no_examples", "evaluate_only")
 
 
@@ -45,26 +46,38 @@ class ProgressView:
 
 
 def result_text(record: Mapping[str, Any]) -> str:
-    result = metrics_text(record["metrics"] or record["server_metrics"]) or "nothing was evaluated"
-    return f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s: {result}"
+    result = metrics_text(record["metrics"] or record["server_metrics"], record.get("mean_of_devices", ()))
+    where = "held-out data" if record["metrics"] else "the server's data"
+    rounds = f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s"
+    return f"{rounds}: {result}  (on {where})" if result else f"{rounds}: nothing was evaluated"
 
 
 def run_text(record: Mapping[str, Any]) -> str:
     rounds = f"{record['rounds_completed']}/{record['settings']['rounds']} rounds"
-    result = metrics_text(record["metrics"] or record["server_metrics"])
+    result = metrics_text(record["metrics"] or record["server_metrics"], record.get("mean_of_devices", ()))
     return f"{record['id']}  {record['status']:9}  {rounds}  {Path(record['settings']['model']).name}  {result}".strip()
 
 
-def metrics_text(metrics: Mapping[str, float]) -> str:
+def metrics_text(metrics: Mapping[str, Any], mean_of_devices: Collection[str] = ()) -> str:
     names = sorted(metrics, key=lambda name: (name != "loss", name))
-    return "  ".join(f"{name} {metrics[name]:{'.4f' if 1e-3 <= abs(metrics[name]) < 1e6 else '.3g'}}" for name in names)
+    return "  ".join(
+        f"{name} {_value(metrics[name])}{' (mean of devices)' * (name in mean_of_devices)}" for name in names
+    )
+
+
+def _value(value: float | list[float]) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join([*map(_value, value[:VALUES_LISTED]), *['...'] * (len(value) > VALUES_LISTED)])}]"
+    return f"{value:{'.4f' if 1e-3 <= abs(value) < 1e6 else '.3g'}}"
 
 
 def round_heading(line: Mapping[str, Any], rounds: int) -> str:
     trained = sum("examples" in device.get("train", {}) for device in line["devices"].values())
+    held_out = metrics_text(line["metrics"], line.get("mean_of_devices", ()))
+    training = "" if held_out else metrics_text(line["train_metrics"], line.get("train_mean_of_devices", ()))
     parts = [
         f"Round {line['round']}/{rounds}",
-        metrics_text(line["metrics"]) or f"training {metrics_text(line['train_metrics'])}",
+        f"held-out: {held_out}" if held_out else f"training {training}",
         line["server_metrics"] and f"server: {metrics_text(line['server_metrics'])}",
         f"({trained}/{len(line['devices'])} devices, {line['seconds']:.1f} s)",
     ]
@@ -81,8 +94,8 @@ def device_rows(devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
                 parts.append(f"trained on {train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})")
                 if train.get("done", 1) < 1:
                     parts.append(f"stopped by the time budget at {train['done']:.1%}")
-            if "examples" in evaluate:
-                parts.append(metrics_text(evaluate["metrics"]))
+            if evaluate.get("metrics"):
+                parts.append(f"held-out: {metrics_text(evaluate['metrics'])}")
         for verb, entry in (("train", train), ("evaluate", evaluate)):
             if "left_out" in entry and entry["left_out"] not in UNREMARKABLE:
                 parts.append(f"did not {verb}: {entry['reason']}.")

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from fleet.cli.ending import afterword, last_lines
 from fleet.cli.hosts import Session, report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only, Out, StartFrom
 from fleet.cli.output import shown
-from fleet.cli.progress import ProgressView, result_text, run_text
+from fleet.cli.progress import ProgressView, run_text
 from fleet.deploy.guard import changing
 from fleet.local.job import RUNS, Request
 from fleet.remote import runs as remote
@@ -95,15 +96,15 @@ def _see_through(at: Session, desk: Program, run_id: str, position: list[Any], f
     run = remote.pull(desk, run_id, folder)
     desk.ask("delivered", run_id=run_id)
     output.document = record = run.read()
-    output.afterword = f"Logs are in {shown(run.logs)}. To carry on: fleet train --resume"
+    output.afterword = afterword(run, record, "fleet train --resume")
     if record["error"]:
         raise MeadowError(**record["error"])
     if record["status"] == "stopped":
         output.status = 1
         output.console.print(f"The run was stopped. {output.afterword}")
     else:
-        output.console.print(result_text(record))
-        output.console.print(f"The model is in {shown(run.model)}")
+        for line in last_lines(run):
+            output.console.print(line)
 
 
 def _check(at: Session, desk: Program, run_id: str) -> None:

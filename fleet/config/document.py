@@ -7,11 +7,15 @@ from typing import Any, ClassVar
 
 import yaml
 
+from meadow.data import limits
 from meadow.errors import InputError
 
 SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # what a bare word stands for
 # `--set` takes these values as typed. They are whole paths, since a device may be named `data` too.
-AS_TYPED = r"ssh_config|server/(address|data)|devices/[^/]+/data|training/(data|model|label)"
+AS_TYPED = r"ssh_config|server/(address|data)|devices/[^/]+/data|training/(data|model|label|time|encoding)"
+
+MOST_BYTES, MOST_VALUES = 1_000_000, 200_000
+TOO_DEEP = f"this is nested more than {limits.NESTING} levels deep, which is the most that Meadow takes"
 
 KeyPath = tuple[str, ...]
 TAG = "tag:yaml.org,2002:"
@@ -21,6 +25,16 @@ class Loader(yaml.SafeLoader):
     """Reads plain values as people mean them. YAML 1.1 has `off` as false, `1e-3` as text and `010` as eight."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.depth > limits.NESTING:
+            raise yaml.MarkedYAMLError(problem=TOO_DEEP, problem_mark=self.peek_event().start_mark)  # type: ignore[no-untyped-call]
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
 
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         """JSON escapes an emoji as two halves. PyYAML leaves them apart, and half a character cannot be saved."""
@@ -101,6 +115,7 @@ class Document:
 
 def read_document(path: Path) -> Document:
     lines: dict[KeyPath, int] = {}
+    limits.require_at_most(path.stat().st_size, MOST_BYTES, "bytes", path)
     values = _parse(path.read_bytes(), lambda line: f"{path}:{line}", lines)
     if not isinstance(values, dict | None):
         raise InputError(f"{path}:1: this is not a list of keys and values", "Start it with a line like `training:`.")
@@ -120,6 +135,9 @@ def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
             line = loader.buffer.count("\n", 0, pasted.end()) + 1
             raise InputError(f"{place(line)}: this has a non-breaking space", "Type the line's spaces again.")
         root = loader.get_single_node()
+        if root and _size(root, {}, 0) > MOST_VALUES:
+            problem = f"with its aliases written out, this has more than {MOST_VALUES:,} values"
+            raise InputError(f"{place(1)}: {problem}, which is the most that Meadow takes", "Use fewer aliases.")
         return root and _build(loader, root, (), place, lines)
     except yaml.MarkedYAMLError as error:
         # An unclosed bracket or quote is noticed later than where it is.
@@ -134,6 +152,18 @@ def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
         raise InputError(f"{place(line)}: this is not plain text: {error.reason}", "Save the file as UTF-8.") from None
     except (OverflowError, RecursionError, ValueError) as error:
         raise InputError(f"{place(1)}: this cannot be read: {error}", "Remove its tags and looping aliases.") from None
+
+
+def _size(node: yaml.Node, known: dict[int, int], depth: int) -> int:
+    """Count the values under a node, without writing its aliases out."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if depth > limits.NESTING:
+        raise ValueError(TOO_DEEP)
+    if id(node) not in known:
+        children = [each for pair in node.value for each in pair] if isinstance(node, yaml.MappingNode) else node.value
+        known[id(node)] = 1 + sum(_size(child, known, depth + 1) for child in children)
+    return known[id(node)]
 
 
 def _build(loader: Loader, node: yaml.Node, keys: KeyPath, place: Any, lines: dict[KeyPath, int]) -> Any:

@@ -6,12 +6,14 @@ from typing import Any
 
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
+from meadow.server.run_folder import settings_of
 from meadow.settings import Training
 
 # These decide what the weights and the data mean.
 FIXED = (
     *("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
     *("label", "inputs", "ignore", "categorical", "window", "image_size"),
+    *("missing", "subfolders", "encoding", "time", "max_gap"),
 )
 START_ANEW = "Leave it as it was, or start a new run from these weights with --from."
 
@@ -21,7 +23,7 @@ Sections = dict[str, dict[str, Any]]
 def resumed_config(
     record: dict[str, Any], file_then: Sections, file_now: Sections, file: Path | None, assignments: Sequence[str]
 ) -> Config:
-    document = Document({"training": dict(record["settings"]), "server": {"data": record["server_data"]}})
+    document = Document({"training": settings_of(record), "server": {"data": record["server_data"]}})
     origins = load_config(file).document.origins
     for section, values in file_now.items():
         for key, value in values.items():
@@ -30,7 +32,7 @@ def resumed_config(
                 if (section, key) in origins:
                     document.origins[section, key] = origins[section, key]
     config = validate(document, assignments)
-    settings, before = config.fleet.training, Training.model_validate(record["settings"])
+    settings, before = config.fleet.training, Training.model_validate(settings_of(record))
     for key in FIXED:
         if getattr(settings, key) != getattr(before, key):
             problem = f"training.{key} cannot change within a run, which has {before.model_dump(mode='json')[key]!r}"

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fleet.local.job import require_extra
+from fleet.local.split_record import record_file
 from fleet.local.workspace import workspace
 from meadow.data.dataset import Dataset
 from meadow.data.decoding import OnProgress
+from meadow.data.options import SplitOrigin
 from meadow.data.partition import divide
 from meadow.data.share_files import write_share
 from meadow.errors import InputError
@@ -30,7 +32,7 @@ def opened(source: Path, settings: Training, on_progress: OnProgress, use_loader
     from meadow.data.glance import glance  # HDF5 and Pillow would slow every command's start
 
     with workspace() as work:
-        yield glance(source, work, settings, file, on_progress)
+        yield glance(source, work, settings, file, on_progress, record_file(source, SplitOrigin.of(settings), work))
 
 
 def write_shares(whole: Dataset, source: Path, folder: Path, names: Sequence[str], settings: Training) -> list[Dataset]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from fleet.config.load import Config, load_config
 from fleet.local.job import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, server_data
 from fleet.local.run_files import read_run_files
+from meadow.data.sides import Sides
 from meadow.errors import InputError, MeadowError
 from meadow.server.run_folder import RunFolder, new_run_id
 
@@ -36,6 +37,7 @@ def new_run(request: Request) -> Iterator[RunFolder]:
         if any(entry.name != ".DS_Store" for entry in run.path.iterdir()):
             raise InputError(f"{run.path} is not empty", "Give --out a new or empty folder.")
         files.write_to(run)
+        Sides(run.sides).adopt(Sides(files.sides))
         run.create(
             run_id,
             config.fleet.training,

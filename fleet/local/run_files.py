@@ -1,12 +1,18 @@
 """The user's files that a run starts from. They are checked and copied, so that later edits do not reach it."""
 
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.config.load import Config
 from fleet.local.start_weights import StartWeights, read_start_weights
+from meadow.data.options import SplitOrigin
+from meadow.data.schema import Schema
 from meadow.errors import InputError
+from meadow.export.source import embedded_schema
+from meadow.files import write_json
+from meadow.server.origin import Earlier, as_earlier
 from meadow.server.run_folder import RunFolder
 from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS
 from meadow.user_code import UserCode, read_strategy_code, read_user_code
@@ -18,6 +24,8 @@ class RunFiles:
     saved_model: UserCode | None
     strategy: UserCode | None
     start: StartWeights | None
+    earlier: Earlier | None = None
+    sides: Path | None = None  # the earlier run's record of its split
 
     @property
     def started_from(self) -> str | None:
@@ -34,6 +42,8 @@ class RunFiles:
                 files.write_to(folder)
         if self.start:
             (run.inputs / self.start.file_name).write_bytes(self.start.content)
+        if self.earlier:
+            write_json(run.earlier, self.earlier.model_dump())
 
 
 def read_run_files(config: Config, start_from: str | None) -> RunFiles:
@@ -43,15 +53,35 @@ def read_run_files(config: Config, start_from: str | None) -> RunFiles:
         hint = f"Name a Python file that defines build_model, a saved model, or one of {', '.join(BUILT_IN_MODELS)}."
         raise config.mistake("training.model", f"training.model names {model}, which does not exist", hint)
     if model.suffix == ".keras" and not zipfile.is_zipfile(model):
-        raise InputError(f"{model} is not a whole .keras file", "Copy it again, or save it again with Keras 3.")
+        raise InputError(
+            f"{model} is not a whole .keras file", "Copy it again. If Keras 2 saved it as HDF5, name it .h5."
+        )
     if own := settings.strategy.own:
         if not Path(own[0]).is_file():
             problem = f"training.strategy names {own[0]}, which does not exist"
             raise config.mistake("training.strategy", problem, "Check the path.")
         strategy = read_strategy_code(Path(own[0]), own[1])
+    start = read_start_weights(start_from) if start_from else None
+    # A saved model that a run wrote brings its weights too.
+    weights = start or (StartWeights(model.absolute(), "", b"") if model.suffix == ".keras" else None)
+    run, schema = (weights.run(), _schema_of(weights)) if weights else (None, None)
     return RunFiles(
         code=read_user_code(model) if model.suffix == ".py" else None,
         saved_model=UserCode({model.name: model.read_bytes()}, False) if model.suffix in SAVED_MODELS else None,
         strategy=strategy,
-        start=read_start_weights(start_from) if start_from else None,
+        start=start,
+        earlier=as_earlier(schema, run, SplitOrigin.of(settings)) if schema else None,
+        sides=run.sides if run else None,
     )
+
+
+def _schema_of(weights: StartWeights) -> Schema | None:
+    run = weights.run()
+    with suppress(InputError):
+        if weights.source.suffix == ".keras":
+            return embedded_schema(weights.source)
+        if run and (schema := run.frozen_schema()):
+            return schema
+    with suppress(InputError, FileNotFoundError):
+        return embedded_schema(run.model) if run else None
+    return None

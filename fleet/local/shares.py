@@ -6,14 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from fleet.local.job import data_path
+from fleet.local.split_record import run_record
 from meadow.data.dataset import Dataset
 from meadow.data.description import describe
-from meadow.data.options import Reading
 from meadow.data.partition import divide, training_users
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare_choosing_shape
-from meadow.data.schema import merge
+from meadow.server.agreement import first_schema
 from meadow.server.definition import choose_image_shape, initialise, model_file
+from meadow.server.origin import reading_of, released_examples
 from meadow.server.progress import Preparing, Progress
 from meadow.server.run_folder import RunFolder
 from meadow.trainer_process import CPU_ONLY, Trainer
@@ -33,9 +34,9 @@ def share_out(
             run.update(local=local | {"devices": len(training_users(whole))})
         for share in divide(whole, [folder / name for name in run.local_devices()], settings.partition, settings.seed):
             share.save()
-        schema = merge({settings.data: describe(whole, settings.target)}, settings)
+        schema = first_schema(run, {settings.data: describe(whole, settings.target)})[0] if is_new else None
         meanwhile()
-        if is_new:
+        if schema:
             # The server would find a mistake too, but only after every device had loaded TensorFlow.
             initialise(trainer, run, settings, schema)
 
@@ -54,9 +55,14 @@ def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[],
             on_tick()
 
     choose_shape = partial(choose_image_shape, trainer, run, settings)
-    reading = Reading.of(settings).changed(image_shape=schema.image_shape if (schema := run.frozen_schema()) else None)
-    work = partial(prepare_choosing_shape, data_path(settings.data), cache, reading, choose_shape, loader)
-    whole = Preparation(None, work, settings.prepare_limit).dataset(show)
+    path, reading = data_path(settings.data), reading_of(run)
+    reading = reading.changed(released_examples=sum(released_examples(run).values()) or None)
+    reading = reading.changed(image_shape=schema.image_shape) if (schema := run.frozen_schema()) else reading
+    with run_record(run, path, reading.split, cache) as sides:
+        work = partial(prepare_choosing_shape, path, cache, reading, choose_shape, loader, sides=sides)
+        whole = Preparation(None, work, settings.prepare_limit).dataset(show)
+    if lines := whole.overview.lines():
+        progress.notice("\n".join(lines))
     progress.findings(name, whole.findings)
     progress.show("Starting", {})
     on_tick()

@@ -13,13 +13,23 @@ from meadow.files import is_whole_zip
 from meadow.server.checkpoints import Checkpoints, load_checkpoint
 from meadow.server.run_folder import RunFolder
 
-HINT = "--from takes a run's id or folder, one of its checkpoints, a .keras file or a .weights.h5 file."
+HINT = "--from takes a run's id or folder, one of its checkpoints, or a .keras or .h5 file."
 
 
 class StartWeights(NamedTuple):
     source: Path
     file_name: str  # in the new run's inputs
     content: bytes
+
+    def run(self) -> RunFolder | None:
+        """Return the run that the weights are from, if they lie in its folder."""
+        runs = map(RunFolder, (self.source, *self.source.parents[:2]))
+        own = (
+            run
+            for run in runs
+            if self.source in (run.path, run.model, run.weights) or self.source.parent in (run.checkpoints, run.inputs)
+        )
+        return next((run for run in own if run.schema.exists() or run.record.exists()), None)
 
 
 def read_start_weights(named: str) -> StartWeights:
@@ -31,9 +41,11 @@ def read_start_weights(named: str) -> StartWeights:
     source = source.absolute()
     if source.is_dir() and needs_saved_model(run := RunFolder(source)):
         source = run.model
+    elif source.is_dir() and run.weights.exists() and Checkpoints(run.checkpoints).newest()[0] is None:
+        source = run.weights
     if source.suffix == ".keras" and not is_whole_zip(source):
         raise InputError(f"{source} is not a whole .keras file", "Save or copy it again.")
-    for suffix in (".keras", ".weights.h5"):
+    for suffix in (".keras", ".weights.h5", ".h5"):
         if source.is_file() and source.name.endswith(suffix):
             return StartWeights(source, f"start{suffix}", source.read_bytes())
     if source.is_dir():

@@ -15,7 +15,10 @@ from fleet.local.job import Request, check_minimums
 from fleet.local.run_files import read_run_files
 from fleet.remote.asking import Program
 from meadow.errors import InputError
-from meadow.server.run_folder import RunFolder, new_run_id
+from meadow.files import write_json
+from meadow.server.progress import Progress
+from meadow.server.run_folder import RunFolder, as_in_0_2, is_from_0_2, new_run_id
+from meadow.settings import AS_IN_0_2, Training
 
 # One step on every device that is there, with no long wait for those that are not.
 CHECK = {
@@ -37,6 +40,8 @@ def submit(desk: Program, config: Config, request: Request, only: Sequence[str] 
     with tempfile.TemporaryDirectory() as scratch:
         inputs.write_to(run := RunFolder(Path(scratch, "incoming", run_id)))
         run.create(run_id, settings, **fields)
+        if _is_0_2(desk):
+            _for_0_2(run)
         paths = sorted(Path(scratch).rglob("*"))
         files = {str(path.relative_to(scratch)): path.read_bytes() if path.is_file() else None for path in paths}
     with desk.host.reporting():
@@ -57,13 +62,31 @@ def resubmit(
     if record["status"] == "completed" and settings.rounds == record["rounds_completed"] and _has_results(desk, record):
         return False
     check_minimums(resumed, _training_devices(config, only), MORE_DEVICES)
-    desk.ask("resume", run_id=record["id"], fields=fields | {"settings": settings.model_dump(mode="json")})
+    fields |= {"settings": settings.model_dump(mode="json")}
+    desk.ask("resume", run_id=record["id"], fields=as_in_0_2(fields) if is_from_0_2(record) else fields)
     return True
 
 
 def _has_results(desk: Program, record: dict[str, Any]) -> bool:
-    """A server of Meadow 0.2 cannot be asked. Its status has no `unreadable`."""
-    return "unreadable" not in desk.ask("status") or bool(desk.ask("has_results", run_id=record["id"]))
+    """A server of Meadow 0.2 cannot be asked."""
+    return _is_0_2(desk) or bool(desk.ask("has_results", run_id=record["id"]))
+
+
+def _is_0_2(desk: Program) -> bool:
+    return "unreadable" not in desk.ask("status")
+
+
+def _for_0_2(run: RunFolder) -> None:
+    """A server that has not been upgraded trains by its own rules, and takes no newer setting."""
+    settings, fix = run.settings(), "Run fleet deploy to upgrade it."
+    for key, old in AS_IN_0_2.items():
+        if getattr(settings, key) not in (old, getattr(Training(), key)):
+            raise InputError(f"the server runs Meadow 0.2, which has no training.{key}", fix)
+    run.earlier.unlink(missing_ok=True)
+    record = as_in_0_2(run.read())
+    record["input_digests"].pop(run.earlier.name, None)
+    write_json(run.record, record)
+    Progress(run).notice(f"Warning: the server runs Meadow 0.2, so this run reads and splits data as that did. {fix}")
 
 
 def _training_devices(config: Config, only: Sequence[str] | None) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fleet.report.metrics import single_values
 from fleet.report.words import natural_order
 
 Values = NDArray[np.float64]
@@ -55,7 +56,7 @@ class Grid:
         row = {f"seconds/{phase}": _picked(seconds, phase) for phase in PHASES}
         row["seconds/busy"] = total(np.array([row[f"seconds/{phase}"] for phase in PHASES if phase != "waiting"]))
         for part, entries in (("test", tested), ("train", trained)):
-            metrics = [entry.get("metrics") or {} for entry in entries]
+            metrics = [single_values(entry.get("metrics") or {}) for entry in entries]
             row[f"examples/{part}"] = _picked(entries, "examples")
             row |= {f"{part}/{name}": _picked(metrics, name) for name in sorted(set().union(*metrics))}
         row |= {reading: _picked(measured, reading) for reading in READINGS}

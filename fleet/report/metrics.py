@@ -1,8 +1,10 @@
 """Which way is up. A metric that is not known here is shown, and never judged."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+MOST_VALUES = 20  # of a vector metric, since each gets a chart
 HIGHER = re.compile(
     r"((sparse|categorical|binary|top_\w+)_)*accuracy|acc|auc|precision|recall|(f1|r2)(_score)?|psnr|ssim"
 )
@@ -18,3 +20,15 @@ def judged_by(metrics: Iterable[str]) -> str | None:
     """The loss means least to a reader, so it is the last resort."""
     known = (name for name in metrics if direction(name))
     return min(known, key=lambda name: (name == "loss", name != "accuracy", name), default=None)
+
+
+def single_values(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Give each value of a vector metric a name of its own, as in `f1[0]`."""
+    flat: dict[str, Any] = {}
+    for name, value in metrics.items():
+        flat |= (
+            {f"{name}[{at}]": each for at, each in enumerate(value[:MOST_VALUES])}
+            if isinstance(value, list)
+            else {name: value}
+        )
+    return flat

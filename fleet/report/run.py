@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, BeforeValidator, FiniteFloat, NonNegativeInt
 
 from fleet.report.grid import Grid, Values, present
+from fleet.report.metrics import single_values
 from meadow import formats
 from meadow.errors import InputError
 from meadow.server.progress import NOTICES
@@ -26,6 +27,14 @@ class Holding(BaseModel):
     train: NonNegativeInt | None = None
     test: NonNegativeInt | None = None
     labels: list[tuple[int | str, NonNegativeInt]] | None = None
+    train_labels: list[tuple[int | str, NonNegativeInt]] | None = None
+
+
+class Baseline(BaseModel):
+    round: int
+    metric: Literal["accuracy", "rmse"]
+    model: FiniteFloat
+    trivial: FiniteFloat
 
 
 class Confusion(BaseModel):
@@ -35,8 +44,8 @@ class Confusion(BaseModel):
 
 class Alone(BaseModel):
     rounds: int | None = None
-    alone: dict[str, FiniteFloat] = {}
-    federated: dict[str, FiniteFloat] = {}
+    alone: Annotated[dict[str, FiniteFloat], BeforeValidator(single_values)] = {}
+    federated: Annotated[dict[str, FiniteFloat], BeforeValidator(single_values)] = {}
     left_out: str | None = None
     reason: str = ""
     hint: str = ""
@@ -56,6 +65,8 @@ class Run:
     alone: dict[str, Alone] = field(default_factory=dict)
     notices: list[tuple[float, str]] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    baseline: Baseline | None = None
+    mean_of_devices: list[str] = field(default_factory=list)  # test metrics that are not those of the pooled data
 
     @property
     def rounds(self) -> int:
@@ -83,7 +94,7 @@ def under(source: str, keyed: Mapping[str, Part]) -> dict[str, Part]:
     return {key.partition("/")[2]: value for key, value in keyed.items() if key.startswith(f"{source}/")}
 
 
-def read_run(folder: RunFolder, name: str) -> Run:
+def read_run(folder: RunFolder, name: str, with_rounds: bool = True) -> Run:
     """A damaged file costs the report only the part that it feeds, and is named in `unreadable`."""
     run = Run(name, folder.path, folder.read())
     if not isinstance(run.record.get("settings"), dict) or not isinstance(run.record.get("status"), str):
@@ -105,7 +116,11 @@ def read_run(folder: RunFolder, name: str) -> Run:
     run.alone = optional(folder.alone, lambda read: {n: Alone(**d) for n, d in read["devices"].items()}) or {}
     run.confusion = optional(folder.confusion, lambda read: _confusion(read, len(run.classes)))
     run.notices = list(_notices(folder.logs / NOTICES))
-    _read_rounds(folder.rounds, run)
+    run.baseline = optional(folder.baseline, lambda read: Baseline(**read))
+    if folder.schema.exists() and not run.classes and not run.unreadable:  # whole numbers were counted, in vain
+        run.holdings = {name: Holding(train=each.train, test=each.test) for name, each in run.holdings.items()}
+    if with_rounds:
+        _read_rounds(folder.rounds, run)
     run.grid.close([*run.holdings, *run.alone])
     return run
 
@@ -120,7 +135,7 @@ def _read_rounds(path: Path, run: Run) -> None:
             metrics = {
                 f"{source}/{name}": _finite(value)
                 for source, key in SOURCES.items()
-                for name, value in (line.get(key) or {}).items()
+                for name, value in single_values(line.get(key) or {}).items()
             }
             run.grid.add(number, line.get("devices") or {})
         except MISSHAPEN:
@@ -128,6 +143,7 @@ def _read_rounds(path: Path, run: Run) -> None:
             return
         run.seconds.append(seconds)
         run.metrics.append(metrics)
+        run.mean_of_devices = list(map(str, line.get("mean_of_devices") or ()))
 
 
 def _finite(value: float) -> float:

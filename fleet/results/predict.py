@@ -1,5 +1,6 @@
 """Tries a model on files: an export, a run, or a run's model.keras."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -27,7 +28,9 @@ from meadow.export.source import MODELS, embedded_schema
 from meadow.export.targets import FILES, require_packages
 from meadow.export.unlabelled import Unlabelled
 from meadow.server.checkpoints import Checkpoints
+from meadow.server.origin import reading_of
 from meadow.server.run_folder import RunFolder
+from meadow.settings import Training
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,27 @@ class Predictor:
 
 
 def predict_files(
-    model: str, paths: Sequence[Path], config: Path | None = None, decimal: str | None = None
+    model: str,
+    paths: Sequence[Path],
+    config: Path | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> tuple[list[dict[str, Any]], Findings]:
     """A prediction for each example that can be read, and what is to be said of the rest."""
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{decimal!r} is not a decimal mark", "Give --decimal point or comma.")
+    try:
+        stated = {key: value for key, value in {"decimal": decimal, "encoding": encoding}.items() if value}
+        Training.model_validate(stated)
+    except ValueError:
+        raise InputError(f"{encoding!r} is not an encoding", "Give --encoding a name such as cp1252.") from None
     with _opened(model, config) as predictor:
-        reader = Unlabelled(predictor.schema, predictor.reading.changed(decimal=decimal or predictor.reading.decimal))
+        reader = Unlabelled(predictor.schema, predictor.reading.changed(**stated))
         files = [file for path in paths for file in _files(path, reader)]
         try:
             answers = [(batch.places, predictor.predict(batch.arrays)) for batch in reader.batches(files)]
         except InputError as error:
-            raise InputError(error.message, error.hint.replace("training.decimal", "--decimal")) from None
+            raise InputError(error.message, re.sub(r"training\.(decimal|encoding)", r"--\1", error.hint)) from None
     places = [place for some, _ in answers for place in some]
     meanings = interpret(np.concatenate([outputs for _, outputs in answers]), predictor.schema.classes)
     return [{"input": place} | meaning for place, meaning in zip(places, meanings, strict=True)], reader.findings
@@ -113,22 +125,22 @@ def _of_export(folder: Path, stack: ExitStack) -> Predictor:
 
 
 def _of_file(file: Path, stack: ExitStack) -> Predictor:
-    run, reading = RunFolder(file.parent), Reading()
+    run, reading = RunFolder(file.parent), None
     if file.name == run.model.name and run.record.is_file():
         if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
             return _of_run(run, number, stack)  # which has the code of any custom layer
-        reading = Reading.of(run.settings())
+        reading = reading_of(run)
     schema = embedded_schema(file)
-    return Predictor(schema, reading, _in_tensorflow(file, schema, stack))
+    return Predictor(schema, reading or Reading(**schema.reading), _in_tensorflow(file, schema, stack))
 
 
 def _of_run(run: RunFolder, round: str | int, stack: ExitStack) -> Predictor:
     require_packages("tensorflow")
     if round == "final" and needs_saved_model(run):
         schema = embedded_schema(run.model)
-        return Predictor(schema, Reading.of(run.settings()), _in_tensorflow(run.model, schema, stack))
+        return Predictor(schema, reading_of(run), _in_tensorflow(run.model, schema, stack))
     checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
-    return Predictor(exporter.schema(), Reading.of(run.settings()), partial(exporter.predict, checkpoint))
+    return Predictor(exporter.schema(), reading_of(run), partial(exporter.predict, checkpoint))
 
 
 def _in_tensorflow(path: Path, schema: Schema, stack: ExitStack) -> Callable[[list[Array]], Array]:

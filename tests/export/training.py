@@ -1,6 +1,5 @@
 """Runs and exports with all their TensorFlow in this process, so that it loads once."""
 
-import json
 import runpy
 import shutil
 from contextlib import chdir
@@ -11,28 +10,15 @@ from fleet.local.job import Request
 from fleet.local.new_run import new_run
 from fleet.local.shares import share_out
 from meadow.client.device import Device
-from meadow.errors import MeadowError
 from meadow.server.conduct import conduct
-from meadow.trainer.wire import Packet
 from meadow.trainer_process import Trainer
-from tests.jobs.conftest import Board
+from tests.jobs.conftest import Board, ask_in_this_process
 from tests.meadow.server.scripted import ScriptedLink
 from tests.support import ROOT
 
 
-def ask_here(trainer, op, limit, weights=None, late=None, **arguments):
-    from meadow.export.worker import ExportService
-
-    service = vars(trainer).setdefault("service", ExportService(trainer._gpu_options))
-    request = json.loads(json.dumps({"op": op, **arguments}))
-    reply = service.answer(Packet(request, {"weights": weights} if weights else {}))
-    if "error" in reply.header:
-        raise MeadowError(**reply.header["error"])
-    return Packet(json.loads(json.dumps(reply.header)), reply.blobs)
-
-
 def keep_in_this_process(patch):
-    patch.setattr(Trainer, "ask", ask_here)
+    patch.setattr(Trainer, "ask", ask_in_this_process)
     patch.setattr(Trainer, "start", lambda trainer: None)
     patch.setattr(Trainer, "wait_until_ready", lambda trainer: None)
 

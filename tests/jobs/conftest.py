@@ -19,10 +19,16 @@ from meadow.trainer_process import Trainer
 from tests.meadow.server.scripted import ScriptedLink
 
 
-def ask_in_this_process(trainer, op, limit, weights=None, late=None, **arguments):
-    from meadow.trainer.service import Service
+def said_in(run):
+    with suppress(FileNotFoundError):
+        return "\n".join(json.loads(line)["text"] for line in (run.logs / "notices.jsonl").read_text().splitlines())
+    return ""
 
-    service = vars(trainer).setdefault("service", Service(trainer._gpu_options))
+
+def ask_in_this_process(trainer, op, limit, weights=None, late=None, **arguments):
+    from meadow.export.worker import ExportService
+
+    service = vars(trainer).setdefault("service", ExportService(trainer._gpu_options))
     reply = service.answer(
         Packet(json.loads(json.dumps({"op": op, **arguments})), {"weights": weights} if weights else {})
     )
@@ -66,11 +72,7 @@ def train(tmp_path, monkeypatch):
                 for n, path in devices.items()
             }
             conduct(run, ScriptedLink(run.boards), work / "server")
-        run.result, run.said = run.read(), ""
-        with suppress(FileNotFoundError):
-            run.said = "\n".join(
-                json.loads(line)["text"] for line in (run.logs / "notices.jsonl").read_text().splitlines()
-            )
+        run.result, run.said = run.read(), said_in(run)
         assert run.result["status"] == ends, run.result["error"]
         return run
 

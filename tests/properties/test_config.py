@@ -74,6 +74,11 @@ TRAINING = {
     **dict.fromkeys(["inputs", "ignore", "categorical"], texts | st.lists(texts | counts, max_size=2)),
     **dict.fromkeys(["holdout", "fraction", "evaluate_fraction"], shares),
     **dict.fromkeys(["prepare_limit", "deadline", "grace", "wait_limit"], durations),
+    "encoding": st.sampled_from(["utf-8", "cp1252", "utf-16"]),
+    "subfolders": st.booleans(),
+    "missing": st.sampled_from(["fill", "drop"]),
+    "time": st.sampled_from(["auto", "none", "logged at"]),
+    "max_gap": st.sampled_from([None, 0.5, "10m"]),
     **dict.fromkeys(["window", "stride", "rounds", "gpu_memory_mb", "min_devices", "min_start_devices"], counts),
     **dict.fromkeys(["min_evaluate_devices", "max_evaluate_devices", "evaluate_every"], counts),
 }

@@ -121,8 +121,10 @@ class Device:
                 reply.blobs.update(blobs)
         if "alone" in header:
             weights = request.blobs["initial"]
+            steps = 0
             for arguments in header["alone"]:
-                weights = ask("train", weights, arguments).blobs["weights"]
+                trained = ask("train", weights, arguments | {"steps_before": steps})
+                weights, steps = trained.blobs["weights"], steps + trained.header.get("steps", 0)
             reply.header["alone"] = ask("evaluate", weights, header["evaluate"]).header
 
     def _definition(self, header: dict[str, Any]) -> dict[str, Any]:
@@ -157,8 +159,10 @@ class Device:
             self._preparation.cancel()
         reading = Reading(**options["reading"])
         if options["load_data_in"] and self._code:
-            loader = trainer.loader(self._code / options["load_data_in"], reading.seed, header["run"], options["limit"])
-        work = partial(prepare, path, self._cache / "data", reading, loader)
+            file = self._code / options["load_data_in"]
+            loader = trainer.loader(file, reading.seed, header["run"], options["limit"], private=True)
+        sides = self._cache / "splits" / reading.split.file_name() if reading.split else None
+        work = partial(prepare, path, self._cache / "data", reading, loader, sides=sides)
         self._preparation = Preparation(purpose, work, options["limit"])
         return self._preparation
 

@@ -9,7 +9,7 @@ from typing import Any
 from meadow.client.device import Device
 from meadow.errors import InputError, MeadowError
 from meadow.export.runtimes import LiteModel
-from meadow.trainer.batches import Encoder, Examples
+from meadow.trainer.batches import Encoder, Examples, is_yes_or_no
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.predictions import class_scores, value_scores
 from meadow.trainer.wire import Packet
@@ -58,7 +58,8 @@ def score(
     logits: bool,
 ) -> dict[str, Any]:
     model, inputs, ends = LiteModel(litert), Inputs(schema, None), time.monotonic() + limit
-    encoder = Encoder(schema, inputs, "index" if schema["classes"] else "values", tuple(schema["output_shape"]))
+    labels, places = "index" if schema["classes"] else "values", "binary" if is_yes_or_no(schema) else "values"
+    encoder = Encoder(schema, inputs, labels, tuple(schema["output_shape"]), logits, places)
     sums: Counter[str] = Counter()
     count = 0
     rows = examples.in_order_for(steps)[: steps and steps * (batch_size if isinstance(batch_size, int) else AT_ONCE)]
@@ -67,6 +68,8 @@ def score(
             raise MeadowError("it did not finish in time", "Set its training.evaluate_steps.", "trainer_late")
         outputs = model.predict(list(x) if isinstance(x, tuple) else [x])
         classifies = schema["classes"] or outputs.size > y.size  # a sequence has a class at each place
+        if places == "binary" and not classifies:  # each output chooses between two classes
+            outputs, classifies = outputs.reshape(-1, 1), True
         scores = class_scores(outputs, y, logits) if classifies else value_scores(outputs, y)
         sums.update({name: value * len(y) for name, value in scores.items()})
         count += len(y)

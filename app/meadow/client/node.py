@@ -80,7 +80,9 @@ class Node:
             raise
         except Exception as error:
             log.exception("The request failed")
-            return Message(Error(NODE_FAILED, f"{type(error).__name__}: {error}"[:1000]), reply_to=delivery.envelope)
+            # The text may quote the data.
+            reason = f"{type(error).__name__}, whose text is in the device's log"
+            return Message(Error(NODE_FAILED, reason), reply_to=delivery.envelope)
 
     def _persist(self, delivery: Delivery, step: Callable[[], Result | None]) -> Result:
         """Repeats a step until it has a result, or the message expires."""

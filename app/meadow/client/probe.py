@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import numpy as np
 
 from meadow.answering import answer
 from meadow.client.device import with_default_gpu
-from meadow.data.census import holding
+from meadow.data.census import guesses, holding
 from meadow.data.description import describe
 from meadow.data.glance import glance
 from meadow.data.options import Reading
@@ -93,11 +94,13 @@ def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Ite
         if loader:
             zipfile.ZipFile(io.BytesIO(base64.b64decode(loader[1]))).extractall(Path(name, "code"))
             file = Path(name, "code", loader[0])
-        reading = Preparation(None, partial(glance, Path(path), Path(name), training, file), training.prepare_limit)
+        work = partial(glance, Path(path), Path(name), training, file, on_a_device=True)
+        reading = Preparation(None, work, training.prepare_limit)
         while not reading.wait(REPORT_EVERY):
             yield {"done": reading.done}
         dataset = reading.result.result()
-        yield holding(dataset, training.target) | {"findings": dataset.findings.model_dump()}
+        shown = guesses(replace(dataset, overview=dataset.overview.without_ranges()), training.target)
+        yield holding(dataset, training.target) | shown | {"findings": dataset.findings.model_dump()}
 
 
 if __name__ == "__main__":

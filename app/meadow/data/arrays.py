@@ -1,6 +1,6 @@
 """.npy files, read and written a piece at a time so that their size does not matter."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -70,15 +70,25 @@ class ArrayWriter:
             file.seek(0, 2)
             file.write(rows.astype(self._blank.dtype, copy=False).tobytes())
 
+    def convert(self, change: Callable[[Array], Array]) -> None:
+        """Rewrite the rows that are there so far."""
+        if self._blank is not None:
+            changed = ArrayWriter(self.path.with_suffix(".changed"))
+            changed.append(blank := change(self._blank))
+            for chunk in chunks(self.path):
+                changed.append(change(chunk))
+            changed.path.replace(self.path)
+            self._blank = blank
+
     def _widen(self, blank: Array) -> None:
         """For longer text, or a fraction among whole numbers."""
         if self._blank is not None and blank.dtype != self._blank.dtype:
-            wider = ArrayWriter(self.path.with_suffix(".wider"))
-            wider.append(blank)
-            for chunk in chunks(self.path):
-                wider.append(chunk)
-            wider.path.replace(self.path)
-            self._blank = blank
+            self.convert(lambda rows: rows.astype(blank.dtype))
+
+
+def by_value(rows: Array, values: Array, count: int = 0) -> list[Array]:
+    """The rows of each value from 0 on, in the order that they had."""
+    return np.split(rows[np.argsort(values, kind="stable")], np.cumsum(np.bincount(values, minlength=count))[:-1])
 
 
 def form(array: Array) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from meadow.data.dataset import Dataset
 from meadow.data.description import count_labels
+from meadow.data.targets import Guess, guess_for
 
 BARS = 10
 
@@ -15,6 +16,14 @@ def holding(share: Dataset, target: str) -> dict[str, Any]:
     counts = {name: len(part.rows) for name, part in share.parts.items()}
     labels = count_labels(share, target)[1]
     return {"samples": sum(counts.values()), **counts, "labels": labels and {str(label): n for label, n in labels if n}}
+
+
+def guesses(dataset: Dataset, target: str) -> dict[str, Any]:
+    """Return what the columns and files are taken for, and the target, with a warning if that is doubtful."""
+    labels = count_labels(dataset, target)[1]
+    guess = Guess(True) if labels is None else guess_for(dataset, labels, target)
+    kind = {"target": "values" if guess.is_quantity else "classes", "warnings": list(filter(None, [guess.doubt]))}
+    return dataset.overview.model_dump(mode="json") | kind
 
 
 def summarise(holdings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from meadow.errors import InputError
 NUMBERS, TEXT = "biuf", "US"
 
 
-def check_arrays(folder: Path, source: str) -> None:
-    """Checks the decoded .npy files in `folder`. Errors name `source`, which is what the user knows."""
+def check_arrays(folder: Path, source: str, is_table: bool = False) -> None:
+    """Check the decoded .npy files in `folder`. Errors name `source`. Only a table's inputs may have gaps."""
     arrays = {file.stem: _open(file, source) for file in sorted(folder.glob("[xy]*.npy"))}
     if not arrays.keys() & {"x", "x_train"}:
         raise InputError(f"{source} holds no examples to train on", "Add some.")
@@ -36,7 +36,8 @@ def check_arrays(folder: Path, source: str) -> None:
             )
         if array.dtype.kind == "S":
             _check_text(folder / f"{name}.npy", source)
-        _check_finite(folder / f"{name}.npy", source)
+        if not (is_table and name[0] == "x"):
+            _check_finite(folder / f"{name}.npy", source)
 
 
 def _open(file: Path, source: str) -> Array:

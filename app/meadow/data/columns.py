@@ -3,11 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from meadow.data.dataset import Column
 from meadow.data.description import DescribedColumn, Description, Spread
 from meadow.errors import InputError
 
 NO_SPREAD = 1e-6  # of the mean: float32 holds no finer difference
+CONSTANT = 1e-9  # of the mean: a smaller spread comes from rounding
+CLIPPED_AT = 10  # standard deviations
 
 
 class SchemaColumn(Column):
@@ -15,41 +19,61 @@ class SchemaColumn(Column):
 
     mean: float = 0
     deviation: float = 1
+    fill: float | None = None  # stands in for a missing value
+    clip: tuple[float, float] | None = None  # where the column has wild values
 
     def features(self) -> list[str]:
         return [self.name] if self.categories is None else [f"{self.name}={each}" for each in self.categories]
 
 
-def merge_columns(descriptions: Mapping[str, Description], scale: bool) -> list[SchemaColumn]:
-    """In the order of the first device's columns."""
-    first_name, first = next(iter(descriptions.items()))
+def merge_columns(descriptions: Mapping[str, Description], scale: bool, fills: bool = False) -> list[SchemaColumn]:
+    """In the order of the first device's columns. Where Meadow `fills`, a column of numbers may be empty on some."""
     tables = {name: _by_key(description.columns) for name, description in descriptions.items()}
+    firsts: dict[str, tuple[str, DescribedColumn]] = {}
     for name, table in tables.items():
-        for key, column in (table | tables[first_name]).items():
-            if key not in table or key not in tables[first_name]:
-                has, lacks = (name, first_name) if key in table else (first_name, name)
+        firsts |= {key: (name, column) for key, column in table.items() if key not in firsts}
+    for name, table in tables.items():
+        empty = {each.casefold() for each in descriptions[name].empty_columns if fills}
+        for key, (first_name, column) in firsts.items():
+            if key not in table and (key not in empty or column.categories is not None):
                 hint = "Name the columns to use in training.inputs, or those to leave out in training.ignore."
-                raise InputError(f"the column {column.name!r} is an input on {has}, but not on {lacks}", hint)
-            if _holds(table[key]) != _holds(column):
+                raise InputError(f"the column {column.name!r} is an input on {first_name}, but not on {name}", hint)
+            if key in table and _holds(table[key]) != _holds(column):
                 problem = f"holds {_holds(table[key])} on {name}, but {_holds(column)} on {first_name}"
                 hint = "Mend its values, or list it in training.categorical."
                 raise InputError(f"the column {column.name!r} {problem}", hint)
-    merged = []
-    for key, column in _by_key(first.columns).items():
-        merged.append(result := SchemaColumn(name=column.name))
-        if column.categories is not None:
-            result.categories = sorted({each for table in tables.values() for each in table[key].categories or ()})
-        elif scale:
-            result.mean, result.deviation = pooled(
-                [(descriptions[name].train, table[key]) for name, table in tables.items()]
-            )
+    return [
+        _merged(
+            [(descriptions[name].train, table[key]) for name, table in tables.items() if key in table], scale, fills
+        )
+        for key in firsts
+    ]
+
+
+def _merged(described: Sequence[tuple[int, DescribedColumn]], scale: bool, fills: bool) -> SchemaColumn:
+    columns = [column for _, column in described]
+    merged = SchemaColumn(name=columns[0].name, carry=max(column.carry for column in columns))
+    if columns[0].categories is not None:
+        merged.categories = sorted({each for column in columns for each in column.categories or ()})
+        return merged
+    mean, deviation = pooled([(train if each.count is None else each.count, each) for train, each in described])
+    if scale:
+        merged.mean, merged.deviation = mean, deviation
+    if fills:
+        merged.fill = mean
+    if any(column.has_wild_values for column in columns):
+        merged.clip = mean - CLIPPED_AT * deviation, mean + CLIPPED_AT * deviation
     return merged
 
 
-def column_misfit(theirs: Sequence[DescribedColumn], ours: Sequence[SchemaColumn]) -> str | None:
-    table = _by_key(theirs)
+def column_misfit(
+    theirs: Sequence[DescribedColumn], ours: Sequence[SchemaColumn], empty: Sequence[str] = ()
+) -> str | None:
+    table, empty_keys = _by_key(theirs), {name.casefold() for name in empty}
     for column in ours:
         if (their := table.get(column.name.casefold())) is None:
+            if column.fill is not None and column.name.casefold() in empty_keys:
+                continue
             return f"it has no column {column.name!r}"
         if _holds(their) != _holds(column):
             return f"its column {column.name!r} holds {_holds(their)}, but the run's holds {_holds(column)}"
@@ -65,7 +89,11 @@ def pooled(spreads: Sequence[tuple[int, Spread]]) -> tuple[float, float]:
     total = max(sum(count for count, _ in spreads), 1)
     mean = math.fsum(count * each.mean for count, each in spreads) / total
     deviation = math.sqrt(math.fsum(n * (each.variance + (each.mean - mean) ** 2) for n, each in spreads) / total)
-    return mean, deviation if deviation > NO_SPREAD * abs(mean) else 1.0
+    if deviation <= CONSTANT * abs(mean):
+        return mean, 1.0
+    if deviation < 1e-3 * abs(mean):  # as in a clock. A saved model subtracts a float32, so training must too
+        mean = float(np.float32(mean))
+    return mean, max(deviation, NO_SPREAD * abs(mean))
 
 
 def _by_key(columns: Sequence[DescribedColumn]) -> dict[str, DescribedColumn]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from meadow import formats
 from meadow.data.arrays import Array
+from meadow.data.overview import Overview
 from meadow.files import sync, write_json
 from meadow.text import printable
 
@@ -19,13 +20,17 @@ INDEX = "meadow-data.json"
 class Column(BaseModel):
     name: str
     categories: list[str] | None = None  # the array holds an index into these. None for a number
+    carry: int = 0  # a reading stands in for up to this many missing ones after it
 
 
 class Layout(BaseModel):
-    """What the numbers in a table's array mean."""
+    """What the numbers in an array mean. In a table, NaN is a missing value."""
 
     columns: list[Column] = []
     window: int | None = None  # an example is this many rows, ending with its own
+    empty_columns: list[str] = []  # inputs that have no value here, and so are not in the array
+    bounds: dict[str, tuple[float, float]] = {}  # of the columns that have wild values beyond them
+    sixteen_bit: bool = False  # the examples are images, with values up to 65,535
 
 
 class Findings(BaseModel):
@@ -34,15 +39,27 @@ class Findings(BaseModel):
     unreadable: int = 0
     named: list[str] = []  # the first of the unreadable, each with its reason
     notes: list[str] = []
+    filled_cells: int = 0  # that hold text where a number belongs
+    named_cells: list[str] = []
 
     def lines(self) -> list[str]:
-        more = self.unreadable - len(self.named)
-        heading = [f"{self.unreadable:,} unreadable, and left out:"] if self.unreadable else []
-        lines = [*self.notes, *heading, *(f"  {each}" for each in self.named), *[f"  and {more:,} more"] * (more > 0)]
+        lines = [
+            *self.notes,
+            *_listing(self.unreadable, "unreadable, and left out", self.named),
+            *_listing(self.filled_cells, "cell(s) unreadable, and taken as missing", self.named_cells),
+        ]
         return list(map(printable, lines))
 
     def shortened(self, most: int) -> Self:
-        return self.model_copy(update={"named": self.named[:most], "notes": self.notes[:most]})
+        lists = {"named": self.named[:most], "notes": self.notes[: 3 * most], "named_cells": self.named_cells[:most]}
+        return self.model_copy(update=lists)
+
+
+def _listing(count: int, what: str, named: list[str]) -> list[str]:
+    more = count - len(named)
+    return [f"{count:,} {what}:", *(f"  {each}" for each in named), *[f"  and {more:,} more"] * (more > 0)] * bool(
+        count
+    )
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,7 @@ class Dataset:
     layout: Layout = field(default_factory=Layout)
     users: list[str] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
+    overview: Overview = field(default_factory=Overview)
 
     def files(self, name: str) -> dict[str, str]:
         """A part, as a trainer's request names it."""
@@ -78,6 +96,7 @@ class Dataset:
             "layout": self.layout.model_dump(),
             "users": self.users,
             "findings": self.findings.model_dump(),
+            "overview": self.overview.model_dump(),
         }
         for name, part in self.parts.items():
             np.save(rows := Path(self.files(name)["rows"]), part.rows)
@@ -93,4 +112,5 @@ class Dataset:
             name: Part(folder / index[name]["x"], folder / index[name]["y"], np.load(folder / f"rows_{name}.npy"))
             for name in ("train", "test")
         }
-        return cls(folder, parts, Layout(**index["layout"]), index["users"], Findings(**index["findings"]))
+        findings, overview = Findings(**index["findings"]), Overview(**index.get("overview", {}))
+        return cls(folder, parts, Layout(**index["layout"]), index["users"], findings, overview)

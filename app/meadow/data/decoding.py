@@ -11,6 +11,7 @@ from meadow.data import limits
 from meadow.data.arrays import Array, ArrayWriter, Unlike
 from meadow.data.dataset import Findings, Layout
 from meadow.data.options import Reading
+from meadow.data.overview import Overview
 from meadow.errors import InputError, MeadowError
 from meadow.text import printable
 
@@ -34,6 +35,11 @@ class Decoding:
     users: dict[str, int] = field(default_factory=dict)
     series: dict[str, list[Array]] = field(default_factory=dict)  # by part, the last rows of each series' windows
     _writers: dict[str, ArrayWriter] = field(default_factory=dict)
+    spans: dict[str, list[tuple[int, int]]] = field(default_factory=dict)  # by part, where each series starts and stops
+    keys: dict[str, Array] = field(default_factory=dict)  # by part, what identifies each row, where a reader knows best
+    unread: set[Path] = field(default_factory=set)  # files that were left out whole
+    overview: Overview = field(default_factory=Overview)
+    sides: Path | None = None  # the file that records which examples are for training, and which for testing
 
     def add(self, part: str, x: Array, y: Array, source: object, users: list[str] | str | None = None) -> None:
         """`users` names the owner of each row, or of all."""
@@ -59,6 +65,16 @@ class Decoding:
 
     def count(self, part: str) -> int:
         return self._writers[f"x{part}"].count if f"x{part}" in self._writers else 0
+
+    def convert_inputs(self, change: Callable[[Array], Array]) -> None:
+        for name, writer in self._writers.items():
+            if name.startswith("x"):
+                writer.convert(change)
+
+    def name_cell(self, place: str, reason: str) -> None:
+        self.findings.filled_cells += 1
+        if len(self.findings.named_cells) < NAMED:
+            self.findings.named_cells.append(f"{place}: {reason}")
 
     def leave_out(self, place: str, reason: str) -> None:
         self.findings.unreadable += 1

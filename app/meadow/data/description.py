@@ -1,6 +1,8 @@
 """What a device tells the server about its data: forms, counts and averages, never an example."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -8,11 +10,14 @@ from pydantic import BaseModel, Field
 
 from meadow.data import limits
 from meadow.data.arrays import Array, chunks, is_images, mapped
-from meadow.data.dataset import Column, Dataset, Findings
+from meadow.data.dataset import Column, Dataset, Findings, Part
+from meadow.data.overview import Overview
 
-# Under `target: auto`, whole numbers from 0 to below this are classes, and other numbers are quantities.
+# Under `target: auto`, whole numbers from 0 to below this can be classes, and other numbers are quantities.
 AUTO_CLASS_LIMIT = 1000
 NAMED = 10
+MASK_VALUES = 256
+UNBOUNDED = (-np.inf, np.inf)
 
 Shape = Annotated[list[Annotated[int, Field(ge=1)]], Field(max_length=8)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -26,7 +31,8 @@ class Spread(BaseModel):
 
 
 class DescribedColumn(Column, Spread):
-    pass
+    count: Examples | None = None  # of the values that the spread is of. None for all training examples
+    has_wild_values: bool = False
 
 
 class Input(BaseModel):
@@ -50,6 +56,16 @@ class Description(BaseModel):
     labels: Annotated[list[tuple[int | str, int]], Field(max_length=limits.CLASSES)] | None
     findings: Findings = Findings()
     evaluate_only: bool = False
+    train_labels: Annotated[list[tuple[int | str, int]], Field(max_length=limits.CLASSES)] | None = None
+    # Where a target is several small whole numbers, such as a mask or several labels: those that occur.
+    target_values: Annotated[list[Annotated[int, Field(ge=0, lt=MASK_VALUES)]], Field(max_length=MASK_VALUES)] = []
+    empty_columns: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
+    pixel_spread: Spread | None = None  # of 16-bit images
+    overview: Overview | None = None  # Meadow 0.2 sends none
+
+    @property
+    def sixteen_bit_images(self) -> bool:
+        return self.pixel_spread is not None
 
 
 def describe(dataset: Dataset, target: str) -> Description:
@@ -69,14 +85,23 @@ def describe(dataset: Dataset, target: str) -> Description:
         label_kind="text" if y.dtype.kind in "US" else kind,
         labels=labels,
         findings=dataset.findings.shortened(NAMED),
+        train_labels=labels and count_labels(replace(dataset, parts={"train": train}), target)[1],
+        target_values=[] if target == "values" else _target_values(dataset),
+        empty_columns=dataset.layout.empty_columns,
+        pixel_spread=_pixel_spread(train) if dataset.layout.sixteen_bit else None,
+        overview=dataset.overview.without_ranges(),
     )
     if columns := dataset.layout.columns:
-        spreads = _spreads(dataset, "x", len(columns))
+        bounds = [dataset.layout.bounds.get(column.name, UNBOUNDED) for column in columns]
         description.columns = [
-            DescribedColumn(**column.model_dump(), **({} if column.categories else spread.model_dump()))
-            for column, spread in zip(columns, spreads, strict=True)
+            DescribedColumn(
+                **column.model_dump(),
+                **({} if column.categories else spread.model_dump() | {"count": count}),
+                has_wild_values=column.name in dataset.layout.bounds,
+            )
+            for column, (count, spread) in zip(columns, _spreads(train, "x", bounds), strict=True)
         ]
-        description.target_spread = None if y.dtype.kind in "US" else _spreads(dataset, "y", 1)[0]
+        description.target_spread = None if y.dtype.kind in "US" else _spreads(train, "y", [UNBOUNDED])[0][1]
     if x.dtype.kind == "U":
         description.input_shape, description.characters = _text(dataset)
     return description
@@ -100,6 +125,12 @@ def count_labels(dataset: Dataset, target: str) -> tuple[LabelKind, list[tuple[i
     return kind, sorted(counts.items())
 
 
+def label_indices(part: Part, known: Sequence[int | str]) -> Array:
+    """Return the place of each row's label among the `known` ones, which are sorted."""
+    labels = (np.asarray(as_labels(y, "classes")[1]) for y in chunks(part.y, part.rows))
+    return np.concatenate([part.rows[:0], *(np.searchsorted(np.array(known), each) for each in labels)])
+
+
 def as_labels(y: Array, target: str) -> tuple[LabelKind, Array | None]:
     """One label for each row, if these targets can be classes."""
     if y.size > len(y):
@@ -120,17 +151,40 @@ def _input(name: str, x: Array) -> Input:
     return Input(name=name, shape=shape, eight_bit_images=is_images(x))
 
 
-def _spreads(dataset: Dataset, axis: str, width: int) -> list[Spread]:
-    """Over the training rows alone, so that the test part tells nothing to the model."""
-    part = dataset.parts["train"]
-    count, origin, sums, squares = max(len(part.rows), 1), None, np.zeros(width), np.zeros(width)
+def _spreads(part: Part, axis: str, bounds: Sequence[tuple[float, float]]) -> list[tuple[int, Spread]]:
+    """Return each column's count and spread, without its missing values and those beyond its bounds."""
+    low, high = np.array(bounds).T
+    counts, means, squares = np.zeros((3, len(bounds)))
     for chunk in chunks(getattr(part, axis), part.rows):
-        values = chunk.reshape(len(chunk), -1, width)[:, -1].astype(np.float64)  # of a window, its last row
-        origin = values[0] if origin is None else origin  # large values would drown their own variance
-        sums += (values - origin).sum(axis=0)
-        squares += np.square(values - origin).sum(axis=0)
-    means, variances = sums / count + (0 if origin is None else origin), squares / count - np.square(sums / count)
-    return [Spread(mean=mean, variance=max(variance, 0)) for mean, variance in zip(means, variances, strict=True)]
+        values = chunk.reshape(len(chunk), -1, len(bounds))[:, -1].astype(np.float64)  # of a window, its last row
+        counted = (values >= low) & (values <= high)
+        count = counted.sum(axis=0)
+        mean = values.sum(axis=0, where=counted) / np.maximum(count, 1)
+        share = count / np.maximum(counts + count, 1)
+        squares += np.square(values - mean).sum(axis=0, where=counted) + np.square(mean - means) * counts * share
+        counts, means = counts + count, means + (mean - means) * share
+    return [
+        (int(count), Spread(mean=mean, variance=square / max(count, 1)))
+        for count, mean, square in zip(counts, means, squares, strict=True)
+    ]
+
+
+def _pixel_spread(part: Part) -> Spread:
+    counts = np.zeros(2**16)
+    for chunk in chunks(part.x, part.rows):
+        counts += np.bincount(chunk.ravel(), minlength=len(counts))
+    shares, values = counts / max(counts.sum(), 1), np.arange(len(counts))
+    return Spread(mean=(mean := shares @ values), variance=shares @ np.square(values - mean))
+
+
+def _target_values(dataset: Dataset) -> list[int]:
+    seen = np.zeros(MASK_VALUES, bool)
+    for part in dataset.parts.values():
+        for y in chunks(part.y, part.rows):
+            if y.size == len(y) or y.dtype.kind in "US" or y.min() < 0 or y.max() >= MASK_VALUES or (y % 1).any():
+                return []
+            seen[y.astype(np.uint8).ravel()] = True
+    return list(map(int, np.flatnonzero(seen)))
 
 
 def _text(dataset: Dataset) -> tuple[list[int], str]:

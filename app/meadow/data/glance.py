@@ -13,7 +13,17 @@ from meadow.trainer_process import CPU_ONLY, Trainer
 THUMBNAIL = (1, 1, 1)  # every image is still decoded, which finds those that are damaged
 
 
-def glance(path: Path, scratch: Path, settings: Training, loader_file: Path | None, on_progress: OnProgress) -> Dataset:
+def glance(
+    path: Path,
+    scratch: Path,
+    settings: Training,
+    loader_file: Path | None,
+    on_progress: OnProgress,
+    sides: Path | None = None,
+    on_a_device: bool = False,
+) -> Dataset:
     with closing(Trainer(CPU_ONLY, scratch / "trainer.log")) as trainer:
-        loader = trainer.loader(loader_file, settings.seed, "", settings.prepare_limit) if loader_file else None
-        return prepare(path, scratch, Reading.of(settings).changed(image_shape=THUMBNAIL), loader, on_progress)
+        loader = (
+            trainer.loader(loader_file, settings.seed, "", settings.prepare_limit, on_a_device) if loader_file else None
+        )
+        return prepare(path, scratch, Reading.of(settings).changed(image_shape=THUMBNAIL), loader, on_progress, sides)

@@ -1,75 +1,137 @@
-"""The rows to train on and to test on."""
+"""The rows to train on and to test on. Once an example has a side, it keeps it."""
 
-from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from meadow.data.arrays import Array, mapped
-from meadow.data.dataset import Part
+from meadow.data.arrays import Array, by_value, is_images, mapped
+from meadow.data.dataset import Dataset, Part
 from meadow.data.decoding import Decoding
-from meadow.seeds import derive_seed
+from meadow.data.description import count_labels, label_indices
+from meadow.data.example_keys import COPIES, array_keys, numbering_repeats
+from meadow.data.example_split import Grouping, split_examples
+from meadow.data.released_holdout import STRETCHES, WINDOWS_IN_A_STRETCH, Split, released_split
+from meadow.data.series_split import SeriesSplit
+from meadow.data.sides import BOTH, TEST, TRAIN, UNKNOWN, Sides
+from meadow.data.targets import is_quantity
+from meadow.text import list_names
 
-STRETCHES = 10  # of a time series, each of which gives its end to the test part
-WINDOWS_IN_A_STRETCH = 20
+__all__ = ["STRETCHES", "WINDOWS_IN_A_STRETCH", "Split", "by_value", "train_and_test"]
 
-Split = tuple[list[Array], list[Array]]  # rows to train on, and rows to test on
+ON_BOTH_SIDES = 20  # a class or a user with this many examples has some on each side
+SPLIT_CHANGED = "Warning: Meadow 0.2 split"
 
 
 def train_and_test(decoding: Decoding) -> dict[str, Part]:
-    """The data's own parts, or else a `holdout` share of it to test on."""
-    folder, share = decoding.out, decoding.reading.holdout
-
-    def whole(part: str) -> Part:
-        x, y = folder / f"x{part}.npy", folder / f"y{part}.npy"
-        return Part(x, y, np.concatenate(decoding.series[part]) if decoding.series else np.arange(len(mapped(y))))
-
-    if (folder / "x_test.npy").exists():
-        return {"train": whole("_train"), "test": whole("_test")}
-    everything = whole(part := "_train" if (folder / "x_train.npy").exists() else "")
-    random = np.random.RandomState(derive_seed(decoding.reading.seed, "holdout"))
-    users = mapped(everything.users) if decoding.users else None
-    split: Split
-    if share in (0, 1):
-        split = ([], [everything.rows]) if share else ([everything.rows], [])
-    elif window := decoding.layout.window:
-        split = _of_series(decoding.series[part], mapped(everything.y), users, share, window, random)
+    """Return the data's own parts, or else hold out a share of it to test on."""
+    if (decoding.out / "x_test.npy").exists():
+        _note_overlap(decoding)
+        return {"train": _whole(decoding, "_train"), "test": _whole(decoding, "_test")}
+    everything = _whole(decoding, part := "_train" if (decoding.out / "x_train.npy").exists() else "")
+    if (share := decoding.reading.holdout) in (0, 1):
+        sides = np.full(len(everything.rows), TEST if share else TRAIN)
     else:
-        rows = random.permutation(everything.rows)
-        owned = [rows] if users is None else by_value(rows, users[rows])
-        split = [each[_held(len(each), share) :] for each in owned], [each[: _held(len(each), share)] for each in owned]
-    return {
-        name: Part(everything.x, everything.y, np.sort(np.concatenate([everything.rows[:0], *pieces])))
-        for name, pieces in zip(("train", "test"), split, strict=True)
-    }
+        sides = _hold_out(decoding, part, everything)
+    train, test = (replace(everything, rows=everything.rows[sides == side]) for side in (TRAIN, TEST))
+    return {"train": train, "test": test}
 
 
-def by_value(rows: Array, values: Array, count: int = 0) -> list[Array]:
-    """The rows of each value from 0 on, in the order that they had."""
-    return np.split(rows[np.argsort(values, kind="stable")], np.cumsum(np.bincount(values, minlength=count))[:-1])
+def _whole(decoding: Decoding, part: str) -> Part:
+    x, y = decoding.out / f"x{part}.npy", decoding.out / f"y{part}.npy"
+    return Part(x, y, np.concatenate(decoding.series[part]) if decoding.series else np.arange(len(mapped(y))))
 
 
-def _held(examples: int, share: float) -> int:
-    return min(max(1, round(examples * share)), examples - 1)
+def _hold_out(decoding: Decoding, part: str, everything: Part) -> Array:
+    reading, record, rows = decoding.reading, Sides(decoding.sides), everything.rows
+    if record.is_damaged:
+        decoding.note("Warning: the record of which examples are test data was damaged, so a few may change side")
+    seed, keys = reading.split.seed if reading.split else reading.seed, _keys(decoding, part)
+    groupings, classes = _groupings(decoding, everything)
+    released = _released_sides(decoding, part, everything) if reading.is_0_2 else None
+    if window := decoding.layout.window:
+        series = SeriesSplit(keys, decoding.spans[part], window, (reading.split and reading.split.window) or window)
+        if released is None:
+            sides = series.assign(series.known_rows(record), rows, groupings, reading.holdout, seed)
+        else:
+            known = series.rows_of(rows[released == TRAIN], rows[released == TEST], window)
+            sides = np.where(released == UNKNOWN, series.assign(known, rows, [], reading.holdout, seed), released)
+        series.remember(record, rows[sides == TRAIN], rows[sides == TEST])
+    else:
+        keys = keys if _holds_images(decoding, everything) else numbering_repeats(keys)
+        if released is None:
+            sides = split_examples(keys, record.of(keys), groupings, reading.holdout, seed)
+        else:
+            sides = split_examples(keys, released, [], reading.holdout, seed)
+        record.record(keys, sides)
+    if classes:
+        _note_one_sided(decoding, groupings[0], classes, sides)
+    return sides
 
 
-def _of_series(
-    series: list[Array], y: Array, users: Array | None, share: float, window: int, random: np.random.RandomState
-) -> Split:
-    """No row is in both a training and a test window, since overlapping ones would flatter the model."""
-    train, test = [], []
-    short: defaultdict[object, list[Array]] = defaultdict(list)
-    for ends in filter(len, series):
-        count = int(np.clip((ends[-1] - ends[0]) // (window * WINDOWS_IN_A_STRETCH), 1, min(STRETCHES, len(ends))))
-        held = np.concatenate([each[len(each) - _held(len(each), share) :] for each in np.array_split(ends, count)])
-        apart = ends[np.searchsorted(held, ends - window, "right") == np.searchsorted(held, ends + window)]
-        if len(held) and len(apart) >= len(held):
-            train.append(apart)
-            test.append(held)
-        else:  # a recording that is too short to cut is held out whole, or not at all
-            label = y[ends[-1]].item()
-            kind = None if isinstance(label, float) and label % 1 else label
-            short[None if users is None else int(users[ends[0]]), kind].append(ends)
-    for alike in short.values():
-        for place, index in enumerate(random.permutation(len(alike))):
-            (test if place < _held(len(alike), share) else train).append(alike[index])
-    return train, test
+def _keys(decoding: Decoding, part: str) -> Array:
+    return decoding.keys[part] if part in decoding.keys else array_keys(decoding.out / f"x{part}.npy")
+
+
+def _holds_images(decoding: Decoding, part: Part) -> bool:
+    return decoding.layout.sixteen_bit or is_images(mapped(part.x))
+
+
+def _groupings(decoding: Decoding, everything: Part) -> tuple[list[Grouping], list[int | str]]:
+    """Return the groupings by class, by user and of everything, and the classes."""
+
+    def grouping(members: Array, to_train: int, to_test: int) -> Grouping:
+        return Grouping(members, np.bincount(members)[:, None] >= np.array([to_train, to_test]))
+
+    whole, groupings = Dataset(decoding.out, {"train": everything}, decoding.layout, overview=decoding.overview), []
+    labels = count_labels(whole, target := decoding.reading.target)[1]
+    classes = [] if labels is None or is_quantity(whole, labels, target) else [label for label, _ in labels]
+    if classes:
+        groupings.append(grouping(label_indices(everything, classes), ON_BOTH_SIDES, ON_BOTH_SIDES))
+    if decoding.users:
+        groupings.append(grouping(np.array(mapped(everything.users)[everything.rows]), 1, ON_BOTH_SIDES))
+    return [*groupings, grouping(np.zeros(len(everything.rows), np.int8), 1, 2)], classes
+
+
+def _released_sides(decoding: Decoding, part: str, everything: Part) -> Array:
+    """Return the sides that Meadow 0.2 gave. Examples that have been appended since are UNKNOWN."""
+    rows, then = everything.rows, decoding.reading.released_examples
+
+    def sides_of_first(count: int) -> Array:
+        sides = np.where(np.arange(len(rows)) < count, BOTH, UNKNOWN).astype(np.int8)
+        train, test = released_split(decoding, part, replace(everything, rows=rows[:count]))
+        sides[np.searchsorted(rows, train)], sides[np.searchsorted(rows, test)] = TRAIN, TEST
+        return sides
+
+    def used(sides: Array) -> int:
+        return int(np.count_nonzero((sides == TRAIN) | (sides == TEST)))
+
+    sides = sides_of_first(len(rows))
+    if then is None or used(sides) == then:
+        return sides
+    decoding.note(
+        f"{SPLIT_CHANGED} {then:,} examples, and there are {used(sides):,} now. Its split holds only if rows "
+        "were appended at the very end of a table without windows. Else test results may be too good: train anew"
+    )
+    return sides_of_first(then) if 0 < then < len(rows) and not decoding.layout.window else sides
+
+
+def _note_one_sided(decoding: Decoding, by_class: Grouping, classes: list[int | str], sides: Array) -> None:
+    lacking = by_class.needs & (by_class.counts(sides) == 0)
+    for side, word in ((TRAIN, "training"), (TEST, "test")):
+        if names := [repr(classes[index]) for index in np.flatnonzero(lacking[:, side])]:
+            why = "its examples overlap, are copies, or have their side already. New ones will go there"
+            decoding.note(f"Warning: the class {list_names(names)} has no {word} examples, since {why}")
+
+
+def _note_overlap(decoding: Decoding) -> None:
+    """The user's own parts stay as they are. Rows of a table can be equal by chance, so only many of them count."""
+    train, test = _keys(decoding, "_train"), _keys(decoding, "_test")
+    if _holds_images(decoding, _whole(decoding, "_test")):
+        least = 1
+    elif len(np.unique(test)) > max(COPIES, 0.9 * len(test)):
+        least = len(test) // 2
+    else:
+        return
+    if (count := int(np.isin(test, train).sum())) >= least:
+        problem = f"{count:,} of the {len(test):,} test examples are in the training data too"
+        decoding.note(f"Warning: {problem}, so test results are too good. Remove them from one part")

@@ -12,6 +12,11 @@ CLASSES = 10_000
 CHARACTERS = 10_000  # different ones
 TEXT_LENGTH = 10_000
 USERS = 500_000
+LINE = 1_000_000  # characters
+NAME = 200  # characters in a table's class or category
+NESTING = 32  # levels of JSON, YAML or folders
+GZIP_RATIO = 500  # for a text file of more than GZIP_FREE bytes
+GZIP_FREE = 50_000_000
 
 
 def require_at_most(count: int, limit: int, what: str, where: object) -> None:

@@ -1,13 +1,39 @@
 """The settings that decide how data is read. They travel to the devices, and are part of the cache's key."""
 
-from typing import Literal, Self
+import hashlib
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from meadow.seeds import derive_seed
 from meadow.settings import Training
+
+# What `predict` needs to read a file as training did.
+FOR_PREDICTING = {"revision", "decimal", "user_column", "encoding", "missing", "time", "max_gap"}
+
+
+class SplitOrigin(BaseModel, frozen=True):
+    """The split into training and test data that a run began, and that each run `--from` it carries on."""
+
+    name: str
+    seed: int
+    columns: tuple[str, ...] = ()  # those that identify a row. Empty for all inputs
+    window: int | None = None
+    released: dict[str, Any] | None = None  # the first run's Reading, if Meadow 0.2 made its split
+
+    @classmethod
+    def of(cls, settings: Training) -> Self:
+        shaping = settings.model_dump_json(include={"holdout", "label", "inputs", "ignore", "categorical", "window"})
+        return cls(name=f"{derive_seed(settings.seed, shaping):08x}", seed=settings.seed, window=settings.window)
+
+    def file_name(self, data: bytes = b"") -> str:
+        """Return a safe name for the record of this split, or of this split of the `data` at some path."""
+        return f"{hashlib.sha256(self.name.encode() + data).hexdigest()[:16]}.npy"
 
 
 class Reading(BaseModel, frozen=True):
+    """The defaults read as Meadow 0.2 did, since its servers and exports name no newer key."""
+
     holdout: float = 0.2  # the share that becomes the test part where there is none. At 1, all of it does
     seed: int = 0
     label: str | None = None
@@ -19,11 +45,26 @@ class Reading(BaseModel, frozen=True):
     stride: int = 1
     user_column: str | None = None
     image_shape: tuple[int, int, int] | None = None  # None until the server has chosen it
+    revision: Literal[1, 2] = 1
+    target: str = "auto"
+    encoding: str = "utf-8"
+    subfolders: bool = False
+    missing: Literal["fill", "drop"] = "drop"
+    time: str = "none"
+    max_gap: float | None = None
+    split: SplitOrigin | None = None
+    released_examples: int | None = None  # how many examples there were when Meadow 0.2 split them
 
     @classmethod
     def of(cls, settings: Training) -> Self:
+        """Return the reading of a new run."""
         shared = {name: getattr(settings, name) for name in cls.model_fields if name in Training.model_fields}
-        return cls(**shared, user_column=settings.partition.column)
+        return cls(**shared, user_column=settings.partition.column, revision=2, split=SplitOrigin.of(settings))
+
+    @property
+    def is_0_2(self) -> bool:
+        """Whether to read exactly the rows that Meadow 0.2 read. Its split depends on their number."""
+        return self.revision == 1
 
     def changed(self, **changes: object) -> Self:
         return self.model_validate(self.model_dump() | changes)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from meadow.data.arrays import Array, chunks, mapped
+from meadow.data.arrays import Array, by_value, mapped
 from meadow.data.dataset import Dataset
-from meadow.data.description import as_labels, count_labels
-from meadow.data.holdout import by_value
+from meadow.data.description import count_labels, label_indices
+from meadow.data.overview import Overview
 from meadow.errors import InputError
 from meadow.seeds import derive_seed
 from meadow.settings import Partition
@@ -32,7 +32,7 @@ def divide(whole: Dataset, folders: Sequence[Path], partition: Partition, seed: 
         }
     else:
         owners = _by_label(whole, count, partition, np.random.RandomState(derive_seed(seed, "partition")))
-    shares = [Dataset(folder, {}, whole.layout) for folder in folders]
+    shares = [Dataset(folder, {}, whole.layout, overview=_label_only(whole)) for folder in folders]
     for name, part in whole.parts.items():
         for share, rows in zip(shares, by_value(part.rows, owners[name], count), strict=True):
             share.parts[name] = replace(part, rows=rows)
@@ -56,6 +56,11 @@ def training_users(whole: Dataset) -> Array:
         raise InputError("training.partition: the data has no users to divide it by", hint)
     train = whole.parts["train"]
     return np.array(sorted(np.unique(mapped(train.users)[train.rows]).tolist(), key=whole.users.__getitem__))
+
+
+def _label_only(whole: Dataset) -> Overview:
+    """The label's name helps to tell classes from a quantity. The rest is shown once, for the whole."""
+    return Overview(columns=[column for column in whole.overview.columns if column.role == "label"])
 
 
 def _evenly(examples: int, count: int, seed: int) -> Array:
@@ -107,17 +112,8 @@ def _label_indices(whole: Dataset, partition: Partition) -> tuple[dict[str, Arra
         raise InputError(
             f"training.partition: {partition.scheme} divides by class, and the targets are not classes", hint
         )
-    known = np.array([label for label, _ in counted])
-    indices = {
-        name: np.concatenate(
-            [
-                part.rows[:0],
-                *(np.searchsorted(known, np.asarray(as_labels(y, "classes")[1])) for y in chunks(part.y, part.rows)),
-            ]
-        )
-        for name, part in whole.parts.items()
-    }
-    return indices, len(known)
+    known = [label for label, _ in counted]
+    return {name: label_indices(part, known) for name, part in whole.parts.items()}, len(known)
 
 
 def _dirichlet(alpha: float, classes: int, count: int, random: np.random.RandomState) -> Array:

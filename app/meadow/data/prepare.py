@@ -5,19 +5,23 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from meadow import formats
 from meadow.data.checks import check_arrays
 from meadow.data.dataset import INDEX, Dataset
 from meadow.data.decoding import Decoding, OnProgress
-from meadow.data.holdout import train_and_test
+from meadow.data.holdout import SPLIT_CHANGED, train_and_test
 from meadow.data.options import Reading
+from meadow.data.overview import FILES_NAMED, FileList
 from meadow.data.readers import images
+from meadow.data.readers.folders import part_folders
 from meadow.data.sources import Source, find_source
 from meadow.errors import InputError, MeadowError
-from meadow.files import sync_tree
+from meadow.files import file_digest, sync_tree
 
 STOPPING_TIME = 5.0  # after its limit, a preparation that is still reading has this long to end by itself
 
@@ -36,20 +40,37 @@ def prepare(
     reading: Reading,
     loader: UserLoader | None = None,
     on_progress: OnProgress = lambda _: None,
+    sides: Path | None = None,
 ) -> Dataset:
-    """Raises ShapeNeeded for images, until `reading` gives their shape."""
+    """Raises ShapeNeeded for images, until `reading` gives their shape. `sides` is the file that records the split."""
     if (path / INDEX).is_file():
         return Dataset.open(path)
     if not path.exists():
         raise InputError(
             f"the data {path} does not exist", "Check the path. On a fleet, run fleet deploy once it does."
         )
-    source = None if loader else find_source(path, reading.label is not None)
+    if sides and not sides.exists() and reading.split and reading.split.released:
+        first = reading.model_dump(include={"image_shape", "released_examples"})
+        with suppress(InputError):  # then Meadow 0.2 cannot have split this data
+            released = prepare(path, cache, Reading(**reading.split.released | first), loader, on_progress, sides)
+            return _with_warnings_of(released, _prepare(path, cache, reading, loader, on_progress, sides))
+    return _prepare(path, cache, reading, loader, on_progress, sides)
+
+
+def _with_warnings_of(first: Dataset, dataset: Dataset) -> Dataset:
+    dataset.findings.notes[:0] = [note for note in first.findings.notes if note.startswith(SPLIT_CHANGED)]
+    return dataset
+
+
+def _prepare(
+    path: Path, cache: Path, reading: Reading, loader: UserLoader | None, on_progress: OnProgress, sides: Path | None
+) -> Dataset:
+    source = None if loader else find_source(path, reading.label is not None, reading)
     shelf = cache / _digest([bytes(path.resolve())])
     shapeless = set() if source and source.read is images.read else {"image_shape"}
     recipe = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
     folder = shelf / _digest([recipe], source.stamps() if source else ())
-    if (folder / INDEX).is_file():
+    if (folder / INDEX).is_file() and (folder / _state_of(sides)).exists():
         shelf.touch()  # as recently used
         return Dataset.open(folder)
 
@@ -60,13 +81,15 @@ def prepare(
     # A folder of its own, since a thread that was left behind in a blocked read may yet wake and write.
     (draft := shelf / f"draft-{secrets.token_hex(4)}").mkdir(parents=True)
     try:
-        _decode(Decoding(path, draft, reading, on_progress, earlier), source, loader)
+        _decode(Decoding(path, draft, reading, on_progress, earlier, sides=sides), source, loader)
+        (draft / _state_of(sides)).touch()
     except BaseException as error:
         shutil.rmtree(draft, ignore_errors=True)
         if earlier and getattr(error, "code", "") == "disk":  # there may be room for one copy
             shutil.rmtree(earlier)
-            return prepare(path, cache, reading, loader, on_progress)
+            return _prepare(path, cache, reading, loader, on_progress, sides)
         raise
+    shutil.rmtree(folder, ignore_errors=True)
     draft.rename(folder)
     _clear(shelf, keep=folder)
     return Dataset.open(folder)
@@ -80,9 +103,32 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
         source.read(source.files, decoding)
         for unused in source.unused:
             decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
-    check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path))
+    check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path), bool(decoding.layout.columns))
     sync_tree(folder)
-    Dataset(folder, train_and_test(decoding), decoding.layout, list(decoding.users), decoding.findings).save()
+    parts = train_and_test(decoding)
+    _list_files(decoding, source, has_test_part=parts["train"].x != parts["test"].x)
+    Dataset(folder, parts, decoding.layout, list(decoding.users), decoding.findings, decoding.overview).save()
+
+
+def _list_files(decoding: Decoding, source: Source | None, has_test_part: bool) -> None:
+    files = source.files if source else {"": [decoding.path]}
+    if source and source.read is images.read:
+        files = {part: [folder] for part, folder in part_folders(decoding.path)[0].items()}
+    files = {part: [file for file in found if file not in decoding.unread] for part, found in files.items()}
+    everything = [file for found in files.values() for file in found]
+    sides: dict[Literal["train", "test", "both"], list[Path]] = {"both": everything}
+    if has_test_part:  # one file may hold both parts
+        sides = {"train": files.get("_train", everything), "test": files.get("_test", everything)}
+    elif decoding.reading.holdout == 1:
+        sides = {"test": everything}
+    for side, found in sides.items():
+        inside = [file if file.is_relative_to(decoding.path) else decoding.path for file in found[:FILES_NAMED]]
+        decoding.overview.files[side] = FileList(count=len(found), names=list(map(decoding.shown, inside)))
+
+
+def _state_of(sides: Path | None) -> str:
+    """Return the name of a file that marks decoded data as split by this very record."""
+    return f"sides-{file_digest(sides)[:16] if sides and sides.exists() else bool(sides)}"
 
 
 def prepare_choosing_shape(
@@ -92,12 +138,13 @@ def prepare_choosing_shape(
     choose_shape: Callable[[list[images.Shape]], images.Shape],
     loader: UserLoader | None,
     on_progress: OnProgress,
+    sides: Path | None = None,
 ) -> Dataset:
     try:
-        return prepare(path, cache, reading, loader, on_progress)
+        return prepare(path, cache, reading, loader, on_progress, sides)
     except images.ShapeNeeded as needed:
         reading = reading.changed(image_shape=choose_shape(needed.stored))
-    return prepare(path, cache, reading, loader, on_progress)
+    return prepare(path, cache, reading, loader, on_progress, sides)
 
 
 def within(limit: float, on_progress: OnProgress) -> OnProgress:

@@ -1,6 +1,8 @@
 """The merged description of the fleet's data, frozen before round 1 so that labels mean the same everywhere."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -8,10 +10,14 @@ from meadow import formats
 from meadow.data import limits
 from meadow.data.columns import SchemaColumn, column_misfit, merge_columns, pooled
 from meadow.data.description import AUTO_CLASS_LIMIT, Description, Input
+from meadow.data.options import FOR_PREDICTING, Reading, SplitOrigin
+from meadow.data.overview import Overview
 from meadow.data.readers.folders import natural
+from meadow.data.targets import Guess, guess_target, label_name
 from meadow.errors import InputError
 from meadow.settings import Training
 
+WHITE_8_BIT, WHITE_16_BIT = 255, 65535
 SAME_WAY = "Prepare the data in the same way everywhere."
 
 
@@ -34,10 +40,19 @@ class Schema(BaseModel):
     output_shape: list[int]
     target_mean: float | None = None  # of a table's quantity
     target_deviation: float | None = None
+    target_values: list[int] = []  # where a target is several small whole numbers: those that occur
+    sixteen_bit_images: bool = False
+    pixel_scale: tuple[float, float] | None = None  # the mean and deviation of 16-bit images, after `divide_by`
+    reading: dict[str, Any] = {}  # how the files were read. Empty in a schema from Meadow 0.2
+    split: SplitOrigin | None = None
+
+    @property
+    def holds_images(self) -> bool:
+        return self.eight_bit_images or self.sixteen_bit_images
 
     @property
     def image_shape(self) -> list[int] | None:
-        return self.input_shape if self.eight_bit_images and self.input_shape[-1] in (1, 3, 4) else None
+        return self.input_shape if self.holds_images and self.input_shape[-1] in (1, 3, 4) else None
 
     def leaving_raw(self, places: list[int]) -> "Schema":
         """For inputs that the model scales itself. `divide_by` then still says what its user must do."""
@@ -49,10 +64,10 @@ class Schema(BaseModel):
 
     def misfit(self, data: Description) -> str | None:
         """Why this data cannot be used with the schema, if it cannot."""
-        theirs, ours = _inputs(data), _inputs(self)
+        theirs, ours = input_form(data), input_form(self)
         if theirs != ours:
             return f"its examples are {theirs}, but the run's are {ours}"
-        if problem := column_misfit(data.columns, self.columns):
+        if problem := column_misfit(data.columns, self.columns, data.empty_columns):
             return problem
         if data.characters is not None:
             if data.input_shape > self.input_shape:
@@ -69,34 +84,49 @@ class Schema(BaseModel):
         return None
 
 
-def merge(descriptions: Mapping[str, Description], settings: Training) -> Schema:
-    """Raises InputError, naming two that differ, if the data cannot train one model."""
+def merge(descriptions: Mapping[str, Description], settings: Training, earlier: Schema | None = None) -> Schema:
+    """Raises InputError, naming two that differ, if the data cannot train one model.
+
+    An `earlier` schema settles whether the targets are classes. `carry_over` adds the rest of it.
+    """
     descriptions = dict(sorted(descriptions.items(), key=lambda item: natural(item[0])))
     everyone = list(descriptions.values())
     first_name, first = next(iter(descriptions.items()))
     for name, other in descriptions.items():
-        for what, form in (("examples", _inputs), ("targets", _targets)):
+        for what, form in (("examples", input_form), ("targets", _targets)):
             if form(other) != form(first):
                 label = " If the labels are names, list their column in training.categorical." * (
                     what == "targets" and bool(first.columns)
                 )
                 problem = f"the {what} on {name} are {form(other)}, but on {first_name} they are {form(first)}"
                 raise InputError(problem, SAME_WAY + label)
-    classes, scales = _classes(everyone, settings.target), settings.scale == "auto"
+    is_quantity = not earlier.classes if earlier else guess_pooled(everyone, settings.target).is_quantity
+    classes, scales = _classes(everyone, settings.target, is_quantity, bool(earlier)), settings.scale == "auto"
+    reading = Reading.of(settings)
     schema = Schema(
         input_shape=first.input_shape,
         eight_bit_images=first.eight_bit_images,
-        divide_by=255 if first.eight_bit_images and scales else 1,
+        divide_by=WHITE_8_BIT if first.eight_bit_images and scales else 1,
         inputs=[
-            ScaledInput(**each.model_dump(), divide_by=255 if each.eight_bit_images and scales else 1)
+            ScaledInput(**each.model_dump(), divide_by=WHITE_8_BIT if each.eight_bit_images and scales else 1)
             for each in first.inputs
         ],
         classes=classes,
         one_hot=bool(classes) and first.label_kind == "one_hot",
         output_shape=[len(classes)] if classes else first.target_shape,
+        reading=reading.model_dump(include=FOR_PREDICTING),
+        split=reading.split,
     )
+    if not classes and all(each.target_values for each in everyone):
+        schema.target_values = sorted({value for each in everyone for value in each.target_values})
+    if any(each.sixteen_bit_images for each in everyone):
+        schema.eight_bit_images, schema.sixteen_bit_images = False, True
+        schema.divide_by = WHITE_16_BIT if scales else 1
+        if scales and all(each.sixteen_bit_images for each in everyone):  # such sensors use a sliver of their range
+            mean, deviation = pooled([(each.train, each.pixel_spread) for each in everyone if each.pixel_spread])
+            schema.pixel_scale = mean / WHITE_16_BIT, deviation / WHITE_16_BIT
     if first.columns:
-        schema.columns = merge_columns(descriptions, scales)
+        schema.columns = merge_columns(descriptions, scales, settings.missing == "fill")
         schema.features = [feature for column in schema.columns for feature in column.features()]
         schema.input_shape = [*first.input_shape[:-1], len(schema.features)]
         if scales and not classes:
@@ -108,18 +138,34 @@ def merge(descriptions: Mapping[str, Description], settings: Training) -> Schema
     return schema
 
 
-def _classes(descriptions: list[Description], target: str) -> list[int] | list[str]:
+def guess_pooled(descriptions: Iterable[Description], target: str) -> Guess:
+    """Tell whether the whole fleet's targets are a quantity."""
+    everyone, counts = list(descriptions), Counter[int | str]()
+    if target != "auto" or any(each.labels is None or each.label_kind != "whole" for each in everyone):
+        return Guess(False)
+    for each in everyone:
+        counts.update(dict(each.labels or ()))
+    first = everyone[0]
+    is_perceptual = first.eight_bit_images or first.sixteen_bit_images or first.characters is not None
+    return guess_target(list(counts.items()), label_name(first.overview or Overview()), is_perceptual)
+
+
+def _classes(
+    descriptions: list[Description], target: str, is_quantity: bool, allows_one: bool
+) -> list[int] | list[str]:
     text = descriptions[0].label_kind == "text"
+    if is_quantity and not text:
+        return []
     labels = {label for description in descriptions for label, _ in description.labels or ()}
     if any(description.labels is None for description in descriptions) or len(labels) > limits.CLASSES:
-        if target == "classes" or text:
+        if (target == "classes" and not all(each.target_values for each in descriptions)) or text:
             raise InputError(
                 f"the targets cannot be read as {'quantities' if target == 'values' else 'classes'}",
                 f"Classes are up to {limits.CLASSES:,} different whole numbers or names, and quantities are numbers. "
                 "Check the data and training.target.",
             )
         return []
-    if len(labels) < 2:
+    if len(labels) < 2 - allows_one:
         raise InputError(f"every example has the label {next(iter(labels), None)!r}", "Add examples of another class.")
     if text:
         names = sorted(map(str, labels))
@@ -130,15 +176,15 @@ def _classes(descriptions: list[Description], target: str) -> list[int] | list[s
     return numbers
 
 
-def _inputs(data: Description | Schema) -> str:
+def input_form(data: Description | Schema) -> str:
     """What must be the same everywhere."""
     if data.characters is not None:
         return "text"
     if data.columns:
         return f"windows of {data.input_shape[0]} rows" if len(data.input_shape) > 1 else "rows of a table"
-    first = Input(name="", shape=data.input_shape, eight_bit_images=data.eight_bit_images)
+    first = Input(name="", shape=data.input_shape, eight_bit_images=data.eight_bit_images or data.sixteen_bit_images)
     return " and ".join(
-        f"{'8-bit images' if each.eight_bit_images else 'numbers'} of shape {tuple(each.shape)}"
+        f"{'images' if each.eight_bit_images else 'numbers'} of shape {tuple(each.shape)}"
         + (f" named {each.name!r}" if each.name else "")
         for each in data.inputs or [first]
     )

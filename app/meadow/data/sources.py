@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from meadow.data.decoding import Decoding, Files
-from meadow.data.readers import hdf5, idx, images, leaf, npz, table
+from meadow.data.options import Reading
+from meadow.data.readers import hdf5, idx, images, leaf, log_files, npz, table
 from meadow.data.readers.folders import part_folders, train_and_test_among, visible, walk
 from meadow.errors import InputError
 
@@ -33,7 +34,7 @@ class Source:
                 yield repr((part, str(file), images.stamp(file))).encode()
 
 
-def find_source(path: Path, has_label: bool) -> Source:
+def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> Source:
     """A label's name in the settings shows that the user means a table, and not the pictures beside it."""
     if found := idx.find_files(path):
         return Source(idx.read, found, [])
@@ -43,17 +44,20 @@ def find_source(path: Path, has_label: bool) -> Source:
     is_other = any(_having((".npz",), beside).values()) or (tables and has_label)
     if not is_other and images.class_folders(folders) > bool(tables):  # one folder may be the plots of a table
         return Source(images.read, images.find_files(folders), unused + tables)
+    reading = reading or Reading()
     for suffixes, read in READERS.items():
         files = _having(suffixes, beside)
+        if read is table.read and not reading.is_0_2:
+            files, suffixes = _logs(folders, beside, reading), log_files.SUFFIXES
         if any(files.values()):
             _require_both_parts(files, folders)
-            files = _by_name(files[""]) if "" in files else files
+            files = _by_name(files[""], path) if "" in files else files
             return Source(read, files, unused + _passed_over(path, suffixes, files, unused))
     if any(_having(images.SUFFIXES, beside).values()):
         raise InputError(f"{path} holds images, but not in a folder for each class", "Sort them, as in cat/1.jpg.")
     raise InputError(
         f"{path} is not data in a format that Meadow reads",
-        "Name a folder with a folder of images for each class, or CSV, HDF5, LEAF JSON, NPZ or IDX files. "
+        "Name a folder with a folder of images for each class, or CSV, JSON Lines, HDF5, LEAF JSON, NPZ or IDX files. "
         "For anything else, define load_data(path) in your model file.",
     )
 
@@ -68,9 +72,22 @@ def _require_both_parts(files: Files, folders: dict[str, Path]) -> None:
             raise InputError(f"{folders[part]} holds no data of the other part's kind", "Fill it, or remove it.")
 
 
-def _by_name(files: list[Path]) -> Files:
-    """Beside a train.csv, a test.csv is the test part. Alone it is just a file's name."""
-    train, test = train_and_test_among(files)
+def _logs(folders: dict[str, Path], beside: Files, reading: Reading) -> Files:
+    """A README.txt or a folder of summaries beside other data does not make that a table."""
+    logs = {part: log_files.find_logs(folder, reading.subfolders) for part, folder in folders.items()}
+    documents = [file for files in _having((".json",), beside).values() for file in files]
+    is_leaf = any(not log_files.is_json_lines(file) for file in documents)
+    has_images = any(_having(images.SUFFIXES, beside).values())
+    is_log_beside = any(
+        file in beside[part] and log_files.is_surely_a_log(file) for part in logs for file in logs[part]
+    )
+    return {} if (is_leaf or has_images) and not is_log_beside else logs
+
+
+def _by_name(files: list[Path], top: Path) -> Files:
+    """Beside a train.csv, a test.csv is the test part. Alone it is just a file's name. Folders count as well."""
+    names = {file.with_name(" ".join(file.relative_to(top).parts) or file.name): file for file in files}
+    train, test = ([names[each] for each in found] for found in train_and_test_among(list(names)))
     return {"_train": train, "_test": test} if train and test else {"": files}
 
 

@@ -38,8 +38,10 @@ class Converter:
 def _to_onnx(graph: Graph, path: Path) -> None:
     import tf2onnx  # the server's image has none
 
-    traced = graph.traced(batch=None)
-    tf2onnx.convert.from_function(traced, traced.input_signature, opset=ONNX_OPSET, output_path=str(path))
+    # Frozen first, or the tensors that a layer keeps beside its weights would become inputs.
+    frozen, signature = graph.frozen(batch=None), graph.traced(batch=None).input_signature
+    traced = tf.function(lambda *tensors: frozen(*tensors), input_signature=signature, autograph=False)
+    tf2onnx.convert.from_function(traced, signature, opset=ONNX_OPSET, output_path=str(path))
 
 
 def _to_saved_model(graph: Graph, path: Path) -> None:

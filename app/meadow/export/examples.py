@@ -13,6 +13,7 @@ from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.unlabelled import Unlabelled, as_inputs
 from meadow.server.definition import model_file
+from meadow.server.origin import reading_of
 from meadow.server.run_folder import RunFolder
 from meadow.trainer.batches import Examples
 from meadow.trainer.inputs import Table, text_as_numbers
@@ -29,7 +30,7 @@ def real_examples(path: Path, run: RunFolder, schema: Schema, trainer: Trainer, 
         raise InputError(f"{path} does not exist on this machine", "Give --data a file or a folder of examples.")
     settings, random = run.settings(), np.random.RandomState(0)
     count = int(np.clip(MOST_VALUES // np.prod(schema.input_shape), 8, MOST))
-    reading = Reading.of(settings).changed(holdout=1, image_shape=schema.image_shape)
+    reading = reading_of(run).changed(holdout=1, image_shape=schema.image_shape)
     loader = None
     if (file := model_file(run, settings)) and read_user_code(file).loads_data:
         loader = trainer.loader(file, settings.seed, "", settings.prepare_limit)

@@ -112,7 +112,7 @@ class Exporter:
                         "export_saved" if source.weights is None else "export",
                         source.weights,
                         definition=source.definition,
-                        about=self._about(format, quantize, source.round),
+                        about=self._about(format, quantize, source),
                         folder=str(draft),
                         examples=examples and str(Path(scratch, "examples.npz")),
                         tolerance=tolerance or TOLERANCES[quantize],
@@ -140,15 +140,20 @@ class Exporter:
         definition = server_definition(self._worker, self._run, self._run.settings(), self.schema())
         return definition | {"manifest": checkpoint.manifest, "xla": False}
 
-    def _about(self, format: str, quantize: str | None, number: int | None) -> dict[str, Any]:
-        settings = self._run.settings()
+    def _about(self, format: str, quantize: str | None, source: Source) -> dict[str, Any]:
+        settings = self._run.settings()  # the defaults, for a model.keras whose run is lost
+        stated = {
+            key: value
+            for key, value in (("decimal", settings.decimal), ("user_column", settings.partition.column))
+            if value
+        }
         return {
             "format": formats.EXPORT,
             "model_format": format,
             "quantize": quantize,
             "run": self._run.read()["id"],
-            "round": number,
-            "reading": {"decimal": settings.decimal, "user_column": settings.partition.column},
+            "round": source.round,
+            "reading": {"decimal": None, "user_column": None} | source.schema.reading | stated,
         }
 
     def _gather(self, schema: Schema, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:

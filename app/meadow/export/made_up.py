@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.data.arrays import Array
+from meadow.data.schema import WHITE_16_BIT
 from meadow.export.calls import record_calls
 from meadow.export.subject import Subject
 
@@ -19,6 +20,9 @@ def made_up(subject: Subject, count: int) -> list[Array]:
             values = np.concatenate([_column(column, rows, random) for column in schema["columns"]], axis=-1)
         elif schema["characters"] is not None:
             values = 1 + random.randint(len(schema["characters"]), size=shape)
+        elif schema.get("sixteen_bit_images"):
+            mean, deviation = schema["pixel_scale"] or (0.5, 0.2)
+            values = random.normal(mean, deviation, shape).clip(0, 1) * WHITE_16_BIT / form["divide_by"]
         elif form.get("eight_bit_images", schema["eight_bit_images"]):
             values = random.randint(256, size=shape) / form["divide_by"]
         elif tokens := _vocabulary(subject, place):

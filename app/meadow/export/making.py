@@ -24,6 +24,7 @@ from meadow.trainer.errors import Refusal, summary
 
 MADE_UP = 32  # examples, where there are no real ones
 IN_THE_SAMPLE = 4
+ONE_AT_A_TIME = "Give it one example at a time: in a batch, each answer depends on the other examples."
 BY_LAYER = 4  # the examples that differ most
 
 
@@ -36,8 +37,10 @@ def make_export(
     examples = subject.shaped(real) if real else invented
     if np.isnan(expected := subject.predict(examples)).any():
         raise Refusal("the model's predictions are not numbers", "Export an earlier --round.", code="diverged")
+    manifest |= {"one_at_a_time": True} if subject.at_once == 1 else {}
     write_json(folder / MANIFEST, manifest)
     model = _write_model(subject, converter, folder / manifest["file"], examples)
+    model.at_once = min(model.at_once, subject.at_once)
 
     found = model.predict(examples)
     result = compare(found, expected, tolerance)
@@ -62,7 +65,8 @@ def make_export(
         "latency_ms": latency_ms(model, examples),
         "layers": by_layer,
         "first_diverging": next((layer["name"] for layer in by_layer if layer["diverges"]), None),
-        "notes": [f"Loading it needs your own {', '.join(own)}, as custom_objects."] if own else [],
+        "notes": [f"Loading it needs your own {', '.join(own or ())}, as custom_objects."] * bool(own)
+        + [ONE_AT_A_TIME] * ("one_at_a_time" in manifest),
     }
 
 

@@ -27,13 +27,37 @@ def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, An
     divided = f"divided by {form['divide_by']:g}" if form["divide_by"] != 1 else "not scaled"
     if schema["columns"]:
         steps = "Raw values in the order of `features`. COLUMN=CATEGORY is 1 where the row has that category, else 0."
-        return {"kind": "table", "features": schema["features"], "preprocessing": steps}
+        return {"kind": "table", "features": schema["features"], "preprocessing": steps} | _mending(schema, steps)
     if schema["characters"] is not None:
         steps = "Each character is 1 plus its place in `characters`. Pad with 0 at the front."
         return {"kind": "text", "characters": schema["characters"], "preprocessing": steps}
-    if form.get("eight_bit_images", schema["eight_bit_images"]):
+    if form.get("eight_bit_images", schema["eight_bit_images"]) or schema.get("sixteen_bit_images"):
+        white = 65535 if schema.get("sixteen_bit_images") else 255
         shape = form["shape"]
         colours = {1: "grey", 3: "RGB", 4: "RGBA"}.get(shape[2] if len(shape) == 3 else 1, f"{shape[-1]} channels")
-        steps = f"Upright, in {colours}, stretched bilinearly to the shape; values of 0 to 255, {divided}."
+        steps = f"Upright, in {colours}, stretched bilinearly to the shape; values of 0 to {white}, {divided}."
         return {"kind": "image", "preprocessing": steps}
     return {"kind": "numbers", "preprocessing": f"Values as in the training data, {divided}."}
+
+
+def _mending(schema: dict[str, Any], steps: str) -> dict[str, Any]:
+    """What a program must do with missing and wild values, since the model does neither."""
+    columns = schema["columns"]
+    found = {
+        "carry": {each["name"]: each["carry"] for each in columns if each.get("carry")},
+        "fill": {each["name"]: each["fill"] for each in columns if each.get("fill") is not None},
+        "clip": {each["name"]: each["clip"] for each in columns if each.get("clip")},
+    }
+    mending: dict[str, Any] = {key: values for key, values in found.items() if values}
+    if "carry" in mending:
+        steps += " For a missing value, repeat the column's last reading for up to `carry` rows."
+    if "fill" in mending:
+        is_series = len(schema["input_shape"]) > 1
+        steps += (
+            " Skip a window with a longer gap, and use `fill` for a column that is always empty."
+            if is_series
+            else " For a value that is still missing, use the column's `fill`."
+        )
+    if "clip" in mending:
+        steps += " Keep the columns in `clip` within those bounds."
+    return mending | {"preprocessing": steps}

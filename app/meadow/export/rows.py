@@ -1,71 +1,90 @@
-"""A CSV file's rows as a model's raw features, read as in training but with no need of a label."""
+"""A table's rows as a model's raw features, read as in training but with no need of a label."""
 
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from meadow.data.arrays import Array
+from meadow.data.arrays import Array, rows_in_a_chunk
 from meadow.data.columns import SchemaColumn
 from meadow.data.decoding import Decoding
-from meadow.data.readers.numbers import parse, plain_numbers
+from meadow.data.readers.cells import Cells, category
+from meadow.data.readers.json_lines import open_sheet
+from meadow.data.readers.series import arrange, carried_forward, spans_of
 from meadow.data.readers.sheet import Sheet, key_of, tidy
 from meadow.data.readers.survey import Survey
-from meadow.data.readers.table import category
+from meadow.data.readers.times import Clock
 from meadow.data.schema import Schema
+from meadow.trainer.inputs import Table
+
+FAR_OFF = 1000  # standard deviations
 
 
 def read_rows(file: Path, schema: Schema, decoding: Decoding) -> Iterator[tuple[list[str], Array]]:
-    """A window is named by its last line, and never spans two users or an unreadable row."""
-    sheet = Sheet(file, decoding, [column.name for column in schema.columns])
-    styles = _number_styles(sheet, schema, decoding)
-    user_at = sheet.positions.get(key_of(decoding.reading.user_column or ""))
+    """A window is named by its last line. It never spans two users, an unreadable row or a gap in time."""
+    (sheet := open_sheet(file, decoding, [column.name for column in schema.columns])).require_text()
     length = schema.input_shape[0] if len(schema.input_shape) > 1 else 1
-    window: deque[list[float]] = deque(maxlen=length)
-    series, has_examples = None, False
-    for rows, _ in sheet.batches(report=True):
-        places, examples = [], []
-        for line, cells in rows:
-            try:
-                features = [
-                    value
-                    for column in schema.columns
-                    for value in _features(cells[sheet.positions[key_of(column.name)]], column, styles)
-                ]
-            except ValueError as error:
-                sheet.leave_out(line, str(error))
-                continue
-            if series != (series := (user_at is not None and tidy(cells[user_at]), sheet.gaps_before(line))):
-                window.clear()
-            window.append(features)
-            if len(window) == length:
-                places.append(f"{decoding.shown(file)}:{line}")
-                examples.append(list(window))
-        if examples:
-            has_examples = True
-            yield places, np.array(examples, np.float32)
-    if not has_examples:
+    x, lines, series = _series(sheet, schema, decoding)
+    had_gaps = np.isnan(x).any(axis=1)
+    is_whole = np.ones(len(x), bool)
+    for place, column in enumerate(schema.columns):
+        x[:, place] = carried_forward(x[:, place], series, column.carry)
+        if len(schema.input_shape) > 1 and not np.isnan(x[:, place]).all():  # a dead sensor gets the mean
+            is_whole &= ~np.isnan(x[:, place])
+        _note_far_off(x[:, place], column, lines, sheet, decoding)
+    for line in lines[~is_whole].tolist():
+        sheet.leave_out(line, "a value is missing, and no reading is near enough to carry forward")
+    if filled := int((had_gaps & is_whole).sum()):
+        decoding.note(f"{decoding.shown(file)}: {filled:,} row(s) have a missing value, which is filled as in training")
+    spans = spans_of(series, is_whole) if len(x) else []
+    ends = np.concatenate([lines[:0], *(np.arange(start + length - 1, stop) for start, stop in spans)])
+    ends = ends[np.argsort(lines[ends], kind="stable")]
+    raw = schema.leaving_raw([0]).model_dump()
+    table, step = Table(raw, raw["columns"]), rows_in_a_chunk(8 * length * len(schema.features))
+    for some in (ends[start : start + step] for start in range(0, len(ends), step)):
+        features = table.features(x[some[:, None] + np.arange(1 - length, 1)])
+        yield list(map(sheet.place, lines[some].tolist())), features.astype(np.float32)
+    if not len(ends):
         lacking = f"{length} readable rows in a row" if length > 1 else "readable row"
         decoding.note(f"{decoding.shown(file)} has no {lacking}")
 
 
-def _number_styles(sheet: Sheet, schema: Schema, decoding: Decoding) -> dict[str, str]:
-    """Every column is surveyed, since any may show what the file means by a comma."""
-    survey = Survey(decoding)
-    for rows, _ in sheet.batches():
+def _series(sheet: Sheet, schema: Schema, decoding: Decoding) -> tuple[Array, Array, Array]:
+    """Return the readable rows in time order: their values, their lines and their series."""
+    survey, reading = Survey(decoding), decoding.reading
+    for rows, _ in sheet.batches():  # every column, since any may show what the file means by a comma
         survey.count(sheet, rows, sheet.positions)
-    return {each.name: survey.style(sheet, key_of(each.name)) for each in schema.columns if each.categories is None}
+    needs_order = len(schema.input_shape) > 1 or any(column.carry for column in schema.columns)
+    clock, users = survey.clock(sheet.positions) if needs_order else Clock(), dict[str, int]()
+    batches = []
+    for rows, _ in sheet.batches(report=True):
+        cells = Cells(sheet, rows, survey)
+        x = np.stack([_values(cells, column) for column in schema.columns], axis=1, dtype=np.float32)
+        cells.settle(x, decoding)
+        owners = [users.setdefault(tidy(cell), len(users)) for cell in cells.text(key_of(reading.user_column or ""))]
+        kept = [index not in cells.unusable for index in range(len(rows))]
+        batches.append([np.asarray(each)[kept] for each in (x, cells.lines, owners, cells.times(clock))])
+    if not sum(len(batch[0]) for batch in batches):
+        return np.zeros((0, len(schema.columns)), np.float32), np.zeros(0, int), np.zeros(0, int)
+    x, lines, sources, times = map(np.concatenate, zip(*batches, strict=True))
+    arranged = arrange(sources, np.searchsorted(sheet.left_out, lines), times, reading)
+    return x[arranged.order], lines[arranged.order], arranged.series
 
 
-def _features(cell: str, column: SchemaColumn, styles: dict[str, str]) -> list[float]:
-    if column.categories is not None:
-        if (found := category(cell)) not in column.categories:
-            raise ValueError(f"{column.name} is {found[:40]!r}, which the model was not trained on")
-        return [float(found == each) for each in column.categories]
-    if styles[column.name] == "point" and (plain := plain_numbers([cell])):
-        return plain
-    if (value := parse(cell, styles[column.name])) is None:
-        text = cell.strip()[:40]
-        raise ValueError(f"{column.name} is {text!r}, not a number" if text else f"{column.name} is empty")
-    return [value]
+def _values(cells: Cells, column: SchemaColumn) -> Array:
+    key = key_of(column.name)
+    if column.categories is None:
+        return cells.numbers(key, may_be_missing=column.fill is not None)
+    known = {each: code for code, each in enumerate(column.categories)}
+    codes = np.array([known.get(category(cell), np.nan) for cell in cells.text(key)])
+    for index in np.flatnonzero(np.isnan(codes)).tolist():
+        found = category(cells.text(key)[index])[:40]  # predicting happens where the data is
+        cells.unusable.setdefault(index, f"{column.name} is {found!r}, which the model was not trained on")
+    return codes
+
+
+def _note_far_off(values: Array, column: SchemaColumn, lines: Array, sheet: Sheet, decoding: Decoding) -> None:
+    is_scaled = column.categories is None and (column.mean, column.deviation) != (0, 1) and column.clip is None
+    if is_scaled and len(far := lines[np.abs(values - column.mean) > FAR_OFF * column.deviation]):
+        found = f"{len(far):,} value(s) far outside the training data's, first at {sheet.place(int(far.min()))}"
+        decoding.note(f"Warning: {column.name} has {found}. Do not trust those predictions")

@@ -110,6 +110,12 @@ def read_manifest(folder: Path) -> Dict[str, Any]:
 def open_model(folder: Path, custom_objects: Optional[Dict[str, Any]] = None) -> Model:
     """`custom_objects` are for a Keras model with classes or functions of the user's own."""
     manifest = read_manifest(folder)
+    model = _open(folder, manifest, custom_objects)
+    model.at_once = 1 if manifest.get("one_at_a_time") else model.at_once
+    return model
+
+
+def _open(folder: Path, manifest: Dict[str, Any], custom_objects: Optional[Dict[str, Any]]) -> Model:
     kind, path, inputs = manifest["model_format"], folder / manifest["file"], manifest["inputs"]
     if kind == "litert":
         return LiteModel(path.read_bytes())

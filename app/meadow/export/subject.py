@@ -11,8 +11,9 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from meadow.data.arrays import Array
 from meadow.export.runtimes import AT_ONCE, shaped
-from meadow.trainer.inputs import Inputs, input_shape, table_scale
+from meadow.trainer.inputs import Inputs, input_scale, input_shape
 
+PROBED = 4  # examples
 PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -62,10 +63,11 @@ class Subject:
             {"name": name, "shape": list(form["shape"])} for name, form in zip(names, inputs.forms, strict=True)
         ]
         shape, taken, scale = described[0]["shape"], input_shape(model), None
-        if pair := table_scale(schema):
+        if pair := input_scale(schema):
             mean, deviation = (np.broadcast_to(each, schema["input_shape"]).reshape(shape) for each in pair)
             scale = mean.astype(np.float32), deviation.astype(np.float32)
         is_free = len(names) == 1 and scale is None and None in taken and len(taken) == len(shape)
+        self.at_once = AT_ONCE
         self.graph = Graph(lambda tensors: [self.call(tensors)], described, scale, taken if is_free else None)
 
     def call(self, tensors: list[Any]) -> Any:
@@ -77,8 +79,25 @@ class Subject:
     def predict(self, arrays: list[Array]) -> Array:
         """Keras's own answer, with nothing traced or converted."""
         arrays = self.graph.scaled(self.shaped(arrays))
-        batches = ([each[start : start + AT_ONCE] for each in arrays] for start in range(0, len(arrays[0]), AT_ONCE))
+        self.at_once = 1 if self._mixes_examples(arrays) else AT_ONCE
+        return self._in_batches(arrays, self.at_once)
+
+    def _mixes_examples(self, arrays: list[Array]) -> bool:
+        """Whether an answer depends on the others in its batch. A board predicts one example at a time."""
+        if has_batch_floor(self.model):
+            return True
+        some = [each[:PROBED] for each in arrays]
+        together, alone = self._in_batches(some, PROBED), self._in_batches(some, 1)
+        return not np.allclose(together, alone, 0, 1e-4 * np.abs(np.nan_to_num(alone)).max(initial=1), equal_nan=True)
+
+    def _in_batches(self, arrays: list[Array], size: int) -> Array:
+        batches = ([each[start : start + size] for each in arrays] for start in range(0, len(arrays[0]), size))
         return np.concatenate([np.asarray(self.call(batch), np.float32) for batch in batches])
+
+
+def has_batch_floor(model: Any) -> bool:
+    """Whether it has a MelSpectrogram in decibels, whose floor follows the loudest example of the batch."""
+    return any(getattr(layer, "power_to_db", False) for layer in model._flatten_layers())
 
 
 def _identifiers(names: list[str]) -> list[str]:

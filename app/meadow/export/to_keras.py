@@ -7,7 +7,9 @@ import tensorflow as tf
 
 from meadow.export.subject import Subject
 from meadow.trainer.errors import Refusal, summary
-from meadow.trainer.saving import save_model
+from meadow.trainer.saving import custom_objects, save_model
+
+__all__ = ["custom_objects", "to_keras"]
 
 
 def to_keras(subject: Subject, path: Path) -> None:
@@ -16,17 +18,6 @@ def to_keras(subject: Subject, path: Path) -> None:
         if not isinstance(layer, tf.keras.Model):
             _require_loadable(layer, own)
     save_model(subject.model, subject.schema, str(path))
-
-
-def custom_objects(model: Any) -> dict[str, Any]:
-    """The classes and functions that whoever loads the file must have."""
-    used: list[Any] = [
-        each
-        for layer in model._flatten_layers()
-        for each in (type(layer), getattr(layer, "activation", None), getattr(layer, "function", None))
-    ]
-    own = [each for each in used if hasattr(each, "__name__") and not each.__module__.startswith("keras.")]
-    return {each.__name__: each for each in own}
 
 
 def _require_loadable(layer: Any, own: dict[str, Any]) -> None:

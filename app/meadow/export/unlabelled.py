@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
 from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
 from meadow.data.options import Reading
-from meadow.data.readers import images
+from meadow.data.readers import images, log_files
 from meadow.data.readers.folders import walk
+from meadow.data.readers.lines import BadFile
 from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.rows import read_rows
@@ -38,12 +38,13 @@ def as_inputs(schema: Schema, stored: Any) -> list[Array]:
 class Unlabelled:
     def __init__(self, schema: Schema, reading: Reading) -> None:
         self._schema = schema
-        self._decoding = _InPlace(Path(), Path(), reading, lambda _: None)
+        window = schema.input_shape[0] if schema.columns and len(schema.input_shape) > 1 else None
+        self._decoding = _InPlace(Path(), Path(), reading.changed(window=window), lambda _: None)
         self.findings = self._decoding.findings
         self._image_shape = None if schema.inputs else _image_shape(schema)
         self._suffixes: tuple[str, ...] = ()
         if schema.columns:
-            self._suffixes, self.takes = (".csv", ".tsv"), "CSV files"
+            self._suffixes, self.takes = log_files.SUFFIXES, "CSV or JSON Lines files"
         elif schema.characters is not None:
             self._suffixes, self.takes = (".txt",), "text files with an example on each line"
         elif self._image_shape:
@@ -55,6 +56,9 @@ class Unlabelled:
 
     def files_in(self, path: Path) -> list[Path]:
         """Those whose names show that they are of the model's kind."""
+        if self._schema.columns and path.suffix.lower() != ".npy":
+            logs = log_files.find_logs(path, subfolders=True)
+            return list(filter(log_files.is_surely_a_log, logs)) or logs
         if path.is_dir():
             return [file for file in walk(path) if file.suffix.lower() in self._suffixes]
         return [path] if path.suffix.lower() in (*self._suffixes, ".npy") else []
@@ -80,7 +84,12 @@ class Unlabelled:
         for file in files:
             if not self._suffixes or file.suffix.lower() in images.SUFFIXES:
                 raise InputError(f"{file} is not what this model takes", f"Give it {self.takes}.")
-            yield from read_rows(file, self._schema, self._decoding) if self._schema.columns else self._texts(file)
+            try:
+                yield from read_rows(file, self._schema, self._decoding) if self._schema.columns else self._texts(file)
+            except BadFile as error:
+                if len(files) == 1:
+                    raise
+                self._decoding.leave_out(self._decoding.shown(file), error.reason)
 
     def _images(self, files: list[Path], shape: images.Shape) -> Stored:
         for start in range(0, len(files), AT_ONCE):
@@ -88,13 +97,10 @@ class Unlabelled:
             for file in files[start : start + AT_ONCE]:
                 try:
                     with warnings.catch_warnings(action="ignore"):
-                        decoded.append((self._decoding.shown(file), images.decode_image(file, shape)))
-                except UnidentifiedImageError:
-                    is_heif = file.suffix.lower() in images.HEIF
-                    reason = "HEIC is not read: convert it to JPEG" if is_heif else "it is not an image"
-                    self._decoding.leave_out(self._decoding.shown(file), reason)
+                        pixels = images.decode_image(file, shape, self._schema.sixteen_bit_images)
+                    decoded.append((self._decoding.shown(file), pixels))
                 except Exception as error:  # Pillow's decoders raise many kinds
-                    self._decoding.leave_out(self._decoding.shown(file), getattr(error, "strerror", None) or str(error))
+                    self._decoding.leave_out(self._decoding.shown(file), images.why_unreadable(file, error))
             if decoded:
                 yield [place for place, _ in decoded], np.array([pixels for _, pixels in decoded])
 
@@ -139,7 +145,7 @@ class _InPlace(Decoding):
 
 
 def _image_shape(schema: Schema) -> images.Shape | None:
-    if not schema.eight_bit_images or len(schema.input_shape) not in (2, 3):
+    if not schema.holds_images or len(schema.input_shape) not in (2, 3):
         return None
     height, width, channels = [*schema.input_shape, 1][:3]
     return (height, width, channels) if channels in (1, 3, 4) else None

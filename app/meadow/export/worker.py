@@ -17,7 +17,7 @@ from meadow.export.converters import Converter
 from meadow.export.made_up import made_up
 from meadow.export.making import converting, make_export
 from meadow.export.runtimes import KerasModel, LiteModel, Model, open_model
-from meadow.export.subject import Subject
+from meadow.export.subject import Subject, has_batch_floor
 from meadow.export.to_litert import to_litert
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
@@ -63,7 +63,7 @@ class ExportService(Service):
 
     def _subject(self, definition: dict[str, Any], weights: bytes) -> Subject:
         learner = self._warm(definition, weights)
-        return Subject(learner.model, learner.inputs, definition["schema"])
+        return Subject(_in_float32(learner.model), learner.inputs, definition["schema"])
 
 
 def _saved_subject(definition: dict[str, Any]) -> Subject:
@@ -75,7 +75,15 @@ def _saved_subject(definition: dict[str, Any]) -> Subject:
         with_scaling(model, schema).load_weights(definition["saved"])
     else:
         model = without_scaling(_load(Path(definition["saved"])))
-    return Subject(model, Inputs(schema, model), schema)
+    return Subject(_in_float32(model), Inputs(schema, model), schema)
+
+
+def _in_float32(model: Any) -> Any:
+    """Mixed precision keeps its weights in float32, and few runtimes compute in less."""
+    for layer in model._flatten_layers():
+        if layer.dtype_policy.name in ("mixed_float16", "mixed_bfloat16"):
+            layer.dtype_policy = "float32"
+    return model
 
 
 @lru_cache(maxsize=1)
@@ -85,7 +93,9 @@ def _open(path: Path, schema: str) -> Model:
             return open_model(path)
     model = _load(path)
     inputs = Inputs(json.loads(schema), model)
-    return KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
+    opened = KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
+    opened.at_once = 1 if has_batch_floor(model) else opened.at_once
+    return opened
 
 
 def _load(path: Path) -> Any:

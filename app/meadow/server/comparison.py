@@ -38,7 +38,7 @@ def compare_with_alone(run: RunFolder, job: Job, final: Checkpoint, members: Mem
         elif isinstance(alone, Failure):
             devices[name] = alone.to_json()
         else:
-            metrics = {"alone": alone.figures.metrics, "federated": federated.figures.metrics}
+            metrics = {"alone": alone.figures.all_metrics, "federated": federated.figures.all_metrics}
             devices[name] = {"rounds": len(rounds[name]), **metrics}
     write_json(run.alone, {"format": formats.RUN, "devices": dict(sorted(devices.items()))})
 

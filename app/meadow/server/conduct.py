@@ -5,10 +5,11 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from meadow.data.schema import Schema, merge
+from meadow.data.schema import Schema
 from meadow.data.summary import summary_lines
 from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
+from meadow.server.agreement import first_schema
 from meadow.server.comparison import compare_with_alone
 from meadow.server.data_plan import DataPlan
 from meadow.server.exchange import Exchange
@@ -18,6 +19,7 @@ from meadow.server.job import Job
 from meadow.server.link import Link, LinkBroken
 from meadow.server.members import Members
 from meadow.server.model import ServerModel
+from meadow.server.origin import reading_of, released_examples
 from meadow.server.progress import Preparing, Progress
 from meadow.server.quorum import Quorum
 from meadow.server.rounds import run_rounds
@@ -54,9 +56,13 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
     run.update(status="running", error=None)
     history = History(run, settings.keep_checkpoints)
     with closing(ServerModel(run, settings, inputs, cache)) as model:
-        plan, run_id = DataPlan(settings, model.load_data_in, model.image_shape), run.read()["id"]
+        plan = DataPlan(settings, model.load_data_in, model.image_shape, reading_of(run), released_examples(run))
+        run_id = run.read()["id"]
         exchange = Exchange(
-            link, inputs, lambda name: {"run": run_id, "data": plan.header(), "gpu": job.gpu_options(name)}, progress
+            link,
+            inputs,
+            lambda name: {"run": run_id, "data": plan.header(name), "gpu": job.gpu_options(name)},
+            progress,
         )
         members = Members(link, exchange, settings, progress, plan, run.frozen_schema(), partial(record_holdings, run))
         schema = _agree_on_the_data(run, members, plan, model, progress)
@@ -82,6 +88,8 @@ def _conduct(run: RunFolder, link: Link, cache: Path) -> None:
         else:
             run.alone.unlink(missing_ok=True)  # of fewer rounds, before a resume
     metrics = {key: history.last_line[key] for key in ("metrics", "server_metrics")}
+    if (means := history.last_line.get("mean_of_devices", [])) or "mean_of_devices" in run.read():
+        metrics["mean_of_devices"] = means
     run.update(status="completed", model_round=final.round, **metrics)
 
 
@@ -96,9 +104,10 @@ def _agree_on_the_data(
     if own_data:
         progress.findings(SERVER, own_data.findings)
     if schema is None:
-        schema = merge(
-            members.described | members.evaluators | ({SERVER: own_data} if own_data else {}), run.settings()
-        )
+        everyone = members.described | members.evaluators | ({SERVER: own_data} if own_data else {})
+        schema, notices = first_schema(run, everyone)
+        for notice in notices:
+            progress.notice(notice)
         write_json(run.schema, schema.model_dump())
         plan.follow(schema)
     elif own_data and (misfit := schema.misfit(own_data)):

@@ -11,6 +11,7 @@ from meadow.data.schema import Schema
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.seeds import derive_seed
+from meadow.server.origin import earlier_of
 from meadow.server.run_folder import RunFolder
 from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS, Training, value_in_round
 from meadow.trainer.wire import Packet
@@ -51,7 +52,7 @@ def server_definition(trainer: Trainer, run: RunFolder, settings: Training, sche
 
 def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> Packet:
     """Builds the model and returns its first weights. Raises MeadowError if it does not fit the data."""
-    saved = saved_model(run, settings)
+    saved, earlier = saved_model(run, settings), earlier_of(run)
     return trainer.ask(
         "initialise",
         PREPARE_LIMIT,
@@ -59,6 +60,7 @@ def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Sch
         seed=derive_seed(settings.seed, "initial weights"),
         start=next((str(file) for file in run.inputs.glob("start.*")), None),
         saved=saved and str(saved),
+        earlier=earlier and earlier.data.model_dump(),
     )
 
 

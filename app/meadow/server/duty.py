@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from meadow.server.aggregation import average_metrics
 from meadow.server.link import Failure
-from meadow.server.replies import Result
+from meadow.server.pooling import pool
+from meadow.server.replies import Figures, Result
 from meadow.trainer.wire import Packet
 
 # How often a failure may happen in one round before asking again is pointless. Any other is final at once.
@@ -81,13 +81,16 @@ class Duty:
             self.results[name] = outcome = self.keep(name, outcome)
         return outcome
 
+    def figures(self) -> list[Figures]:
+        return [self.results[name].figures for name in sorted(self.results)]
+
     def metrics(self) -> dict[str, float]:
-        results = (self.results[name].figures for name in sorted(self.results))
-        return average_metrics((figures.metrics, figures.examples) for figures in results)
+        """Without Keras at hand, only means are pooled. See `pool`."""
+        return pool(self.figures(), lambda _: {}).metrics
 
     def entry(self, name: str, absent: Mapping[str, Failure], able: Collection[str]) -> dict[str, Any]:
         """The device's figures for the round's line, or why it has none."""
         if name in self.results:
-            return self.results[name].figures.model_dump(exclude_none=True)
+            return self.results[name].figures.to_json()
         failure = self.strikes.failures.get(name) or absent.get(name) or (NOT_SAMPLED if name in able else NO_EXAMPLES)
         return failure.to_json()

@@ -41,7 +41,7 @@ def has_its_results(run: RunFolder) -> bool:
     """Whether the run is complete, and still has its model and every line."""
     record = run.read()
     is_complete = record["status"] == "completed" and len(run.read_rounds()) == record["rounds_completed"]
-    return is_complete and is_whole_zip(run.model)
+    return is_complete and (is_whole_zip(run.model) or run.final_model() == run.weights)
 
 
 def _check_users_files(run: RunFolder, record: dict[str, Any], has_begun: bool) -> None:

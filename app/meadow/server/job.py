@@ -4,14 +4,14 @@ from typing import Any
 
 from meadow.seeds import derive_seed
 from meadow.server.aggregation import Aggregation
-from meadow.server.run_folder import RunFolder
+from meadow.server.run_folder import RunFolder, is_from_0_2
 from meadow.settings import Training, value_in_round
 
 
 class Job:
     def __init__(self, run: RunFolder) -> None:
         record, self.settings = run.read(), run.settings()
-        self.run = run
+        self.run, self.is_0_2 = run, is_from_0_2(record)
         self.aggregation = Aggregation(self.settings.strategy, run.strategy)
         self._own = {name: self.settings.overridden(changes) for name, changes in record["overrides"].items()}
         self._is_check = record.get("check", False)
@@ -19,7 +19,7 @@ class Job:
     def gpu_options(self, name: str) -> dict[str, Any]:
         return self._of(name).gpu_options
 
-    def training(self, number: int, name: str) -> dict[str, Any]:
+    def training(self, number: int, name: str, steps_before: int = 0) -> dict[str, Any]:
         settings = self._of(name)
         arguments = {
             "epochs": value_in_round(settings.epochs, number),
@@ -27,6 +27,7 @@ class Job:
             "learning_rate": value_in_round(settings.learning_rate, number),
             "seed": derive_seed(settings.seed, "train", number, name),
             **self.aggregation.device_options,
+            **({"steps_before": steps_before} if steps_before else {}),
         }
         if self._is_check:
             return arguments | {"epochs": 1, "steps": 1}

@@ -25,6 +25,7 @@ PREPARING = Failure("preparing", "it is still preparing its data")
 # How long a device works on its data before it says how far it is: at first, and while rounds wait for it.
 FIRST_WAIT, LATER_WAIT = 2.0, 0.2
 ANSWER_MARGIN = 60.0
+OLD_SPLIT = "an older Meadow reads the data, so test examples change side as it grows. Run fleet deploy."
 
 
 class Members:
@@ -144,6 +145,8 @@ class Members:
                 self._progress.findings(name, answer.findings)
         self._refuse(refused)
         self._name_other_versions({name: replies[name] for name in admitted})
+        if (old := [name for name in admitted if admitted[name].overview is None]) and not self._plan.reading.is_0_2:
+            self._progress.notice(f"Warning: on {list_names(old)}, {OLD_SPLIT}")
         self._refusals.pardon(admitted.keys() & self.evaluators)
         if admitted:
             self._on_admitted(admitted)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from meadow.data.description import Description, describe
 from meadow.data.options import Reading
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare_choosing_shape
-from meadow.data.readers.images import Shape
+from meadow.data.readers.images import TO_16_BIT, Shape
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.exporter import Exporter
@@ -30,10 +31,12 @@ from meadow.server.definition import (
 )
 from meadow.server.duty import CHANCES
 from meadow.server.link import Failure
-from meadow.server.replies import read_evaluation
+from meadow.server.pooling import States
+from meadow.server.progress import Progress
+from meadow.server.replies import Metrics, read_evaluation
 from meadow.server.run_folder import RunFolder
 from meadow.server.run_inputs import RunInputs
-from meadow.settings import Training, value_in_round
+from meadow.settings import BUILT_IN_MODELS, Training, value_in_round
 from meadow.trainer.wire import Packet
 from meadow.trainer_process import PREPARE_LIMIT, Trainer
 from meadow.user_code import read_user_code
@@ -49,6 +52,7 @@ class ServerModel:
         self._dataset: Dataset | None = None
         self._definition: dict[str, Any] = {}
         self._exporter: Exporter | None = None
+        self._is_known_unsaveable = False
         # `required` is about the devices: a server needs no GPU.
         self._trainer = Trainer(settings.gpu_options | {"gpu": "off" if settings.gpu == "off" else "auto"})
         self._trainer.start()
@@ -85,7 +89,7 @@ class ServerModel:
         Returns the schema as it is once the model has shown which inputs it scales itself.
         """
         settings, run = self._settings, self._run
-        if not run.initial.exists():
+        if is_new := not run.initial.exists():
             schema = self._initialise(schema)
         manifest = {"manifest": load_checkpoint(run.initial).manifest}
         if not is_whole_zip(run.frozen):  # `require_resumable` lets that pass only where the file held nothing
@@ -96,7 +100,14 @@ class ServerModel:
         self._inputs.add("frozen", run.frozen.read_bytes())
         if saved_model(run, settings):
             self._inputs.add("blueprint", run.blueprint.read_bytes())
+        if is_new and settings.model not in BUILT_IN_MODELS:
+            with TemporaryDirectory(prefix="meadow-save-") as scratch:
+                self._try_saving(load_checkpoint(run.initial), Path(scratch, run.model.name))
         return schema
+
+    def metric_results(self, checkpoint: Checkpoint, states: States) -> Metrics:
+        reply = self._ask("metric_results", checkpoint, states=states).header
+        return {**reply["metrics"], **reply["vectors"]}
 
     def trial(self) -> Packet | None:
         """For a saved model, a request that fails unless a device's layers compute what ours do."""
@@ -106,7 +117,7 @@ class ServerModel:
         expected = self._ask("fingerprint", initial).header["layers"]
         return Packet({"fingerprint": {"expected": expected}}, {"weights": initial.weights.tobytes()})
 
-    def evaluate(self, checkpoint: Checkpoint) -> dict[str, float]:
+    def evaluate(self, checkpoint: Checkpoint) -> Metrics:
         """Empty if the server has no data."""
         if self._dataset is None:
             return {}
@@ -116,7 +127,7 @@ class ServerModel:
         if isinstance(result, Failure):
             message = f"the model of round {checkpoint.round} fails on the server's data: {result.reason}"
             raise MeadowError(message, result.hint, "diverged")
-        return result.figures.metrics
+        return result.figures.all_metrics
 
     def as_litert(self, checkpoint: Checkpoint) -> Packet:
         """With what a device needs to read its outputs."""
@@ -124,15 +135,43 @@ class ServerModel:
         return Packet(self._ask("output_kind", checkpoint).header, {"litert": self._exporter.litert(checkpoint)})
 
     def save(self, checkpoint: Checkpoint) -> None:
-        with replacing(self._run.model) as draft:
-            self._ask("save", checkpoint, path=str(draft))
+        """Write model.keras if it loads as the trained model, and else the weights alone."""
+        run = self._run
+        try:
+            with replacing(run.model) as draft:
+                self._ask("save", checkpoint, path=str(draft))
+            run.weights.unlink(missing_ok=True)
+        except MeadowError as error:
+            self._note_unsaveable(error)
+            with replacing(run.weights) as draft:
+                self._ask("save", checkpoint, path=str(draft))
+            run.model.unlink(missing_ok=True)  # of fewer rounds, before a resume
+
+    def _try_saving(self, initial: Checkpoint, path: Path) -> None:
+        try:
+            self._ask("save", initial, path=str(path))
+        except MeadowError as error:
+            if error.code != "diverged":  # the probes may not suit an untrained model
+                self._note_unsaveable(error)
+
+    def _note_unsaveable(self, error: MeadowError) -> None:
+        if error.code != "unsaveable":
+            raise error
+        if not self._is_known_unsaveable:
+            self._is_known_unsaveable = True
+            instead = f"The run ends with {self._run.weights.name} instead of model.keras, and fleet export works"
+            Progress(self._run).notice(f"Warning: {error.message}. {instead}. {error.hint}")
 
     def _initialise(self, schema: Schema) -> Schema:
         reply = initialise(self._trainer, self._run, self._settings, schema)
         weights = np.frombuffer(reply.blobs["weights"], "<f4")
         if not np.isfinite(weights).all():
             raise InputError("the initial weights hold NaN or infinity", "Check the model's initializers, or --from.")
-        schema = schema.leaving_raw(reply.header["scaled_by_model"])
+        for note in reply.header["notes"]:
+            Progress(self._run).notice(note)
+        if not self._run.earlier.exists():  # or the weights need the scaling that they had
+            schema = schema.leaving_raw(reply.header["scaled_by_model"])
+            schema.divide_by = TO_16_BIT if reply.header.get("expects_eight_bits") else schema.divide_by
         write_json(self._run.schema, schema.model_dump())
         write_bytes(self._run.frozen, reply.blobs["frozen"])
         Checkpoint(0, weights, reply.header["manifest"], {}).save(self._run.initial)

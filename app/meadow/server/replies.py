@@ -1,6 +1,5 @@
 """Reads a device's reply. Nothing in it is believed until it has been checked."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -20,6 +19,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 Text = Annotated[str, AfterValidator(printable)]
 Tally = Annotated[int, Field(ge=0, le=limits.EXAMPLES)]
+Metrics = dict[str, Any]  # a number, or a list of them
 Side = Annotated[int, Field(ge=1)]
 
 
@@ -30,6 +30,13 @@ class TrainerState(BaseModel):
     traces: Annotated[dict[Text, int], Field(max_length=8)]
 
 
+class BaselineSums(BaseModel):
+    count: Annotated[int, Field(ge=1)]
+    right: float | None = None
+    error: float | None = None
+    columns: Annotated[list[list[float]], Field(min_length=1, max_length=1000)]
+
+
 class Figures(BaseModel):
     examples: Annotated[int, Field(strict=True, lt=2**53)]
     metrics: Annotated[dict[Text, float], Field(max_length=100)]
@@ -38,6 +45,19 @@ class Figures(BaseModel):
     computed_on: Text
     trainer: TrainerState
     confusion: Annotated[list[tuple[Tally, Tally, Tally]], Field(exclude=True)] = []  # true, predicted, how often
+    steps: Annotated[int, Field(ge=0, lt=2**40)] | None = None  # of the optimizer, where it has a schedule
+    vectors: Annotated[dict[Text, list[float]], Field(max_length=100, exclude=True)] = {}
+    means: Annotated[dict[Text, tuple[float, float]], Field(max_length=100, exclude=True)] = {}  # total and count
+    states: Annotated[dict[Text, dict[Text, list[float]]], Field(max_length=100, exclude=True)] = {}
+    baseline: Annotated[BaselineSums | None, Field(exclude=True)] = None
+
+    @property
+    def all_metrics(self) -> Metrics:
+        return {**self.metrics, **self.vectors}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the device's entry in the round's line."""
+        return self.model_dump(exclude_none=True) | {"metrics": self.all_metrics}
 
 
 class Passed(BaseModel):
@@ -106,8 +126,12 @@ def _read_figures(reply: Packet | Failure, part: str) -> Figures | Failure:
     if not abs(figures.metrics.get("loss", 0)) <= LARGEST:
         return Failure("rejected", "its loss is NaN or infinite", DIVERGED)
     # Other metrics can be undefined on a device's data, as precision is where nothing was positive.
-    figures.metrics = {name: value for name, value in figures.metrics.items() if math.fabs(value) <= LARGEST}
+    figures.metrics, figures.vectors = finite(figures.metrics), finite(figures.vectors)
     return figures
+
+
+def finite(metrics: Metrics) -> Metrics:
+    return {name: value for name, value in metrics.items() if (np.abs(value) <= LARGEST).all()}
 
 
 def _read(reply: Packet | Failure, part: str, form: type[Part]) -> Part | Failure:

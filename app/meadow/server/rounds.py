@@ -13,11 +13,12 @@ from meadow.server.history import History
 from meadow.server.job import Job
 from meadow.server.meter import Meter
 from meadow.server.model import ServerModel
+from meadow.server.pooling import Pooled, pool
 from meadow.server.quorum import Quorum
 from meadow.server.replies import read_evaluation, read_update
 from meadow.server.scoring import Scoring
 from meadow.server.shipping import shipping_for
-from meadow.server.tallies import record_confusion
+from meadow.server.tallies import record_baseline, record_confusion
 
 
 def run_rounds(
@@ -33,6 +34,7 @@ def run_rounds(
             evaluation = _evaluation(job, current.round)
             quorum.reach(evaluation, shipping, alongside=training)
             line = _with_evaluation(current.line, evaluation, quorum)
+            line |= _pooled(evaluation, model, current).to_json()
             for name, entries in scoring.entries(current).items():
                 line["devices"][name] = line["devices"][name] | entries
             line["server_metrics"] = model.evaluate(current)
@@ -40,12 +42,15 @@ def run_rounds(
                 line["seconds"] = round(line["seconds"] + history.lap(), 3)
                 line = meter.charge(line)
                 record_confusion(job.run, current.round, evaluation.results.values())
+                record_baseline(job.run, current.round, evaluation.results.values())
             history.add_line(line)
 
         if training is not None:
             quorum.reach(training, shipping)
+            results = _pooled(training, model, current).to_json("train_")
+            results |= _steps_so_far(job, current, training)
             current = shipping.advance(job.aggregation.advance(current, harvest.updates()))
-            current = replace(current, line=meter.charge(_line(training, quorum, history.lap())))
+            current = replace(current, line=meter.charge(_line(training, quorum, history.lap()) | results))
             history.add_checkpoint(current)
     return current
 
@@ -54,8 +59,21 @@ def _training(job: Job, current: Checkpoint, harvest: Harvest) -> Duty:
     settings, number = job.settings, current.round + 1
     rank = partial(derive_seed, settings.seed, "sample to train", number)
     read = partial(read_update, size=len(current.weights))
-    arguments = partial(job.training, number)
+    arguments = partial(job.training, number, steps_before=current.line.get("steps", 0))
     return Duty("train", number, settings.fraction, settings.min_devices, rank, arguments, read, keep=harvest.take)
+
+
+def _pooled(duty: Duty, model: ServerModel, current: Checkpoint) -> Pooled:
+    return pool(duty.figures(), lambda states: model.metric_results(current, states))
+
+
+def _steps_so_far(job: Job, before: Checkpoint, training: Duty) -> dict[str, int]:
+    """A learning-rate schedule moves on by the devices' mean number of steps, so that all start a round alike."""
+    taken = [(each.steps, each.examples) for each in training.figures() if each.steps is not None]
+    if not taken or job.is_0_2:
+        return {}
+    mean = sum(steps * examples for steps, examples in taken) / sum(examples for _, examples in taken)
+    return {"steps": before.line.get("steps", 0) + round(mean)}
 
 
 def _evaluation(job: Job, number: int) -> Duty:
@@ -74,7 +92,7 @@ def _line(training: Duty, quorum: Quorum, seconds: float) -> dict[str, Any]:
         "seconds": seconds,
         "metrics": {},
         "server_metrics": {},
-        "train_metrics": training.metrics(),
+        "train_metrics": {},
         "devices": {name: {"train": entry} for name, entry in quorum.entries(training).items()},
     }
 
@@ -83,4 +101,4 @@ def _with_evaluation(line: dict[str, Any], evaluation: Duty, quorum: Quorum) -> 
     devices = dict(line["devices"])
     for name, entry in quorum.entries(evaluation).items():
         devices[name] = devices.get(name, {}) | {"evaluate": entry}
-    return line | {"metrics": evaluation.metrics(), "devices": dict(sorted(devices.items()))}
+    return line | {"devices": dict(sorted(devices.items()))}

@@ -15,7 +15,7 @@ from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.files import append_json_line, file_digest, locked, sync_tree, write_bytes, write_json
-from meadow.settings import Training
+from meadow.settings import AS_IN_0_2, Training
 from meadow.version import VERSION
 
 UNFINISHED = ("queued", "running")
@@ -23,6 +23,25 @@ UNFINISHED = ("queued", "running")
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def is_from_0_2(record: dict[str, Any]) -> bool:
+    """Whether the run reads and splits its data as Meadow 0.2 did."""
+    return "missing" not in record["settings"]
+
+
+def settings_of(record: dict[str, Any]) -> dict[str, Any]:
+    return (AS_IN_0_2 if is_from_0_2(record) else {}) | dict(record["settings"])
+
+
+def as_in_0_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a record's fields without the settings that Meadow 0.2 lacks, so that it can still open the run."""
+    kept = dict(fields)
+    for key in fields.keys() & {"settings", "training"}:
+        kept[key] = {name: value for name, value in fields[key].items() if name not in AS_IN_0_2}
+    for key in fields.keys() & {"local", "fleet", "config_file"}:
+        kept[key] = as_in_0_2(fields[key])
+    return kept
 
 
 def device_names(count: int) -> list[str]:
@@ -63,16 +82,20 @@ class RunFolder:
         self.schema = self.path / "schema.json"
         self.devices = self.path / "devices.json"
         self.confusion = self.path / "confusion.json"
+        self.baseline = self.path / "baseline.json"
+        self.sides = self.path / "split.npy"
         self.alone = self.path / "alone.json"
         self.inputs = self.path / "inputs"
         self.code = self.inputs / "code"
         self.saved_model = self.inputs / "model"
         self.blueprint = self.inputs / "blueprint.json"
         self.strategy = self.inputs / "strategy"
+        self.earlier = self.inputs / "earlier.json"
         self.frozen = self.inputs / "frozen.npz"
         self.initial = self.inputs / "initial.npz"
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model.keras"
+        self.weights = self.path / "model.weights.h5"  # in its place, for a model that Keras cannot save
         self.exports = self.path / "exports"
         self.logs = self.path / "logs"
         self.stop_request = self.logs / "stop"
@@ -130,7 +153,7 @@ class RunFolder:
         for folder in (self.checkpoints, self.logs):  # copies lose empty folders, and people delete logs
             folder.mkdir(exist_ok=True)
         self.stop_request.unlink(missing_ok=True)
-        self.update(status="queued", error=None, **fields)
+        self.update(status="queued", error=None, **(as_in_0_2(fields) if is_from_0_2(self.read()) else fields))
 
     def fail(self, error: MeadowError) -> None:
         self.update(status="failed", error=error.to_json())
@@ -147,7 +170,10 @@ class RunFolder:
         return "the disk is full"
 
     def settings(self) -> Training:
-        return Training.model_validate(self.read()["settings"])
+        return Training.model_validate(settings_of(self.read()))
+
+    def final_model(self) -> Path:
+        return self.weights if self.weights.exists() and not self.model.exists() else self.model
 
     def frozen_schema(self) -> Schema | None:
         return Schema(**formats.read_versioned(self.schema, formats.SCHEMA)) if self.schema.exists() else None

@@ -45,8 +45,7 @@ class Scoring:
         replies = self._exchange.ask(requests, self._job.settings.deadline, activity)
         outcomes = {name: read_evaluation(reply) for name, reply in replies}
         return {
-            n: each.to_json() if isinstance(each, Failure) else each.figures.model_dump(exclude_none=True)
-            for n, each in outcomes.items()
+            n: each.to_json() if isinstance(each, Failure) else each.figures.to_json() for n, each in outcomes.items()
         }
 
     def _request(self, current: Checkpoint) -> Packet | Failure:

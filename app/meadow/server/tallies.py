@@ -5,19 +5,27 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from meadow import formats
 from meadow.data.description import Description
 from meadow.errors import InputError
 from meadow.files import write_json
+from meadow.server.origin import first_split
 from meadow.server.replies import Result
-from meadow.server.run_folder import RunFolder
+from meadow.server.run_folder import RunFolder, is_from_0_2
 
 
 def record_holdings(run: RunFolder, devices: Mapping[str, Description]) -> None:
     known: dict[str, Any] = {}
     with suppress(FileNotFoundError, InputError):  # a lost file is made again, as the devices join
         known = formats.read_versioned(run.devices, formats.RUN)["devices"]
-    known |= {name: data.model_dump(include={"train", "test", "labels"}) for name, data in devices.items()}
+    is_0_2 = is_from_0_2(run.read())
+    for name, data in devices.items():
+        holding = data.model_dump(include={"train", "test", "labels", *(() if is_0_2 else ["train_labels"])})
+        if is_0_2 and name in known and (first := first_split(known[name])) != data.train + data.test:
+            holding["first_split"] = first
+        known[name] = holding
     write_json(run.devices, {"format": formats.RUN, "devices": dict(sorted(known.items()))}, indent=None)
 
 
@@ -30,3 +38,27 @@ def record_confusion(run: RunFolder, number: int, results: Iterable[Result]) -> 
     if counts:
         cells = [[*pair, count] for pair, count in sorted(counts.items())]
         write_json(run.confusion, {"format": formats.RUN, "round": number, "cells": cells}, indent=None)
+
+
+def record_baseline(run: RunFolder, number: int, results: Iterable[Result]) -> None:
+    """Score the best constant answer on the test data, where the targets are not single classes."""
+    sums = [result.figures.baseline for result in results if result.figures.baseline]
+    shapes = {(each.right is None, len(each.columns), *{len(column) for column in each.columns}) for each in sums}
+    if len(shapes) != 1 or len(shapes.pop()) != 3 or is_from_0_2(run.read()):
+        return
+    count, columns = sum(each.count for each in sums), np.sum([each.columns for each in sums], axis=0)
+    with np.errstate(all="ignore"):
+        if sums[0].right is None:
+            variance = np.mean(columns[:, -1] / count - np.square(columns[:, 0] / count))
+            metric, scores = (
+                "rmse",
+                np.sqrt([sum(each.error or 0 for each in sums) / count / len(columns), max(variance, 0)]),
+            )
+        else:
+            right = sum(each.right or 0 for each in sums)
+            metric, scores = "accuracy", np.array([right, columns.max(axis=1).sum()]) / count / len(columns)
+    if np.isfinite(scores).all():
+        model, trivial = scores.tolist()
+        write_json(
+            run.baseline, {"format": formats.RUN, "round": number, "metric": metric, "model": model, "trivial": trivial}
+        )

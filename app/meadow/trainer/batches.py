@@ -6,7 +6,14 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
-from meadow.trainer.inputs import Inputs, Table, text_as_numbers
+from meadow.trainer.inputs import Inputs, Table, pixel_scale, text_as_numbers
+
+WHITE_MASK = [0, 255]  # as an image editor saves a mask
+
+
+def is_yes_or_no(schema: Dict[str, Any]) -> bool:
+    """Whether each of a target's several values is one of two, as with several labels or a mask."""
+    return schema.get("target_values") in ([0], [1], [0, 1], WHITE_MASK)
 
 
 class Examples:
@@ -33,8 +40,15 @@ class Examples:
 
 class Encoder:
     def __init__(
-        self, schema: Dict[str, Any], inputs: Inputs, labels: str, output_shape: Tuple[int, ...], logits: bool = False
+        self,
+        schema: Dict[str, Any],
+        inputs: Inputs,
+        labels: str,
+        output_shape: Tuple[int, ...],
+        logits: bool = False,
+        places: str = "values",
     ) -> None:
+        self.places = places  # what each of several target values is, as in Objective
         self.logits = logits  # whether the outputs are
         self._schema = schema
         self._inputs = inputs
@@ -45,6 +59,7 @@ class Encoder:
 
     def batches(self, examples: Examples, rows: Any, size: int, limit: Optional[int] = None) -> Iterator[Any]:
         table = Table(self._schema, examples.columns) if examples.columns else None
+        pixels = pixel_scale(self._schema)
         for start in range(0, len(rows), size)[:limit]:
             chosen = rows[start : start + size]
             stored = examples.x(chosen)
@@ -52,7 +67,7 @@ class Encoder:
                 stored = table.features(stored)
             elif stored.dtype.kind == "U":
                 stored = text_as_numbers(stored, self._schema)
-            yield self._inputs.of(stored), self._targets(examples.y[chosen])
+            yield self._inputs.of(stored, pixels), self._targets(examples.y[chosen])
 
     def blank_batch(self) -> Tuple[Any, Any]:
         """Two examples of the right shapes and types."""
@@ -78,7 +93,8 @@ class Encoder:
     def _values(self, stored: Any) -> Any:
         same_size = np.prod(self._output_shape) == np.prod(self._schema["output_shape"])
         shape = self._output_shape if same_size else self._schema["output_shape"]
-        return np.asarray(stored, "float32").reshape((len(stored), *shape))
+        white = 255 if self.places != "values" and self._schema.get("target_values") == WHITE_MASK else 1
+        return np.asarray(stored, "float32").reshape((len(stored), *shape)) / np.float32(white)
 
     def _from_indices(self, indices: Any) -> Any:
         if self._labels == "one_hot":

@@ -9,6 +9,8 @@ from typing import Any, Dict, List, Optional
 import tensorflow as tf
 
 from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.keras_2 import compile_config, keras_2_config, load_keras_2
+from meadow.trainer.rebuild import keras_class
 from meadow.trainer.saving import modules_in, without_scaling
 
 keras = tf.keras
@@ -19,12 +21,21 @@ def load_saved(path: str) -> Any:
     """With its weights if it has any, and never running code from the file."""
     file = Path(path)
     try:
+        old = keras_2_config(path)
+        if old:
+            return load_keras_2(old, path)
+        if file.suffix.lower() == ".h5":
+            raise Refusal(f"{file.name} holds weights and no model", "Build the model in a task.py, and use --from.")
         if file.suffix.lower() == ".json":
             return _from_json(json.loads(file.read_bytes()))
         return without_scaling(keras.models.load_model(path, compile=False, safe_mode=True))
+    except Refusal:
+        raise
     except Exception as error:  # Keras raises many kinds
         problem = summary(error).split(" Full object config")[0]
-        raise Refusal(f"{file.name} does not load: {_unknown_class(file) or problem}", OWN_CODE) from None
+        unknown = _unknown_class(file)
+        hint = OWN_CODE if unknown or "layer" in problem.lower() else "Copy or save it again."
+        raise Refusal(f"{file.name} does not load: {unknown or problem}", hint) from None
 
 
 def describe_saved(path: str, has_loss_setting: bool) -> Dict[str, Any]:
@@ -40,11 +51,7 @@ def describe_saved(path: str, has_loss_setting: bool) -> Dict[str, Any]:
 def _from_json(config: Any) -> Any:
     if not _layer_configs(config):
         raise ValueError("it is not what a Keras model's to_json() gives")
-    if not str(config.get("keras_version")).startswith("2."):
-        return keras.utils.deserialize_keras_object(_without(config, "compile_config"), safe_mode=True)
-    if "Lambda" in _class_names(config):
-        raise ValueError("it has a Lambda layer")
-    return inspect.getmodule(keras.models.load_model).legacy_h5_format.saving_utils.model_from_config(config)  # type: ignore[union-attr]
+    return keras.utils.deserialize_keras_object(_without(config, "compile_config"), safe_mode=True)
 
 
 def _stored_config(file: Path) -> Any:
@@ -58,7 +65,7 @@ def _unknown_class(file: Path) -> Optional[str]:
     """Keras buries the layer's name under the whole model's config."""
     try:
         layers = _layer_configs(_stored_config(file))
-    except (ValueError, KeyError, zipfile.BadZipFile):
+    except (ValueError, KeyError, RecursionError, zipfile.BadZipFile):
         return None
     for layer in layers:
         if layer["class_name"] == "Lambda" or not str(layer.get("module", "keras")).startswith("keras"):
@@ -78,7 +85,8 @@ def _class_names(config: Any) -> List[str]:
 
 
 def _compile_config(file: Path, has_loss_setting: bool) -> Dict[str, Any]:
-    stored = _stored_config(file).get("compile_config") or {}
+    old = keras_2_config(str(file))
+    stored = compile_config(old, str(file)) if old else _stored_config(file).get("compile_config") or {}
     wanted = {key: stored[key] for key in ("optimizer", "loss", "metrics") if stored.get(key)}
     own = [key for key, value in wanted.items() if not all(module.startswith("keras") for module in modules_in(value))]
     if own and not (own == ["loss"] and has_loss_setting):
@@ -171,7 +179,7 @@ def _portable(config: Any) -> Any:
     if name == "DTypePolicy":
         return inner["name"]
     module = str(config.get("module"))
-    defaults = _defaults(getattr(getattr(keras, module.partition(".")[2], None), name, object))
+    defaults = _defaults(keras_class(module, name) or object)
     arguments = {key: _portable(value) for key, value in inner.items() if not key.endswith("initializer")}
     usual = [key for key, value in arguments.items() if value in (None, False, "channels_last", defaults.get(key))]
     return {"class": name, "module": module, "arguments": arguments, "usual": usual}

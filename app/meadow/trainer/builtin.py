@@ -5,6 +5,7 @@ from typing import Any, Dict, List
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.batches import is_yes_or_no
 from meadow.trainer.errors import Refusal
 
 layers = tf.keras.layers
@@ -52,7 +53,8 @@ def _head(schema: Dict[str, Any]) -> List[Any]:
     if schema["classes"]:
         return [layers.Dense(len(schema["classes"]), activation="softmax")]
     shape = schema["output_shape"]
-    head = [layers.Dense(int(np.prod(shape))), *([layers.Reshape(shape)] if len(shape) > 1 else [])]
+    last = layers.Dense(int(np.prod(shape)), activation="sigmoid" if is_yes_or_no(schema) else None)
+    head = [last, *([layers.Reshape(shape)] if len(shape) > 1 else [])]
     if schema.get("target_deviation"):  # or it would take thousands of steps to reach a price
         head.append(layers.Rescaling(schema["target_deviation"], schema["target_mean"]))
     return head

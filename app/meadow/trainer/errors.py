@@ -17,15 +17,24 @@ class Refusal(Exception):
         self.code = code
 
 
-def explain(error: BaseException, user_folder: Optional[str]) -> Dict[str, str]:
+def is_disk_full(error: BaseException) -> bool:
+    return any(os.strerror(full) in str(error) for full in (errno.ENOSPC, errno.EDQUOT))  # HDF5 keeps only the text
+
+
+def explain(error: BaseException, user_folder: Optional[str], has_seen_data: bool = False) -> Dict[str, str]:
+    """An error that `has_seen_data` may quote it, so only its type and its place are told."""
     if isinstance(error, Refusal):
         return {"code": error.code, "message": str(error), "hint": error.hint}
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         hint = "Lower training.batch_size, or use a smaller model."
         return {"code": "out_of_memory", "message": "the trainer ran out of memory", "hint": hint}
-    if any(os.strerror(full) in str(error) for full in (errno.ENOSPC, errno.EDQUOT)):  # HDF5 keeps only the text
+    if is_disk_full(error):
         return {"code": "disk", "message": "the disk is full", "hint": "Free some space there."}
     place = user_line(error, user_folder)
+    if has_seen_data and not isinstance(error, ModuleNotFoundError):
+        message = type(error).__name__ if place is None else f"{place}: {type(error).__name__}"
+        hint = "Its text may quote the data, so it stays in the device's log."
+        return {"code": "trainer_error" if place is None else "input", "message": message, "hint": hint}
     if place is None:
         return {"code": "trainer_error", "message": summary(error), "hint": "The trainer's log has the traceback."}
     hint = "Fix that line, and start again."

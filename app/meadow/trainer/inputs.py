@@ -11,6 +11,10 @@ class Inputs:
     def __init__(self, schema: Dict[str, Any], model: Any) -> None:
         lone = {"name": None, "shape": schema["input_shape"], "divide_by": schema.get("divide_by", 1)}
         self.forms: List[Dict[str, Any]] = [dict(form) for form in schema.get("inputs") or [lone]]
+        # Some devices may have images of the other depth: their type, and what brings them to the run's.
+        self._other_depth: Optional[Tuple[str, float]] = None
+        if not schema.get("inputs") and (schema.get("sixteen_bit_images") or schema.get("eight_bit_images")):
+            self._other_depth = ("uint8", 257) if schema.get("sixteen_bit_images") else ("uint16", 1 / 257)
         taken = input_shape(model)
         if len(self.forms) == 1 and taken and list(lone["shape"]) == [np.prod([size or 0 for size in taken])]:
             self.forms[0]["shape"] = taken  # flattened pixels, as LEAF stores them
@@ -22,11 +26,15 @@ class Inputs:
         if hasattr(built_with, "keys"):
             self._keys = names if set(built_with) == set(names) else list(built_with)
 
-    def of(self, stored: Any) -> Any:
+    def of(self, stored: Any, scale: Optional[Tuple[Any, Any]] = None) -> Any:
+        """`scale` is a mean and a deviation, for after the division."""
         arrays = []
         for form in self.forms:
             values = np.asarray(stored[form["name"]] if form["name"] else stored, "float32")
-            arrays.append(values.reshape((len(values), *form["shape"])) / np.float32(form["divide_by"]))
+            if self._other_depth and stored.dtype == self._other_depth[0]:
+                values = values * np.float32(self._other_depth[1])
+            values = values.reshape((len(values), *form["shape"])) / np.float32(form["divide_by"])
+            arrays.append((values - np.float32(scale[0])) / np.float32(scale[1]) if scale else values)
         return self.arranged(arrays)
 
     def filled(self, place: int = 0, value: float = 0) -> Any:
@@ -48,19 +56,34 @@ class Table:
 
     def __init__(self, schema: Dict[str, Any], stored_columns: List[Dict[str, Any]]) -> None:
         stored = {column["name"].casefold(): (at, column) for at, column in enumerate(stored_columns)}
-        places, codes = [], []
+        places, codes, fills, bounds = [], [], [], []
         for column in schema["columns"]:
-            at, own = stored[column["name"].casefold()]
+            at, own = stored.get(column["name"].casefold(), (-1, {"categories": None}))  # it may be empty here
             code_of = {category: code for code, category in enumerate(own["categories"] or ())}
             for category in column["categories"] or [None]:
                 places.append(at)
                 codes.append(np.nan if category is None else code_of.get(category, -1))
-        self._places, self._codes = np.array(places), np.array(codes)
+                fills.append(column.get("mean", 0) if column.get("fill") is None else column["fill"])
+                bounds.append(column.get("clip") or (-np.inf, np.inf))
+        self._places, self._codes, self._fills = np.array(places), np.array(codes), np.array(fills, float)
+        self._bounds = np.array(bounds).T
         self._scale: Tuple[Any, Any] = table_scale(schema) or (0, 1)
 
     def features(self, stored: Any) -> Any:
         values, (mean, deviation) = stored[..., self._places], self._scale
-        return (np.where(np.isnan(self._codes), values, values == self._codes) - mean) / deviation
+        numbers = np.clip(np.where(np.isnan(values) | (self._places < 0), self._fills, values), *self._bounds)
+        return (np.where(np.isnan(self._codes), numbers, values == self._codes) - mean) / deviation
+
+
+def input_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
+    """The mean and deviation that a saved or exported model applies in its first layers."""
+    return table_scale(schema) or pixel_scale(schema)
+
+
+def pixel_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
+    if not schema.get("pixel_scale") or schema["scaled_by_model"]:
+        return None
+    return np.float64(schema["pixel_scale"][0]), np.float64(schema["pixel_scale"][1])
 
 
 def table_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
@@ -73,10 +96,10 @@ def table_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
 def text_as_numbers(texts: Any, schema: Dict[str, Any]) -> Any:
     """Padded at the front, so that a text's end is always the last thing that the model reads."""
     length = schema["input_shape"][0]
-    known = np.array([0, *map(ord, schema["characters"])])
+    known = {character: place for place, character in enumerate(schema["characters"], 1)}
     numbers = np.zeros((len(texts), length), "float32")
     for row, text in zip(numbers, texts.tolist()):
-        row[length - len(text) :] = np.searchsorted(known, [ord(character) for character in text])
+        row[length - len(text) :] = [known.get(character, 0) for character in text]
     return numbers
 
 

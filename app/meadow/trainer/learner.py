@@ -6,9 +6,12 @@ from typing import Any, Dict, Iterable, List, Optional, Sequence, Union
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.baseline import baseline_sums
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
-from meadow.trainer.models import compile_model
+from meadow.trainer.errors import Refusal
+from meadow.trainer.metric_states import MetricStates
+from meadow.trainer.models import compile_model, refusing
 from meadow.trainer.predictions import probabilities
 from meadow.trainer.replicas import Replicas
 from meadow.trainer.steps import Steps
@@ -25,13 +28,27 @@ class Learner:
         """With several `devices`, each batch is spread over them."""
         self.definition = definition
         self._replicas = Replicas(devices)
+        self.notes: List[str] = []  # for the user, before round 1
         with self._replicas.scope():
-            self.model, self.weights, self.inputs, self.encoder = compile_model(definition)
+            self.model, self.weights, self.inputs, self.encoder = compile_model(definition, self.notes)
+        self.metrics = MetricStates(self.model)
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
         self.computed_on = self._placement()
         self.traces = self._steps.traces
         state = self.model.optimizer.variables
         self._fresh_optimizer = [(variable, variable.numpy()) for variable in (state() if callable(state) else state)]
+
+    def try_out(self) -> None:
+        """Trace the steps, so that a model that cannot train is refused before round 1. No weight changes."""
+        with refusing(self.model, self.definition, "cannot be trained"):
+            self._steps.train(0)
+            self._steps.evaluate()
+        own_steps = [step for step in ("train_step", "test_step") if _is_overridden(self.model, step)]
+        if own_steps == ["train_step"]:
+            self.notes.append(
+                "Warning: the model has its own train_step and no test_step, so test results come from Keras's "
+                "own step: they lack what only train_step computes, and any loss is the compiled or default one"
+            )
 
     def train(
         self,
@@ -44,11 +61,12 @@ class Learner:
         mu: float = 0,
         loss_before: bool = False,
         time_budget: Optional[float] = None,
+        steps_before: int = 0,
     ) -> Dict[str, Any]:
         """The result depends on the weights and these arguments, never on earlier rounds."""
-        before = {"loss_before": self.evaluate(examples, batch_size, steps)["metrics"]["loss"]} if loss_before else {}
-        for variable, value in self._fresh_optimizer:
-            variable.assign(value)
+        before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
+        self._prove_metrics(examples, batch_size)
+        self._reset_optimizer(steps_before)
         if learning_rate is not None:
             self.model.optimizer.learning_rate = learning_rate
         self._steps.reseed(seed)
@@ -63,10 +81,15 @@ class Learner:
             done += 1 if batch_size == FULL else result["examples"] / len(examples.rows)
             if budget.is_spent():
                 break
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        if getattr(optimizer, "use_ema", False):  # as at the end of `fit`
+            optimizer.finalize_variable_values(self.model.trainable_weights)
         result["metrics"].update(before)
+        result.update(self._steps.schedule.progress())
         return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        self._prove_metrics(examples, batch_size)
         if self._steps.evaluates_at_random():
             self._steps.reseed(0)
         rows = examples.in_order_for(steps)
@@ -78,7 +101,7 @@ class Learner:
         enough = np.tile(rows, replicas if len(rows) < replicas else 1)
         groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
         batches = (batch for group in groups for batch in self.encoder.batches(examples, group, len(group), None))
-        return dict(self._run(self._steps.evaluate(), batches), examples=len(rows))
+        return dict(self._run(self._steps.evaluate(), batches, len(enough) // len(rows)), examples=len(rows))
 
     def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
         """How often each class is taken for each, as [true, predicted, count]. Empty for any other model."""
@@ -90,19 +113,56 @@ class Learner:
                     counts.update(zip(self.encoder.class_indices(y).tolist(), predicted.tolist()))
         return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
 
+    def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        """Return `baseline_sums`. Empty for a classifier, whose confusion says it all."""
+        if self.definition["schema"]["classes"]:
+            return {}
+        batches = self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps)
+        pairs = ((self._steps.predict()(x), y) for x, y in batches)
+        return baseline_sums(pairs, self.encoder.places, self.encoder.logits)
+
+    def _loss(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> float:
+        metrics = self.evaluate(examples, batch_size, steps)["metrics"]
+        if "loss" not in metrics:
+            hint = "Give the model a test_step that returns `loss`, or choose another strategy."
+            raise Refusal("the strategy weighs devices by their loss, and the model's test_step gives none", hint)
+        return float(metrics["loss"])
+
+    def _reset_optimizer(self, steps_before: int) -> None:
+        for variable, value in self._fresh_optimizer:
+            variable.assign(value)
+        self._steps.schedule.start_at(steps_before)
+        if not hasattr(
+            tf.keras, "ops"
+        ):  # Keras 2 starts a moving average at the weights, and Keras 3 at the first step
+            averages = getattr(self.model.optimizer, "_model_variables_moving_average", ())
+            for average, variable in zip(averages, self.model.trainable_weights):
+                average.assign(variable)
+
+    def _prove_metrics(self, examples: Examples, batch_size: BatchSize) -> None:
+        def evaluate(rows: Any) -> None:
+            self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, len(rows)))
+
+        step = max(1, len(examples.rows) // max(3, min(PIECE, _at_once(batch_size))))
+        self.metrics.prove(evaluate, examples.rows[::step][:PIECE])
+
     def _placement(self) -> str:
         """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""
         several = len(self._replicas.devices) > 1
         names = self._replicas.devices if several else [self.model.trainable_weights[0].handle.device]
         return "+".join(f"{each.device_type}:{each.device_index}" for each in map(tf.DeviceSpec.from_string, names))
 
-    def _run(self, step: Any, batches: Iterable[Any]) -> Dict[str, Any]:
+    def _run(self, step: Any, batches: Iterable[Any], repeats: int = 1) -> Dict[str, Any]:
         self._steps.reset_metrics()
         count = 0
         for batch in batches:
             logs = step(*batch)
             count += len(batch[1])
-        return {"examples": count, "metrics": {name: float(value.numpy().mean()) for name, value in logs.items()}}
+        return dict(self.metrics.read(logs, repeats), examples=count)
+
+
+def _is_overridden(model: Any, method: str) -> bool:
+    return getattr(type(model), method) is not getattr(tf.keras.Model, method)
 
 
 def _at_once(batch_size: BatchSize) -> int:

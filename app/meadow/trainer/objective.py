@@ -1,11 +1,15 @@
 """Chooses the loss and metrics: the model's own, else the settings', else what suits the data."""
 
-from typing import Any, Dict, List, NamedTuple, Optional
+from contextlib import ExitStack
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.batches import is_yes_or_no
 from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.named_metrics import named_metric
+from meadow.trainer.schedule import schedule_of, with_rate
 
 keras = tf.keras
 
@@ -20,6 +24,8 @@ class Objective(NamedTuple):
     arguments: Dict[str, Any]  # for `compile`
     labels: str  # how the loss wants its targets: index, one_hot, column or values
     logits: bool
+    places: str = "values"  # what each of several `values` is: binary, index, one_hot, or else a quantity
+    notes: Tuple[str, ...] = ()
 
 
 def own_compile_arguments(model: Any) -> Dict[str, Any]:
@@ -39,35 +45,46 @@ def own_compile_arguments(model: Any) -> Dict[str, Any]:
     return {name: value for name, value in own.items() if value is not None}
 
 
-def choose_objective(model: Any, output: Any, definition: Dict[str, Any]) -> Objective:
+def choose_objective(
+    model: Any, output: Any, definition: Dict[str, Any], last_operation: Callable[[], str] = str
+) -> Objective:
     """`output` is the model's answer to a batch: its width and range say what the last layer means."""
     schema, own = definition["schema"], own_compile_arguments(model)
     units = int(output.shape[-1]) if len(output.shape) > 1 else 1
-    logits = not _is_probability(output, units)
-    loss = own.get("loss") or _named_loss(definition["loss"] or _loss_for(schema, units), logits)
-    labels = _label_form(loss, schema, units)
+    has_labels = bool(schema["classes"] or schema.get("target_values"))
+    is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # softmax and sigmoid leave that
+    logits = not (is_probability or (has_labels and last_operation() in ("Sigmoid", "Softmax")))
+    loss = own.get("loss") or _named_loss(
+        definition["loss"] or _loss_for(schema, output, units, last_operation), logits
+    )
+    labels, places = _label_form(loss, schema, units), _place_form(loss, schema)
     _check_output(output, units, schema, labels, _name_of(loss))
-    metrics = own.get("metrics")
+    metrics, form, notes = own.get("metrics"), places if labels == "values" else labels, []
     if metrics is None:
         names = definition["metrics"]
         if names is None:
-            classifies = labels in ("index", "one_hot") or "binary" in _name_of(loss)
-            names = ["accuracy" if classifies else "mae"]
-        metrics = [_named_metric(name, labels, logits) for name in names]
-    return Objective(dict(own, loss=loss, metrics=metrics), labels, logits)
+            names = ["accuracy" if form in ("index", "one_hot", "binary") or "binary" in _name_of(loss) else "mae"]
+        metrics = [named_metric(name, form, logits, len(schema["classes"])) for name in names]
+    elif form == "binary" and units > 1 and {"accuracy", "acc"} & set(map(str, tf.nest.flatten(metrics))):
+        notes.append(
+            'Warning: with several outputs, Keras 3 takes the metric "accuracy" to compare only the highest. '
+            'For several labels, compile the model with "binary_accuracy"'
+        )
+    return Objective(dict(own, loss=loss, metrics=metrics), labels, logits, places, tuple(notes))
 
 
 def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate: Optional[float]) -> Any:
-    """A new optimizer: the settings', else one like the model's own, else Adam."""
+    """An optimizer that has taken no step: the settings', else the model's own or one like it, else Adam."""
     own = getattr(model, "optimizer", None)
     rate = {} if learning_rate is None else {"learning_rate": learning_rate}
     if named is None and own is not None:
-        own = getattr(own, "inner_optimizer", own)  # `compile` wraps it again for mixed precision
-        optimizer = type(own).from_config(dict(own.get_config(), **rate))
+        optimizer = _unused(own, learning_rate)
     else:
         options = dict(named or {"name": "adam"}, **rate)
         name = options.pop("name")
         try:
+            if isinstance(options.get("learning_rate"), dict):
+                options["learning_rate"] = keras.optimizers.schedules.deserialize(options["learning_rate"])
             optimizer = type(keras.optimizers.get(name))(**options)
         except (ValueError, TypeError) as error:
             hint = "Use a Keras optimizer and its arguments, such as adam, rmsprop or {name: sgd, momentum: 0.9}."
@@ -77,17 +94,36 @@ def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate:
     return optimizer
 
 
-def _is_probability(output: Any, units: int) -> bool:
-    if hasattr(output, "_keras_logits"):  # left by softmax and sigmoid
-        return True
+def _unused(own: Any, learning_rate: Optional[float]) -> Any:
+    """The user's own object is best, since a copy has only what `get_config` tells."""
+    inner = getattr(own, "inner_optimizer", own)  # around it is the wrapper for mixed precision
+    schedule = schedule_of(inner)
+    is_used = getattr(inner, "built", False) or getattr(inner, "_built", False) or getattr(inner, "_weights", None)
+    if not is_used and (learning_rate is None or not schedule):
+        if learning_rate is not None:
+            inner.learning_rate = learning_rate
+        return own
+    with with_rate(inner, keras.optimizers.schedules.ExponentialDecay(1.0, 1, 1.0)) if schedule else ExitStack():
+        config = inner.get_config()  # a schedule of the user's own may have none
+    copy = type(inner).from_config(dict(config, learning_rate=learning_rate or schedule or config["learning_rate"]))
+    vars(copy).update({key: value for key, value in vars(inner).items() if key.startswith("_exclude_from")})
+    return copy
+
+
+def _sums_to_one(output: Any, units: int) -> bool:
     values = np.asarray(output, "float32")
     return bool(units > 1 and values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=1e-2))
 
 
-def _loss_for(schema: Dict[str, Any], units: int) -> str:
-    if not schema["classes"]:
-        return "mean_squared_error"
-    return "binary_crossentropy" if units == 1 else "sparse_categorical_crossentropy"
+def _loss_for(schema: Dict[str, Any], output: Any, units: int, last_operation: Callable[[], str]) -> str:
+    if schema["classes"]:
+        return "binary_crossentropy" if units == 1 else "sparse_categorical_crossentropy"
+    if schema.get("target_values") and 1 < units == np.prod(output.shape[1:]) / np.prod(schema["output_shape"]):
+        return "sparse_categorical_crossentropy"  # a class for each pixel, or for each place in a sequence
+    if is_yes_or_no(schema):
+        is_choice = _sums_to_one(output, units) and last_operation() != "Sigmoid"  # two sigmoids of 0 do as well
+        return "categorical_crossentropy" if is_choice else "binary_crossentropy"
+    return "mean_squared_error"
 
 
 def _named_loss(name: str, logits: bool) -> Any:
@@ -98,18 +134,6 @@ def _named_loss(name: str, logits: bool) -> Any:
     except ValueError:
         hint = "Use a Keras name, such as sparse_categorical_crossentropy or mse."
         raise Refusal(f"training.loss: Keras has no loss called {name!r}", hint) from None
-
-
-def _named_metric(name: str, labels: str, logits: bool) -> Any:
-    if name == "accuracy" and labels == "column":
-        return keras.metrics.BinaryAccuracy(name=name, threshold=0.0 if logits else 0.5)
-    if name != "accuracy":
-        try:
-            keras.metrics.get(name)
-        except ValueError:
-            hint = "Use Keras names, such as accuracy or mae."
-            raise Refusal(f"training.metrics: Keras has no metric called {name!r}", hint) from None
-    return name
 
 
 def _name_of(loss: Any) -> str:
@@ -127,6 +151,13 @@ def _label_form(loss: Any, schema: Dict[str, Any], units: int) -> str:
     return "one_hot" if schema["one_hot"] or "categorical" in name or "binary" in name else "index"
 
 
+def _place_form(loss: Any, schema: Dict[str, Any]) -> str:
+    name = _name_of(loss)
+    if "sparse" in name or "categorical" in name:
+        return "index" if "sparse" in name else "one_hot"
+    return "binary" if "binary" in name and is_yes_or_no(schema) else "values"
+
+
 def _check_output(output: Any, units: int, schema: Dict[str, Any], labels: str, loss: str) -> None:
     classes = len(schema["classes"])
     shape: List[int] = list(output.shape[1:]) or [1]
@@ -140,5 +171,6 @@ def _check_output(output: Any, units: int, schema: Dict[str, Any], labels: str, 
     elif (units < classes and labels != "column") or (units == 1 and classes > 2 and "binary" in loss):
         raise Refusal(
             f"the model has {units} output(s), but the data has {classes} classes",
-            f"End it with Dense({classes}). If the targets are quantities, set training.target to 'values'.",
+            f'End it with Dense({classes}), or in build_model(schema) with Dense(len(schema["classes"])). '
+            "If the targets are quantities, set training.target to 'values'.",
         )

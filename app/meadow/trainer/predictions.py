@@ -17,6 +17,11 @@ def probabilities(outputs: Any, logits: bool) -> Any:
     return outputs
 
 
+def choices(outputs: Any, each_yes_or_no: bool, logits: bool) -> Any:
+    """Return the chosen class at each place, or whether each output says yes."""
+    return outputs > (0 if logits else 0.5) if each_yes_or_no else outputs.argmax(-1)
+
+
 def class_scores(outputs: Any, indices: Any, logits: bool) -> Dict[str, float]:
     chances = probabilities(outputs, logits)
     chances, indices = chances.reshape(-1, chances.shape[-1]), np.asarray(indices, int).reshape(-1)

@@ -18,32 +18,75 @@ Call = Tuple[Any, Any, Any]  # a layer, its first input and its first output
 
 
 def scaled_by_model(model: Any, inputs: Inputs, is_table: bool) -> List[int]:
-    """The inputs that the model rescales before its first layer with weights, whichever way it does that."""
+    """The inputs that the model rescales before its first layer with weights, or that a layer there needs raw."""
     places = [at for at, form in enumerate(inputs.forms) if is_table or form["divide_by"] != 1]
     if not places:
         return []
-    for_black, own = _reaching_weights(model, inputs.filled()), []
+    black, own = _calls(model, inputs.filled()), []
     for place in places:
-        for_white = _reaching_weights(model, inputs.filled(place, WHITE))
-        pairs = [pair for pair in zip(for_black, for_white) if not np.array_equal(*pair)]
-        if not pairs:
+        try:
+            white = _calls(model, inputs.filled(place, WHITE))
+        except tf.errors.InvalidArgumentError:  # an embedding has no row for white
             continue
-        black, white = pairs[0]
-        changed = black != white
-        if is_table:
-            rescales = not (np.allclose(black[changed], 0) and np.allclose(white[changed], WHITE))
-        else:
-            rescales = np.abs(white[changed]).max() < SMALL or np.abs(black[changed]).max() > SMALL
-        own += [place] if rescales else []
+        own += [place] if _rescales(black, white, is_table) or (not is_table and _needs_raw(black, white)) else []
     return own
+
+
+def expects_eight_bits(model: Any, inputs: Inputs) -> bool:
+    """Whether a model that scales its images is made for a white of 255, and not of 65,535."""
+    reaching = _reaching_weights(_calls(model, inputs.filled(0, WHITE * 257)))
+    is_adapted = any(type(layer).__name__ == "Normalization" and layer.weights for layer in leaf_layers(model))
+    return bool(reaching and not is_adapted and np.abs(reaching[0]).max() > SMALL)
+
+
+def last_operation(model: Any, inputs: Inputs) -> str:
+    """Return the type of the last operation that changes the output's values, such as Sigmoid."""
+    batch = tf.nest.map_structure(tf.constant, inputs.filled())
+    operation = tf.function(lambda x: model(x, training=False)).get_concrete_function(batch).outputs[0].op
+    while operation.type in ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice"):
+        operation = operation.inputs[0].op
+    return str(operation.type)
+
+
+def probe_batch(inputs: Inputs) -> Any:
+    """Two fixed examples of zeros and ones, which any model takes, an embedding too."""
+    random = np.random.RandomState(0)
+    return inputs.arranged([random.randint(2, size=(2, *form["shape"])).astype("float32") for form in inputs.forms])
+
+
+def has_diverged(model: Any, inputs: Inputs) -> bool:
+    """One probe is not enough: a sound model may divide by its input, or take its logarithm."""
+    probes = (
+        tf.nest.map_structure(tf.constant, each) for each in (inputs.filled(), probe_batch(inputs), inputs.filled(0, 1))
+    )
+    return all(np.isnan(model(probe, training=False)).any() for probe in probes)
+
+
+def _rescales(for_black: List[Call], for_white: List[Call], is_table: bool) -> bool:
+    pairs = [pair for pair in zip(*map(_reaching_weights, (for_black, for_white))) if not np.array_equal(*pair)]
+    if not pairs:
+        return False
+    black, white = pairs[0]
+    changed = black != white
+    if is_table:
+        return not (np.allclose(black[changed], 0) and np.allclose(white[changed], WHITE))
+    return bool(np.abs(white[changed]).max() < SMALL or np.abs(black[changed]).max() > SMALL)
+
+
+def _needs_raw(for_black: List[Call], for_white: List[Call]) -> bool:
+    """An augmentation that shifts pixels within 0 to 255 would drown pixels of 0 to 1. RandomContrast only clips."""
+    return any(
+        max(getattr(layer, "value_range", None) or getattr(layer, "_value_range", None) or [0]) > SMALL
+        and type(layer).__name__ != "RandomContrast"
+        and not np.array_equal(black, white)
+        for (layer, black, _), (_, white, _) in zip(for_black, for_white)
+    )
 
 
 def fingerprint(model: Any, inputs: Inputs) -> Dict[str, List[float]]:
     """For each layer, two figures of its output for a fixed input."""
-    random = np.random.RandomState(0)
-    batch = inputs.arranged([random.randint(2, size=(2, *form["shape"])).astype("float32") for form in inputs.forms])
     prints: Dict[str, List[float]] = {}
-    for layer, _, output in _calls(model, batch):
+    for layer, _, output in _calls(model, probe_batch(inputs)):
         values = np.nan_to_num(np.asarray(output, "float32")).ravel().astype("float64")
         signs = np.random.RandomState(0).choice([-1, 1], len(values))
         prints.setdefault(layer.name, [float(np.linalg.norm(values)), float(values @ signs)])
@@ -59,8 +102,7 @@ def require_same(ours: Dict[str, List[float]], servers: Dict[str, List[float]]) 
             )
 
 
-def _reaching_weights(model: Any, batch: Any) -> List[Any]:
-    calls = _calls(model, batch)
+def _reaching_weights(calls: List[Call]) -> List[Any]:
     return [np.asarray(given, "float32") for layer, given, _ in calls if layer.weights and not hasattr(layer, "adapt")]
 
 

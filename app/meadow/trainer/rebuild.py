@@ -55,6 +55,12 @@ def rebuild(path: str) -> Any:
     return model
 
 
+def keras_class(module: str, name: str) -> Any:
+    """Return None if this Keras lacks it."""
+    group = getattr(keras, [*module.split("."), ""][1], None)
+    return getattr(group, name, None) or getattr(getattr(group, "schedules", None), name, None)
+
+
 def _model(graph: Dict[str, Any]) -> Any:
     tensors = {
         each["tensor"]: keras.Input(each["shape"], dtype=each["dtype"], name=each["name"]) for each in graph["inputs"]
@@ -103,7 +109,7 @@ def _objects(described: Any) -> Any:
     if "class" not in described:
         return {key: _objects(value) for key, value in described.items()}
     name = described["class"]
-    kind = getattr(getattr(keras, described["module"].split(".")[1], None), name, None)
+    kind = keras_class(described["module"], name)
     if kind is None:
         raise ValueError(f"its Keras has no {name}")
     known = {"name", "trainable"} | {

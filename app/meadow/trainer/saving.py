@@ -2,11 +2,11 @@
 
 import json
 import zipfile
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, List
 
 import tensorflow as tf
 
-from meadow.trainer.inputs import Inputs, table_scale
+from meadow.trainer.inputs import Inputs, input_scale
 
 SCHEMA = "schema.json"  # inside the .keras file, where Keras ignores it
 SCALING = "meadow_scaling"
@@ -32,8 +32,8 @@ def save_model(model: Any, schema: Dict[str, Any], path: str) -> None:
 
 
 def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
-    """A model of a table takes raw values. It shares its weights with `model`."""
-    scale = table_scale(schema)
+    """A model of a table or of 16-bit images scales its inputs itself. It shares its weights with `model`."""
+    scale = input_scale(schema)
     if scale is None:
         return model
     mean, deviation = scale
@@ -48,8 +48,19 @@ def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
 
 
 def without_scaling(model: Any) -> Any:
-    """Undoes `with_scaling`, so that a run's model can start another, with the new data's scale."""
+    """Undoes `with_scaling`. The schema inside the file says how to scale."""
     return model.layers[-1] if any(layer.name == SCALING for layer in model.layers) else model
+
+
+def custom_objects(model: Any) -> Dict[str, Any]:
+    """The classes and functions that whoever loads the file must have."""
+    used: List[Any] = [
+        each
+        for layer in model._flatten_layers()
+        for each in (type(layer), getattr(layer, "activation", None), getattr(layer, "function", None))
+    ]
+    own = [each for each in used if hasattr(each, "__name__") and not each.__module__.startswith("keras.")]
+    return {each.__name__: each for each in own}
 
 
 def has_scaling(path: str) -> bool:

@@ -8,6 +8,7 @@ import random
 import socket
 import time
 import traceback
+from pathlib import Path
 from typing import Any, Dict, List, Optional, Type
 
 import numpy as np
@@ -15,15 +16,17 @@ import tensorflow as tf
 
 from meadow.trainer.batches import Examples
 from meadow.trainer.blueprint import describe_saved, load_saved
-from meadow.trainer.errors import Refusal, explain, summary
+from meadow.trainer.errors import Refusal, explain
 from meadow.trainer.footprint import release_start_up_code
 from meadow.trainer.gpu import configure_gpus, describe_gpus
 from meadow.trainer.inputs import input_shape
 from meadow.trainer.learner import Learner
 from meadow.trainer.models import build_model
 from meadow.trainer.pretrained import without_fetching
-from meadow.trainer.probing import fingerprint, require_same, scaled_by_model
-from meadow.trainer.saving import has_scaling, save_model, with_scaling, without_scaling
+from meadow.trainer.probing import expects_eight_bits, fingerprint, has_diverged, require_same, scaled_by_model
+from meadow.trainer.resizing import has_grown, resized
+from meadow.trainer.save_check import save_faithfully
+from meadow.trainer.start_weights import load_start, read_arrays
 from meadow.trainer.task import save_user_data
 from meadow.trainer.weights import Weights
 from meadow.trainer.wire import Packet, read_packet, write_packet
@@ -63,7 +66,10 @@ class Service:
             return reply
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            return Packet({"error": explain(error, arguments.get("definition", arguments).get("code"))}, {})
+            # Tracing sees no values, and its errors are the ones that differ from one TensorFlow to another.
+            has_seen_data = arguments.get("private") or ("data" in arguments and _is_from_running(error))
+            code = arguments.get("definition", arguments).get("code")
+            return Packet({"error": explain(error, code, bool(has_seen_data))}, {})
 
     def do_nothing(self) -> Packet:
         return Packet({}, {})
@@ -71,7 +77,8 @@ class Service:
     def do_gpu_set_up(self) -> Packet:
         return Packet({"gpus": describe_gpus(tf.config), "python": platform.python_version()}, {})
 
-    def do_load_data(self, code: str, model: str, path: str, out: str, seed: int) -> Packet:
+    def do_load_data(self, code: str, model: str, path: str, out: str, seed: int, private: bool = False) -> Packet:
+        """`private` is read by `answer`."""
         _seed_everything(seed)
         save_user_data(code, model, path, out)
         return Packet({}, {})
@@ -84,15 +91,30 @@ class Service:
             return Packet({"shape": input_shape(build_model(definition))}, {})
 
     def do_initialise(
-        self, definition: Dict[str, Any], seed: int, start: Optional[str], saved: Optional[str] = None
+        self,
+        definition: Dict[str, Any],
+        seed: int,
+        start: Optional[str],
+        saved: Optional[str] = None,
+        earlier: Optional[Dict[str, Any]] = None,
     ) -> Packet:
-        """Makes the initial weights, or reads them from the file `start`, or else from the `saved` model."""
+        """Make the initial weights, or read them from the file `start`, or else from the `saved` model.
+
+        `earlier` is the schema that the weights in `start` were trained with.
+        """
         _seed_everything(seed)
-        learner = Learner(definition)
-        if start is not None:
-            _load_start(learner, start)
+        learner, schema = Learner(definition), definition["schema"]
+        if start is not None and earlier and has_grown(earlier, schema):
+            before = Learner(dict(definition, schema=earlier))
+            load_start(before, start)
+            names = [entry["name"] for entry in learner.weights.manifest]
+            learner.weights.set_all(resized(before.weights.all(), learner.weights.all(), names, earlier, schema))
+        elif start is not None:
+            load_start(learner, start)
         elif saved and not saved.lower().endswith(".json"):
             learner.weights.set_all(Weights(load_saved(saved)).all())
+        if definition["code"] or saved:
+            learner.try_out()
         frozen = io.BytesIO()
         np.savez(frozen, *learner.weights.frozen())
         header = {
@@ -101,7 +123,10 @@ class Service:
             "scaled_by_model": scaled_by_model(
                 learner.model, learner.inputs, bool(definition["schema"].get("columns"))
             ),
+            "notes": learner.notes,
         }
+        if schema.get("sixteen_bit_images") and header["scaled_by_model"]:
+            header["expects_eight_bits"] = expects_eight_bits(learner.model, learner.inputs)
         return Packet(header, {"weights": learner.weights.flat(), "frozen": frozen.getvalue()})
 
     def do_fingerprint(self, definition: Dict[str, Any], weights: bytes, expected: Any = None) -> Packet:
@@ -125,16 +150,24 @@ class Service:
         result = learner.evaluate(self._examples(data), **settings)
         if confusion:
             result["confusion"] = learner.confusion(self._examples(data), **settings)
+            result["baseline"] = learner.baseline(self._examples(data), **settings) or None
         return Packet(dict(result, **self._report(learner, started)), {})
 
     def do_output_kind(self, definition: Dict[str, Any], weights: bytes) -> Packet:
         return Packet({"logits": self._warm(definition, weights).encoder.logits}, {})
 
+    def do_metric_results(self, definition: Dict[str, Any], weights: bytes, states: Dict[str, Any]) -> Packet:
+        return Packet(self._warm(definition, weights).metrics.results(states), {})
+
     def do_save(self, definition: Dict[str, Any], weights: bytes, path: str) -> Packet:
+        """A `path` that ends in .weights.h5 gets the weights alone."""
         learner = self._warm(definition, weights)
-        if np.isnan(learner.model(tf.nest.map_structure(tf.constant, learner.inputs.filled()), training=False)).any():
+        if has_diverged(learner.model, learner.inputs):
             raise Refusal("the model's predictions are not numbers", "Lower training.learning_rate.", code="diverged")
-        save_model(learner.model, definition["schema"], path)
+        if path.endswith(".weights.h5"):
+            learner.model.save_weights(path)
+        else:
+            save_faithfully(learner.model, learner.inputs, definition["schema"], path)
         return Packet({}, {})
 
     def _warm(self, definition: Dict[str, Any], weights: bytes) -> Learner:
@@ -143,7 +176,7 @@ class Service:
             with without_fetching():
                 learner = Learner(definition, self._gpus or ())
             learner.weights.check_matches(definition["manifest"])
-            learner.weights.set_frozen(_read_arrays(definition["frozen"]))
+            learner.weights.set_frozen(read_arrays(definition["frozen"]))
             self._learner = learner
         if weights != self._held:
             self._held = None
@@ -179,29 +212,6 @@ def _seed_everything(seed: int) -> None:
     tf.random.set_seed(seed)
 
 
-def _read_arrays(path: str) -> List[Any]:
-    with np.load(path) as archive:
-        return [archive[f"arr_{index}"] for index in range(len(archive.files))]
-
-
-def _load_start(learner: Learner, path: str) -> None:
-    if path.endswith(".npz"):
-        learner.weights.set_all(_read_arrays(path))
-        return
-    try:
-        if has_scaling(path):
-            _load_scaled(learner, path)
-        else:
-            learner.model.load_weights(path)
-    except (ValueError, OSError, KeyError) as error:
-        hint = "Start from weights of the same model."
-        raise Refusal(f"the starting weights do not load into the model: {summary(error)}", hint) from None
-
-
-def _load_scaled(learner: Learner, path: str) -> None:
-    try:
-        saved = tf.keras.models.load_model(path, compile=False)
-    except TypeError:  # a layer of the user's own, which only their build_model can make
-        with_scaling(learner.model, learner.definition["schema"]).load_weights(path)
-    else:
-        learner.weights.set_all(Weights(without_scaling(saved)).all())
+def _is_from_running(error: BaseException) -> bool:
+    frames = traceback.extract_tb(error.__traceback__)
+    return isinstance(error, tf.errors.OpError) or any(Path(frame.filename).name == "batches.py" for frame in frames)

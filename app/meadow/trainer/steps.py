@@ -5,8 +5,10 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import tensorflow as tf
 
+from meadow.trainer.errors import Refusal
 from meadow.trainer.randomness import Randomness
 from meadow.trainer.replicas import Replicas, Share
+from meadow.trainer.schedule import Schedule
 
 Gradients = List[Tuple[Any, Any]]  # each with its variable
 
@@ -28,6 +30,7 @@ class Steps:
     def __init__(self, model: Any, blank_batch: Any, replicas: Replicas, xla: bool) -> None:
         self._model, self._replicas, self._xla = model, replicas, xla
         self._randomness = Randomness(model)
+        self.schedule = Schedule(model.optimizer)
         self.traces = {"train": 0, "evaluate": 0}
         # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
         self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
@@ -83,7 +86,8 @@ class Steps:
         key = ("descend", bool(mu))
         if key not in self._traced:
             self._traced[key] = tf.function(lambda count: self._replicas.each(lambda: step(count)), autograph=False)
-        self._traced[key](tf.constant(examples))
+        with self.schedule.while_tracing():
+            self._traced[key](tf.constant(examples))
 
     def _once(self, key: str, work: Callable[..., Any], *signature: Any) -> Any:
         """Traced, since each eager assignment costs as much as a small model's whole step."""
@@ -148,7 +152,8 @@ class Steps:
 
         with self._randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
             function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)
-            self._traced[key] = Traced(function.get_concrete_function(*self._signature))
+            with self.schedule.while_tracing():
+                self._traced[key] = Traced(function.get_concrete_function(*self._signature))
         return self._traced[key]
 
     @contextmanager
@@ -159,6 +164,10 @@ class Steps:
 
         def intercept(given: Any, *arguments: Any, **options: Any) -> Any:
             pairs = [(gradient, variable) for gradient, variable in given if gradient is not None]
+            if not pairs:
+                raise Refusal(
+                    "no gradient reaches its weights", "Remove argmax, round or a cast to integers before the loss."
+                )
             share = self._shares[tf.distribute.get_replica_context()]
             if share:
                 pairs = [(tf.convert_to_tensor(g) * tf.cast(share.weight, g.dtype), v) for g, v in pairs]

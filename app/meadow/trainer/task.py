@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Dict
@@ -11,14 +12,20 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.tf_data import read_tf_data
+
+_NAMES_AFTER_IMPORT: Dict[Any, Any] = {}
 
 
 def build_user_model(folder: str, file: str, schema: Dict[str, Any]) -> Any:
     build_model = _import(folder, file).build_model
+    _restart_names(folder, file)
     if inspect.signature(build_model).parameters:
         given = dict(schema, input_shape=tuple(schema["input_shape"]))
         if 0 in schema.get("scaled_by_model", ()) and schema["eight_bit_images"]:
             given["divide_by"] = 255  # as it was when the model was found to divide by it
+        if 0 in schema.get("scaled_by_model", ()) and schema.get("sixteen_bit_images"):
+            given["divide_by"] = 65535
         model = build_model(given)
     else:
         model = build_model()
@@ -32,12 +39,13 @@ def build_user_model(folder: str, file: str, schema: Dict[str, Any]) -> Any:
 
 def save_user_data(folder: str, file: str, path: str, out: str) -> None:
     """Writes what `load_data(path)` returns as .npy files, named as in an NPZ data set."""
-    arrays = _by_name(_import(folder, file).load_data(path))
     place = place_of(folder, file, "load_data")
+    arrays = _by_name(read_tf_data(_import(folder, file).load_data(path), place))
     if set(arrays) not in ({"x", "y"}, {"x_train", "y_train"}, {"x_train", "y_train", "x_test", "y_test"}):
         raise Refusal(
             f"{place}: load_data returned something that is not a data set",
-            "Return (x, y), or ((x_train, y_train), (x_test, y_test)), or a dict with those names.",
+            "Return (x, y), or ((x_train, y_train), (x_test, y_test)), or a dict with those names. "
+            "A tf.data set can stand for each pair.",
         )
     for name, values in arrays.items():
         try:
@@ -55,6 +63,16 @@ def place_of(folder: str, file: str, function: str) -> str:
     if code is None or Path(folder) not in Path(code.co_filename).parents:
         return file
     return f"{Path(code.co_filename).relative_to(folder)}:{code.co_firstlineno}"
+
+
+def _restart_names(folder: str, file: str) -> None:
+    """Keras 3 numbers unnamed metrics, so the server's second build would have an `auc_1` for the devices' `auc`."""
+    state = sys.modules.get("keras.src.backend.common.global_state")
+    if state:
+        used = state.get_global_attribute("object_name_uids", defaultdict(int))
+        state.set_global_attribute(
+            "object_name_uids", _NAMES_AFTER_IMPORT.setdefault((folder, file), used.copy()).copy()
+        )
 
 
 def _as_array(values: Any) -> Any:

@@ -1,14 +1,21 @@
 """What a report opens with. A finding is made only where the run's figures bear it out."""
 
-from fleet.report.findings import fairness, health, learning, pace
+from fleet.report.findings import fairness, health, hollow, learning, pace
 from fleet.report.findings.finding import Finding
 from fleet.report.run import Run
 
 QUESTIONS = (
-    *(learning.failure, learning.result, learning.trend, fairness.federating, fairness.worst_served),
+    *(learning.failure, learning.result, hollow.baseline, hollow.never_predicted, hollow.scarce_classes),
+    *(learning.trend, fairness.federating, fairness.worst_served),
     *(pace.straggler, health.heat, health.power, health.dropouts, health.cost, health.unreadable),
 )
 
 
 def findings_of(run: Run) -> list[Finding]:
     return [finding for question in QUESTIONS if (finding := question(run))]
+
+
+def verdicts(run: Run) -> list[Finding]:
+    """Return those that a run prints when it ends. They need none of its rounds."""
+    questions = (hollow.baseline, hollow.never_predicted, hollow.scarce_classes, fairness.federating)
+    return [finding for question in questions if (finding := question(run))]

@@ -45,6 +45,8 @@ def result(run: Run) -> Finding:
     details = [f"On {WHERE[source]}, after {reached} and {duration(sum(run.seconds[:number]))}."]
     if source == "test" and (on_server := run.latest("server")[1]):
         details.append(f"On the server's: {figures(on_server)}.")
+    if source == "test" and run.mean_of_devices:
+        details.append(f"{some(run.mean_of_devices)}: a mean of devices, which may differ from the pooled data's.")
     if (saved := run.record.get("model_round")) not in (None, number):
         details.append(f"model.keras is from round {saved}.")
     return Finding("result", "plain", f"Result: {figures(metrics)}", " ".join([*details, state]).strip())

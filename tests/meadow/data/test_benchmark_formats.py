@@ -105,7 +105,7 @@ def test_leaf_folders_keep_their_users_and_parts(read, tmp_path, encoding):
     dataset = read(tmp_path / "d")
     assert by_user(dataset) == {"a": ([[0, 1], [7, 7]], [1, 0]), "b": ([[0.5, 1]], [2])}
     assert stored(dataset, "test")[1] == [0]
-    assert dataset.findings.notes == ["the user c has no examples in train/all_data_1.json"]
+    assert dataset.findings.notes == ["user 2 has no examples in train/all_data_1.json"]
 
 
 def test_leaf_text_has_characters_and_a_length(read, tmp_path):
@@ -117,16 +117,16 @@ def test_leaf_text_has_characters_and_a_length(read, tmp_path):
 def test_every_user_keeps_something_to_train_on(read, tmp_path):
     users = {f"u{size}": ([[0]] * size, [0] * size) for size in (1, 2, 10)}
     shares = each_user(read(leaf(tmp_path / "d.json", **users))).values()
-    assert [[len(part.rows) for part in share.parts.values()] for share in shares] == [[1, 0], [1, 1], [8, 2]]
+    assert [[len(part.rows) for part in share.parts.values()] for share in shares] == [[1, 0], [2, 0], [10, 0]]
 
 
 @pytest.mark.parametrize(
     "second, problem",
     [
-        (([[1, 2, 3]], [0]), r"user b: the inputs are numbers of shape \(3,\), where those before are .*\(2,\)"),
-        (([[1, 2], [1]], [0, 0]), "user b: the examples in x differ in shape"),
-        (([[1, 2]], [0, 1]), "user b has 1 inputs, but 2 targets"),
-        (([[1, None]], [0]), "user b: x is neither all numbers"),
+        (([[1, 2, 3]], [0]), r"user 2: the inputs are numbers of shape \(3,\), where those before are .*\(2,\)"),
+        (([[1, 2], [1]], [0, 0]), "user 2: the examples in x differ in shape"),
+        (([[1, 2]], [0, 1]), "user 2 has 1 inputs, but 2 targets"),
+        (([[1, None]], [0]), "user 2: x is neither all numbers"),
         (([[1, float("nan")]], [0]), "not valid JSON"),
         ((["1.jpg"], [0]), "x names image files"),
     ],

@@ -40,8 +40,8 @@ def test_a_folder_is_a_class_with_all_that_is_under_it(read, folder):
     ],
 )
 def test_train_and_test_folders_are_the_parts(read, tmp_path, train, test):
-    for place in (f"{train}/cat", f"{train}/dog", f"{test}/dog", "extra/bird"):
-        save_image(tmp_path / "data" / place / "1.jpg", "red")
+    for number, place in enumerate((f"{train}/cat", f"{train}/dog", f"{test}/dog", "extra/bird")):
+        save_image(tmp_path / "data" / place / "1.jpg", (60 * number, 0, 0))
     dataset = read(tmp_path / "data", **DOT)
     assert (stored(dataset, "train")[1], stored(dataset, "test")[1]) == (["cat", "dog"], ["dog"])
     assert dataset.findings.notes == ["extra was not read: Meadow does not take it for part of the data"]
@@ -123,7 +123,7 @@ def test_unreadable_images_are_counted_and_named(read, folder):
     (folder / "loose.jpg").write_bytes(whole)
     findings = read(folder, **DOT).findings
     assert findings.unreadable == 5
-    assert findings.named[0].startswith("cat/cut.jpg: image file is truncated")
+    assert findings.named[0].startswith("cat/cut.jpg: it is truncated")
     assert findings.named[1:] == [
         "cat/empty.jpg: it is not an image",
         "cat/gone.jpg: No such file or directory",
@@ -147,8 +147,8 @@ def test_images_without_class_folders_are_refused(read, folder):
 
 def test_only_what_was_collected_since_is_decoded(read, folder, monkeypatch):
     read(folder, **DOT)
-    opened, decode = [], images.decode_image
-    monkeypatch.setattr(images, "decode_image", lambda file, shape: opened.append(file.name) or decode(file, shape))
+    opened, decode = [], images._decode
+    monkeypatch.setattr(images, "_decode", lambda file, *more: opened.append(file.name) or decode(file, *more))
     save_image(folder / "ant/new.png", (0, 0, 9))
     (folder / "cat/1.png").unlink()
     assert stored(read(folder, **DOT)) == ([[[[0, 0, 9]]], [[[0, 9, 0]]]], ["ant", "dog"])

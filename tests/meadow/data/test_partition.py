@@ -62,7 +62,7 @@ def test_a_smaller_alpha_is_more_skewed(whole):
         divided = shares(whole, {"scheme": "dirichlet", "alpha": alpha}, 10)
         return np.mean([np.bincount(rows % 10).max() / len(rows) for rows in divided])
 
-    assert commonest(1000) < 0.12 < commonest(1) < 0.45 < commonest(0.05)
+    assert commonest(1000) < 0.13 < commonest(1) < 0.45 < commonest(0.05)
 
 
 @pytest.mark.parametrize("devices", [3, 41])

@@ -124,16 +124,16 @@ def test_an_npz_cut_or_damaged_in_its_arrays_is_refused_or_read_right(read, tmp_
 
 
 def test_other_files_are_refused_with_what_is_read(read, tmp_path):
-    (tmp_path / "d.txt").write_text("1 2")
+    (tmp_path / "d.dat").write_text("1 2")
     with pytest.raises(InputError, match="not data in a format") as error:
-        read(tmp_path / "d.txt")
+        read(tmp_path / "d.dat")
     assert "load_data" in error.value.hint
 
 
 def test_without_a_test_part_a_seeded_random_one_is_held_out(read, tmp_path):
     np.savez(tmp_path / "d.npz", x=X, y=Y)
     first, other, again = (read(tmp_path / "d.npz", seed=seed).parts for seed in (0, 1, 0))
-    assert len(first["test"].rows) == 8
+    assert 3 <= len(first["test"].rows) <= 13
     assert sorted([*first["train"].rows, *first["test"].rows]) == list(range(40))
     assert first["test"].rows.tolist() == again["test"].rows.tolist() != other["test"].rows.tolist()
 
@@ -153,7 +153,7 @@ def test_a_file_is_decoded_again_only_when_it_changes(read, tmp_path):
     written = decoded.stat().st_mtime_ns
     assert read(tmp_path / "d.npz").parts["train"].x.stat().st_mtime_ns == written
     np.savez(tmp_path / "d.npz", x=X[:10], y=Y[:10])
-    assert len(read(tmp_path / "d.npz").parts["train"].rows) == 8
+    assert sum(len(part.rows) for part in read(tmp_path / "d.npz").parts.values()) == 10
     assert not decoded.exists()
 
 

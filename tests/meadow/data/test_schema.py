@@ -61,7 +61,7 @@ def test_targets_are_merged_over_devices(described, here, there, target, classes
 @pytest.mark.parametrize(
     "other, problem",
     [
-        ({"y": [0, 1], "shape": (5, 5)}, r"examples on b are 8-bit images of shape \(5, 5, 1\), but on a"),
+        ({"y": [0, 1], "shape": (5, 5)}, r"examples on b are images of shape \(5, 5, 1\), but on a"),
         ({"y": [0, 1], "shape": (4, 4, 1), "dtype": "float32"}, "examples on b are numbers"),
         ({"y": ["cat", "dog"]}, "targets on b are text"),
     ],

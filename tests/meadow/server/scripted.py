@@ -69,6 +69,7 @@ class Board:
                 "eight_bit_images": False,
                 "target_shape": [1],
                 "label_kind": "whole",
+                "overview": {},
                 "labels": [[label, 1] for label in range(self.classes)],
             }
             return reply

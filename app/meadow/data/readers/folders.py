@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from meadow.data import limits
 from meadow.errors import InputError
 
 LEFTOVERS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "$recycle.bin", "__pycache__"}
@@ -20,6 +21,7 @@ def visible(folder: Path) -> list[Path]:
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (real := folder.resolve()) in above:
         raise InputError(f"{folder} links back to a folder that holds it", "Remove the link.")
+    limits.require_at_most(len(above), limits.NESTING, "levels of folders above it", folder)
     for entry in visible(folder):
         yield from walk(entry, (*above, real)) if entry.is_dir() else [entry]
 

@@ -49,7 +49,7 @@ def read(files: Files, decoding: Decoding) -> None:
                 length, step = _length(block, file), rows_in_a_chunk(_example_bytes(block))
                 for start in range(0, length, step):
                     for x, y in _examples(block, slice(start, start + step), decoding.reading):
-                        decoding.add(block.part, x, y, f"{file}, {block.user}" if block.user else file, block.user)
+                        decoding.add(block.part, x, y, file, block.user)
                     decoding.on_progress((done := done + min(step, length - start)) / examples)
 
 

@@ -13,12 +13,12 @@ import numpy as np
 from meadow.data import limits
 from meadow.data.arrays import write_header
 from meadow.data.decoding import Decoding, Files
+from meadow.data.readers.lines import GZIP_MAGIC
 from meadow.errors import InputError
 
 FILE_NAME = re.compile(r"(?P<set>[^.].*?)??[-_.]?(?P<role>images|labels)[-_.]idx\d(?:[-_.]\w+)?(?:\.gz)?", re.I)
 PART_NAME = re.compile(r"(?P<family>.*?)(?P<part>train|t10k|test)?", re.I)
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-GZIP_MAGIC = b"\x1f\x8b"
 
 
 def find_files(path: Path) -> Files:

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -15,6 +14,7 @@ from meadow.data.decoding import Decoding, Files
 from meadow.errors import InputError
 
 TWEET_FIELDS = 5  # Sent140's x: id, date, query, user, text
+NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 OWN_LOADER = "For other kinds, define load_data(path) in your model file."
 
 
@@ -24,33 +24,53 @@ def read(files: Files, decoding: Decoding) -> None:
     decoding.require_room(total)
     for part, found in files.items():
         for file in found:
-            for user, data, position in _users(file):
-                where = f"{file}, user {user}"
+            for number, (user, data, position) in enumerate(_users(file), 1):
+                where = f"{file}, user {number}"  # a user's name is data, and must not leave a device
                 if not isinstance(data, dict) or not all(isinstance(data.get(name), list) for name in "xy"):
                     raise InputError(f"{where}: there is no list x and list y", OWN_LOADER)
                 if data["x"] or data["y"]:
                     decoding.add(part, _inputs(data["x"], where), _array(data["y"], "y", where), where, user)
                 else:
-                    decoding.note(f"the user {user} has no examples in {decoding.shown(file)}")
+                    decoding.note(f"user {number} has no examples in {decoding.shown(file)}")
                 decoding.on_progress(min((before + position) / total, 1))
             before += file.stat().st_size
 
 
+class _Shallow:
+    """Gives ijson a file's UTF-8 bytes, and refuses deep nesting first: ijson's memory grows with its square."""
+
+    def __init__(self, text: io.TextIOWrapper, file: Path) -> None:
+        self._text, self._file = text, file
+        self._depth, self._is_in_text, self._is_escaped = 0, False, False
+
+    def read(self, size: int) -> bytes:
+        content = self._text.read(size).encode()
+        plain = (b"\\" * self._is_escaped + content).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._is_escaped = plain.endswith(b"\\")
+        if len(signs := np.frombuffer(plain.translate(None, NOT_STRUCTURE), np.uint8)):
+            is_in_text = (np.cumsum(signs == ord('"')) + self._is_in_text) % 2
+            steps = np.isin(signs, list(b"[{")).astype(int) - np.isin(signs, list(b"]}"))
+            depths = self._depth + np.cumsum(steps * (1 - is_in_text))
+            limits.require_at_most(int(depths.max()), limits.NESTING, "levels of nesting", self._file)
+            self._depth, self._is_in_text = int(depths[-1]), bool(is_in_text[-1])
+        return content
+
+
 def _users(file: Path) -> Iterator[tuple[str, Any, int]]:
-    user = None
+    count = 0
     try:
-        with file.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as text:
-            as_bytes = SimpleNamespace(read=lambda size: text.read(size).encode())  # ijson takes no BOM
-            for user, data in ijson.kvitems(as_bytes, "user_data", use_float=True):
+        with file.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as text:  # ijson takes no BOM
+            for user, data in ijson.kvitems(_Shallow(text, file), "user_data", use_float=True):
+                count += 1
                 yield user, data, raw.tell()
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text", "Save it again as UTF-8.") from None
     except ijson.JSONError as error:
-        after = f" after the user {user}" if user else ""
-        problem = " ".join(str(error).replace("(right here)", "").replace("-" * 6 + "^", "").split())
+        after, problem = f" after user {count}" * bool(count), str(error).partition("\n")[0]  # the rest quotes the file
         raise InputError(f"{file} is not valid JSON{after}: {problem}", "Copy it again, or mend it there.") from None
-    if user is None:
-        hint = f'A LEAF file is {{"users": [...], "user_data": {{"USER": {{"x": [...], "y": [...]}}}}}}. {OWN_LOADER}'
+    if not count:
+        hint = 'A LEAF file is {"users": [...], "user_data": {"USER": {"x": [...], "y": [...]}}}. '
+        hint += f"Save a table as JSON Lines, with one object on each line. {OWN_LOADER}"
         raise InputError(f"{file} has no user_data", hint)
 
 

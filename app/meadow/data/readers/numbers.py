@@ -8,6 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "--", "?"}
+# What sensors, programs and spreadsheets write in place of a reading that failed.
+FAULTS = {"err", "error", "fail", "failed", "timeout", "ovf", "inf", "-inf", "#div/0!", "#value!", "#num!", "#ref!"}
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one between thousands
 LARGEST = float(np.finfo(np.float32).max)
 OTHER_THOUSANDS = " '\u2019\u00a0\u202f"

@@ -1,132 +1,83 @@
-"""CSV files, as an array with a column for each input. Numbers stay raw, and a category is an index."""
+"""CSV and JSON Lines files, as an array with a column for each input. Numbers stay raw, and a category is an index."""
 
 import difflib
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from meadow.data import limits
-from meadow.data.arrays import Array
-from meadow.data.dataset import Column, Layout
 from meadow.data.decoding import Decoding, Files
-from meadow.data.readers.numbers import parse, plain_numbers
-from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
+from meadow.data.overview import ColumnUse, Role
+from meadow.data.readers.cells import category
+from meadow.data.readers.folders import TEST, is_named
+from meadow.data.readers.json_lines import JsonSheet, open_sheet
+from meadow.data.readers.lines import BadFile
+from meadow.data.readers.log_files import is_surely_a_log
+from meadow.data.readers.sheet import Row, Sheet, key_of
 from meadow.data.readers.survey import Survey
+from meadow.data.readers.table_rows import NO_LABEL, Table
+from meadow.data.readers.times import CLOCK_NAME, Clock
 from meadow.errors import InputError
 
-NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
+__all__ = ["NO_LABEL", "Table", "category", "read"]
 
 
 def read(files: Files, decoding: Decoding) -> None:
-    sheets = {part: _open_sheets(found, decoding) for part, found in files.items()}
-    everything = [sheet for part in sheets.values() for sheet in part]
-    if not everything:
-        raise InputError(f"{decoding.path} is empty", "Give it a header line and rows.")
-    names, label = _input_names(everything, decoding), everything[0].label
+    part_of = _open_sheets(files, decoding)
+    sheets = list(part_of)
+    candidates, label = _input_names(sheets, decoding), sheets[0].label
+    surveyed = [*dict.fromkeys([*candidates, label, *_possible_times(sheets[0], decoding)])]
     survey = Survey(decoding)
-    for sheet, rows in _pass(everything, decoding, first=True):
-        survey.count(sheet, rows, [*names, label])
+    for sheet, rows in _pass(sheets, decoding, first=True):
+        survey.count(sheet, rows, [key for key in surveyed if key in sheet.positions])
     survey.check_label(label)
-    names = {key: name for key, name in names.items() if not survey.rows or survey.is_usable(key, name)}
+    names = {key: name for key, name in candidates.items() if not survey.rows or survey.is_usable(key, name)}
     if not names:
         raise InputError(f"{decoding.path} has no column to learn from", "Check training.inputs and training.ignore.")
-    decoding.require_room(survey.rows * (4 * len(names) + 32))
+    decoding.require_room(survey.rows * (8 * len(names) + 32))
+    clock = survey.clock(surveyed)
+    decoding.overview.columns = _uses(sheets[0], candidates, names, survey, clock, decoding)
 
-    table = Table(names, survey, decoding)
-    part_of = {sheet: part for part, found in sheets.items() for sheet in found}
-    for sheet, rows in _pass(everything, decoding, first=False):
+    table = Table(names, survey, decoding, clock)
+    for sheet, rows in _pass(sheets, decoding, first=False):
         table.add(part_of[sheet], sheet, rows)
-    decoding.require_mostly_readable(sum(map(decoding.count, files)), "rows")
     table.finish()
+    decoding.layout.empty_columns = [name for key, name in candidates.items() if survey.kind(key) == "empty"]
+    if "" in files and len(sheets) > 1 and (named := [each for each in sheets if is_named(each.file.stem, TEST)]):
+        fix = "To test on it alone, put the other files in a folder train/ and it in test/"
+        decoding.note(f"Warning: {decoding.shown(named[0].file)} is split like any other file. {fix}")
 
 
-class Table:
-    def __init__(self, names: dict[str, str], survey: Survey, decoding: Decoding) -> None:
-        self._names, self._survey, self._decoding = names, survey, decoding
-        self._categories: dict[str, dict[str, int]] = {key: {} for key in names if not survey.is_numeric(key)}
-        self._series: dict[str, list[int]] = {}  # by part, the rows at which an unbroken series starts
-        self._last: object = None  # what the next row must share with the last one to carry its series on
-
-    def add(self, part: str, sheet: Sheet, rows: list[Row]) -> None:
-        columns = list(zip(*(cells for _, cells in rows), strict=True))
-        reasons: dict[int, str] = {}
-        y = self._values(sheet, sheet.label, columns, reasons)
-        values = {key: self._values(sheet, key, columns, reasons) for key in self._names}
-        kept = np.array([index not in reasons for index in range(len(rows))])
-        for index, reason in sorted(reasons.items()):
-            sheet.leave_out(rows[index][0], reason)
-        users = None
-        if (at := sheet.positions.get(key_of(self._decoding.reading.user_column or ""))) is not None:
-            users = np.array([tidy(cell) for cell in columns[at]])[kept].tolist()
-        if self._decoding.reading.window:
-            self._mark_series(part, sheet, np.array([line for line, _ in rows])[kept].tolist(), users)
-        if kept.any():
-            x = np.stack([self._encode(key, column[kept]) for key, column in values.items()], axis=1, dtype=np.float32)
-            self._decoding.add(part, x, y[kept], sheet.file, users)
-
-    def finish(self) -> None:
-        decoding, window = self._decoding, self._decoding.reading.window
-        columns = [
-            Column(name=name, categories=list(self._categories[key]) if key in self._categories else None)
-            for key, name in self._names.items()
-        ]
-        decoding.layout = Layout(columns=columns, window=window)
-        for part, starts in self._series.items() if window else ():
-            spans = zip(starts, [*starts[1:], decoding.count(part)], strict=True)
-            decoding.series[part] = [
-                np.arange(start + (window or 1) - 1, stop, decoding.reading.stride) for start, stop in spans
-            ]
-            if not any(map(len, decoding.series[part])):
-                hint = "Lower training.window. A window never spans two files, two users or an unreadable row."
-                raise InputError(f"{decoding.path} has no {window} readable rows in a row", hint)
-
-    def _values(self, sheet: Sheet, key: str, columns: list[tuple[str, ...]], reasons: dict[int, str]) -> Array:
-        cells, name = columns[sheet.positions[key]], sheet.names[sheet.positions[key]]
-        if not self._survey.is_numeric(key):
-            texts = [category(cell) for cell in cells]
-            if key == sheet.label:
-                lacking = {index: text for index, text in enumerate(texts) if text.casefold() in NO_LABEL}
-                reasons |= {index: f"{name} is {repr(text) if text else 'empty'}" for index, text in lacking.items()}
-            return np.array(texts)
-        style = self._survey.style(sheet, key)
-        plain = plain_numbers(cells) if style == "point" else None
-        values = np.array(plain, float) if plain else np.array([parse(cell, style) for cell in cells], float)
-        for index in np.flatnonzero(np.isnan(values)).tolist():
-            cell = cells[index].strip()
-            reasons.setdefault(index, f"{name} is {cell[:40]!r}, not a number" if cell else f"{name} is empty")
-        return values
-
-    def _encode(self, key: str, column: Array) -> Array:
-        if (known := self._categories.get(key)) is None:
-            return column
-        codes = np.array([known.setdefault(text, len(known)) for text in column.tolist()], float)
-        where = f"{self._decoding.path}: the column {self._names[key]!r}"
-        limits.require_at_most(len(known), limits.CATEGORIES, "different values", where)
-        return codes
-
-    def _mark_series(self, part: str, sheet: Sheet, lines: list[int], users: list[str] | None) -> None:
-        for index, line in enumerate(lines):
-            position = (sheet, users and users[index], sheet.gaps_before(line))
-            if position != self._last:
-                self._series.setdefault(part, []).append(self._decoding.count(part) + index)
-            self._last = position
-
-
-def category(cell: str) -> str:
-    text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", tidy(cell))  # pandas writes 1.0 once a column has held a NaN
-    return text.lower() if text.lower() in ("true", "false") else text  # spreadsheets write TRUE
-
-
-def _open_sheets(files: list[Path], decoding: Decoding) -> list[Sheet]:
-    sheets = []
-    for file in files:
-        if file.stat().st_size:
-            sheets.append(Sheet(file, decoding))
-        else:
-            decoding.note(f"{decoding.shown(file)} is empty")
+def _open_sheets(files: Files, decoding: Decoding) -> dict[Sheet, str]:
+    """Return each sheet with its part. A file that cannot be read costs only itself, unless most are so."""
+    sheets: dict[Sheet, str] = {}
+    for part, found in files.items():
+        bad: dict[Path, BadFile] = {}
+        for file in found:
+            try:
+                if file.stat().st_size:
+                    (sheet := open_sheet(file, decoding)).require_text()
+                    sheets[sheet] = part
+                    decoding.on_progress(0)
+                else:
+                    decoding.note(f"{decoding.shown(file)} is empty")
+            except BadFile as error:
+                bad[file] = error
+            except FileNotFoundError:
+                decoding.note(f"{decoding.shown(file)} has just been rotated away or deleted")
+        good, logs = sum(each == part for each in sheets.values()), list(filter(is_surely_a_log, bad))
+        if bad and (not good or sum(file.parent == found[0].parent for file in logs) > good):
+            raise bad[(logs or list(bad))[0]]
+        decoding.unread.update(bad)
+        for file, problem in bad.items():
+            decoding.leave_out(decoding.shown(file), problem.reason)
+    if not sheets:
+        raise InputError(f"{decoding.path} is empty", "Give it a header line and rows.")
     return sheets
+
+
+def _possible_times(sheet: Sheet, decoding: Decoding) -> list[str]:
+    """The time column orders the rows even where it is no input."""
+    time = key_of(decoding.reading.time)
+    return [key for key in sheet.positions if key == time or (time == "auto" and CLOCK_NAME.fullmatch(key))]
 
 
 def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
@@ -146,16 +97,41 @@ def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
     if first.label in map(key_of, reading.inputs):
         raise InputError(f"training.inputs names the label, {first.label!r}", "Take it out of training.inputs.")
     unwanted = {first.label, *map(key_of, (*reading.ignore, *needed["partition.column"]))}
+    found = {key: sheet.names[place] for sheet in reversed(sheets) for key, place in sheet.positions.items()}
     keys = list(dict.fromkeys(map(key_of, reading.inputs))) or [key for key in first.positions if key not in unwanted]
     for sheet in sheets:
         differing = set() if reading.inputs else (sheet.positions.keys() - unwanted) ^ set(keys)
+        if isinstance(sheet, JsonSheet):  # a key that a file never has is a missing value
+            keys, differing = keys + sorted(differing - set(keys)), set()
         if differing := differing | ({first.label} ^ {sheet.label}):
             hint = "Name the columns to use in training.inputs, or those to leave out in training.ignore."
+            hint += " Or set training.subfolders to false." * (sheet.file.parent != first.file.parent)
             raise InputError(f"only one of {first.file} and {sheet.file} has the column {min(differing)!r}", hint)
     for name in reading.ignore:
         if not any(key_of(name) in sheet.positions for sheet in sheets):
             decoding.note(f"there is no column {name!r}, which training.ignore names")
-    return {key: first.names[first.positions[key]] for key in keys}
+    return {key: found[key] for key in keys}
+
+
+def _uses(
+    first: Sheet, candidates: dict[str, str], inputs: dict[str, str], survey: Survey, clock: Clock, decoding: Decoding
+) -> list[ColumnUse]:
+    roles: dict[str, Role] = dict.fromkeys(candidates, "unused")
+    roles.update(dict.fromkeys(clock.keys, "time"))
+    roles.update(dict.fromkeys(inputs, "input"))
+    roles |= {key_of(decoding.reading.user_column or ""): "user", first.label: "label"}
+    uses = []
+    for key, name in ({key: first.names[place] for key, place in first.positions.items()} | candidates).items():
+        uses.append(use := ColumnUse(name=name, role=roles.get(key, "ignored")))
+        if use.role in ("ignored", "user"):
+            continue
+        kind = survey.kind(key)
+        use.type = (
+            "time" if use.role == "time" or kind == "date" else "number" if survey.is_numeric(key) else "category"
+        )
+        use.type = "empty" if kind == "empty" and use.role == "unused" else use.type
+        use.missing = survey.missing_share(key)
+    return uses
 
 
 def _pass(sheets: Sequence[Sheet], decoding: Decoding, first: bool) -> Iterator[tuple[Sheet, list[Row]]]:

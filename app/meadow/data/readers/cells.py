@@ -1,0 +1,71 @@
+"""Turns a batch of a table's cells into numbers."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from meadow.data.arrays import Array
+from meadow.data.decoding import Decoding
+from meadow.data.readers.numbers import FAULTS, MISSING, parse, plain_numbers
+from meadow.data.readers.sheet import Row, Sheet, tidy
+from meadow.data.readers.survey import Survey
+from meadow.data.readers.times import Clock
+
+GAP_WORDS = MISSING | FAULTS | {"none"}
+
+
+def category(cell: str) -> str:
+    text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", tidy(cell))  # pandas writes 1.0 once a column has held a NaN
+    return text.lower() if text.lower() in ("true", "false") else text  # spreadsheets write TRUE
+
+
+class Cells:
+    """Reasons name a cell's column and never its content, since they are sent to the server."""
+
+    def __init__(self, sheet: Sheet, rows: Sequence[Row], survey: Survey) -> None:
+        self._sheet, self._survey = sheet, survey
+        self._columns = list(zip(*(cells for _, cells in rows), strict=True))
+        self.lines = [line for line, _ in rows]
+        self.unusable: dict[int, str] = {}  # by the row's index, why it is left out
+        self.garbled: dict[int, str] = {}  # rows that have other text than a gap's where a number belongs
+
+    def text(self, key: str) -> Sequence[str]:
+        """A file that lacks the column has it empty."""
+        place = self._sheet.positions.get(key)
+        return [""] * len(self.lines) if place is None else self._columns[place]
+
+    def name(self, key: str) -> str:
+        return self._sheet.names[self._sheet.positions[key]] if key in self._sheet.positions else key
+
+    def numbers(self, key: str, may_be_missing: bool) -> Array:
+        values, cells = self._parsed(key), self.text(key)
+        for index in np.flatnonzero(np.isnan(values)).tolist():
+            cell = cells[index].strip()
+            if not may_be_missing:
+                self.unusable.setdefault(index, f"{self.name(key)} is {'not a number' if cell else 'empty'}")
+            elif cell.casefold() not in GAP_WORDS:
+                self.garbled.setdefault(index, f"{self.name(key)} is not a number")
+        return values
+
+    def times(self, clock: Clock) -> Array:
+        if not clock.keys:
+            return np.full(len(self.lines), np.nan)
+        if clock.unit:
+            return self._parsed(clock.keys[0]) / clock.unit
+        seconds: Array = np.sum([clock.seconds(self.text(key)) for key in clock.keys], axis=0)
+        return seconds
+
+    def settle(self, x: Array, decoding: Decoding) -> None:
+        """Name the rows that are left out, and the cells that are taken as missing. `x` holds the rows' inputs."""
+        for index in np.flatnonzero(np.isnan(x).all(axis=1)).tolist() if not decoding.reading.window else ():
+            self.unusable.setdefault(index, self.garbled.get(index, "it has no value for any input"))
+        for index, reason in sorted(self.unusable.items()):
+            self._sheet.leave_out(self.lines[index], reason)
+        for index in sorted(self.garbled.keys() - self.unusable.keys()):
+            decoding.name_cell(self._sheet.place(self.lines[index]), self.garbled[index])
+
+    def _parsed(self, key: str) -> Array:
+        cells, style = self.text(key), self._survey.style(self._sheet, key)
+        plain = plain_numbers(cells) if style == "point" else None
+        return np.array(plain) if plain else np.array([parse(cell, style) for cell in cells], float)

@@ -1,0 +1,57 @@
+"""What ends a table and is no example: a half-written last line, or a footer with totals."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from meadow.data.readers.numbers import MISSING, plain_numbers
+
+FOOTER = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt)|average|avg|mean|median|min|max|count|std", re.I)
+FOOTER_LINES = 6
+ENOUGH_ROWS = 20  # to know what a column's cells look like
+VALUES_KEPT = 1000
+
+Row = tuple[int, list[str]]
+
+
+def without_ending(
+    rows: Iterator[Row],
+    is_open: Callable[[int], bool],
+    lines: Callable[[], Iterator[tuple[int, str]]],
+    leave_out: Callable[[int, str], None],
+) -> Iterator[Row]:
+    """`is_open` says whether a line lacks its line break. `lines` reads the file's text again."""
+    last: deque[Row] = deque()
+    endings: set[str] = set()  # the last cells of the rows before the last
+    count, shortest = 0, 1 << 30
+    for row in rows:
+        if last:
+            count, shortest = count + 1, min(shortest, len(cell := last[-1][1][-1]))
+            if len(endings) < VALUES_KEPT:
+                endings.add(cell)
+        last.append(row)
+        if len(last) > FOOTER_LINES:
+            yield last.popleft()
+    if count >= ENOUGH_ROWS and is_open(last[-1][0]) and _is_cut(last[-1][1][-1], endings, shortest, count):
+        leave_out(last.pop()[0], "it is unfinished")
+    while last and _is_footer(last[-1], lines, count):
+        leave_out(last.pop()[0], "it is a footer")
+    yield from last
+
+
+def _is_cut(cell: str, others: set[str], shortest: int, rows: int) -> bool:
+    """Spreadsheets leave out the last line break too, so the cell itself must look wrong."""
+    if cell in others or (cell and cell.strip().casefold() in MISSING):
+        return False
+    is_one_of_a_few = len(others) < min(rows / 4, VALUES_KEPT) and not plain_numbers([cell.replace(",", ".")])
+    return len(cell) < shortest or is_one_of_a_few
+
+
+def _is_footer(row: Row, lines: Callable[[], Iterator[tuple[int, str]]], rows: int) -> bool:
+    """`average` can be a class too, but then it occurs further up as well."""
+    for cell in row[1]:
+        if (found := FOOTER.fullmatch(word := cell.strip().removesuffix(":"))) and (found[1] or rows >= ENOUGH_ROWS):
+            again = re.compile(rf"\b{word}\b", re.I)
+            if not any(again.search(line) for number, line in lines() if number < row[0]):
+                return True
+    return False

@@ -1,0 +1,75 @@
+"""A JSON Lines file as a table: an object on each line, and a column for each key."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from meadow.data import limits
+from meadow.data.decoding import Decoding
+from meadow.data.readers.lines import Lines
+from meadow.data.readers.log_files import is_json_lines, is_surely_a_log
+from meadow.data.readers.sheet import Header, Row, Sheet, key_of, tidy
+
+
+def open_sheet(file: Path, decoding: Decoding, inputs: Sequence[str] = ()) -> Sheet:
+    first = "" if is_surely_a_log(file) else next(iter(Lines(file, decoding.reading.encoding)), (0, ""))[1]
+    is_json = is_json_lines(file) or first.startswith('{"')
+    return (JsonSheet if is_json else Sheet)(file, decoding, inputs)
+
+
+class JsonSheet(Sheet):
+    """A nested key is `outer.inner`, and a list's item `name.0`. A key that a line lacks is a missing value."""
+
+    def _possible_headers(self) -> list[Header]:
+        self._header_line, self._reports = 0, False
+        names: dict[str, str] = {}
+        for _, cells in self._objects():
+            for name in cells.keys() - names.keys() and cells:
+                names.setdefault(name, tidy(name))
+            limits.require_at_most(len(names), limits.COLUMNS, "columns", self.file)
+        return [Header(0, ",", list({key_of(name): name for name in names.values()}.values()))]
+
+    def _seeming_columns(self, readings: list[Header]) -> str:
+        names = readings[0].names
+        return f"Its keys are {', '.join(names[:30])}." if names else "It needs one JSON object on each line."
+
+    def _is_open(self, line: int) -> bool:
+        return False  # half an object does not parse
+
+    def _rows(self) -> Iterator[Row]:
+        places: dict[str, int | None] = {}
+        for line, cells in self._objects():
+            row = [""] * len(self.names)
+            for name, cell in cells.items():
+                if name not in places:
+                    places[name] = self.positions.get(key_of(name))
+                if (place := places[name]) is not None:
+                    row[place] = cell
+            yield line, row
+
+    def _objects(self) -> Iterator[tuple[int, dict[str, str]]]:
+        for number, line in self._sound_lines():
+            if (text := line.strip().lstrip("\ufeff").removesuffix(",")) in ("", "[", "]"):
+                continue
+            try:
+                found = json.loads(text, parse_float=str, parse_int=str, parse_constant=lambda _: "")
+                if not isinstance(found, dict):
+                    raise ValueError
+                yield number, dict(_cells(found, "", 0))
+            except ValueError:
+                self._skip(number, "it is not a whole JSON object")
+            except RecursionError:
+                self._skip(number, f"it is nested more than {limits.NESTING} levels deep")
+
+
+def _cells(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
+    if depth > limits.NESTING:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _cells(inner, f"{name}.{key}" if name else str(key), depth + 1)
+    else:
+        cell = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+        (name + cell).encode()  # JSON can spell half a character, which raises a ValueError here
+        yield name, cell

@@ -1,0 +1,223 @@
+"""Collects a table's rows, and stores those that are examples: in time order, and with short gaps filled."""
+
+import numpy as np
+
+from meadow.data import limits
+from meadow.data.arrays import Array, ArrayWriter, chunks, mapped
+from meadow.data.dataset import Column, Layout
+from meadow.data.decoding import Decoding
+from meadow.data.example_keys import row_keys
+from meadow.data.readers.cells import Cells, category
+from meadow.data.readers.losses import Losses
+from meadow.data.readers.series import arrange, carried_forward, rows_to_carry, spans_of
+from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
+from meadow.data.readers.strays import stray_values
+from meadow.data.readers.survey import Survey
+from meadow.data.readers.times import Clock
+from meadow.data.readers.wild import tame_bounds
+from meadow.errors import InputError
+
+NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
+# What is known of each row besides its inputs. `y` is a number, or a class's code; NaN where it is neither.
+FACTS = np.dtype(
+    [("sheet", "i4"), ("line", "i4"), ("user", "i4"), ("time", "f8"), ("y", "f8"), ("kept", "?"), ("garbled", "?")]
+)
+
+
+class Table:
+    def __init__(self, names: dict[str, str], survey: Survey, decoding: Decoding, clock: Clock | None = None) -> None:
+        self._names, self._survey, self._decoding, self._clock = names, survey, decoding, clock or Clock()
+        self._codes: dict[str, dict[str, int]] = {key: {} for key in names if not survey.is_numeric(key)}
+        self._classes: dict[str, int] = {}
+        self._users: dict[str, int] = {}
+        self._sheets: list[Sheet] = []
+        self._has_gaps = False
+        self._staged: dict[str, tuple[ArrayWriter, ArrayWriter]] = {}  # by part, the inputs and the facts
+
+    def add(self, part: str, sheet: Sheet, rows: list[Row]) -> None:
+        reading, cells, facts = self._decoding.reading, Cells(sheet, rows, self._survey), np.zeros(len(rows), FACTS)
+        self._sheets += [] if sheet in self._sheets[-1:] else [sheet]
+        facts["y"] = self._targets(cells, sheet.label)
+        x = np.stack([self._inputs(cells, key) for key in self._names], axis=1, dtype=np.float32)
+        cells.settle(x, self._decoding)
+        self._has_gaps |= bool(np.isnan(x).any()) and reading.missing == "fill"
+        facts["sheet"], facts["line"], facts["time"] = len(self._sheets) - 1, cells.lines, cells.times(self._clock)
+        facts["kept"], facts["garbled"] = (
+            [index not in cells.unusable for index in range(len(rows))],
+            [index in cells.garbled for index in range(len(rows))],
+        )
+        if (user := key_of(reading.user_column or "")) in sheet.positions:
+            facts["user"] = [self._users.setdefault(tidy(cell), len(self._users)) for cell in cells.text(user)]
+        if part not in self._staged:
+            inputs, known = (ArrayWriter(self._decoding.out / f"staged_{name}{part}.npy") for name in ("x", "facts"))
+            self._staged[part] = inputs, known
+        for writer, values in zip(self._staged[part], (x, facts), strict=True):
+            writer.append(values)
+
+    def finish(self) -> None:
+        decoding = self._decoding
+        facts = {part: np.load(known.path) for part, (_, known) in self._staged.items()}
+        if facts and not decoding.reading.is_0_2:
+            self._leave_out_strays(facts)
+        decoding.require_mostly_readable(sum(int(each["kept"].sum()) for each in facts.values()), "rows")
+        recode = {key: self._used_codes(place, facts) for place, key in enumerate(self._names) if key in self._codes}
+        columns = [Column(name=name, categories=self._categories(key, recode)) for key, name in self._names.items()]
+        decoding.layout = Layout(columns=columns, window=decoding.reading.window)
+        losses = Losses(decoding, list(self._classes))
+        for part, known in facts.items():
+            if known["kept"].any():
+                self._store(part, known, recode, losses)
+            for writer in self._staged[part]:
+                writer.path.unlink()
+        losses.report()
+
+    def _targets(self, cells: Cells, key: str) -> Array:
+        if self._survey.is_numeric(key):
+            return cells.numbers(key, may_be_missing=False)
+        texts = [category(cell) for cell in cells.text(key)]
+        for index, text in enumerate(texts):
+            if text.casefold() in NO_LABEL:
+                cells.unusable[index] = f"{cells.name(key)} is {'missing' if text else 'empty'}"
+        return self._coded(cells, key, texts, self._classes)
+
+    def _inputs(self, cells: Cells, key: str) -> Array:
+        if key not in self._codes:
+            return cells.numbers(key, may_be_missing=self._decoding.reading.missing == "fill")
+        return self._coded(cells, key, [category(cell) for cell in cells.text(key)], self._codes[key])
+
+    def _coded(self, cells: Cells, key: str, texts: list[str], known: dict[str, int]) -> Array:
+        for index, text in enumerate(texts):
+            if len(text) > limits.NAME and not self._decoding.reading.is_0_2:
+                cells.unusable.setdefault(index, f"{cells.name(key)} is longer than {limits.NAME} characters")
+        codes = [
+            np.nan if at in cells.unusable else known.setdefault(text, len(known)) for at, text in enumerate(texts)
+        ]
+        most = limits.CLASSES if known is self._classes else limits.CATEGORIES
+        limits.require_at_most(len(known), most, "different values", f"{self._decoding.path}: the column {key!r}")
+        return np.array(codes, float)
+
+    def _column(self, part: str, place: int) -> Array:
+        return np.array(mapped(self._staged[part][0].path)[:, place])
+
+    def _leave_out_strays(self, facts: dict[str, Array]) -> None:
+        """A damaged line must not make a class or a category."""
+        first = self._sheets[0]
+        coded = [(first.label, self._classes, {part: known["y"] for part, known in facts.items()})]
+        for place, key in enumerate(self._names):
+            coded += (
+                [(key, self._codes[key], {part: self._column(part, place) for part in facts})]
+                if key in self._codes
+                else []
+            )
+        for key, names, codes in coded:
+            if not names:
+                continue
+            kept = np.concatenate([codes[part][known["kept"]] for part, known in facts.items()]).astype(int)
+            garbled = np.concatenate([known["garbled"][known["kept"]] for known in facts.values()])
+            strays = stray_values(list(names), kept, garbled, first.positions.get(key), len(first.names))
+            for part, known in facts.items():
+                for index in np.flatnonzero(np.isin(codes[part], strays) & known["kept"]):
+                    known["kept"][index] = False
+                    reason = f"it looks damaged, and hardly any other line has its {self._names.get(key, key)}"
+                    self._sheets[known["sheet"][index]].leave_out(int(known["line"][index]), reason)
+
+    def _used_codes(self, place: int, facts: dict[str, Array]) -> Array:
+        return np.unique(np.concatenate([self._column(part, place)[known["kept"]] for part, known in facts.items()]))
+
+    def _categories(self, key: str, used: dict[str, Array]) -> list[str] | None:
+        names = list(self._codes.get(key, ()))
+        return [names[int(code)] for code in used[key]] if key in used else None
+
+    def _store(self, part: str, facts: Array, used: dict[str, Array], losses: Losses) -> None:
+        decoding, reading = self._decoding, self._decoding.reading
+        losses.lose(facts["y"][~facts["kept"]])
+        order, series = self._arranged(facts)
+        facts, start, keys = facts[order], 0, []
+        classes, users = np.array(list(self._classes)), list(self._users)
+        for x in chunks(self._staged[part][0].path, order):
+            some, start = facts[start : start + len(x)], start + len(x)
+            for place, key in enumerate(self._names):
+                x[:, place] = np.searchsorted(used[key], x[:, place]) if key in used else x[:, place]
+            y = classes[some["y"].astype(int)] if self._classes else some["y"]
+            decoding.add(part, x, y, decoding.path, [users[each] for each in some["user"].tolist()] if users else None)
+            keys.append(row_keys(x, decoding.layout.columns, reading.split.columns if reading.split else ()))
+        decoding.keys[part] = np.concatenate(keys)
+        had_gaps, has_gaps = self._mend_columns(part, facts, series)
+        if not (window := reading.window):
+            losses.count_rows(facts["y"], had_gaps)
+            return
+        decoding.spans[part] = spans = spans_of(series, ~has_gaps)
+        decoding.series[part] = [np.arange(start + window - 1, stop, reading.stride) for start, stop in spans]
+        if not any(map(len, decoding.series[part])):
+            hint = "Lower training.window. A window never spans two files, two users, an unreadable row or a long gap."
+            raise InputError(f"{decoding.path} has no {window} readable rows in a row", hint)
+        losses.count_windows(facts["y"], _sources(facts), spans, had_gaps)
+
+    def _arranged(self, facts: Array) -> tuple[Array, Array]:
+        """Return the kept rows in the order in which they are stored, and each one's series."""
+        reading, kept = self._decoding.reading, np.flatnonzero(facts["kept"])
+        facts = facts[kept]
+        left_out = np.array([number << 32 | line for number, each in enumerate(self._sheets) for line in each.left_out])
+        breaks, sources = (
+            np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"]),
+            _sources(facts),
+        )
+        if not (reading.window or self._has_gaps):
+            return kept, np.zeros(len(kept), int)
+        arranged = arrange(sources, breaks, facts["time"], reading)
+        if reading.window:
+            names = " and ".join(map(repr, self._clock.keys))
+            if arranged.is_reordered:
+                self._decoding.note(
+                    f"rows were put in the order of {names}. training.time: none keeps the files' order"
+                )
+            if arranged.gaps:
+                fix = "training.max_gap sets the longest that a window may span"
+                self._decoding.note(f"{names} has {arranged.gaps:,} gap(s), at which windows end. {fix}")
+        return kept[arranged.order], arranged.series
+
+    def _mend_columns(self, part: str, facts: Array, series: Array) -> tuple[Array, Array]:
+        """Carry readings forward and find wild values. Return which rows had a gap, and which still have."""
+        decoding, layout = self._decoding, self._decoding.layout
+        had_gaps, has_gaps = np.zeros((2, len(facts)), bool)
+        for place, column in enumerate(layout.columns):
+            if column.categories is not None:
+                continue
+            x = np.load(decoding.out / f"x{part}.npy", mmap_mode="r+")
+            values = np.array(x[:, place])
+            self._look_over(column.name, values, facts)
+            if decoding.reading.missing == "fill":
+                column.carry = max(column.carry, rows_to_carry(values, series, bool(layout.window)))
+            if (gaps := np.isnan(values)).any():
+                x[:, place] = values = carried_forward(values, series, column.carry)
+                x.flush()
+                had_gaps |= gaps
+                has_gaps |= np.isnan(values)
+        if not self._classes:
+            self._look_over(self._sheets[0].label, facts["y"], facts)
+        return had_gaps, has_gaps
+
+    def _look_over(self, name: str, values: Array, facts: Array) -> None:
+        """Note a column's range, and name its wild values."""
+        decoding = self._decoding
+        use = next((each for each in decoding.overview.columns if key_of(each.name) == key_of(name)), None)
+        if use is None or np.isnan(values).all():
+            return
+        ends = [float(np.nanmin(values)), float(np.nanmax(values)), *(use.range or ())]
+        use.range = min(ends), max(ends)
+        if decoding.reading.is_0_2 or not (bounds := tame_bounds(values)):
+            return
+        wild = facts[(values < bounds[0]) | (values > bounds[1])]
+        found = f"{len(wild):,} wild value(s), first at {self._sheets[wild[0]['sheet']].place(wild[0]['line'])}"
+        if use.role == "label":
+            decoding.note(
+                f"Warning: the label {use.name!r} has {found}. Mend or remove them, or they will rule the loss"
+            )
+        else:
+            decoding.layout.bounds.setdefault(name, bounds)
+            decoding.note(f"Warning: the column {name!r} has {found}. They are clipped, and do not set its scale")
+
+
+def _sources(facts: Array) -> Array:
+    sources: Array = facts["sheet"].astype(np.int64) << 32 | facts["user"]
+    return sources

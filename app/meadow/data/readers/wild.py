@@ -1,0 +1,31 @@
+"""Finds a column's wild values, such as the 65535 or -9999 of a sensor that failed to read."""
+
+import numpy as np
+
+from meadow.data.arrays import Array
+
+FAR = 20  # times the range of the other values
+FAR_FROM_A_CONSTANT = 1000  # times that constant, or 1
+RARE, RARE_FOR_ONE_VALUE = 0.02, 0.25  # of the values
+FEWEST, SAMPLED = 20, 20_000
+
+
+def tame_bounds(values: Array) -> tuple[float, float] | None:
+    """Return the bounds beyond which values are wild, if any is. A long tail is not wild: it has no wide gap."""
+    known = values[~np.isnan(values)]
+    if len(known) < FEWEST:
+        return None
+    sample = np.sort(known[:: max(1, len(known) // SAMPLED)]).astype(np.float64)
+    low, high = -_upper_bound(-sample[::-1]), _upper_bound(sample)
+    return (low, high) if known.min() < low or known.max() > high else None
+
+
+def _upper_bound(ordered: Array) -> float:
+    count = len(ordered)
+    floor, upper = ordered[count // 4], ordered[3 * count // 4 - 1 :]
+    reach = np.where(upper > floor, FAR * (upper - floor), FAR_FROM_A_CONSTANT * max(abs(floor), 1))
+    above = np.arange(len(upper))[::-1]
+    following = np.append(upper[1:], np.inf)
+    is_rare = (above <= max(1, RARE * count)) | ((following == upper[-1]) & (above <= RARE_FOR_ONE_VALUE * count))
+    gap = np.flatnonzero((following - upper > reach) & is_rare)[0]
+    return float(min(upper[gap] + reach[gap], np.finfo(np.float32).max))

@@ -1,0 +1,110 @@
+"""Gives each row of a time series its side, in blocks. A window is used only if all its rows are on one side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from meadow.data.arrays import Array, by_value
+from meadow.data.example_keys import uniform, window_keys
+from meadow.data.example_split import Grouping
+from meadow.data.sides import BOTH, TEST, TRAIN, UNKNOWN, Sides
+
+WINDOWS_IN_A_PERIOD = 20  # each period has one block of test rows
+SHORTEST_PERIOD = 100
+CHANCE_MATCHES = 0.05  # for each window, the most rows that may equal an earlier row by chance
+
+
+class SeriesSplit:
+    def __init__(self, keys: Array, spans: Sequence[tuple[int, int]], window: int, recorded_window: int) -> None:
+        """`spans` are the unbroken series. The record knows windows of `recorded_window` rows."""
+        self._keys, self._window, self._recorded_window = keys, window, recorded_window
+        self._spans = [(start, stop) for start, stop in spans if stop - start >= window]
+        self._ends = np.concatenate([np.arange(start + recorded_window - 1, stop) for start, stop in spans])
+        self._window_keys = window_keys(keys, self._ends, recorded_window)
+
+    def known_rows(self, record: Sides) -> Array:
+        """Return each row's recorded side. A row is recognised by a window around it, or else by its own values."""
+        found = record.of(self._window_keys)
+        rows = self.rows_of(self._ends[found == TRAIN], self._ends[found == TEST], self._recorded_window)
+        if len(record) and self._rows_are_distinctive(len(record)):
+            alone = record.of(self._keys)
+            rows = np.where((rows == UNKNOWN) & (alone != BOTH), alone, rows)
+        return rows
+
+    def rows_of(self, train: Array, test: Array, window: int) -> Array:
+        """Return each row's side, from the last rows of the windows on each side."""
+        trained, tested = (_covered(ends, window, len(self._keys)) for ends in (train, test))
+        return (trained + 2 * tested.astype(np.int8) - 1).astype(np.int8)
+
+    def assign(self, known: Array, ends: Array, groupings: Sequence[Grouping], share: float, seed: int) -> Array:
+        """Return the side of each window that ends at `ends`, or UNKNOWN for one that lies on both."""
+        rows, is_free = np.where(known == UNKNOWN, self._blocks(share, seed), known), known == UNKNOWN
+        sides = _window_sides(rows, ends, self._window)
+        for grouping in groupings:
+            groups = by_value(np.arange(len(ends)), grouping.members, len(grouping.needs))
+            for group in sorted(np.flatnonzero(grouping.needs.any(1)), key=lambda group: len(groups[group])):
+                own = groups[group]
+                for side in np.flatnonzero(grouping.needs[group]).tolist():
+                    wanted = max(1, round(len(own) * (share if side == TEST else 1 - share)))
+                    if np.count_nonzero(sides[own] == side) < (wanted / 4 if len(groups) == 1 else 1):
+                        rows[self._carve(ends[own], is_free | (rows == side), side, wanted)] = side
+                        sides = _window_sides(rows, ends, self._window)
+                    # One window is kept, so that no later group takes this one's last.
+                    for end in ends[own][sides[own] == side][:: 1 if side == TRAIN else -1][:1]:
+                        is_free[end - self._window + 1 : end + 1] = False
+        return sides
+
+    def remember(self, record: Sides, train: Array, test: Array) -> None:
+        """Record the rows of the windows that end at `train` and `test`."""
+        rows = self.rows_of(train, test, self._window)
+        keys = np.concatenate([self._keys, self._window_keys])
+        sides = np.concatenate([rows, _window_sides(rows, self._ends, self._recorded_window)])
+        record.record(keys[sides != UNKNOWN], sides[sides != UNKNOWN])
+
+    def _rows_are_distinctive(self, recorded: int) -> bool:
+        """A sensor with few values repeats its rows by chance, and those must not cut up new blocks."""
+        rows = len(np.unique(self._keys[self._ends]))
+        repeated = 1 - rows / max(len(np.unique(self._window_keys)), 1)
+        return repeated * max(1, recorded / 2 / len(self._keys)) * self._window <= CHANCE_MATCHES
+
+    def _blocks(self, share: float, seed: int) -> Array:
+        """The blocks depend on a series' first rows alone, so appending to it moves none."""
+        window, rows = self._window, np.zeros(len(self._keys), np.int8)
+        period = max(WINDOWS_IN_A_PERIOD * window, SHORTEST_PERIOD)
+        held = max(1, round(share * (period - 2 * (window - 1)))) + window - 1
+        firsts = window_keys(self._keys, np.array([start + window - 1 for start, _ in self._spans]), window)
+        for (start, stop), key in zip(self._spans, firsts, strict=True):
+            draws = uniform(np.arange((stop - start) // period + 3, dtype=np.uint64) + key, seed)
+            number, place = np.divmod(np.arange(stop - start) + int(draws[0] * period), period)
+            place -= (draws[1:] * (period - held)).astype(int)[number]
+            rows[start:stop] = (place >= 0) & (place < held)
+            rows[start : min(stop, start + 2 * window)] = rows[start + window - 1]  # a short recording stays whole
+        return rows
+
+    def _carve(self, ends: Array, may_change: Array, side: int, wanted: int) -> Array:
+        """Return which rows to move: the group's first windows to train on, or later ones to test on."""
+        possible = ends[_window_sides(may_change.astype(np.int8), ends, self._window) == 1]
+        if side == TEST and (spare := len(possible) - wanted) >= 4 * self._window:  # a series' end is often special
+            start = int(uniform(self._keys[possible[:1]], 0)[0] * spare)
+            return _covered(possible[start : start + wanted], self._window, len(self._keys))
+        if side == TEST:
+            return _covered(possible[-wanted:], self._window, len(self._keys))
+        leaving_room = possible[possible <= ends[-1] - self._window]
+        return _covered((leaving_room if len(leaving_room) else possible)[:wanted], self._window, len(self._keys))
+
+
+def _covered(ends: Array, window: int, rows: int) -> Array:
+    """Return whether each row lies in one of the windows."""
+    changes = np.zeros(rows + 1, np.int32)
+    changes[ends + 1 - window] += 1
+    changes[ends + 1] -= 1
+    covered: Array = np.cumsum(changes[:-1]) > 0
+    return covered
+
+
+def _window_sides(rows: Array, ends: Array, window: int) -> Array:
+    sides = np.full(len(ends), UNKNOWN, np.int8)
+    for side in (TRAIN, TEST):
+        counts = np.concatenate([[0], np.cumsum(rows == side)])
+        sides[counts[ends + 1] - counts[ends + 1 - window] == window] = side
+    return sides

@@ -1,0 +1,61 @@
+"""The record of which examples have been training data, and which test data.
+
+It is a sorted array of example keys, whose lowest bit is the side.
+"""
+
+import secrets
+from pathlib import Path
+
+import numpy as np
+
+from meadow.data.arrays import Array
+from meadow.files import replacing
+
+UNKNOWN, TRAIN, TEST, BOTH = -1, 0, 1, 2
+ABSENT_KEPT = 5_000_000  # entries of examples that have been deleted, in case they come back
+SIDE_BIT = np.uint64(1)
+
+
+class Sides:
+    def __init__(self, path: Path | None) -> None:
+        """Without a `path`, nothing is remembered."""
+        self._path = path
+        self._entries: Array = np.zeros(0, np.uint64)
+        self.is_damaged = False
+        if path and path.exists():
+            try:
+                self._entries = np.load(path).astype(np.uint64, casting="no")
+            except (ValueError, EOFError, TypeError):
+                self.is_damaged = True
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def of(self, keys: Array) -> Array:
+        trained, tested = _among(keys & ~SIDE_BIT, self._entries), _among(keys | SIDE_BIT, self._entries)
+        return (trained + 2 * tested.astype(np.int8) - 1).astype(np.int8)
+
+    def record(self, keys: Array, sides: Array) -> None:
+        """Add the examples that there are now, and save."""
+        present = np.unique(keys & ~SIDE_BIT | sides.astype(np.uint64))
+        self._save(np.concatenate([present, self._entries[~_among(self._entries, present)][:ABSENT_KEPT]]))
+
+    def adopt(self, other: "Sides") -> None:
+        """Take over another record's entries, also where this one disagrees, and save."""
+        self._save(np.concatenate([other._entries, self._entries[other.of(self._entries) == UNKNOWN]]))
+
+    def _save(self, entries: Array) -> None:
+        entries.sort()
+        if self._path and not np.array_equal(entries, self._entries):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # A name of its own, since two runs on one machine may save at once.
+            with replacing(self._path, f".{secrets.token_hex(4)}-") as draft:
+                np.save(draft, entries)
+        self._entries = entries
+
+
+def _among(values: Array, ordered: Array) -> Array:
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    found: Array = ordered[np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)] == values
+    return found

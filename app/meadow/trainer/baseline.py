@@ -1,0 +1,35 @@
+"""Sums from which the server works out how a trivial model would score, where the targets are not single classes."""
+
+from typing import Any, Dict, Iterable, Tuple
+
+import numpy as np
+
+from meadow.trainer.predictions import choices
+
+MOST_OUTPUTS = 1000  # that get a trivial answer each. More, such as an image's pixels, share one
+
+
+def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -> Dict[str, Any]:
+    """`pairs` are batches of outputs and targets. Return `count` values for each of the `columns`.
+
+    With `right` answers, a column counts each class. With a squared `error`, it has the sum and the sum of squares.
+    """
+    count, score, columns = 0, 0.0, np.zeros((1, 1))
+    for outputs, targets in pairs:
+        outputs = np.asarray(outputs, "float64")
+        if labels == "one_hot":
+            targets = targets.argmax(-1)
+        is_short_row = labels in ("binary", "values") and targets.ndim == 2 and targets.shape[1] <= MOST_OUTPUTS
+        targets = targets.reshape(-1, targets.shape[1] if is_short_row else 1).astype("float64")
+        predicted = outputs if labels == "values" else choices(outputs, labels == "binary", logits)
+        if predicted.size != targets.size:
+            return {}
+        if labels == "values":
+            score += float(np.square(predicted.reshape(targets.shape) - targets).sum())
+            sums = np.stack([targets.sum(0), np.square(targets).sum(0)], 1)
+        else:
+            score += float((predicted.reshape(targets.shape) == targets).sum())
+            classes = 2 if labels == "binary" else outputs.shape[-1]
+            sums = np.stack([np.bincount(each.clip(0).astype(int), minlength=classes)[:classes] for each in targets.T])
+        count, columns = count + len(targets), columns + sums
+    return {"count": count, "error" if labels == "values" else "right": score, "columns": columns.tolist()}

@@ -1,0 +1,110 @@
+"""On the server: reads the .keras, .h5 and JSON files of Keras 2, which Keras 3 reads only in part."""
+
+import inspect
+import zipfile
+from pathlib import Path
+from typing import Any, Dict, Optional
+
+import tensorflow as tf
+
+keras = tf.keras
+NEWER_KEYS = ("module", "registered_name", "build_config", "compile_config", "shared_object_id")
+NOT_IN_KERAS_3 = ("jit_compile", "is_legacy_optimizer", "fn")
+
+
+def keras_2_config(path: str) -> Optional[Dict[str, Any]]:
+    """Return the model's config, if the file is in one of Keras 2's formats. Keras 3 writes .h5 in that format too."""
+    if path.lower().endswith(".h5"):
+        return _h5_attribute(path, "model_config")
+    if path.lower().endswith(".json"):
+        config = about = _legacy().json_utils.decode(Path(path).read_text("utf-8-sig"))
+    else:
+        with zipfile.ZipFile(path) as archive:
+            about, config = (
+                _legacy().json_utils.decode(archive.read(name)) for name in ("metadata.json", "config.json")
+            )
+    return config if isinstance(about, dict) and str(about.get("keras_version")).startswith("2.") else None
+
+
+def load_keras_2(config: Dict[str, Any], path: str) -> Any:
+    """Raises ValueError, with the layer's name, for what Keras 3 lacks or computes otherwise."""
+    with _legacy().saving_options.keras_option_scope(use_legacy_config=True):
+        model = _legacy().saving_utils.model_from_config(_upgraded(config))
+    if not path.lower().endswith(".json"):
+        model.load_weights(path)
+    return model
+
+
+def compile_config(config: Dict[str, Any], path: str) -> Dict[str, Any]:
+    """Return the optimizer, the loss and the metrics, as Keras 3 would have stored them."""
+    stored = _h5_attribute(path, "training_config") if path.lower().endswith(".h5") else config.get("compile_config")
+    stored = dict(stored or {})
+    stored.setdefault("optimizer", stored.get("optimizer_config"))
+    metrics = stored.get("metrics") or []
+    return {
+        "optimizer": _as_in_keras_3(stored["optimizer"], "optimizers"),
+        "loss": _as_in_keras_3(stored.get("loss"), "losses"),
+        "metrics": [_as_in_keras_3(each, "metrics") for group in metrics for each in _as_list(group)],
+    }
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_in_keras_3(stored: Any, module: str) -> Any:
+    if not isinstance(stored, dict) or not isinstance(stored.get("config"), dict):
+        return stored
+    name, config = stored["class_name"].rpartition(">")[2], dict(stored["config"])
+    if name == "MeanMetricWrapper" and isinstance(config.get("fn"), str):
+        return "accuracy" if config["name"] in ("accuracy", "acc") else config["fn"]  # which one, the targets decide
+    if isinstance(config.get("learning_rate"), dict):
+        config["learning_rate"] = _as_in_keras_3(config["learning_rate"], "optimizers.schedules")
+    kept = {
+        key: value
+        for key, value in config.items()
+        if key not in NOT_IN_KERAS_3 and (key, value) != ("reduction", "auto")
+    }
+    is_keras = hasattr(getattr(keras, module.partition(".")[0]), name) or "." in module
+    return {"module": f"keras.{module}" if is_keras else "own", "class_name": name, "config": kept}
+
+
+def _upgraded(config: Any) -> Any:
+    if isinstance(config, (list, tuple)):
+        return type(config)(map(_upgraded, config))
+    if not isinstance(config, dict):
+        return config
+    config = {key: _upgraded(value) for key, value in config.items() if key not in NEWER_KEYS}
+    name, arguments = config.get("class_name"), config.get("config")
+    if not isinstance(arguments, dict) or name in ("Functional", "Sequential", "Model", "InputLayer"):
+        return config
+    layer = f"the layer {arguments.get('name')!r}"
+    if name in ("Lambda", "TFOpLambda", "SlicingOpLambda"):
+        raise ValueError(f"{layer} is a {name}, whose code is not in Keras 3")
+    if "hard_sigmoid" in (arguments.get("activation"), arguments.get("recurrent_activation")):
+        raise ValueError(f"{layer} uses hard_sigmoid, which Keras 3 defines otherwise")
+    kind = getattr(keras.layers, str(name), None)
+    if kind is not None:
+        known = {"name", "trainable", "dtype", "activity_regularizer", *inspect.signature(kind.__init__).parameters}
+        unused = [key for key, value in arguments.items() if key not in known and _has_no_effect(key, value)]
+        config["config"] = {key: value for key, value in arguments.items() if key not in unused}
+    return config
+
+
+def _has_no_effect(key: str, value: Any) -> bool:
+    return (
+        value is None
+        or (key, value) in (("groups", 1), ("time_major", False))
+        or key in ("implementation", "kernel_initializer")
+    )
+
+
+def _h5_attribute(path: str, name: str) -> Optional[Dict[str, Any]]:
+    with _legacy().h5py.File(path, "r") as file:
+        text = file.attrs.get(name)
+    return None if text is None else dict(_legacy().json_utils.decode(text))
+
+
+def _legacy() -> Any:
+    """Keras 3's own reader of .h5 files has all the parts."""
+    return inspect.getmodule(keras.models.load_model).legacy_h5_format  # type: ignore[union-attr]

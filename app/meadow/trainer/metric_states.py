@@ -1,0 +1,122 @@
+"""The state of a model's metrics: their sums and counts. States add up across devices, and finished values do not."""
+
+from typing import Any, Callable, Dict, Iterator, List, Mapping, Set, Tuple
+
+import numpy as np
+import tensorflow as tf
+
+MOST_VALUES = 100_000  # in all states together, so that a reply has room for them
+LONGEST_VECTOR = 10_000
+
+State = Dict[str, List[float]]  # each variable's values, by its name
+
+
+class MetricStates:
+    def __init__(self, model: Any) -> None:
+        """The model's metrics must have been built."""
+        self._metrics = _by_logged_name(model)
+        self._variables = {name: _named_variables(metric) for name, metric in self._metrics.items()}
+        self._unproven = {name for name, metric in self._metrics.items() if _is_users_own(metric)}
+        self._not_additive: Set[str] = set()
+
+    def prove(self, evaluate: Callable[[Any], object], rows: Any) -> None:
+        """Find out, once, whether the user's own metrics add up. `evaluate` runs one batch from a fresh state."""
+        if not self._unproven or len(rows) < 2:
+            return
+        states = []
+        for some in (rows[: 1 + len(rows) // 4], rows[1 + len(rows) // 4 :], rows):
+            evaluate(some)
+            states.append({name: self._state(name) for name in self._unproven})
+        first, second, both = states
+        for name in self._unproven:
+            sums = [(np.add(first[name][key], second[name][key]), values) for key, values in both[name].items()]
+            if not all(np.allclose(added, together, rtol=1e-3, atol=1e-6) for added, together in sums):
+                self._not_additive.add(name)
+        self._unproven = set()
+
+    def read(self, logs: Mapping[str, Any], repeats: int = 1) -> Dict[str, Any]:
+        """Return a step's last `logs` as `metrics` and `vectors`, with the `means` and `states` behind them.
+
+        `repeats` says how often each example was counted.
+        """
+        values, means, states, room = dict(_flat(logs)), {}, {}, MOST_VALUES
+        for name, metric in self._metrics.items():
+            state = {key: [value / repeats for value in each] for key, each in self._state(name).items()}
+            if _is_mean(metric) and state["count"] == [0]:
+                values.pop(name, None)  # this step never updates it, and its 0 would look like a result
+            elif name in self._not_additive:
+                continue
+            elif _is_mean(metric):
+                (total,), (count,) = state["total"], state["count"]
+                # A step of the user's own may log a tracker under another name.
+                others = [key for key in values.keys() - self._metrics.keys() if _equals(values[key], total / count)]
+                means.update({key: [total, count] for key in [name, *others] if key in values})
+            elif 0 < sum(map(len, state.values())) <= room:
+                states[name], room = state, room - sum(map(len, state.values()))
+        return dict(_scalars_and_vectors(values), means=means, states=states)
+
+    def results(self, states: Mapping[str, State]) -> Dict[str, Any]:
+        """Return the `metrics` and `vectors` that these states give. One that fits no metric here gives nothing."""
+        values: Dict[str, Any] = {}
+        for name, state in states.items():
+            variables = self._variables.get(name, {})
+            if {key: len(each) for key, each in state.items()} == {k: _size(each) for k, each in variables.items()}:
+                for key, variable in variables.items():
+                    variable.assign(tf.cast(np.reshape(state[key], tuple(variable.shape)), variable.dtype))
+                values.update(_flat({name: self._metrics[name].result()}))
+        return _scalars_and_vectors(values)
+
+    def _state(self, name: str) -> State:
+        return {key: np.ravel(each.numpy()).astype(float).tolist() for key, each in self._variables[name].items()}
+
+
+def _by_logged_name(model: Any) -> Dict[str, Any]:
+    """Keras 3 wraps the compiled metrics in one, and renames those that share a name."""
+    named: Dict[str, Any] = {}
+    for outer in model.metrics:
+        weighted = [each for group in getattr(outer, "_flat_weighted_metrics", ()) if group for each in group.metrics]
+        for metric in outer.metrics if type(outer).__name__ == "CompileMetrics" else [outer]:
+            is_weighted = any(metric is each for each in weighted)
+            others = ["weighted_" + metric.name] * is_weighted + [
+                f"{metric.name}_{n}" for n in range(1, len(named) + 1)
+            ]
+            named[next(name for name in [metric.name, *others] if name not in named)] = metric
+    return named
+
+
+def _named_variables(metric: Any) -> Dict[str, Any]:
+    """By name, since Keras 2 and Keras 3 order them differently. By place, where the names do not tell them apart."""
+    variables = list(metric.variables)
+    names = [variable.name.split("/")[-1].split(":")[0] for variable in variables]
+    are_telling = len(set(names)) == len(names) and not any(name.lower().startswith("variable") for name in names)
+    return dict(zip(names if are_telling else map(str, range(len(names))), variables))
+
+
+def _is_mean(metric: Any) -> bool:
+    is_plain = isinstance(metric, tf.keras.metrics.Mean) and type(metric).result is tf.keras.metrics.Mean.result
+    return is_plain and len(metric.variables) == 2
+
+
+def _is_users_own(metric: Any) -> bool:
+    code = [type(metric), getattr(metric, "_fn", type(metric))]
+    return not all("keras" in str(getattr(each, "__module__", "")).split(".") for each in code)
+
+
+def _flat(logs: Mapping[str, Any]) -> Iterator[Tuple[str, Any]]:
+    for name, value in logs.items():
+        yield from _flat(value) if isinstance(value, Mapping) else [(name, np.ravel(value).astype(float))]
+
+
+def _scalars_and_vectors(values: Mapping[str, Any]) -> Dict[str, Any]:
+    return {
+        "metrics": {name: float(each[0]) for name, each in values.items() if len(each) == 1},
+        "vectors": {name: each.tolist() for name, each in values.items() if 1 < len(each) <= LONGEST_VECTOR},
+    }
+
+
+def _equals(values: Any, number: float) -> bool:
+    return len(values) == 1 and bool(np.isclose(values[0], number, rtol=1e-6, atol=0))
+
+
+def _size(variable: Any) -> int:
+    return int(np.prod(tuple(variable.shape)))

@@ -1,0 +1,57 @@
+"""The metrics that `training.metrics` names, fitted to the model's outputs and to the labels' form."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from meadow.trainer.errors import Refusal
+
+keras = tf.keras
+
+# These compare a probability with a label of 0 or 1.
+YES_OR_NO = (
+    *("AUC", "Precision", "Recall", "F1Score", "BinaryAccuracy"),
+    *("TruePositives", "TrueNegatives", "FalsePositives", "FalseNegatives"),
+)
+ONE_HOT = ("CategoricalAccuracy", "TopKCategoricalAccuracy")
+
+
+def named_metric(name: str, labels: str, logits: bool, classes: int) -> Any:
+    """`labels` is index, one_hot, column, binary or values. `classes` is 0 unless an example has just one."""
+    if name in ("accuracy", "acc"):
+        is_binary = labels in ("column", "binary")
+        return keras.metrics.BinaryAccuracy(name=name, threshold=0.0 if logits else 0.5) if is_binary else name
+    spelled = next((each for each in YES_OR_NO + ONE_HOT if each.lower() == name.lower().replace("_", "")), name)
+    try:
+        metric = keras.metrics.get(spelled)
+    except ValueError:
+        hint = "Use Keras names, such as accuracy, AUC or mae."
+        raise Refusal(f"training.metrics: Keras has no metric called {name!r}", hint) from None
+    if spelled in ONE_HOT and labels == "index":
+        return getattr(keras.metrics, "Sparse" + spelled)(name=name)
+    if spelled in YES_OR_NO and labels != "values":
+        is_choice = labels in ("index", "one_hot")
+        kind = _on_probabilities(type(metric), labels, logits, classes) if is_choice or logits else type(metric)
+        takes_best = spelled == "F1Score" and not (is_choice and classes != 2)  # which of one output is always that
+        return kind(name=name, **({"threshold": 0.5} if takes_best else {}))
+    # Keras 2 would name it after its class, and number it.
+    return type(metric)(name=name) if isinstance(metric, keras.metrics.Metric) and not hasattr(keras, "ops") else name
+
+
+def _on_probabilities(kind: Any, labels: str, logits: bool, classes: int) -> Any:
+    """Of two classes, the second is the positive one."""
+
+    class OnProbabilities(kind):  # type: ignore[misc]
+        def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+            y_pred, units = tf.cast(y_pred, "float32"), y_pred.shape[-1]
+            if labels not in ("index", "one_hot"):
+                return kind.update_state(self, y_true, tf.sigmoid(y_pred), sample_weight)
+            y_pred = tf.reshape(tf.nn.softmax(y_pred) if logits else y_pred, [-1, units])
+            if labels == "index":
+                y_true = tf.one_hot(tf.cast(y_true, "int32"), units)
+            columns = slice(1, 2) if 2 in (classes, units) else slice(None)
+            return kind.update_state(
+                self, tf.reshape(y_true, [-1, units])[:, columns], y_pred[:, columns], sample_weight
+            )
+
+    return OnProbabilities

@@ -1,0 +1,58 @@
+"""Carries a Keras learning-rate schedule on across rounds, while the optimizer starts afresh in each.
+
+Setting the optimizer's own count of steps would not do: Adam corrects its young averages by that count.
+"""
+
+from contextlib import ExitStack
+from typing import Any, Dict, Optional, Tuple
+from unittest import mock
+
+import tensorflow as tf
+
+LearningRateSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
+
+
+class Schedule:
+    def __init__(self, optimizer: Any) -> None:
+        self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+        self._own = schedule_of(self._optimizer)
+        self._before = tf.Variable(0, dtype="int64", trainable=False) if self._own else None
+
+    def start_at(self, steps: int) -> None:
+        if self._before is not None:
+            self._before.assign(steps)
+
+    def progress(self) -> Dict[str, int]:
+        """Return the `steps` of this round, if there is a schedule."""
+        if not self._own:
+            return {}
+        return {"steps": int(getattr(self._optimizer, "_iterations", self._optimizer.iterations).numpy())}
+
+    def while_tracing(self) -> Any:
+        """The user's own schedule stays in place at other times, so that it is the one that is saved."""
+        return with_rate(self._optimizer, _Shifted(self._own, self._before)) if self._own else ExitStack()
+
+
+def schedule_of(optimizer: Any) -> Optional[Any]:
+    holder, key = _rate_slot(optimizer)
+    return holder[key] if isinstance(holder.get(key), LearningRateSchedule) else None
+
+
+def with_rate(optimizer: Any, rate: Any) -> Any:
+    """Return a context in which the optimizer has another rate."""
+    holder, key = _rate_slot(optimizer)
+    return mock.patch.dict(holder, {key: rate})
+
+
+def _rate_slot(optimizer: Any) -> Tuple[Dict[str, Any], str]:
+    is_before_2_11 = hasattr(optimizer, "_hyper")
+    return (optimizer._hyper, "learning_rate") if is_before_2_11 else (vars(optimizer), "_learning_rate")
+
+
+class _Shifted(LearningRateSchedule):  # type: ignore[misc, valid-type]
+    def __init__(self, schedule: Any, steps: Any) -> None:
+        self._schedule, self._steps = schedule, steps
+
+    def __call__(self, step: Any) -> Any:
+        step = tf.convert_to_tensor(step)
+        return self._schedule(step + tf.cast(self._steps, step.dtype))
