@@ -16,8 +16,9 @@ import pathlib, re, sys
 from meadow.data.description import describe
 from meadow.data.options import Reading
 from meadow.data.prepare import prepare
+from meadow.settings import Training
 data = pathlib.Path(sys.argv[1])
-describe(prepare(data, data.with_name("cache"), Reading(image_shape=(96, 96, 3))), "auto")
+describe(prepare(data, data.with_name("cache"), Reading.of(Training()).changed(image_shape=(96, 96, 3))), "auto")
 print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
 random = np.random.default_rng(0)

@@ -8,16 +8,18 @@ import pytest
 from fleet.cli.ending import afterword, last_lines
 from fleet.cli.progress import round_heading
 from fleet.report.build import build_report
+from meadow.server.run_folder import RunFolder
 from tests.support import lines_of, small_images
 
-LARGEST = """
+TWO_METRICS = """
 import keras
 
 def spread(y_true, y_pred):
     return keras.ops.std(y_pred)
 
 def build_model(schema):
-    model = keras.Sequential([keras.Input(schema["input_shape"]), keras.layers.Flatten(), keras.layers.Dense(3, "softmax")])
+    layers = [keras.layers.Flatten(), keras.layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input(schema["input_shape"]), *layers])
     model.compile("adam", "categorical_crossentropy", metrics=[spread, keras.metrics.F1Score()])
     return model
 """
@@ -58,7 +60,7 @@ def test_a_real_result_passes_and_the_comparison_with_training_alone_is_printed(
 
 
 def test_a_metric_that_cannot_be_merged_is_labelled_everywhere_and_a_vector_is_reported(train, tmp_path):
-    Path("task.py").write_text(LARGEST)
+    Path("task.py").write_text(TWO_METRICS)
     run = train(model="task.py", data=str(small_images(tmp_path / "d.npz")), rounds=2, compare_local=True)
     line = lines_of(run.path)[-1]
     assert run.result["mean_of_devices"] == line["mean_of_devices"] == line["train_mean_of_devices"] == ["spread"]
@@ -80,6 +82,4 @@ def test_a_metric_that_cannot_be_merged_is_labelled_everywhere_and_a_vector_is_r
     ],
 )
 def test_resuming_is_offered_only_where_it_can_help(tmp_path, error, helps):
-    from meadow.server.run_folder import RunFolder
-
     assert ("--resume" in afterword(RunFolder(tmp_path), {"error": error}, "fleet local --resume")) == helps

@@ -20,7 +20,8 @@ import keras
 
 def build_model(schema):
     classes = len(schema["classes"])
-    layers = [keras.layers.BatchNormalization(), keras.layers.LSTM(5), keras.layers.Dense(1 if classes == 2 else classes)]
+    last = keras.layers.Dense(1 if classes == 2 else classes)
+    layers = [keras.layers.BatchNormalization(), keras.layers.LSTM(5), last]
     return keras.Sequential([keras.Input(schema["input_shape"]), *layers])
 """
 

@@ -22,7 +22,7 @@ BAD_ROWS = [
     f'21.5,north,,"{MARKER}',
     f"21.5,north,,{MARKER * 30}",
     f"{NUMBER}000,north,,ok",
-    f"21.5,north,,{MARKER}",
+    f"21.5,north,,{MARKER} in the",
 ]
 LOADER = """
 import keras
@@ -31,7 +31,8 @@ def load_data(path):
     {}
 
 def build_model(schema):
-    return keras.Sequential([keras.Input((1,)), keras.layers.Embedding(2, 2), keras.layers.Flatten(), keras.layers.Dense(2)])
+    layers = [keras.layers.Embedding(2, 2), keras.layers.Flatten(), keras.layers.Dense(2)]
+    return keras.Sequential([keras.Input((1,)), *layers])
 """
 
 

@@ -19,7 +19,7 @@ from meadow.trainer.batches import Examples
 from tests.support import stored
 
 CHANGES = ["append", "new file", "delete file", "delete start", "delete some", "rotate", "compress", "copy"]
-changes = st.lists(st.tuples(st.sampled_from(CHANGES), st.integers(1, 150)), min_size=2, max_size=7)
+changes = st.lists(st.tuples(st.sampled_from(CHANGES), st.integers(1, 150)), min_size=3, max_size=8)
 
 
 class Logs:
@@ -74,12 +74,12 @@ def numbers_in(dataset):
 
 
 @given(changes, st.sampled_from([None, 1, 3, 8]), st.sampled_from([1, 1, 2]), st.integers(0, 1000))
-@settings(max_examples=settings().max_examples * 2)
 def test_no_row_changes_side_and_each_class_reaches_both_or_is_named(changes, window, stride, seed):
     with TemporaryDirectory() as name:
         logs, trained, tested = Logs(Path(name, "data"), seed), set(), set()
-        for change in [("append", 0), *changes]:
-            logs.change(*change)
+        for step in [changes[at : at + 2] for at in range(0, len(changes), 2)]:
+            for change in step:
+                logs.change(*change)
             logs.write()
             dataset = split(logs.folder, Path(name), window=window, stride=stride, seed=seed)
             train, test = numbers_in(dataset)

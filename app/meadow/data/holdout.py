@@ -49,13 +49,15 @@ def _hold_out(decoding: Decoding, part: str, everything: Part) -> Array:
     groupings, classes = _groupings(decoding, everything)
     released = _released_sides(decoding, part, everything) if reading.is_0_2 else None
     if window := decoding.layout.window:
-        series = SeriesSplit(keys, decoding.spans[part], window, (reading.split and reading.split.window) or window)
+        series = SeriesSplit(
+            keys, decoding.spans[part], window, record, (reading.split and reading.split.window) or window
+        )
         if released is None:
-            sides = series.assign(series.known_rows(record), rows, groupings, reading.holdout, seed)
+            sides = series.assign(series.known_rows(), rows, groupings, reading.holdout, seed)
         else:
             known = series.rows_of(rows[released == TRAIN], rows[released == TEST], window)
             sides = np.where(released == UNKNOWN, series.assign(known, rows, [], reading.holdout, seed), released)
-        series.remember(record, rows[sides == TRAIN], rows[sides == TEST])
+        series.remember(rows[sides == TRAIN], rows[sides == TEST])
     else:
         keys = keys if _holds_images(decoding, everything) else numbering_repeats(keys)
         if released is None:

@@ -15,19 +15,29 @@ CHANCE_MATCHES = 0.05  # for each window, the most rows that may equal an earlie
 
 
 class SeriesSplit:
-    def __init__(self, keys: Array, spans: Sequence[tuple[int, int]], window: int, recorded_window: int) -> None:
-        """`spans` are the unbroken series. The record knows windows of `recorded_window` rows."""
+    def __init__(
+        self, keys: Array, spans: Sequence[tuple[int, int]], window: int, record: Sides, recorded_window: int
+    ) -> None:
+        """`spans` are the unbroken series. The `record` knows rows, and windows of `recorded_window` rows."""
+        self._record = record
         self._keys, self._window, self._recorded_window = keys, window, recorded_window
         self._spans = [(start, stop) for start, stop in spans if stop - start >= window]
         self._ends = np.concatenate([np.arange(start + recorded_window - 1, stop) for start, stop in spans])
         self._window_keys = window_keys(keys, self._ends, recorded_window)
+        self._are_distinctive = (
+            _chance_of_equal_rows(keys, spans) * max(len(keys), len(record) / 2) * window <= CHANCE_MATCHES
+        )
+        self._originals = np.arange(len(keys))  # each row's first copy, where two files overlap
+        if self._are_distinctive:
+            _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+            self._originals = first[copies]
 
-    def known_rows(self, record: Sides) -> Array:
+    def known_rows(self) -> Array:
         """Return each row's recorded side. A row is recognised by a window around it, or else by its own values."""
-        found = record.of(self._window_keys)
+        found = self._record.of(self._window_keys)
         rows = self.rows_of(self._ends[found == TRAIN], self._ends[found == TEST], self._recorded_window)
-        if len(record) and self._rows_are_distinctive(len(record)):
-            alone = record.of(self._keys)
+        if self._are_distinctive:
+            alone = self._record.of(self._keys)
             rows = np.where((rows == UNKNOWN) & (alone != BOTH), alone, rows)
         return rows
 
@@ -38,7 +48,8 @@ class SeriesSplit:
 
     def assign(self, known: Array, ends: Array, groupings: Sequence[Grouping], share: float, seed: int) -> Array:
         """Return the side of each window that ends at `ends`, or UNKNOWN for one that lies on both."""
-        rows, is_free = np.where(known == UNKNOWN, self._blocks(share, seed), known), known == UNKNOWN
+        originals, is_free = self._originals, known == UNKNOWN
+        rows = np.where(is_free, self._blocks(share, seed)[originals], known)
         sides = _window_sides(rows, ends, self._window)
         for grouping in groupings:
             groups = by_value(np.arange(len(ends)), grouping.members, len(grouping.needs))
@@ -47,25 +58,21 @@ class SeriesSplit:
                 for side in np.flatnonzero(grouping.needs[group]).tolist():
                     wanted = max(1, round(len(own) * (share if side == TEST else 1 - share)))
                     if np.count_nonzero(sides[own] == side) < (wanted / 4 if len(groups) == 1 else 1):
-                        rows[self._carve(ends[own], is_free | (rows == side), side, wanted)] = side
+                        may_change = is_free & is_free[originals]
+                        carved = self._carve(ends[own], may_change | (rows == side), side, wanted)
+                        rows[np.isin(originals, originals[carved]) & may_change] = side
                         sides = _window_sides(rows, ends, self._window)
                     # One window is kept, so that no later group takes this one's last.
                     for end in ends[own][sides[own] == side][:: 1 if side == TRAIN else -1][:1]:
-                        is_free[end - self._window + 1 : end + 1] = False
+                        is_free[originals[end - self._window + 1 : end + 1]] = False
         return sides
 
-    def remember(self, record: Sides, train: Array, test: Array) -> None:
+    def remember(self, train: Array, test: Array) -> None:
         """Record the rows of the windows that end at `train` and `test`."""
         rows = self.rows_of(train, test, self._window)
         keys = np.concatenate([self._keys, self._window_keys])
         sides = np.concatenate([rows, _window_sides(rows, self._ends, self._recorded_window)])
-        record.record(keys[sides != UNKNOWN], sides[sides != UNKNOWN])
-
-    def _rows_are_distinctive(self, recorded: int) -> bool:
-        """A sensor with few values repeats its rows by chance, and those must not cut up new blocks."""
-        rows = len(np.unique(self._keys[self._ends]))
-        repeated = 1 - rows / max(len(np.unique(self._window_keys)), 1)
-        return repeated * max(1, recorded / 2 / len(self._keys)) * self._window <= CHANCE_MATCHES
+        self._record.record(keys[sides != UNKNOWN], sides[sides != UNKNOWN])
 
     def _blocks(self, share: float, seed: int) -> Array:
         """The blocks depend on a series' first rows alone, so appending to it moves none."""
@@ -91,6 +98,15 @@ class SeriesSplit:
             return _covered(possible[-wanted:], self._window, len(self._keys))
         leaving_room = possible[possible <= ends[-1] - self._window]
         return _covered((leaving_room if len(leaving_room) else possible)[:wanted], self._window, len(self._keys))
+
+
+def _chance_of_equal_rows(keys: Array, spans: Sequence[tuple[int, int]]) -> float:
+    """A sensor with few values repeats its rows by chance, and such matches must not cut up the blocks.
+
+    Only rows of one series are compared, since other series may be copies.
+    """
+    repeats = sum(stop - start - len(np.unique(keys[start:stop])) for start, stop in spans)
+    return repeats / sum((stop - start) ** 2 / 2 for start, stop in spans)
 
 
 def _covered(ends: Array, window: int, rows: int) -> Array:
