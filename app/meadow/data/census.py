@@ -7,6 +7,7 @@ import numpy as np
 
 from meadow.data.dataset import Dataset
 from meadow.data.description import count_labels
+from meadow.data.summary import look_alikes
 from meadow.data.targets import Guess, guess_for
 
 BARS = 10
@@ -22,8 +23,10 @@ def guesses(dataset: Dataset, target: str) -> dict[str, Any]:
     """Return what the columns and files are taken for, and the target, with a warning if that is doubtful."""
     labels = count_labels(dataset, target)[1]
     guess = Guess(True) if labels is None else guess_for(dataset, labels, target)
-    kind = {"target": "values" if guess.is_quantity else "classes", "warnings": list(filter(None, [guess.doubt]))}
-    return dataset.overview.model_dump(mode="json") | kind
+    categories = [f"{column.name}={each}" for column in dataset.layout.columns for each in column.categories or ()]
+    warnings = [*filter(None, [guess.doubt]), *look_alikes([label for label, _ in labels or ()], categories)]
+    kind = "values" if guess.is_quantity else "classes"
+    return dataset.overview.model_dump(mode="json") | {"target": kind, "warnings": warnings}
 
 
 def summarise(holdings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

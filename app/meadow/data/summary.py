@@ -1,5 +1,7 @@
 """What a run says of its data before round 1."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,6 +9,8 @@ from meadow.data.description import Description
 from meadow.data.overview import fleet_lines
 from meadow.data.schema import Schema
 from meadow.text import list_names, printable
+
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterator[str]:
@@ -31,13 +35,17 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
         yield "\n".join(lines)
     if schema.columns:
         yield printable(f"The inputs are {list_names([column.name for column in schema.columns])}")
-    for names in (list(map(str, schema.classes)), schema.features):
-        if alike := _alike(names):
+    yield from look_alikes(schema.classes, schema.features)
+
+
+def look_alikes(*groups: Sequence[int | str]) -> Iterator[str]:
+    """Name the classes or categories that differ only as a typing slip would. Single letters differ on purpose."""
+    for names in groups:
+        plain = {name: _plain(name) for name in map(str, names) if len(name) > 1}
+        spellings = Counter(plain.values())
+        if alike := [repr(name) for name, key in plain.items() if spellings[key] > 1]:
             yield f"These look alike, and are kept apart: {list_names(alike)}"
 
 
-def _alike(names: Sequence[str]) -> list[str]:
-    """Single characters differ in case on purpose, as in handwriting."""
-    plain = {name: name.casefold().rstrip(". ") for name in names if len(name) > 1}
-    spellings = Counter(plain.values())
-    return [repr(name) for name, key in plain.items() if spellings[key] > 1]
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", COLOUR_CODE.sub("", name)).casefold().rstrip(". ")

@@ -28,11 +28,12 @@ class JsonSheet(Sheet):
             for name in cells.keys() - names.keys() and cells:
                 names.setdefault(name, tidy(name))
             limits.require_at_most(len(names), limits.COLUMNS, "columns", self.file)
+        if not names:
+            raise self._lacking("has no line that is one whole JSON object", "Save it as JSON Lines.")
         return [Header(0, ",", list({key_of(name): name for name in names.values()}.values()))]
 
     def _seeming_columns(self, readings: list[Header]) -> str:
-        names = readings[0].names
-        return f"Its keys are {', '.join(names[:30])}." if names else "It needs one JSON object on each line."
+        return f"Its keys are {', '.join(readings[0].names[:30])}."
 
     def _is_open(self, line: int) -> bool:
         return False  # half an object does not parse
