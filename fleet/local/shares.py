@@ -12,6 +12,7 @@ from meadow.data.description import describe
 from meadow.data.partition import divide, training_users
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare_choosing_shape
+from meadow.errors import MeadowError
 from meadow.server.agreement import first_schema
 from meadow.server.definition import choose_image_shape, initialise, model_file
 from meadow.server.origin import reading_of, released_examples
@@ -34,11 +35,26 @@ def share_out(
             run.update(local=local | {"devices": len(training_users(whole))})
         for share in divide(whole, [folder / name for name in run.local_devices()], settings.partition, settings.seed):
             share.save()
-        schema = first_schema(run, {settings.data: describe(whole, settings.target)})[0] if is_new else None
-        meanwhile()
-        if schema:
-            # The server would find a mistake too, but only after every device had loaded TensorFlow.
-            initialise(trainer, run, settings, schema)
+        if is_new:
+            _try_the_model(run, trainer, whole, on_tick, meanwhile)
+        else:
+            meanwhile()
+
+
+def _try_the_model(
+    run: RunFolder, trainer: Trainer, whole: Dataset, on_tick: Callable[[], None], meanwhile: Callable[[], None]
+) -> None:
+    """The server would find a mistake too, but only after every device had loaded TensorFlow."""
+    settings = run.settings()
+    schema, notices = first_schema(run, {settings.data: describe(whole, settings.target)})
+    meanwhile()
+    try:
+        initialise(trainer, run, settings, schema)
+    except MeadowError:
+        for notice in notices:  # a guess or a new class may be the cause
+            Progress(run).notice(notice)
+        on_tick()
+        raise
 
 
 def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[], None]) -> Dataset:
@@ -63,6 +79,10 @@ def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[],
         whole = Preparation(None, work, settings.prepare_limit).dataset(show)
     if lines := whole.overview.lines():
         progress.notice("\n".join(lines))
+    if "both" in whole.overview.files and (own := run.read()["server_data"]) and Path(own).resolve() == path.resolve():
+        progress.notice(
+            "Warning: server.data is the training data, so the server's figures are too good. Give it its own"
+        )
     progress.findings(name, whole.findings)
     progress.show("Starting", {})
     on_tick()

@@ -64,3 +64,18 @@ def test_weights_trained_on_one_tensorflow_predict_the_same_on_the_other(old_pyt
     trained = np.load(tmp_path / "train.npy")
     assert trained.std() > 0.05
     np.testing.assert_allclose(np.load(tmp_path / "predict.npy"), trained, atol=1e-5)
+
+
+def test_the_files_that_keras_2_saves_load_with_their_weights_and_compile_settings(old_python, tmp_path):
+    from meadow.trainer.blueprint import describe_saved, load_saved
+    from meadow.trainer.rebuild import rebuild
+
+    old_python("/tests/keras_2_models.py", "/work", work=tmp_path)
+    for name in ("branching", "recurrent", "mobilenet"):
+        stored, example = str(tmp_path / f"{name}.h5"), np.load(tmp_path / f"{name}.npz")
+        np.testing.assert_allclose(load_saved(stored)(example["x"], training=False), example["y"], atol=1e-5)
+        assert load_saved(str(tmp_path / f"{name}.json")).count_params() == load_saved(stored).count_params()
+        (tmp_path / "blueprint.json").write_text(json.dumps(describe_saved(stored, False)))
+        model = rebuild(str(tmp_path / "blueprint.json"))
+        assert type(model.optimizer._learning_rate).__name__ == "ExponentialDecay"
+        assert model.test_on_batch(example["x"], example["y"], return_dict=True).keys() == {"loss", "accuracy", "auc"}

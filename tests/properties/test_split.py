@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import re
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -88,7 +89,7 @@ def test_no_row_changes_side_and_each_class_reaches_both_or_is_named(changes, wi
             labels = [stored(dataset, part)[1] for part in ("train", "test")]
             for label in ("rare", "usual"):
                 counts = [each.count(label) for each in labels]
-                assert sum(counts) < 20 or all(counts) or f"{label!r} has no" in str(dataset.findings.notes)
+                assert sum(counts) < 20 or all(counts) or re.search(f"{label}[^:]* has no", str(dataset.findings.notes))
 
 
 @given(st.integers(0, 1000), st.sampled_from([None, 5]))

@@ -117,3 +117,30 @@ def test_named_metrics_suit_any_last_layer_for_two_classes(bench, head):
 def test_a_model_that_cannot_train_is_refused_at_the_start(bench, refused, layers, problem):
     with refused(f"^input: .*{problem}"):
         bench(source=f"def build_model():\n    return tf.keras.Sequential([{layers}])", schema=SCHEMA).initialise()
+
+
+def test_a_device_s_own_rate_takes_the_place_of_the_schedule(bench):
+    scheduled, plain = (
+        bench(source=MODEL.format(optimizer=f"O.SGD({rate})"), schema=SCHEMA) for rate in ("WarmUp()", 0.1)
+    )
+    reply = scheduled.train(scheduled.initialise(), scheduled.store(X, Y), epochs=3, batch_size=40, learning_rate=0.1)
+    np.testing.assert_allclose(np.frombuffer(reply.blobs["weights"], "<f4"), fitted(plain, 3), atol=1e-5)
+
+
+@pytest.mark.parametrize("adds", [True, False])
+def test_a_model_that_adds_its_own_loss_gets_no_other_and_a_regularizer_is_no_such_loss(bench, adds):
+    source = f"""
+    class Costly(L.Layer):
+        def call(self, x):
+            self.add_loss(tf.reduce_mean(x ** 2))
+            return x
+
+    def build_model():
+        dense = L.Dense(1, kernel_initializer="ones", activity_regularizer=tf.keras.regularizers.l2(1e-9))
+        model = tf.keras.Sequential([tf.keras.Input((4,)), dense, {"Costly()" * adds}])
+        model.compile("sgd")
+        return model
+    """
+    trainer = bench(source=source, schema=dict(SCHEMA, split={"name": "new"}))
+    loss = trainer.evaluate(trainer.initialise(), trainer.store(X, Y), batch_size=40)["metrics"]["loss"]
+    assert loss == pytest.approx(np.square(X.sum(1) - (0 if adds else Y)).mean(), rel=1e-4)

@@ -13,7 +13,6 @@ ARGUMENTS = {
     "OneHotIoU": "num_classes=3, target_class_ids=[0, 2]",
     "MeanIoU": "num_classes=3",
     "OneHotMeanIoU": "num_classes=3",
-    "MeanRelativeError": "normalizer=[[1.0, 2.0, 3.0]]",
     "PrecisionAtRecall": "0.5",
     "RecallAtPrecision": "0.3",
     "SensitivityAtSpecificity": "0.5",
@@ -23,10 +22,11 @@ ARGUMENTS = {
 }
 VECTORS = ["Recall(thresholds=[0.2, 0.4], name='at')", "AUC(multi_label=True, num_labels=3, name='each')"]
 NOT_OF_PREDICTIONS = ("Metric", "Mean", "Sum", "MeanTensor", "MeanMetricWrapper")
+BROKEN_IN_KERAS = ("MeanRelativeError",)  # Keras 2 cannot both fit and evaluate with it, and Keras 3 lacks it
 BUILT_IN = [
     name
     for name, kind in inspect.getmembers(M, inspect.isclass)
-    if issubclass(kind, M.Metric) and name not in NOT_OF_PREDICTIONS
+    if issubclass(kind, M.Metric) and name not in NOT_OF_PREDICTIONS + BROKEN_IN_KERAS
 ]
 SCHEMA = {"input_shape": [4], "eight_bit_images": False, "divide_by": 1, "one_hot": True}
 MODEL = """

@@ -112,7 +112,7 @@ class Device:
 
         def ask(op: str, weights: bytes, arguments: dict[str, Any]) -> Packet:
             if op in PARTS:
-                arguments = arguments | {"data": dataset.files(PARTS[op]) | {"run": header["run"]}}
+                arguments = arguments | {"data": dataset.files(PARTS[op]) | {"run": header["run"], "private": True}}
             return trainer.ask(op, ends - time.monotonic(), weights, definition=definition, **arguments)
 
         for op in ("fingerprint", "evaluate", "train"):

@@ -19,6 +19,7 @@ from meadow.data.options import Reading
 from meadow.data.overview import FILES_NAMED, FileList
 from meadow.data.readers import images
 from meadow.data.readers.folders import part_folders
+from meadow.data.sides import Sides
 from meadow.data.sources import Source, find_source
 from meadow.errors import InputError, MeadowError
 from meadow.files import file_digest, sync_tree
@@ -53,6 +54,8 @@ def prepare(
         first = reading.model_dump(include={"image_shape", "released_examples"})
         with suppress(InputError):  # then Meadow 0.2 cannot have split this data
             released = prepare(path, cache, Reading(**reading.split.released | first), loader, on_progress, sides)
+            if not sides.exists():  # the data has a test part of its own, which need not be found out again
+                Sides(sides).create()
             return _with_warnings_of(released, _prepare(path, cache, reading, loader, on_progress, sides))
     return _prepare(path, cache, reading, loader, on_progress, sides)
 

@@ -100,7 +100,8 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
                 )
                 problem = f"the {what} on {name} are {form(other)}, but on {first_name} they are {form(first)}"
                 raise InputError(problem, SAME_WAY + label)
-    is_quantity = not earlier.classes if earlier else guess_pooled(everyone, settings.target).is_quantity
+    is_quantity = not earlier.classes if earlier else guess_pooled(everyone, settings).is_quantity
+    is_quantity &= settings.target != "classes"
     classes, scales = _classes(everyone, settings.target, is_quantity, bool(earlier)), settings.scale == "auto"
     reading = Reading.of(settings)
     schema = Schema(
@@ -138,10 +139,11 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
     return schema
 
 
-def guess_pooled(descriptions: Iterable[Description], target: str) -> Guess:
+def guess_pooled(descriptions: Iterable[Description], settings: Training) -> Guess:
     """Tell whether the whole fleet's targets are a quantity."""
     everyone, counts = list(descriptions), Counter[int | str]()
-    if target != "auto" or any(each.labels is None or each.label_kind != "whole" for each in everyone):
+    is_stated = settings.target != "auto" or "crossentropy" in (settings.loss or "").lower()
+    if is_stated or any(each.labels is None or each.label_kind != "whole" for each in everyone):
         return Guess(False)
     for each in everyone:
         counts.update(dict(each.labels or ()))

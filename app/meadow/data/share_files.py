@@ -40,7 +40,7 @@ def write_npz(share: Dataset, file: IO[bytes]) -> None:
                         if number == 0:
                             write_header(member, piece.dtype, (len(part.rows), *piece.shape[1:]))
                         member.write(piece.tobytes())
-        if share.layout.columns:
+        if share.layout.columns or share.layout.sixteen_bit:
             archive.writestr(LAYOUT, share.layout.model_dump_json(exclude={"window"}))
 
 

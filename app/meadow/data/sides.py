@@ -44,14 +44,19 @@ class Sides:
         """Take over another record's entries, also where this one disagrees, and save."""
         self._save(np.concatenate([other._entries, self._entries[other.of(self._entries) == UNKNOWN]]))
 
-    def _save(self, entries: Array) -> None:
-        entries.sort()
-        if self._path and not np.array_equal(entries, self._entries):
+    def create(self) -> None:
+        """Write the file, even if it has no entries."""
+        if self._path:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # A name of its own, since two runs on one machine may save at once.
             with replacing(self._path, f".{secrets.token_hex(4)}-") as draft:
-                np.save(draft, entries)
-        self._entries = entries
+                np.save(draft, self._entries)
+
+    def _save(self, entries: Array) -> None:
+        entries.sort()
+        if not np.array_equal(entries, self._entries):
+            self._entries = entries
+            self.create()
 
 
 def _among(values: Array, ordered: Array) -> Array:

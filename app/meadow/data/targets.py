@@ -36,7 +36,7 @@ def guess_target(labels: Labels, name: str | None, is_perceptual: bool) -> Guess
     elif is_perceptual or values <= SURELY_CLASSES:
         is_quantity = False
     elif values <= MANY:
-        is_quantity = not (is_numbered and (is_balanced or not name or CLASS_NAME.fullmatch(name)))
+        is_quantity = not (is_numbered and (is_balanced or CLASS_NAME.fullmatch(name))) if name else low > 1
     else:
         is_quantity = not (is_numbered and is_balanced and min(counts.values()) >= 10)
     is_sure = values <= 2 or (not is_quantity and is_numbered and (is_perceptual or values <= SURELY_CLASSES))

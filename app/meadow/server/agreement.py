@@ -22,5 +22,5 @@ def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tup
     schema.reading, schema.split = reading.model_dump(include=FOR_PREDICTING), reading.split
     if earlier:
         return carry_over(earlier.data, schema), list(changes(earlier.data, schema))
-    doubts = [guess_pooled(descriptions.values(), settings.target).doubt, run.read()["started_from"] and NO_SCHEMA]
+    doubts = [guess_pooled(descriptions.values(), settings).doubt, run.read()["started_from"] and NO_SCHEMA]
     return schema, list(filter(None, doubts))

@@ -32,7 +32,7 @@ def load_saved(path: str) -> Any:
     except Refusal:
         raise
     except Exception as error:  # Keras raises many kinds
-        problem = summary(error).split(" Full object config")[0]
+        problem = summary(error).split("Exception encountered: ")[-1].split(" Full object config")[0]
         unknown = _unknown_class(file)
         hint = OWN_CODE if unknown or "layer" in problem.lower() else "Copy or save it again."
         raise Refusal(f"{file.name} does not load: {unknown or problem}", hint) from None

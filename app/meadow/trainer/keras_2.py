@@ -3,7 +3,7 @@
 import inspect
 import zipfile
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
 import tensorflow as tf
 
@@ -28,7 +28,8 @@ def keras_2_config(path: str) -> Optional[Dict[str, Any]]:
 
 def load_keras_2(config: Dict[str, Any], path: str) -> Any:
     """Raises ValueError, with the layer's name, for what Keras 3 lacks or computes otherwise."""
-    with _legacy().saving_options.keras_option_scope(use_legacy_config=True):
+    layers = dict(inspect.getmembers(keras.layers, inspect.isclass))  # or a wrapper does not find its inner layer
+    with _legacy().saving_options.keras_option_scope(use_legacy_config=True), keras.utils.custom_object_scope(layers):
         model = _legacy().saving_utils.model_from_config(_upgraded(config))
     if not path.lower().endswith(".json"):
         model.load_weights(path)
@@ -76,6 +77,8 @@ def _upgraded(config: Any) -> Any:
         return config
     config = {key: _upgraded(value) for key, value in config.items() if key not in NEWER_KEYS}
     name, arguments = config.get("class_name"), config.get("config")
+    if name in ("Functional", "Model") and isinstance(arguments, dict):
+        _renumber_calls(arguments)
     if not isinstance(arguments, dict) or name in ("Functional", "Sequential", "Model", "InputLayer"):
         return config
     layer = f"the layer {arguments.get('name')!r}"
@@ -85,18 +88,35 @@ def _upgraded(config: Any) -> Any:
         raise ValueError(f"{layer} uses hard_sigmoid, which Keras 3 defines otherwise")
     kind = getattr(keras.layers, str(name), None)
     if kind is not None:
-        known = {"name", "trainable", "dtype", "activity_regularizer", *inspect.signature(kind.__init__).parameters}
+        known = inspect.signature(kind.__init__).parameters
         unused = [key for key, value in arguments.items() if key not in known and _has_no_effect(key, value)]
         config["config"] = {key: value for key, value in arguments.items() if key not in unused}
     return config
 
 
+def _renumber_calls(graph: Dict[str, Any]) -> None:
+    """Keras 2 counts a nested model's calls from 1. Keras 3 allows for that only at a Functional's output."""
+    kinds = {layer["name"]: layer["class_name"] for layer in graph["layers"]}
+    inner = list(_references([layer["inbound_nodes"] for layer in graph["layers"]]))
+    last = list(_references(graph["output_layers"]))
+    for name in (name for name, kind in kinds.items() if kind in ("Functional", "Model", "Sequential")):
+        own = [each for each in inner + last * (kinds[name] == "Sequential") if each[0] == name]
+        for reference in own if all(each[1] for each in own) else ():
+            reference[1] -= 1
+
+
+def _references(nodes: Any) -> Iterator[List[Any]]:
+    """Yield each [layer, call, output] list. Keras 3's own nodes are dictionaries of args, and have none."""
+    if isinstance(nodes, list) and len(nodes) >= 3 and isinstance(nodes[0], str) and isinstance(nodes[1], int):
+        yield nodes
+    elif isinstance(nodes, list) or (isinstance(nodes, dict) and "args" not in nodes):
+        for each in nodes.values() if isinstance(nodes, dict) else nodes:
+            yield from _references(each)
+
+
 def _has_no_effect(key: str, value: Any) -> bool:
-    return (
-        value is None
-        or (key, value) in (("groups", 1), ("time_major", False))
-        or key in ("implementation", "kernel_initializer")
-    )
+    is_usual = value is None or (key, value) in (("groups", 1), ("time_major", False), ("trainable", True))
+    return is_usual or key in ("implementation", "kernel_initializer")
 
 
 def _h5_attribute(path: str, name: str) -> Optional[Dict[str, Any]]:

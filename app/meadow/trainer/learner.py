@@ -66,9 +66,8 @@ class Learner:
         """The result depends on the weights and these arguments, never on earlier rounds."""
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
         self._prove_metrics(examples, batch_size)
-        self._reset_optimizer(steps_before)
-        if learning_rate is not None:
-            self.model.optimizer.learning_rate = learning_rate
+        self._reset_optimizer()
+        self._steps.schedule.start_round(steps_before, learning_rate)
         self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
@@ -128,10 +127,9 @@ class Learner:
             raise Refusal("the strategy weighs devices by their loss, and the model's test_step gives none", hint)
         return float(metrics["loss"])
 
-    def _reset_optimizer(self, steps_before: int) -> None:
+    def _reset_optimizer(self) -> None:
         for variable, value in self._fresh_optimizer:
             variable.assign(value)
-        self._steps.schedule.start_at(steps_before)
         if not hasattr(
             tf.keras, "ops"
         ):  # Keras 2 starts a moving average at the weights, and Keras 3 at the first step

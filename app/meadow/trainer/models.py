@@ -1,7 +1,6 @@
 """Builds and compiles the model that a definition describes."""
 
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 import tensorflow as tf
@@ -11,7 +10,6 @@ from meadow.trainer.builtin import build_builtin
 from meadow.trainer.errors import Refusal, summary, user_line
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.objective import choose_objective, choose_optimizer
-from meadow.trainer.probing import last_operation
 from meadow.trainer.rebuild import rebuild
 from meadow.trainer.task import build_user_model, place_of
 from meadow.trainer.unsupported import batch_size_hint, require_supported
@@ -76,7 +74,7 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compil
     if not model.trainable_weights:
         raise Refusal("the model has nothing to train", "Leave at least one layer trainable.")
     weights = Weights(model)
-    objective = choose_objective(model, output, definition, partial(last_operation, model, inputs))
+    objective = choose_objective(model, output, definition, inputs)
     notes += objective.notes
     own = getattr(model, "optimizer", None)
     optimizer = choose_optimizer(model, definition["optimizer"], definition["learning_rate"])

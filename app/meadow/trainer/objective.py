@@ -1,13 +1,16 @@
 """Chooses the loss and metrics: the model's own, else the settings', else what suits the data."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer import probing
 from meadow.trainer.batches import is_yes_or_no
 from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.inputs import Inputs
 from meadow.trainer.named_metrics import named_metric
 from meadow.trainer.schedule import schedule_of, with_rate
 
@@ -45,11 +48,11 @@ def own_compile_arguments(model: Any) -> Dict[str, Any]:
     return {name: value for name, value in own.items() if value is not None}
 
 
-def choose_objective(
-    model: Any, output: Any, definition: Dict[str, Any], last_operation: Callable[[], str] = str
-) -> Objective:
+def choose_objective(model: Any, output: Any, definition: Dict[str, Any], inputs: Optional[Inputs] = None) -> Objective:
     """`output` is the model's answer to a batch: its width and range say what the last layer means."""
     schema, own = definition["schema"], own_compile_arguments(model)
+    inputs = inputs or Inputs(schema, model)
+    last_operation = partial(probing.last_operation, model, inputs)
     units = int(output.shape[-1]) if len(output.shape) > 1 else 1
     has_labels = bool(schema["classes"] or schema.get("target_values"))
     is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # softmax and sigmoid leave that
@@ -58,6 +61,9 @@ def choose_objective(
         definition["loss"] or _loss_for(schema, output, units, last_operation), logits
     )
     labels, places = _label_form(loss, schema, units), _place_form(loss, schema)
+    lacks_loss = getattr(model, "optimizer", None) is not None and not (own.get("loss") or definition["loss"])
+    if lacks_loss and schema.get("split") and probing.adds_its_own_loss(model, inputs):  # Meadow 0.2 added a default
+        return Objective(own, labels, logits, places)
     _check_output(output, units, schema, labels, _name_of(loss))
     metrics, form, notes = own.get("metrics"), places if labels == "values" else labels, []
     if metrics is None:

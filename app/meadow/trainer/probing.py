@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from typing import Any, Callable, Dict, Iterator, List, Tuple
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -46,6 +47,19 @@ def last_operation(model: Any, inputs: Inputs) -> str:
     while operation.type in ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice"):
         operation = operation.inputs[0].op
     return str(operation.type)
+
+
+def adds_its_own_loss(model: Any, inputs: Inputs) -> bool:
+    """Whether running it calls `add_loss` for anything but a regularizer."""
+    add_loss, callers = tf.keras.layers.Layer.add_loss, []
+
+    def watch(layer: Any, loss: Any, **options: Any) -> None:
+        callers.append(layer)
+        add_loss(layer, loss, **options)
+
+    with mock.patch.object(tf.keras.layers.Layer, "add_loss", watch):
+        model(tf.nest.map_structure(tf.constant, inputs.filled()), training=False)
+    return any(layer.activity_regularizer is None for layer in callers)
 
 
 def probe_batch(inputs: Inputs) -> Any:

@@ -17,10 +17,15 @@ class Schedule:
         self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
         self._own = schedule_of(self._optimizer)
         self._before = tf.Variable(0, dtype="int64", trainable=False) if self._own else None
+        self._fixed = tf.Variable(0.0, trainable=False) if self._own else None  # 0 where the schedule decides
 
-    def start_at(self, steps: int) -> None:
-        if self._before is not None:
+    def start_round(self, steps: int, fixed_rate: Optional[float]) -> None:
+        """A `fixed_rate`, such as a device's own setting, takes the place of any schedule."""
+        if self._before is not None and self._fixed is not None:
             self._before.assign(steps)
+            self._fixed.assign(fixed_rate or 0.0)
+        elif fixed_rate is not None:
+            self._optimizer.learning_rate = fixed_rate
 
     def progress(self) -> Dict[str, int]:
         """Return the `steps` of this round, if there is a schedule."""
@@ -30,7 +35,7 @@ class Schedule:
 
     def while_tracing(self) -> Any:
         """The user's own schedule stays in place at other times, so that it is the one that is saved."""
-        return with_rate(self._optimizer, _Shifted(self._own, self._before)) if self._own else ExitStack()
+        return with_rate(self._optimizer, _Shifted(self._own, self._before, self._fixed)) if self._own else ExitStack()
 
 
 def schedule_of(optimizer: Any) -> Optional[Any]:
@@ -50,9 +55,10 @@ def _rate_slot(optimizer: Any) -> Tuple[Dict[str, Any], str]:
 
 
 class _Shifted(LearningRateSchedule):  # type: ignore[misc, valid-type]
-    def __init__(self, schedule: Any, steps: Any) -> None:
-        self._schedule, self._steps = schedule, steps
+    def __init__(self, schedule: Any, steps: Any, fixed: Any) -> None:
+        self._schedule, self._steps, self._fixed = schedule, steps, fixed
 
     def __call__(self, step: Any) -> Any:
         step = tf.convert_to_tensor(step)
-        return self._schedule(step + tf.cast(self._steps, step.dtype))
+        rate = tf.cast(self._schedule(step + tf.cast(self._steps, step.dtype)), "float32")
+        return tf.where(self._fixed > 0, self._fixed, rate)

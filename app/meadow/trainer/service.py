@@ -67,7 +67,9 @@ class Service:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             # Tracing sees no values, and its errors are the ones that differ from one TensorFlow to another.
-            has_seen_data = arguments.get("private") or ("data" in arguments and _is_from_running(error))
+            has_seen_data = arguments.get("private") or (
+                arguments.get("data", {}).get("private") and _may_quote_data(error)
+            )
             code = arguments.get("definition", arguments).get("code")
             return Packet({"error": explain(error, code, bool(has_seen_data))}, {})
 
@@ -212,6 +214,9 @@ def _seed_everything(seed: int) -> None:
     tf.random.set_seed(seed)
 
 
-def _is_from_running(error: BaseException) -> bool:
-    frames = traceback.extract_tb(error.__traceback__)
-    return isinstance(error, tf.errors.OpError) or any(Path(frame.filename).name == "batches.py" for frame in frames)
+def _may_quote_data(error: BaseException) -> bool:
+    """Errors of a driver or a missing kernel do not, and the operator needs their text."""
+    kinds = tf.errors
+    of_machine = (kinds.InternalError, kinds.UnimplementedError, kinds.NotFoundError, kinds.FailedPreconditionError)
+    is_batching = any(Path(frame.filename).name == "batches.py" for frame in traceback.extract_tb(error.__traceback__))
+    return is_batching or (isinstance(error, kinds.OpError) and not isinstance(error, of_machine))

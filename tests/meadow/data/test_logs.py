@@ -305,3 +305,29 @@ def test_whole_numbers_are_told_from_classes_and_a_doubt_is_shown(read_text, nam
     guessed = guesses(dataset, "auto")
     assert (guessed["target"], "training.target" in str(guessed["warnings"])) == (target, is_doubtful)
     assert bool(merge({"a": describe(dataset, "auto")}, Training()).classes) == (target == "classes")
+
+
+@pytest.mark.parametrize("last", ["label,temp,hu", "temp,hutemp,hum,label\n21,44,ok\n", "temp,hum,temp,hum,label\n"])
+def test_a_torn_header_that_has_the_label_costs_only_its_file(read, logs, tmp_path, last):
+    (folder := shutil.copytree(logs / "power_cut_zeros", tmp_path / "data")).joinpath("day4.csv").write_text(last)
+    dataset = read(folder)
+    assert (len(stored(dataset)[1]), [each[:8] for each in dataset.findings.named]) == (6000, ["day4.csv"])
+
+
+def test_a_short_log_s_torn_label_and_an_error_code_as_a_label_make_no_class(read_text, clean):
+    assert stored(read_text("a,label\n1,worn\n2,ok\n3,wo"))[1] == ["worn", "ok"]
+    numbered = read_text(clean.replace("worn", "1").replace("ok", "0") + "21.0,44.0,-9999\n")
+    assert (set(stored(numbered)[1]), numbered.findings.named) == ({0, 1}, ["d.csv:2002: its label is a wild value"])
+
+
+def test_a_logger_s_messages_among_json_lines_add_no_column(read_text):
+    lines = [{"a": 1, "label": "x"}, {"event": "boot", "text": "hello"}, {"a": 2, "label": "y"}]
+    assert stored(read_text("\n".join(map(json.dumps, lines)), "d.jsonl")) == ([[1], [2]], ["x", "y"])
+
+
+def test_an_npz_is_refused_by_its_header(read, tmp_path):
+    np.savez_compressed(tmp_path / "d.npz", x=np.zeros(21_000_000, bool), y=[0])
+    progress = []
+    with pytest.raises(InputError, match="21,000,000 examples or more"):
+        read(tmp_path / "d.npz", on_progress=progress.append)
+    assert progress == [0]

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from meadow.data.readers.numbers import MISSING, plain_numbers
+from meadow.data.readers.strays import is_piece_of
 
 FOOTER = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt)|average|avg|mean|median|min|max|count|std", re.I)
 FOOTER_LINES = 6
@@ -32,7 +33,7 @@ def without_ending(
         last.append(row)
         if len(last) > FOOTER_LINES:
             yield last.popleft()
-    if count >= ENOUGH_ROWS and is_open(last[-1][0]) and _is_cut(last[-1][1][-1], endings, shortest, count):
+    if count and is_open(last[-1][0]) and _is_cut(last[-1][1][-1], endings, shortest, count):
         leave_out(last.pop()[0], "it is unfinished")
     while last and _is_footer(last[-1], lines, count):
         leave_out(last.pop()[0], "it is a footer")
@@ -43,8 +44,10 @@ def _is_cut(cell: str, others: set[str], shortest: int, rows: int) -> bool:
     """Spreadsheets leave out the last line break too, so the cell itself must look wrong."""
     if cell in others or (cell and cell.strip().casefold() in MISSING):
         return False
-    is_one_of_a_few = len(others) < min(rows / 4, VALUES_KEPT) and not plain_numbers([cell.replace(",", ".")])
-    return len(cell) < shortest or is_one_of_a_few
+    is_text = not plain_numbers([cell.replace(",", ".")])
+    if rows < ENOUGH_ROWS:
+        return is_text and bool(cell) and any(is_piece_of(cell, other) for other in others)
+    return len(cell) < shortest or (is_text and len(others) < min(rows / 4, VALUES_KEPT))
 
 
 def _is_footer(row: Row, lines: Callable[[], Iterator[tuple[int, str]]], rows: int) -> bool:

@@ -9,7 +9,7 @@ from meadow.data import limits
 from meadow.data.decoding import Decoding
 from meadow.data.readers.lines import Lines
 from meadow.data.readers.log_files import is_json_lines, is_surely_a_log
-from meadow.data.readers.sheet import Header, Row, Sheet, key_of, tidy
+from meadow.data.readers.sheet import USUAL_LABELS, Header, Row, Sheet, key_of, tidy
 
 
 def open_sheet(file: Path, decoding: Decoding, inputs: Sequence[str] = ()) -> Sheet:
@@ -23,14 +23,18 @@ class JsonSheet(Sheet):
 
     def _possible_headers(self) -> list[Header]:
         self._header_line, self._reports = 0, False
-        names: dict[str, str] = {}
+        label = self._decoding.reading.label
+        labels = {key_of(label)} if label else {*USUAL_LABELS, "y"}
+        labelled: dict[str, object] = {}
+        others: dict[str, object] = {}  # such as a logger's messages, which add no columns beside labelled lines
         for _, cells in self._objects():
-            for name in cells.keys() - names.keys() and cells:
-                names.setdefault(name, tidy(name))
-            limits.require_at_most(len(names), limits.COLUMNS, "columns", self.file)
+            if not cells.keys() <= labelled.keys():
+                found = labelled if self._needs_label and labels.intersection(map(key_of, cells)) else others
+                found.update(cells if len(found) <= limits.COLUMNS else {})
+        names = list(map(tidy, labelled or others))
         if not names:
             raise self._lacking("has no line that is one whole JSON object", "Save it as JSON Lines.")
-        return [Header(0, ",", list({key_of(name): name for name in names.values()}.values()))]
+        return [Header(0, ",", list({key_of(name): name for name in names}.values()))]
 
     def _seeming_columns(self, readings: list[Header]) -> str:
         return f"Its keys are {', '.join(readings[0].names[:30])}."
@@ -57,7 +61,10 @@ class JsonSheet(Sheet):
                 found = json.loads(text, parse_float=str, parse_int=str, parse_constant=lambda _: "")
                 if not isinstance(found, dict):
                     raise ValueError
-                yield number, dict(_cells(found, "", 0))
+                if len(cells := dict(_cells(found, "", 0))) > limits.COLUMNS:
+                    self._skip(number, f"it has more than {limits.COLUMNS:,} values")
+                else:
+                    yield number, cells
             except ValueError:
                 self._skip(number, "it is not a whole JSON object")
             except RecursionError:

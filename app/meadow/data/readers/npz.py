@@ -1,9 +1,15 @@
 """NPZ files, as `numpy.savez` writes them."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
+from tokenize import TokenError
+from typing import IO
 
+import numpy as np
+
+from meadow.data import limits
 from meadow.data.arrays import CHUNK_BYTES
 from meadow.data.dataset import Layout
 from meadow.data.decoding import Decoding, Files
@@ -23,6 +29,9 @@ def read(files: Files, decoding: Decoding) -> None:
         with zipfile.ZipFile(path) as archive:
             members = {member.filename.lower().removesuffix(".npy"): member for member in archive.infolist()}
             names = _names_to_read(path, set(members))
+            for name in names:
+                with archive.open(members[name]) as source:
+                    _check_size(source, path)
             total, done = sum(members[name].file_size for name in names), 0
             decoding.require_room(total)
             for name in names:
@@ -31,9 +40,19 @@ def read(files: Files, decoding: Decoding) -> None:
                         decoding.on_progress((done := done + target.write(piece)) / total)
             if LAYOUT in members:
                 decoding.layout = Layout.model_validate_json(archive.read(LAYOUT))
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, SyntaxError, TokenError) as error:
         hint = f"If it was cut short, copy it again. {HOW_TO_SAVE}"
         raise InputError(f"{path} is not a whole NPZ file ({error})", hint) from None
+
+
+def _check_size(array: IO[bytes], path: Path) -> None:
+    """By its header, since a small file can unpack to gigabytes."""
+    is_first_version = np.lib.format.read_magic(array) == (1, 0)
+    shape, _, dtype = (
+        np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    )(array)
+    limits.require_at_most(math.prod(shape[:1]), limits.EXAMPLES, "examples", path)
+    limits.require_at_most(math.prod(shape[1:]) * dtype.itemsize, limits.EXAMPLE_BYTES, "bytes in an example", path)
 
 
 def _names_to_read(path: Path, found: set[str]) -> tuple[str, ...]:

@@ -15,7 +15,6 @@ from meadow.data.decoding import Decoding
 from meadow.data.readers.endings import without_ending
 from meadow.data.readers.lines import UNDECODED, BadFile, Lines, wrong_encoding
 from meadow.data.readers.numbers import DATE_OR_TIME, parse
-from meadow.errors import InputError
 
 SEPARATORS = ",;\t|"
 SPACES = " "  # separate the cells only where nothing else does
@@ -65,7 +64,7 @@ class Sheet:
         """With `inputs`, the file must have those columns and needs no label. Raises BadFile."""
         self.file = file
         self.left_out: list[int] = []  # lines, in order
-        self._decoding = decoding
+        self._decoding, self._needs_label = decoding, not inputs
         self._lines = Lines(file, decoding.reading.encoding)
         header = self._header_naming(inputs) if inputs else self._find_header(decoding.reading.label)
         self._header_line, self.separator, self.names = header
@@ -75,7 +74,7 @@ class Sheet:
         self.positions = {key: position for position, key in enumerate(self._keys) if key}
         limits.require_at_most(len(self.names), limits.COLUMNS, "columns", file)
         if twice := [key for key, count in Counter(self._keys).items() if key and count > 1]:
-            raise InputError(f"{file} has two columns named {twice[0]!r}", "Rename one of them.")
+            raise BadFile(file, f"has two columns named {twice[0]!r}", "Rename one of them.")
         self._reports = False
         self._open_line = 0  # the last one, if no line break ends it
 

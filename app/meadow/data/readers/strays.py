@@ -17,7 +17,7 @@ def stray_values(names: Sequence[str], codes: Array, is_garbled: Array, place: i
 
     def is_torn(name: str) -> bool:
         if place == width - 1:  # the line broke off in this cell
-            return bool(name) and any(each.startswith(name) and not _is_numbered(name, each) for each in common)
+            return bool(name) and any(is_piece_of(name, each) for each in common)
         # The next line was written straight after the piece.
         pieces = (name.removesuffix(each) for each in common if name.endswith(each))
         return place == 0 and any(each.startswith(piece) for piece in pieces for each in common)
@@ -26,6 +26,7 @@ def stray_values(names: Sequence[str], codes: Array, is_garbled: Array, place: i
     return [code for code in rare if not sound[code] or is_torn(names[code])]
 
 
-def _is_numbered(name: str, longer: str) -> bool:
-    """As zone1 is beside zone10, and A beside A+."""
-    return name[-1].isdigit() or longer[len(name)] in "+-"
+def is_piece_of(piece: str, whole: str) -> bool:
+    """Whether `whole` cut short would give it. zone1 is no piece of zone10, nor A of A+."""
+    rest = whole.removeprefix(piece)
+    return rest != whole and bool(rest.strip()) and not piece[-1].isdigit() and rest[0] not in "+-"

@@ -10,7 +10,15 @@ from meadow.data import limits
 from meadow.data.decoding import Decoding
 from meadow.data.readers.numbers import DATE_OR_TIME, FAULTS, MARKS, MISSING, WITH_UNIT, parse, plain_numbers
 from meadow.data.readers.sheet import Sheet, key_of
-from meadow.data.readers.times import CLOCK_NAME, Clock, date_formats, date_part, units_in_a_second
+from meadow.data.readers.times import (
+    CLOCK_NAME,
+    DAY_FIRST,
+    MONTH_FIRST,
+    Clock,
+    date_formats,
+    date_part,
+    units_in_a_second,
+)
 from meadow.errors import InputError
 
 # A model would learn when, or in which order, its data was logged.
@@ -176,6 +184,10 @@ class Survey:
             self._decoding.note(
                 f"Warning: the dates in {key!r} cannot be read, so rows keep their order. Write 2025-01-31"
             )
+        is_ambiguous = {*forms} & {*DAY_FIRST} and {*forms} & {*MONTH_FIRST} and len(tallies[chosen[0]].dates) > 1
+        if is_ambiguous and self._decoding.reading.window:
+            guess = f"the dates in {key!r} are taken to have the {'day' if forms[0] in DAY_FIRST else 'month'} first"
+            self._decoding.note(f"Warning: {guess}. If that is wrong, set training.time to none")
         return Clock(chosen, forms[0]) if forms else Clock(chosen)
 
     def style(self, sheet: Sheet, key: str) -> str:

@@ -1,6 +1,7 @@
 """CSV and JSON Lines files, as an array with a column for each input. Numbers stay raw, and a category is an index."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -61,8 +62,8 @@ def _open_sheets(files: Files, decoding: Decoding) -> dict[Sheet, str]:
                     decoding.note(f"{decoding.shown(file)} is empty")
             except BadFile as error:
                 bad[file] = error
-            except FileNotFoundError:
-                decoding.note(f"{decoding.shown(file)} has just been rotated away or deleted")
+            except OSError as error:  # it has just been rotated away, or its card is failing
+                bad[file] = BadFile(file, f"cannot be read: {error.strerror}", "Check its permissions and its disk.")
         good, logs = sum(each == part for each in sheets.values()), list(filter(is_surely_a_log, bad))
         if bad and (not good or sum(file.parent == found[0].parent for file in logs) > good):
             raise bad[(logs or list(bad))[0]]
@@ -71,6 +72,11 @@ def _open_sheets(files: Files, decoding: Decoding) -> dict[Sheet, str]:
             decoding.leave_out(decoding.shown(file), problem.reason)
     if not sheets:
         raise InputError(f"{decoding.path} is empty", "Give it a header line and rows.")
+    usual = Counter(frozenset(sheet.positions) for sheet in sheets).most_common(1)[0][0]
+    for sheet in [sheet for sheet in sheets if sheet.positions.keys() != usual and not next(sheet.batches(), None)]:
+        decoding.unread.add(sheet.file)
+        decoding.leave_out(decoding.shown(sheet.file), "its header differs from the others', and no line fits it")
+        del sheets[sheet]
     return sheets
 
 

@@ -14,7 +14,7 @@ from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
 from meadow.data.readers.strays import stray_values
 from meadow.data.readers.survey import Survey
 from meadow.data.readers.times import Clock
-from meadow.data.readers.wild import tame_bounds
+from meadow.data.readers.wild import error_codes, tame_bounds
 from meadow.errors import InputError
 
 NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
@@ -59,6 +59,10 @@ class Table:
         facts = {part: np.load(known.path) for part, (_, known) in self._staged.items()}
         if facts and not decoding.reading.is_0_2:
             self._leave_out_strays(facts)
+            for known in facts.values() if not self._classes else ():
+                self._leave_out(
+                    known, error_codes(np.where(known["kept"], known["y"], np.nan)), "its label is a wild value"
+                )
         decoding.require_mostly_readable(sum(int(each["kept"].sum()) for each in facts.values()), "rows")
         recode = {key: self._used_codes(place, facts) for place, key in enumerate(self._names) if key in self._codes}
         columns = [Column(name=name, categories=self._categories(key, recode)) for key, name in self._names.items()]
@@ -115,11 +119,14 @@ class Table:
             kept = np.concatenate([codes[part][known["kept"]] for part, known in facts.items()]).astype(int)
             garbled = np.concatenate([known["garbled"][known["kept"]] for known in facts.values()])
             strays = stray_values(list(names), kept, garbled, first.positions.get(key), len(first.names))
+            reason = f"it looks damaged, and hardly any other line has its {self._names.get(key, key)}"
             for part, known in facts.items():
-                for index in np.flatnonzero(np.isin(codes[part], strays) & known["kept"]):
-                    known["kept"][index] = False
-                    reason = f"it looks damaged, and hardly any other line has its {self._names.get(key, key)}"
-                    self._sheets[known["sheet"][index]].leave_out(int(known["line"][index]), reason)
+                self._leave_out(known, np.isin(codes[part], strays), reason)
+
+    def _leave_out(self, facts: Array, chosen: Array, reason: str) -> None:
+        for row in facts[chosen & facts["kept"]]:
+            self._sheets[row["sheet"]].leave_out(int(row["line"]), reason)
+        facts["kept"][chosen] = False
 
     def _used_codes(self, place: int, facts: dict[str, Array]) -> Array:
         return np.unique(np.concatenate([self._column(part, place)[known["kept"]] for part, known in facts.items()]))

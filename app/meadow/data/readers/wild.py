@@ -20,6 +20,14 @@ def tame_bounds(values: Array) -> tuple[float, float] | None:
     return (low, high) if known.min() < low or known.max() > high else None
 
 
+def error_codes(labels: Array) -> Array:
+    """Return which labels are one and the same wild value. Several different ones may be the very thing to predict."""
+    low, high = tame_bounds(labels) or (-np.inf, np.inf)
+    is_wild: Array = (labels < low) | (labels > high)
+    is_code = len(np.unique(labels[is_wild])) == 1 and len(np.unique(labels[(labels >= low) & (labels <= high)])) > 1
+    return is_wild & (is_code and abs(labels[is_wild][0]) >= FAR_FROM_A_CONSTANT - 1)
+
+
 def _upper_bound(ordered: Array) -> float:
     count = len(ordered)
     floor, upper = ordered[count // 4], ordered[3 * count // 4 - 1 :]
