@@ -1,3 +1,7 @@
+import runpy
+from contextlib import chdir
+from pathlib import Path
+
 import pytest
 
 from meadow.offline import stay_offline
@@ -9,3 +13,11 @@ stay_offline()  # before any test imports Flower
 def own_split_records(tmp_path_factory, monkeypatch):
     """The user's cache keeps only so many, and tests must not push theirs out."""
     monkeypatch.setattr("fleet.local.split_record.cache_folder", lambda name: tmp_path_factory.getbasetemp() / name)
+
+
+@pytest.fixture(scope="session")
+def logs(tmp_path_factory):
+    """A folder of logs as loggers and power cuts leave them."""
+    with chdir(folder := tmp_path_factory.mktemp("logs")):
+        runpy.run_path(str(Path(__file__).parent / "cases/logs/make.py"))
+    return folder

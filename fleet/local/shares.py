@@ -73,7 +73,7 @@ def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[],
     choose_shape = partial(choose_image_shape, trainer, run, settings)
     path, reading = data_path(settings.data), reading_of(run)
     reading = reading.changed(released_examples=sum(released_examples(run).values()) or None)
-    reading = reading.changed(image_shape=schema.image_shape) if (schema := run.frozen_schema()) else reading
+    reading = schema.reading_again(reading) if (schema := run.frozen_schema()) else reading
     with run_record(run, path, reading.split, cache) as sides:
         work = partial(prepare_choosing_shape, path, cache, reading, choose_shape, loader, sides=sides)
         whole = Preparation(None, work, settings.prepare_limit).dataset(show)

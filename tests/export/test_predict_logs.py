@@ -2,9 +2,7 @@
 
 import gzip
 import json
-import runpy
 import shutil
-from contextlib import chdir
 
 import keras
 import numpy as np
@@ -12,14 +10,6 @@ import pytest
 from PIL import Image
 
 from tests.export.training import train_in
-from tests.support import ROOT
-
-
-@pytest.fixture(scope="module")
-def logs(tmp_path_factory):
-    with chdir(folder := tmp_path_factory.mktemp("logs")):
-        runpy.run_path(str(ROOT / "tests/cases/logs/make.py"))
-    return folder
 
 
 @pytest.fixture

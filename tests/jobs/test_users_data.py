@@ -63,7 +63,7 @@ def test_a_device_whose_data_changed_over_a_restart_is_not_trained_on_wrong_labe
 
 
 def test_a_device_says_how_far_its_data_is_and_carries_on(train, tmp_path, monkeypatch):
-    may_go_on, decode = threading.Event(), images._decode
+    may_go_on, decode = threading.Event(), images.decode_with_digest
 
     def held_up(file, *more):
         assert file.parent.name == "green" or may_go_on.wait(60)
@@ -75,7 +75,7 @@ def test_a_device_says_how_far_its_data_is_and_carries_on(train, tmp_path, monke
             may_go_on.set()
         return reply
 
-    monkeypatch.setattr(images, "_decode", held_up)
+    monkeypatch.setattr(images, "decode_with_digest", held_up)
     run = train({"a": colour_folders(tmp_path / "a", ["green", "red"])}, {"a": watch}, model="logistic", rounds=1)
     assert may_go_on.is_set()
     assert sum(map(int, re.match(r"(\d+) training and (\d+) test examples", run.said).groups())) == 24

@@ -161,3 +161,12 @@ def test_an_array_s_examples_keep_their_sides_in_any_order_and_type(seed):
             train, test = numbers_in(split(Path(name, "d.npz"), Path(name), seed=seed))
             trained, tested = trained | train, tested | test
         assert tested and not trained & tested
+
+
+def test_a_column_that_was_empty_moves_no_row_when_it_gets_values(tmp_path):
+    text = "n,level,state,label\n" + "".join(f"{n},,,{n % 2}\n" for n in range(200))
+    (file := tmp_path / "d.csv").write_text(text)
+    before = [{row[0] for row in stored(split(file, tmp_path), part)[0]} for part in ("train", "test")]
+    file.write_text(text + "".join(f"{n},{n / 7},on,{n % 2}\n" for n in range(200, 300)))
+    after = [{row[0] for row in stored(split(file, tmp_path), part)[0]} for part in ("train", "test")]
+    assert before[0] < after[0] and before[1] < after[1]

@@ -50,10 +50,12 @@ def row_keys(x: Array, columns: Sequence[Column], identifying: Collection[str] =
         if wanted and column.name.casefold() not in wanted:
             continue
         if column.categories is None:
+            is_there = ~np.isnan(values)
             words = (values + np.float32(0)).view(np.uint32).astype(np.uint64)  # adding 0 turns -0 into 0
         else:
+            is_there = np.array([each != "" for each in column.categories])[values.astype(int)]
             words = np.array([digest(each.encode()) for each in column.categories], np.uint64)[values.astype(int)]
-        keys += mix(words ^ np.uint64(digest(column.name.casefold().encode()))) * ~np.isnan(values)
+        keys += mix(words ^ np.uint64(digest(column.name.casefold().encode()))) * is_there
     return keys
 
 

@@ -1,6 +1,7 @@
 """The settings that decide how data is read. They travel to the devices, and are part of the cache's key."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
@@ -25,6 +26,10 @@ class SplitOrigin(BaseModel, frozen=True):
     def of(cls, settings: Training) -> Self:
         shaping = settings.model_dump_json(include={"holdout", "label", "inputs", "ignore", "categorical", "window"})
         return cls(name=f"{derive_seed(settings.seed, shaping):08x}", seed=settings.seed, window=settings.window)
+
+    def pinned(self, columns: Iterable[str]) -> Self:
+        """Fix the columns that identify a row, so that a later guess about some column changes no row's key."""
+        return self.model_copy(update={"columns": self.columns or tuple(columns)})
 
     def file_name(self, data: bytes = b"") -> str:
         """Return a safe name for the record of this split, or of this split of the `data` at some path."""

@@ -54,6 +54,11 @@ class Schema(BaseModel):
     def image_shape(self) -> list[int] | None:
         return self.input_shape if self.holds_images and self.input_shape[-1] in (1, 3, 4) else None
 
+    def reading_again(self, reading: Reading) -> Reading:
+        """Return how to read the data once this schema is frozen."""
+        split = reading.split.pinned(column.name for column in self.columns) if reading.split else None
+        return reading.changed(image_shape=self.image_shape, split=split)
+
     def leaving_raw(self, places: list[int]) -> "Schema":
         """For inputs that the model scales itself. `divide_by` then still says what its user must do."""
         schema = self.model_copy(update={"scaled_by_model": sorted({*self.scaled_by_model, *places})}, deep=True)

@@ -14,6 +14,7 @@ from meadow.data.options import Reading
 from meadow.data.readers import images, log_files
 from meadow.data.readers.folders import walk
 from meadow.data.readers.lines import BadFile
+from meadow.data.readers.pixels import why_unreadable
 from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.rows import read_rows
@@ -100,7 +101,7 @@ class Unlabelled:
                         pixels = images.decode_image(file, shape, self._schema.sixteen_bit_images)
                     decoded.append((self._decoding.shown(file), pixels))
                 except Exception as error:  # Pillow's decoders raise many kinds
-                    self._decoding.leave_out(self._decoding.shown(file), images.why_unreadable(file, error))
+                    self._decoding.leave_out(self._decoding.shown(file), why_unreadable(file, error))
             if decoded:
                 yield [place for place, _ in decoded], np.array([pixels for _, pixels in decoded])
 

@@ -31,4 +31,4 @@ class DataPlan:
             self.reading = self.reading.changed(image_shape=self._choose_shape(stored))
 
     def follow(self, schema: Schema) -> None:
-        self.reading = self.reading.changed(image_shape=schema.image_shape)
+        self.reading = schema.reading_again(self.reading)

@@ -15,7 +15,7 @@ from meadow.data.description import Description, describe
 from meadow.data.options import Reading
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare_choosing_shape
-from meadow.data.readers.images import TO_16_BIT, Shape
+from meadow.data.readers.pixels import TO_16_BIT, Shape
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.exporter import Exporter

@@ -59,5 +59,5 @@ def as_earlier(schema: Schema, run: RunFolder | None, own: SplitOrigin) -> Earli
                 name=f"run-{record['id']}", seed=reading.seed, window=reading.window, released=reading.model_dump()
             )
         counts = released_examples(run) if run else {}
-    origin = origin.model_copy(update={"columns": origin.columns or tuple(column.name for column in schema.columns)})
+    origin = origin.pinned(column.name for column in schema.columns)
     return Earlier(data=schema.model_copy(update={"split": origin}), released_examples=counts)

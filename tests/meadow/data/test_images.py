@@ -147,8 +147,10 @@ def test_images_without_class_folders_are_refused(read, folder):
 
 def test_only_what_was_collected_since_is_decoded(read, folder, monkeypatch):
     read(folder, **DOT)
-    opened, decode = [], images._decode
-    monkeypatch.setattr(images, "_decode", lambda file, *more: opened.append(file.name) or decode(file, *more))
+    opened, decode = [], images.decode_with_digest
+    monkeypatch.setattr(
+        images, "decode_with_digest", lambda file, *more: opened.append(file.name) or decode(file, *more)
+    )
     save_image(folder / "ant/new.png", (0, 0, 9))
     (folder / "cat/1.png").unlink()
     assert stored(read(folder, **DOT)) == ([[[[0, 0, 9]]], [[[0, 9, 0]]]], ["ant", "dog"])

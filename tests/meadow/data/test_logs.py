@@ -2,10 +2,8 @@
 
 import gzip
 import json
-import runpy
 import shutil
 import tracemalloc
-from contextlib import chdir
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -19,14 +17,7 @@ from meadow.errors import InputError
 from meadow.settings import Training
 from meadow.trainer.batches import Examples
 from meadow.trainer.inputs import Table
-from tests.support import ROOT, stored
-
-
-@pytest.fixture(scope="module")
-def logs(tmp_path_factory):
-    with chdir(folder := tmp_path_factory.mktemp("logs")):
-        runpy.run_path(str(ROOT / "tests/cases/logs/make.py"))
-    return folder
+from tests.support import stored
 
 
 @pytest.fixture

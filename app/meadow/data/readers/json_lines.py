@@ -7,9 +7,10 @@ from typing import Any
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
+from meadow.data.readers.header import USUAL_LABELS, Header, key_of, tidy, without_header
 from meadow.data.readers.lines import Lines
 from meadow.data.readers.log_files import is_json_lines, is_surely_a_log
-from meadow.data.readers.sheet import USUAL_LABELS, Header, Row, Sheet, key_of, tidy
+from meadow.data.readers.sheet import Row, Sheet
 
 
 def open_sheet(file: Path, decoding: Decoding, inputs: Sequence[str] = ()) -> Sheet:
@@ -33,11 +34,8 @@ class JsonSheet(Sheet):
                 found.update(cells if len(found) <= limits.COLUMNS else {})
         names = list(map(tidy, labelled or others))
         if not names:
-            raise self._lacking("has no line that is one whole JSON object", "Save it as JSON Lines.")
+            raise without_header(self._lines, "has no line that is one whole JSON object", "Save it as JSON Lines.")
         return [Header(0, ",", list({key_of(name): name for name in names}.values()))]
-
-    def _seeming_columns(self, readings: list[Header]) -> str:
-        return f"Its keys are {', '.join(readings[0].names[:30])}."
 
     def _is_open(self, line: int) -> bool:
         return False  # half an object does not parse

@@ -32,13 +32,13 @@ class Lines:
     """Iterates over each line's number and text. A line that is too long comes as its start."""
 
     def __init__(self, file: Path, encoding: str) -> None:
-        self._file, self.encoding = file, encoding
+        self.file, self.encoding = file, encoding
         self.position = 0  # in the stored bytes
         self.is_cut = False  # whether the file's compression or encoding broke off after the last line
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         encoding = "utf-8-sig" if self.encoding.lower().replace("-", "") == "utf8" else self.encoding
-        with self._file.open("rb") as raw:
+        with self.file.open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
             text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
             number, unpacked, next_look, is_rest = 0, 0, 0, False
@@ -65,4 +65,4 @@ class Lines:
     def _require_plausible(self, unpacked: int) -> None:
         if unpacked > max(limits.GZIP_FREE, limits.GZIP_RATIO * self.position):
             problem = f"unpacks to more than {limits.GZIP_RATIO} times its size, which is the most that Meadow takes"
-            raise BadFile(self._file, problem, "If it is a real log, unpack it first.")
+            raise BadFile(self.file, problem, "If it is a real log, unpack it first.")

@@ -1,62 +1,38 @@
-"""One CSV file: its separator, its header wherever that is, and its rows."""
+"""The rows of one CSV file."""
 
 import bisect
 import csv
 import re
-import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
 from meadow.data.readers.endings import without_ending
+from meadow.data.readers.header import (
+    HEADER_WITHIN,
+    SEPARATORS,
+    SPACES,
+    USUAL_LABELS,
+    Header,
+    find_header,
+    header_naming,
+    key_of,
+    possible_headers,
+    tidy,
+)
 from meadow.data.readers.lines import UNDECODED, BadFile, Lines, wrong_encoding
-from meadow.data.readers.numbers import DATE_OR_TIME, parse
 
-SEPARATORS = ",;\t|"
-SPACES = " "  # separate the cells only where nothing else does
-USUAL_LABELS = ("label", "target", "class")
-HEADER_WITHIN = 50  # lines
+__all__ = ["HEADER_WITHIN", "SEPARATORS", "USUAL_LABELS", "Header", "Row", "Sheet", "key_of", "tidy"]
+
 LINES_IN_A_CELL = 200
 CELLS_AT_ONCE = 50_000
 CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 UNDECODED_SHARE = 0.01  # of the lines. More than noise on a wire explains
 
 Row = tuple[int, list[str]]  # with its line
-
-
-def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def key_of(name: str) -> str:
-    """What two spellings of one column's name share."""
-    return tidy(name).casefold()
-
-
-class Header(NamedTuple):
-    line: int
-    separator: str
-    names: list[str]
-
-    @property
-    def keys(self) -> list[str]:
-        return [key_of(name) for name in self.names if name]
-
-    def label(self, named: str | None) -> str:
-        """The key of the label's column, or nothing if this line is no header. Beside an x, a y is an axis."""
-        keys = self.keys
-        wanted = [key_of(named)] if named else [*USUAL_LABELS, *(() if "x" in keys else "y")]
-        return next((key for key in wanted if key in keys and len(keys) > 1), "")
-
-
-def _names(line: str, separator: str) -> list[str]:
-    plain = line.removeprefix("# ")  # as numpy.savetxt writes a header
-    plain = plain.strip() if separator == SPACES else plain
-    return list(map(tidy, next(csv.reader([plain], delimiter=separator, skipinitialspace=True), [])))
 
 
 class Sheet:
@@ -66,9 +42,10 @@ class Sheet:
         self.left_out: list[int] = []  # lines, in order
         self._decoding, self._needs_label = decoding, not inputs
         self._lines = Lines(file, decoding.reading.encoding)
-        header = self._header_naming(inputs) if inputs else self._find_header(decoding.reading.label)
+        possible, label = self._possible_headers(), decoding.reading.label
+        header = header_naming(inputs, possible, self._lines) if inputs else find_header(label, possible, self._lines)
         self._header_line, self.separator, self.names = header
-        self.label = header.label(decoding.reading.label)
+        self.label = header.label(label)
         self._landmark = key_of(inputs[0]) if inputs else self.label  # shows a repeated header cheaply
         self._keys = [key_of(name) for name in self.names]
         self.positions = {key: position for position, key in enumerate(self._keys) if key}
@@ -188,69 +165,4 @@ class Sheet:
         return keys if self._landmark in shared and 2 * len(shared) > len(self.positions) else None
 
     def _possible_headers(self) -> list[Header]:
-        lines = [line[: csv.field_size_limit()] for _, line in islice(self._lines, HEADER_WITHIN)]
-        if (self._lines.is_cut and not lines) or any(map(UNDECODED.search, lines[:1])):
-            raise self._unreadable(lines)
-        return [
-            Header(number, separator, _names(line, separator))
-            for number, line in enumerate(lines, 1)
-            for separator in (SEPARATORS if {*line} & {*SEPARATORS} or self._decoding.reading.is_0_2 else "," + SPACES)
-            if not self._lines.flaw(line)
-        ]
-
-    def _unreadable(self, lines: list[str]) -> BadFile:
-        if self.file.suffix.lower() == ".gz" and not lines:
-            return BadFile(self.file, "is cut short or damaged", "Remove it.")
-        return wrong_encoding(self.file, self._lines.encoding)
-
-    def _lacking(self, problem: str, hint: str) -> BadFile:
-        """The column may be missing because the file's start cannot be read."""
-        start = [line for _, line in islice(self._lines, HEADER_WITHIN)]
-        if start and not start[0].strip("\0"):
-            return BadFile(self.file, "holds only zero bytes, as after a power cut", "Remove it.")
-        if any(map(UNDECODED.search, start)) or (start and start[0].count("\0") > len(start[0]) / 3):
-            return wrong_encoding(self.file, self._lines.encoding)
-        if len(start) == 1 and start[0][-1] not in "\r\n":
-            return BadFile(self.file, "ends within its first line", "A table needs a header line and rows.")
-        return BadFile(self.file, problem, hint)
-
-    def _header_naming(self, inputs: Sequence[str]) -> Header:
-        wanted, nothing = set(map(key_of, inputs)), Header(0, "", [])
-        header = max(self._possible_headers(), key=lambda each: len(wanted.intersection(each.keys)), default=nothing)
-        if missing := [name for name in inputs if key_of(name) not in header.keys]:
-            hint = f"The model needs a header line that names {', '.join(inputs[:30])}."
-            raise self._lacking(f"has no column {missing[0]!r}", hint)
-        return header
-
-    def _find_header(self, label: str | None) -> Header:
-        """The fullest line that names the label. Titles and comments may come before it."""
-        readings = self._possible_headers()
-        fitting = [each for each in readings if each.label(label) and self._is_plausible(each, readings)]
-        if fitting:
-            without_numbers = [each for each in fitting if not any(key[0].isdigit() for key in each.keys)]
-            return max([fitting[0], *without_numbers], key=lambda each: len(each.keys))
-        problem = f"has no column {label!r}" if label else "has no column named label, target or class"
-        raise self._lacking(problem, f"Set training.label to the column to predict. {self._seeming_columns(readings)}")
-
-    @staticmethod
-    def _is_plausible(header: Header, readings: list[Header]) -> bool:
-        """A sentence with the word `label` in it is no header."""
-        below = [each for each in readings if each.line > header.line and each.separator == SPACES and each.names]
-        return header.separator != SPACES or (
-            bool(below) and len(below[0].names) == len(header.names) and _has_data(below[0])
-        )
-
-    def _seeming_columns(self, readings: list[Header]) -> str:
-        """Names a line's cells only if it is clearly a header, since a row's content must not leave a device."""
-        widest = max(readings, key=lambda each: len(each.keys), default=Header(0, "", []))
-        below = [each for each in readings if each.line > widest.line and each.separator == widest.separator]
-        if len(widest.keys) > 1 and not _has_data(widest) and any(map(_has_data, below[:2])):
-            return f"Its columns seem to be {', '.join(filter(None, widest.names[:30]))}."
-        return "It needs a header line."
-
-
-def _has_data(line: Header) -> bool:
-    return any(
-        parse(cell, "point") is not None or parse(cell, "comma") is not None or DATE_OR_TIME.fullmatch(cell)
-        for cell in line.names
-    )
+        return possible_headers(self._lines, allows_spaces=not self._decoding.reading.is_0_2)

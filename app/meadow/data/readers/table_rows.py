@@ -9,12 +9,13 @@ from meadow.data.decoding import Decoding
 from meadow.data.example_keys import row_keys
 from meadow.data.readers.cells import Cells, category
 from meadow.data.readers.losses import Losses
-from meadow.data.readers.series import arrange, carried_forward, rows_to_carry, spans_of
+from meadow.data.readers.mending import look_over_labels, mend_columns
+from meadow.data.readers.series import arrange, spans_of
 from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
 from meadow.data.readers.strays import stray_values
 from meadow.data.readers.survey import Survey
 from meadow.data.readers.times import Clock
-from meadow.data.readers.wild import error_codes, tame_bounds
+from meadow.data.readers.wild import error_codes
 from meadow.errors import InputError
 
 NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
@@ -42,10 +43,8 @@ class Table:
         cells.settle(x, self._decoding)
         self._has_gaps |= bool(np.isnan(x).any()) and reading.missing == "fill"
         facts["sheet"], facts["line"], facts["time"] = len(self._sheets) - 1, cells.lines, cells.times(self._clock)
-        facts["kept"], facts["garbled"] = (
-            [index not in cells.unusable for index in range(len(rows))],
-            [index in cells.garbled for index in range(len(rows))],
-        )
+        facts["kept"] = ~np.isin(np.arange(len(rows)), list(cells.unusable))
+        facts["garbled"][list(cells.garbled)] = True
         if (user := key_of(reading.user_column or "")) in sheet.positions:
             facts["user"] = [self._users.setdefault(tidy(cell), len(self._users)) for cell in cells.text(user)]
         if part not in self._staged:
@@ -108,11 +107,8 @@ class Table:
         first = self._sheets[0]
         coded = [(first.label, self._classes, {part: known["y"] for part, known in facts.items()})]
         for place, key in enumerate(self._names):
-            coded += (
-                [(key, self._codes[key], {part: self._column(part, place) for part in facts})]
-                if key in self._codes
-                else []
-            )
+            if key in self._codes:
+                coded.append((key, self._codes[key], {part: self._column(part, place) for part in facts}))
         for key, names, codes in coded:
             if not names:
                 continue
@@ -149,7 +145,13 @@ class Table:
             decoding.add(part, x, y, decoding.path, [users[each] for each in some["user"].tolist()] if users else None)
             keys.append(row_keys(x, decoding.layout.columns, reading.split.columns if reading.split else ()))
         decoding.keys[part] = np.concatenate(keys)
-        had_gaps, has_gaps = self._mend_columns(part, facts, series)
+
+        def place_of(row: int) -> str:
+            return self._sheets[int(facts["sheet"][row])].place(int(facts["line"][row]))
+
+        if not self._classes:
+            look_over_labels(decoding, facts["y"], place_of)
+        had_gaps, has_gaps = mend_columns(decoding, part, series, place_of)
         if not (window := reading.window):
             losses.count_rows(facts["y"], had_gaps)
             return
@@ -163,15 +165,12 @@ class Table:
     def _arranged(self, facts: Array) -> tuple[Array, Array]:
         """Return the kept rows in the order in which they are stored, and each one's series."""
         reading, kept = self._decoding.reading, np.flatnonzero(facts["kept"])
-        facts = facts[kept]
-        left_out = np.array([number << 32 | line for number, each in enumerate(self._sheets) for line in each.left_out])
-        breaks, sources = (
-            np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"]),
-            _sources(facts),
-        )
         if not (reading.window or self._has_gaps):
             return kept, np.zeros(len(kept), int)
-        arranged = arrange(sources, breaks, facts["time"], reading)
+        facts = facts[kept]
+        left_out = np.array([number << 32 | line for number, each in enumerate(self._sheets) for line in each.left_out])
+        breaks = np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"])
+        arranged = arrange(_sources(facts), breaks, facts["time"], reading)
         if reading.window:
             names = " and ".join(map(repr, self._clock.keys))
             if arranged.is_reordered:
@@ -182,47 +181,6 @@ class Table:
                 fix = "training.max_gap sets the longest that a window may span"
                 self._decoding.note(f"{names} has {arranged.gaps:,} gap(s), at which windows end. {fix}")
         return kept[arranged.order], arranged.series
-
-    def _mend_columns(self, part: str, facts: Array, series: Array) -> tuple[Array, Array]:
-        """Carry readings forward and find wild values. Return which rows had a gap, and which still have."""
-        decoding, layout = self._decoding, self._decoding.layout
-        had_gaps, has_gaps = np.zeros((2, len(facts)), bool)
-        for place, column in enumerate(layout.columns):
-            if column.categories is not None:
-                continue
-            x = np.load(decoding.out / f"x{part}.npy", mmap_mode="r+")
-            values = np.array(x[:, place])
-            self._look_over(column.name, values, facts)
-            if decoding.reading.missing == "fill":
-                column.carry = max(column.carry, rows_to_carry(values, series, bool(layout.window)))
-            if (gaps := np.isnan(values)).any():
-                x[:, place] = values = carried_forward(values, series, column.carry)
-                x.flush()
-                had_gaps |= gaps
-                has_gaps |= np.isnan(values)
-        if not self._classes:
-            self._look_over(self._sheets[0].label, facts["y"], facts)
-        return had_gaps, has_gaps
-
-    def _look_over(self, name: str, values: Array, facts: Array) -> None:
-        """Note a column's range, and name its wild values."""
-        decoding = self._decoding
-        use = next((each for each in decoding.overview.columns if key_of(each.name) == key_of(name)), None)
-        if use is None or np.isnan(values).all():
-            return
-        ends = [float(np.nanmin(values)), float(np.nanmax(values)), *(use.range or ())]
-        use.range = min(ends), max(ends)
-        if decoding.reading.is_0_2 or not (bounds := tame_bounds(values)):
-            return
-        wild = facts[(values < bounds[0]) | (values > bounds[1])]
-        found = f"{len(wild):,} wild value(s), first at {self._sheets[wild[0]['sheet']].place(wild[0]['line'])}"
-        if use.role == "label":
-            decoding.note(
-                f"Warning: the label {use.name!r} has {found}. Mend or remove them, or they will rule the loss"
-            )
-        else:
-            decoding.layout.bounds.setdefault(name, bounds)
-            decoding.note(f"Warning: the column {name!r} has {found}. They are clipped, and do not set its scale")
 
 
 def _sources(facts: Array) -> Array:
