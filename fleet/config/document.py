@@ -12,7 +12,7 @@ from meadow.errors import InputError
 
 SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # what a bare word stands for
 # `--set` takes these values as typed. They are whole paths, since a device may be named `data` too.
-AS_TYPED = r"ssh_config|server/(address|data)|devices/[^/]+/data|training/(data|model|label|time|encoding)"
+AS_TYPED = r"ssh_config|server/(address|data)|devices/[^/]+/data|training/(data|model|label)"
 
 MOST_BYTES, MOST_VALUES = 1_000_000, 200_000
 TOO_DEEP = f"this is nested more than {limits.NESTING} levels deep, which is the most that Meadow takes"

@@ -42,7 +42,7 @@ def test_only_new_rounds_are_shown_and_a_terminal_shows_who_is_working():
         view.show(follower.news())
     shown = screen.getvalue()
     assert "Round 1/" not in shown
-    assert shown.count("Round 2/10  accuracy 0.5000  server: loss 1.0000  (1/2 devices, 2.0 s)") == 1
+    assert shown.count("Round 2/10  held-out: accuracy 0.5000  server: loss 1.0000  (1/2 devices, 2.0 s)") == 1
     assert "pi    trained on 2,000 in 1.2 s (GPU:0)" in shown
     assert "Round 3/10: training  pi done, nano working" in shown
 

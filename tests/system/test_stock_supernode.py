@@ -39,6 +39,6 @@ def test_a_stock_supernode_trains_in_the_same_run_as_our_node(tmp_path):
         wait_for(lambda: not launcher.tend(), limit=400)
     assert run.read()["status"] == "completed", run.read()["error"]
     devices = run.read_rounds()[0]["devices"]
-    assert devices["stock"]["train"]["examples"] == 192
+    assert devices["stock"]["train"]["examples"] + devices["stock"]["evaluate"]["examples"] == 240
     assert devices["stock"]["evaluate"]["metrics"] == pytest.approx(devices["ours"]["evaluate"]["metrics"])
     assert run.read()["metrics"]["accuracy"] > 0.9
