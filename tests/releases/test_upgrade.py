@@ -90,3 +90,10 @@ def test_it_rolls_back_and_the_release_carries_its_run_on_and_leaves_newer_runs_
     resumed = lab.fleet("train", "--resume", lab.begun["id"], f"--set=training.rounds={rounds}", **release)
     assert (resumed["status"], resumed["rounds_completed"]) == ("completed", rounds)
     assert (stored(lab, lab.newer), stored(lab, lab.then["train"])) == (newer, lab.finished)
+
+
+def test_today_s_command_still_trains_and_inspects_on_the_release_s_fleet(lab):
+    trained = lab.fleet("train", QUICK, "--set=training.rounds=1", "--out=on-old")
+    assert (trained["status"], "missing" in trained["settings"]) == ("completed", False)
+    assert "training.encoding" in lab.fleet("train", "--set=training.encoding=cp1252", status=2)["error"]["message"]
+    assert lab.fleet("data", "inspect")["samples"] > 0
