@@ -14,6 +14,6 @@ def answer(operation_named: Callable[[str], Any]) -> None:
         for each in result if isinstance(result, Iterator) else [result]:
             print(json.dumps({"answer": each}), flush=True)
     except MeadowError as error:
-        print(json.dumps({"error": error.to_json()}))
+        print(json.dumps({"error": error.without_content().to_json()}))
     except OSError as error:
         print(json.dumps({"error": MeadowError.from_os_error(error).to_json()}))

@@ -18,6 +18,10 @@ class MeadowError(Exception):
     def exit_status(self) -> int:
         return 2 if self.code == "input" else 1
 
+    def without_content(self) -> "MeadowError":
+        """Return the error as it may leave a device."""
+        return self
+
     def to_json(self) -> dict[str, Any]:
         devices = {"devices": self.devices} if self.devices else {}
         return {"code": self.code, "message": self.message, "hint": self.hint, **devices}

@@ -35,11 +35,13 @@ class Baseline(BaseModel):
     metric: Literal["accuracy", "rmse"]
     model: FiniteFloat
     trivial: FiniteFloat
+    never_predicted: list[int] = []
 
 
 class Confusion(BaseModel):
     round: int
     cells: list[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]  # true, predicted, count
+    spare: list[tuple[NonNegativeInt, NonNegativeInt]] = []  # true and count, where an output of no class won
 
 
 class Alone(BaseModel):
@@ -154,7 +156,9 @@ def _finite(value: float) -> float:
 
 def _confusion(document: dict[str, Any], classes: int) -> Confusion | None:
     confusion = Confusion(**document)
-    if any(max(true, predicted) >= classes for true, predicted, _ in confusion.cells):
+    if any(max(true, predicted) >= classes for true, predicted, _ in confusion.cells) or any(
+        true >= classes for true, _ in confusion.spare
+    ):
         raise ValueError
     return confusion if any(count for *_, count in confusion.cells) else None
 

@@ -31,6 +31,7 @@ from meadow.server.checkpoints import Checkpoints
 from meadow.server.origin import reading_of
 from meadow.server.run_folder import RunFolder
 from meadow.settings import Training
+from meadow.trainer.predictions import probabilities
 
 
 @dataclass(frozen=True)
@@ -63,21 +64,25 @@ def predict_files(
         except InputError as error:
             raise InputError(error.message, re.sub(r"training\.(decimal|encoding)", r"--\1", error.hint)) from None
     places = [place for some, _ in answers for place in some]
-    meanings = interpret(np.concatenate([outputs for _, outputs in answers]), predictor.schema.classes)
+    meanings = interpret(
+        np.concatenate([outputs for _, outputs in answers]), predictor.schema.classes, predictor.schema.outputs
+    )
     return [{"input": place} | meaning for place, meaning in zip(places, meanings, strict=True)], reader.findings
 
 
-def interpret(outputs: Array, classes: Sequence[int | str]) -> list[dict[str, Any]]:
-    """Each example's `output`, and for a classifier its `class` and that one's `probability`."""
+def interpret(outputs: Array, classes: Sequence[int | str], kind: str | None = None) -> list[dict[str, Any]]:
+    """Each example's `output`, and for a classifier its `class` and that one's `probability`.
+
+    `kind` is the schema's `outputs`. Without it, the outputs' range says whether they are probabilities.
+    """
     meanings = [{"output": np.ma.masked_invalid(each).tolist()} for each in outputs]
     if not classes:
         return meanings
     scores = outputs.reshape(len(outputs), -1).astype(float)
-    if scores.shape[1] == 1:
-        scores = np.hstack([1 - scores if are_probabilities(scores) else np.zeros_like(scores), scores])
-    if not are_probabilities(scores):
-        scores = np.exp(scores - scores.max(1, keepdims=True))
-        scores /= scores.sum(1, keepdims=True)
+    if kind == "class":  # shared between the two nearest classes
+        scores = (1 - np.abs(scores.clip(0, len(classes) - 1) - np.arange(len(classes)))).clip(0)
+    else:
+        scores = probabilities(scores, kind == "logits" if kind else not are_probabilities(scores))
     for meaning, row in zip(meanings, scores, strict=True):
         if np.isfinite(row).all():
             best = int(row[: len(classes)].argmax())

@@ -83,3 +83,18 @@ def test_a_metric_that_cannot_be_merged_is_labelled_everywhere_and_a_vector_is_r
 )
 def test_resuming_is_offered_only_where_it_can_help(tmp_path, error, helps):
     assert ("--resume" in afterword(RunFolder(tmp_path), {"error": error}, "fleet local --resume")) == helps
+
+
+def test_one_of_several_labels_that_is_never_predicted_is_named(train):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 2))
+    np.savez("d.npz", x=x, y=np.c_[x > 0, random.random(1000) < 0.05].astype(int))
+    run = train(model="logistic", data="d.npz", rounds=2, learning_rate=0.1)
+    assert "Warning: Class 2 is never predicted" in "\n".join(last_lines(run))
+
+
+def test_an_output_of_no_class_counts_as_a_wrong_answer(train, tmp_path):
+    Path("task.py").write_text("import keras\ndef build_model():\n return keras.Sequential([keras.layers.Dense(5)])")
+    np.savez("d.npz", x=np.random.default_rng(0).normal(size=(600, 8)), y=np.arange(600) % 2)
+    run = train(model="task.py", data="d.npz", rounds=1)
+    assert f"and the model {run.result['metrics']['accuracy']:.3f}" in "\n".join(last_lines(run))

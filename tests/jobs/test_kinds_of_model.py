@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 
+from fleet.results.predict import predict_files
 from meadow.client.evaluator import score
 from meadow.data.dataset import Dataset
 from meadow.errors import MeadowError
@@ -117,3 +118,87 @@ def test_new_characters_get_rows_of_their_own_after_from(train):
     x = np.random.default_rng(0).integers(1, 5, (9, 5))
     assert second.frozen_schema().characters == "mnopab"
     np.testing.assert_allclose(*(keras.models.load_model(run.model)(x) for run in (first, second)), atol=1e-6)
+
+
+def write_weather(count=400, zones="mn"):
+    random = np.random.default_rng(0)
+    pressures = random.normal(101_325, 900, count).round()
+    rows = (
+        f"{zones[n % len(zones)]},{each},{'storm' if each < 101_325 else 'calm'}" for n, each in enumerate(pressures)
+    )
+    Path("d.csv").write_text("\n".join(["zone,pressure,label", *rows, ""]))
+    return {"model": "task.py", "data": "d.csv", "rounds": 2, "epochs": 5, "learning_rate": 0.03}
+
+
+def test_a_table_s_model_in_mixed_precision_takes_raw_values_beyond_float16(train):
+    write_model("L.Dense(8), L.Dense(2, dtype='float32')", "keras.mixed_precision.set_global_policy('mixed_float16')")
+    try:
+        run = train(1, **write_weather())
+        outputs = keras.models.load_model(run.model)(np.array([[1, 0, 99_000], [1, 0, 103_000]], "float32"))
+        Exporter(run).export("keras")
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    assert np.argmax(outputs, 1).tolist() == [1, 0]
+
+
+def test_a_model_that_cannot_grow_without_changing_its_answers_is_refused(train):
+    write_model("L.Reshape((-1, 1)), L.Conv1D(4, 3, padding='same'), L.Flatten(), L.Dense(2)")
+    first = train(1, **write_weather())
+    with pytest.raises(MeadowError, match="would give other answers"):
+        train(1, start_from=str(first.path), **write_weather(zones="mnz"))
+
+
+def test_one_output_with_a_regression_loss_is_read_as_the_class_s_number(train):
+    write_model("L.Dense(1)", compile="model.compile('adam', 'mse')")
+    run = train(1, **write_weather())
+    cells = json.loads(run.confusion.read_text())["cells"]
+    assert sum(count for true, said, count in cells if true == said) > 0.9 * sum(count for *_, count in cells)
+    predictions, _ = predict_files(str(run.path), [Path("d.csv")])
+    labels = [line.split(",")[-1] for line in Path("d.csv").read_text().split()[1:]]
+    assert np.mean([each["class"] == label for each, label in zip(predictions, labels, strict=True)]) > 0.9
+
+
+@pytest.mark.parametrize("loss", ["'kl_divergence'", "'mse'", "lambda y, p: -tf.reduce_sum(y * tf.math.log(p), -1)"])
+def test_a_loss_that_needs_one_hot_labels_gets_them(train, loss):
+    write_model("L.Dense(2, 'softmax')", compile=f"model.compile('adam', {loss})")
+    assert train(1, **write_weather()).result["metrics"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("call", ["self.last(x) + self.k * tf.random.normal([1])", "tf.minimum(self.last(x), self.k)"])
+def test_an_argument_that_saving_loses_is_found_though_few_outputs_show_it(train, several_labels, call):
+    Path("task.py").write_text(f"""{HEAD}
+class Net(keras.Model):
+    def __init__(self, k=50, **options):
+        super().__init__(**options)
+        self.k, self.last = k, L.Dense(3)
+    def call(self, x):
+        return {call}
+def build_model():
+    return Net(k=99)
+""")
+    assert not train(1, model="task.py", **several_labels).model.exists()
+
+
+def test_gradients_reach_fedprox_by_either_call_and_another_optimizer_is_refused(train, several_labels):
+    def trained(applying):
+        Path("task.py").write_text(f"""{HEAD}
+class Net(keras.Sequential):
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = self.compute_loss(y=data[1], y_pred=self(data[0]))
+        gradients, weights = tape.gradient(loss, self.trainable_weights), self.trainable_weights
+        {applying}
+        return {{"loss": loss}}
+def build_model():
+    model = Net([keras.Input((4,)), L.Dense(3)])
+    model.other = keras.optimizers.SGD()
+    model.other.build(model.trainable_weights)
+    return model
+""")
+        run = train(1, model="task.py", strategy={"name": "fedprox", "mu": 10}, **several_labels)
+        return Checkpoints(run.checkpoints).newest()[0].weights
+
+    calls = ("self.optimizer.apply(gradients, weights)", "self.optimizer.apply_gradients(zip(gradients, weights))")
+    np.testing.assert_allclose(*map(trained, calls))
+    with pytest.raises(MeadowError, match="train_step keeps them from"):
+        trained("self.other.apply(gradients, weights)")

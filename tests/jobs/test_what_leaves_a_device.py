@@ -66,6 +66,7 @@ def test_bad_rows_are_named_by_file_line_and_column_alone(sent):
     [
         ("log.csv", f"{MARKER},north,ok\n" * 30),
         ("log.csv", f"21.5,{MARKER},ok\n" * 30),
+        ("log.csv", f"hot,{MARKER},ok\n21.5,north,ok\n"),
         ("log.csv", "text,label\n" + "".join(f"{MARKER} {n},{n % 2}\n" for n in range(30))),
         ("log.csv", "a,label\n" + "".join(f"{n},{MARKER} {n}\n" for n in range(30))),
         ("log.csv", f"a,label\n{NUMBER} kg,x\n"),

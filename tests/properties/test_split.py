@@ -163,10 +163,45 @@ def test_an_array_s_examples_keep_their_sides_in_any_order_and_type(seed):
         assert tested and not trained & tested
 
 
-def test_a_column_that_was_empty_moves_no_row_when_it_gets_values(tmp_path):
-    text = "n,level,state,label\n" + "".join(f"{n},,,{n % 2}\n" for n in range(200))
-    (file := tmp_path / "d.csv").write_text(text)
-    before = [{row[0] for row in stored(split(file, tmp_path), part)[0]} for part in ("train", "test")]
-    file.write_text(text + "".join(f"{n},{n / 7},on,{n % 2}\n" for n in range(200, 300)))
-    after = [{row[0] for row in stored(split(file, tmp_path), part)[0]} for part in ("train", "test")]
-    assert before[0] < after[0] and before[1] < after[1]
+def sides_by_time(dataset, window=None):
+    """The label is the row's time, by which the test knows it."""
+    return [
+        {label - back for label in stored(dataset, part)[1] for back in range(window or 1)}
+        for part in ("train", "test")
+    ]
+
+
+def coarse_log(times, header="ts,temp,label", idle=False):
+    temps = np.random.default_rng(0).integers(30, size=5000) * (np.arange(5000) // 150 % 2 if idle else 1)
+    return "\n".join([header, *(f"{1_700_000_000 + n},{temps[n]},{n}" for n in times), ""])
+
+
+@pytest.mark.parametrize("header, ignored", [("ts,temp,label", []), ("n,temp,label", ["n"])])
+def test_logs_of_a_coarse_sensor_that_overlap_share_no_row_between_the_sides(tmp_path, header, ignored):
+    (folder := tmp_path / "data").mkdir()
+    for name, times in (("mon.csv", range(2000)), ("tue.csv", range(333, 2500))):
+        (folder / name).write_text(coarse_log(times, header))
+    train, test = sides_by_time(split(folder, tmp_path, window=16, ignore=ignored), 16)
+    assert len(test) > 300 and not train & test
+
+
+@pytest.mark.parametrize("window, idle", [(None, False), (2, False), (16, True)])
+def test_repeated_readings_keep_their_sides_by_their_times(tmp_path, window, idle):
+    (folder := tmp_path / "data").mkdir()
+    (folder / "log.csv").write_text(coarse_log(range(2000), idle=idle))
+    before = sides_by_time(split(folder, tmp_path, window=window), window)
+    for name, times in (("log.csv.1", range(777, 2000)), ("log.csv", range(2000, 3000))):
+        (folder / name).write_text(coarse_log(times, idle=idle))
+    after = sides_by_time(split(folder, tmp_path, window=window), window)
+    assert not before[0] & after[1] and not before[1] & after[0]
+    assert len(after[1] - before[1]) > 50
+
+
+@pytest.mark.parametrize("old, new", [("N/A", "low"), ("error", "ok"), ("warmup", "{}"), ("", "low")])
+def test_a_new_guess_about_a_column_moves_no_row(tmp_path, old, new):
+    rows = [f"{n / 7},{old if n < 1000 else new.format(n)},{n}" for n in range(1100)]
+    found = []
+    for count in (1000, 1100):
+        (tmp_path / "d.csv").write_text("\n".join(["a,state,label", *rows[:count], ""]))
+        found.append(sides_by_time(split(tmp_path / "d.csv", tmp_path, remembers=False)))
+    assert found[0][0] < found[1][0] and found[0][1] < found[1][1]

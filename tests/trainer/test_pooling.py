@@ -54,6 +54,13 @@ class Squares(Largest):
     def update_state(self, y_true, y_pred, sample_weight=None):
         self.value.assign_add(tf.reduce_sum(y_pred ** 2))
 
+class LargestOfFew(Largest):
+    def __init__(self):
+        M.Metric.__init__(self, name="few")
+        self.value = self.add_weight(name="value", shape=(), initializer="zeros")
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.value.assign(tf.maximum(self.value, tf.reduce_max(y_true[:, 2])))
+
 def by_example(y_true, y_pred):
     return y_pred[:, 0]
 
@@ -110,11 +117,11 @@ def test_every_built_in_metric_equals_the_pooled_value_for_any_split(bench, spar
 
 
 def test_a_metric_of_the_user_s_own_is_pooled_only_if_its_state_adds_up(bench):
-    metrics = "Largest(), Squares(), by_example, by_batch"
+    metrics = "Largest(), LargestOfFew(), Squares(), by_example, by_batch"
     source = MODEL.format(definitions=OWN, loss="categorical_crossentropy", metrics=metrics, weighted="")
     trainer, (x, y) = bench(source=source, schema=SCHEMA), examples()
-    weights = trainer.initialise()
+    weights, y = trainer.initialise(), np.where(np.arange(200) % 50 == 49, 2, y % 2)
     replies = [trainer.evaluate(weights, trainer.store(x[rows], y[rows])) for rows in (slice(50), slice(50, None))]
     found, outputs = pooled(trainer, weights, replies), trainer.model(x).numpy()
-    assert (set(found), len(replies[0]["metrics"])) == ({"loss", "squares", "by_example"}, 5)
+    assert (set(found), len(replies[0]["metrics"])) == ({"loss", "squares", "by_example"}, 6)
     assert (found["squares"], found["by_example"]) == pytest.approx((np.square(outputs).sum(), outputs[:, 0].mean()))

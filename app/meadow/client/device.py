@@ -65,7 +65,7 @@ class Device:
         except MeadowError as error:
             if error.code == "slow_data":  # a load_data that was left behind may still be using the trainer
                 self.close()
-            reply.header["error"] = error.to_json()
+            reply.header["error"] = error.without_content().to_json()
         except OSError as error:
             reply.header["error"] = MeadowError.from_os_error(error).to_json()
         return reply

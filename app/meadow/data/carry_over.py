@@ -41,6 +41,11 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
 
 def changes(earlier: Schema, new: Schema) -> Iterator[str]:
     """Name what only one of the earlier model and the new data has."""
+    if earlier.label and new.label and earlier.label.casefold() != new.label.casefold():
+        problem = f"the earlier model predicts {earlier.label!r}, and its outputs keep that meaning and scale"
+        yield printable(f"Warning: {problem}. If {new.label!r} is something else, train without --from")
+    if not earlier.scaled_by_model and _is_scaled(earlier) != _is_scaled(new):
+        yield "Warning: training.scale has no effect, since the earlier weights need the scaling that they had"
     for what, before, now in (
         ("classes", earlier.classes, new.classes),
         ("inputs", earlier.features, _features_named_as(earlier, new)),
@@ -50,6 +55,10 @@ def changes(earlier: Schema, new: Schema) -> Iterator[str]:
         if gone := [repr(each) for each in _appended(now, before)[len(now) :]]:
             renamed = ". If one was renamed, the model must learn its new name" * bool(added)
             yield printable(f"The earlier model's {what} that this data lacks are kept: {list_names(gone)}{renamed}")
+
+
+def _is_scaled(schema: Schema) -> bool:
+    return schema.divide_by != 1 or any((column.mean, column.deviation) != (0, 1) for column in schema.columns)
 
 
 def _appended(before: Sequence[Item], now: Sequence[Item]) -> list[Item]:

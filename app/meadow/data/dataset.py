@@ -29,6 +29,7 @@ class Layout(BaseModel):
     columns: list[Column] = []
     window: int | None = None  # an example is this many rows, ending with its own
     empty_columns: list[str] = []  # inputs that have no value here, and so are not in the array
+    identifying: list[str] = []  # the columns that a row is recognised by, to keep its side
     bounds: dict[str, tuple[float, float]] = {}  # of the columns that have wild values beyond them
     sixteen_bit: bool = False  # the examples are images, with values up to 65,535
 

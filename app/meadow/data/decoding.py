@@ -37,6 +37,9 @@ class Decoding:
     _writers: dict[str, ArrayWriter] = field(default_factory=dict)
     spans: dict[str, list[tuple[int, int]]] = field(default_factory=dict)  # by part, where each series starts and stops
     keys: dict[str, Array] = field(default_factory=dict)  # by part, what identifies each row, where a reader knows best
+    timed_keys: dict[str, Array] = field(
+        default_factory=dict
+    )  # the same with each row's time, which tells repeats apart
     unread: set[Path] = field(default_factory=set)  # files that were left out whole
     overview: Overview = field(default_factory=Overview)
     sides: Path | None = None  # the file that records which examples are for training, and which for testing

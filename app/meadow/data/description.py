@@ -60,6 +60,7 @@ class Description(BaseModel):
     # Where a target is several small whole numbers, such as a mask or several labels: those that occur.
     target_values: Annotated[list[Annotated[int, Field(ge=0, lt=MASK_VALUES)]], Field(max_length=MASK_VALUES)] = []
     empty_columns: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
+    identifying: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
     pixel_spread: Spread | None = None  # of 16-bit images
     overview: Overview | None = None  # Meadow 0.2 sends none
 
@@ -88,6 +89,7 @@ def describe(dataset: Dataset, target: str) -> Description:
         train_labels=labels and count_labels(replace(dataset, parts={"train": train}), target)[1],
         target_values=[] if target == "values" else _target_values(dataset),
         empty_columns=dataset.layout.empty_columns,
+        identifying=dataset.layout.identifying,
         pixel_spread=_pixel_spread(train) if dataset.layout.sixteen_bit else None,
         overview=dataset.overview.without_ranges(),
     )

@@ -1,13 +1,11 @@
 """A 64-bit key for each example, made from its inputs alone. It survives a new label, name, place or compression."""
 
 import hashlib
-from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from meadow.data.arrays import Array, chunks, is_images
-from meadow.data.dataset import Column
 
 COPIES = 20  # a row that occurs more often than this is a common reading, and no copy
 BASE = 0x9E3779B97F4A7C15
@@ -41,22 +39,6 @@ def array_keys(path: Path) -> Array:
             rows = (b"".join(each[row].tobytes() for each in plain) for row in range(len(chunk)))
         keys.append(np.fromiter(map(digest, rows), np.uint64))
     return np.concatenate(keys)
-
-
-def row_keys(x: Array, columns: Sequence[Column], identifying: Collection[str] = ()) -> Array:
-    """Return a key for each row of a table. The order of the columns does not count, nor does a missing value."""
-    keys, wanted = np.zeros(len(x), np.uint64), {name.casefold() for name in identifying}
-    for values, column in zip(x.T, columns, strict=True):
-        if wanted and column.name.casefold() not in wanted:
-            continue
-        if column.categories is None:
-            is_there = ~np.isnan(values)
-            words = (values + np.float32(0)).view(np.uint32).astype(np.uint64)  # adding 0 turns -0 into 0
-        else:
-            is_there = np.array([each != "" for each in column.categories])[values.astype(int)]
-            words = np.array([digest(each.encode()) for each in column.categories], np.uint64)[values.astype(int)]
-        keys += mix(words ^ np.uint64(digest(column.name.casefold().encode()))) * is_there
-    return keys
 
 
 def numbering_repeats(keys: Array) -> Array:

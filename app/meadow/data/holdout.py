@@ -46,12 +46,12 @@ def _hold_out(decoding: Decoding, part: str, everything: Part) -> Array:
     if record.is_damaged:
         decoding.note("Warning: the record of which examples are test data was damaged, so a few may change side")
     seed, keys = reading.split.seed if reading.split else reading.seed, _keys(decoding, part)
+    timed = decoding.timed_keys.get(part)
     groupings, classes = _groupings(decoding, everything)
     released = _released_sides(decoding, part, everything) if reading.is_0_2 else None
     if window := decoding.layout.window:
-        series = SeriesSplit(
-            keys, decoding.spans[part], window, record, (reading.split and reading.split.window) or window
-        )
+        recorded_window = (reading.split and reading.split.window) or window
+        series = SeriesSplit(keys, timed, decoding.spans[part], window, record, recorded_window)
         if released is None:
             sides = series.assign(series.known_rows(), rows, groupings, reading.holdout, seed)
         else:
@@ -61,10 +61,10 @@ def _hold_out(decoding: Decoding, part: str, everything: Part) -> Array:
     else:
         keys = keys if _holds_images(decoding, everything) else numbering_repeats(keys)
         if released is None:
-            sides = split_examples(keys, record.of(keys), groupings, reading.holdout, seed)
+            sides = split_examples(keys, record.of_rows(keys, timed), groupings, reading.holdout, seed)
         else:
             sides = split_examples(keys, released, [], reading.holdout, seed)
-        record.record(keys, sides)
+        record.record(*((keys, sides) if timed is None else (np.concatenate([keys, timed]), np.tile(sides, 2))))
     if classes:
         _note_one_sided(decoding, groupings[0], classes, sides)
     return sides

@@ -18,7 +18,7 @@ class SplitOrigin(BaseModel, frozen=True):
 
     name: str
     seed: int
-    columns: tuple[str, ...] = ()  # those that identify a row. Empty for all inputs
+    columns: tuple[str, ...] = ()  # those that identify a row. Empty for all that could be inputs
     window: int | None = None
     released: dict[str, Any] | None = None  # the first run's Reading, if Meadow 0.2 made its split
 
@@ -27,9 +27,9 @@ class SplitOrigin(BaseModel, frozen=True):
         shaping = settings.model_dump_json(include={"holdout", "label", "inputs", "ignore", "categorical", "window"})
         return cls(name=f"{derive_seed(settings.seed, shaping):08x}", seed=settings.seed, window=settings.window)
 
-    def pinned(self, columns: Iterable[str]) -> Self:
-        """Fix the columns that identify a row, so that a later guess about some column changes no row's key."""
-        return self.model_copy(update={"columns": self.columns or tuple(columns)})
+    def with_columns(self, identifying: Iterable[str]) -> Self:
+        """Fix the columns that identify a row, so that a column that is added later changes no row's key."""
+        return self.model_copy(update={"columns": self.columns or tuple(dict.fromkeys(identifying))})
 
     def file_name(self, data: bytes = b"") -> str:
         """Return a safe name for the record of this split, or of this split of the `data` at some path."""
@@ -58,6 +58,7 @@ class Reading(BaseModel, frozen=True):
     time: str = "none"
     max_gap: float | None = None
     split: SplitOrigin | None = None
+    known_inputs: tuple[str, ...] = ()  # columns that the model takes, whatever they look like now
     released_examples: int | None = None  # how many examples there were when Meadow 0.2 split them
 
     @classmethod

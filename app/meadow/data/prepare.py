@@ -52,6 +52,7 @@ def prepare(
         )
     if sides and not sides.exists() and reading.split and reading.split.released:
         first = reading.model_dump(include={"image_shape", "released_examples"})
+        first["split"] = reading.split.model_copy(update={"released": None})  # for the columns that identify a row
         with suppress(InputError):  # then Meadow 0.2 cannot have split this data
             released = prepare(path, cache, Reading(**reading.split.released | first), loader, on_progress, sides)
             if not sides.exists():  # the data has a test part of its own, which need not be found out again

@@ -43,6 +43,8 @@ class Schema(BaseModel):
     target_values: list[int] = []  # where a target is several small whole numbers: those that occur
     sixteen_bit_images: bool = False
     pixel_scale: tuple[float, float] | None = None  # the mean and deviation of 16-bit images, after `divide_by`
+    outputs: str | None = None  # a classifier's: probabilities, logits, or a `class` as one number to be rounded
+    label: str | None = None  # a table's column
     reading: dict[str, Any] = {}  # how the files were read. Empty in a schema from Meadow 0.2
     split: SplitOrigin | None = None
 
@@ -56,8 +58,8 @@ class Schema(BaseModel):
 
     def reading_again(self, reading: Reading) -> Reading:
         """Return how to read the data once this schema is frozen."""
-        split = reading.split.pinned(column.name for column in self.columns) if reading.split else None
-        return reading.changed(image_shape=self.image_shape, split=split)
+        known = [column.name for column in self.columns] if self.split else []
+        return reading.changed(image_shape=self.image_shape, split=self.split, known_inputs=known)
 
     def leaving_raw(self, places: list[int]) -> "Schema":
         """For inputs that the model scales itself. `divide_by` then still says what its user must do."""
@@ -122,6 +124,7 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
         output_shape=[len(classes)] if classes else first.target_shape,
         reading=reading.model_dump(include=FOR_PREDICTING),
         split=reading.split,
+        label=label_name(first.overview or Overview()),
     )
     if not classes and all(each.target_values for each in everyone):
         schema.target_values = sorted({value for each in everyone for value in each.target_values})

@@ -5,40 +5,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from meadow.data.arrays import Array, by_value
-from meadow.data.example_keys import uniform, window_keys
+from meadow.data.example_keys import COPIES, uniform, window_keys
 from meadow.data.example_split import Grouping
 from meadow.data.sides import BOTH, TEST, TRAIN, UNKNOWN, Sides
 
 WINDOWS_IN_A_PERIOD = 20  # each period has one block of test rows
 SHORTEST_PERIOD = 100
 CHANCE_MATCHES = 0.05  # for each window, the most rows that may equal an earlier row by chance
+SHORTEST_COPY = 12  # rows, where single rows are equal too often to tell
+
+Spans = Sequence[tuple[int, int]]
 
 
 class SeriesSplit:
     def __init__(
-        self, keys: Array, spans: Sequence[tuple[int, int]], window: int, record: Sides, recorded_window: int
+        self, keys: Array, timed: Array | None, spans: Spans, window: int, record: Sides, recorded_window: int
     ) -> None:
-        """`spans` are the unbroken series. The `record` knows rows, and windows of `recorded_window` rows."""
-        self._record = record
-        self._keys, self._window, self._recorded_window = keys, window, recorded_window
+        """`timed` are the rows' keys with their times, if they have any. `spans` are the unbroken series.
+
+        The `record` knows rows, and windows of `recorded_window` rows.
+        """
+        self._keys, self._timed, self._window = keys, timed, window
+        self._record, self._recorded_window = record, recorded_window
         self._spans = [(start, stop) for start, stop in spans if stop - start >= window]
-        self._ends = np.concatenate([np.arange(start + recorded_window - 1, stop) for start, stop in spans])
+        self._ends = _ends(spans, recorded_window)
         self._window_keys = window_keys(keys, self._ends, recorded_window)
-        self._are_distinctive = (
-            _chance_of_equal_rows(keys, spans) * max(len(keys), len(record) / 2) * window <= CHANCE_MATCHES
-        )
-        self._originals = np.arange(len(keys))  # each row's first copy, where two files overlap
-        if self._are_distinctive:
-            _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
-            self._originals = first[copies]
+        most_rows = max(len(keys), len(record) / 2)
+        self._are_distinctive = _chance_of_equal_rows(keys, spans) * most_rows * window <= CHANCE_MATCHES
+        self._originals = _first_copies(keys) if self._are_distinctive else _copied_stretches(keys, spans)
 
     def known_rows(self) -> Array:
-        """Return each row's recorded side. A row is recognised by a window around it, or else by its own values."""
+        """Return each row's recorded side. It is recognised by its time, by a window around it, or by its values."""
         found = self._record.of(self._window_keys)
         rows = self.rows_of(self._ends[found == TRAIN], self._ends[found == TEST], self._recorded_window)
         if self._are_distinctive:
             alone = self._record.of(self._keys)
             rows = np.where((rows == UNKNOWN) & (alone != BOTH), alone, rows)
+        if self._timed is not None:
+            exact = self._record.of(self._timed)
+            rows = np.where((exact == TRAIN) | (exact == TEST), exact, rows)
         return rows
 
     def rows_of(self, train: Array, test: Array, window: int) -> Array:
@@ -49,7 +54,8 @@ class SeriesSplit:
     def assign(self, known: Array, ends: Array, groupings: Sequence[Grouping], share: float, seed: int) -> Array:
         """Return the side of each window that ends at `ends`, or UNKNOWN for one that lies on both."""
         originals, is_free = self._originals, known == UNKNOWN
-        rows = np.where(is_free, self._blocks(share, seed)[originals], known)
+        rows = np.where(is_free, self._blocks(share, seed), known)
+        rows = np.where(is_free, rows[originals], rows)
         sides = _window_sides(rows, ends, self._window)
         for grouping in groupings:
             groups = by_value(np.arange(len(ends)), grouping.members, len(grouping.needs))
@@ -70,8 +76,9 @@ class SeriesSplit:
     def remember(self, train: Array, test: Array) -> None:
         """Record the rows of the windows that end at `train` and `test`."""
         rows = self.rows_of(train, test, self._window)
-        keys = np.concatenate([self._keys, self._window_keys])
-        sides = np.concatenate([rows, _window_sides(rows, self._ends, self._recorded_window)])
+        of_rows = [self._keys] if self._timed is None else [self._keys, self._timed]
+        keys = np.concatenate([*of_rows, self._window_keys])
+        sides = np.concatenate([*[rows] * len(of_rows), _window_sides(rows, self._ends, self._recorded_window)])
         self._record.record(keys[sides != UNKNOWN], sides[sides != UNKNOWN])
 
     def _blocks(self, share: float, seed: int) -> Array:
@@ -100,7 +107,30 @@ class SeriesSplit:
         return _covered((leaving_room if len(leaving_room) else possible)[:wanted], self._window, len(self._keys))
 
 
-def _chance_of_equal_rows(keys: Array, spans: Sequence[tuple[int, int]]) -> float:
+def _ends(spans: Spans, window: int) -> Array:
+    return np.concatenate([np.arange(start + window - 1, stop) for start, stop in spans])
+
+
+def _first_copies(keys: Array) -> Array:
+    """Return the place of the first key that equals each."""
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    places: Array = first[copies]
+    return places
+
+
+def _copied_stretches(keys: Array, spans: Spans) -> Array:
+    """Return each row's first copy, where two files overlap. An idle sensor's stretches are too common to be copies."""
+    originals, ends = np.arange(len(keys)), _ends(spans, SHORTEST_COPY)
+    firsts = _first_copies(window_keys(keys, ends, SHORTEST_COPY))
+    is_copy = (ends - ends[firsts] >= SHORTEST_COPY) & (np.bincount(firsts)[firsts] <= COPIES)
+    for back in range(SHORTEST_COPY):
+        originals[ends[is_copy] - back] = ends[firsts[is_copy]] - back
+    while (originals[originals] != originals).any():
+        originals = originals[originals]
+    return originals
+
+
+def _chance_of_equal_rows(keys: Array, spans: Spans) -> float:
     """A sensor with few values repeats its rows by chance, and such matches must not cut up the blocks.
 
     Only rows of one series are compared, since other series may be copies.

@@ -35,6 +35,14 @@ class Sides:
         trained, tested = _among(keys & ~SIDE_BIT, self._entries), _among(keys | SIDE_BIT, self._entries)
         return (trained + 2 * tested.astype(np.int8) - 1).astype(np.int8)
 
+    def of_rows(self, keys: Array, timed: Array | None) -> Array:
+        """A row's time tells it from others with the same values, so it is asked first."""
+        found = self.of(keys)
+        if timed is None:
+            return found
+        exact = self.of(timed)
+        return np.where(exact != UNKNOWN, exact, np.where(found == BOTH, UNKNOWN, found))
+
     def record(self, keys: Array, sides: Array) -> None:
         """Add the examples that there are now, and save."""
         present = np.unique(keys & ~SIDE_BIT | sides.astype(np.uint64))

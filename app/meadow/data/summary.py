@@ -10,6 +10,7 @@ from meadow.data.overview import fleet_lines
 from meadow.data.schema import Schema
 from meadow.text import list_names, printable
 
+FEW_VALUES = 50
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -27,7 +28,8 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
         else ""
     )
     target = f"{len(schema.classes)} classes" if schema.classes else "predicting quantities"
-    target = "predicting 0 or 1 for each output" if schema.target_values == [0, 1] else target
+    if 0 < len(schema.target_values) <= FEW_VALUES:
+        target = f"predicting one of {list_names(list(map(str, schema.target_values)))} for each output"
     yield f"{train:,} training and {test:,} test examples of shape {shape}{scaled}; {target}"
     overviews = {name: (data.overview, data.train + data.test) for name, data in devices.items() if data.overview}
     # The shares of a one-machine run name no files, and their whole has been shown.

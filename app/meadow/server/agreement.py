@@ -19,7 +19,9 @@ def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tup
     """Return the schema, and what the user should know of how it came about."""
     settings, earlier, reading = run.settings(), earlier_of(run), reading_of(run)
     schema = merge(descriptions, settings, earlier.data if earlier else None)
-    schema.reading, schema.split = reading.model_dump(include=FOR_PREDICTING), reading.split
+    identifying = (column for each in descriptions.values() for column in each.identifying)
+    schema.reading = reading.model_dump(include=FOR_PREDICTING)
+    schema.split = reading.split.with_columns(identifying) if reading.split else None
     if earlier:
         return carry_over(earlier.data, schema), list(changes(earlier.data, schema))
     doubts = [guess_pooled(descriptions.values(), settings).doubt, run.read()["started_from"] and NO_SCHEMA]

@@ -60,6 +60,7 @@ def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Sch
         seed=derive_seed(settings.seed, "initial weights"),
         start=next((str(file) for file in run.inputs.glob("start.*")), None),
         saved=saved and str(saved),
+        alters_gradients=settings.strategy.name == "fedprox" or "full" in str(settings.batch_size),
         earlier=earlier and earlier.data.model_dump(),
     )
 

@@ -30,8 +30,8 @@ def reading_of(run: RunFolder) -> Reading:
         return reading.changed(revision=1, split=None)
     if (earlier := earlier_of(run)) is None:
         return reading
-    shape = None if settings.image_size else earlier.data.image_shape
-    return reading.changed(split=earlier.data.split, image_shape=shape)
+    reading = earlier.data.reading_again(reading)
+    return reading.changed(image_shape=None) if settings.image_size else reading
 
 
 def released_examples(run: RunFolder) -> dict[str, int]:
@@ -59,5 +59,5 @@ def as_earlier(schema: Schema, run: RunFolder | None, own: SplitOrigin) -> Earli
                 name=f"run-{record['id']}", seed=reading.seed, window=reading.window, released=reading.model_dump()
             )
         counts = released_examples(run) if run else {}
-    origin = origin.pinned(column.name for column in schema.columns)
+    origin = origin.with_columns(column.name for column in schema.columns)
     return Earlier(data=schema.model_copy(update={"split": origin}), released_examples=counts)

@@ -34,6 +34,7 @@ class BaselineSums(BaseModel):
     count: Annotated[int, Field(ge=1, lt=2**53)]
     right: float | None = None
     error: float | None = None
+    predicted: Annotated[list[list[float]], Field(max_length=1000)] = []
     columns: Annotated[list[Annotated[list[float], Field(min_length=1)]], Field(min_length=1, max_length=1000)]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from meadow import formats
+from meadow.data.arrays import Array
 from meadow.data.description import Description
 from meadow.errors import InputError
 from meadow.files import write_json
@@ -30,14 +31,17 @@ def record_holdings(run: RunFolder, devices: Mapping[str, Description]) -> None:
 
 
 def record_confusion(run: RunFolder, number: int, results: Iterable[Result]) -> None:
-    schema, counts = run.frozen_schema(), Counter[tuple[int, int]]()
+    schema, counts, spare = run.frozen_schema(), Counter[tuple[int, int]](), Counter[int]()
     for result in results:
         for true, predicted, count in result.figures.confusion:
             if schema and max(true, predicted) < len(schema.classes):  # a model may have spare outputs
                 counts[true, predicted] += count
+            elif schema and true < len(schema.classes):
+                spare[true] += count
     if counts:
         cells = [[*pair, count] for pair, count in sorted(counts.items())]
-        write_json(run.confusion, {"format": formats.RUN, "round": number, "cells": cells}, indent=None)
+        others = {"spare": sorted(spare.items())} if spare else {}
+        write_json(run.confusion, {"format": formats.RUN, "round": number, "cells": cells, **others}, indent=None)
 
 
 def record_baseline(run: RunFolder, number: int, results: Iterable[Result]) -> None:
@@ -58,7 +62,14 @@ def record_baseline(run: RunFolder, number: int, results: Iterable[Result]) -> N
             right = sum(each.right or 0 for each in sums)
             metric, scores = "accuracy", np.array([right, columns.max(axis=1).sum()]) / count / len(columns)
     if np.isfinite(scores).all():
-        model, trivial = scores.tolist()
-        write_json(
-            run.baseline, {"format": formats.RUN, "round": number, "metric": metric, "model": model, "trivial": trivial}
-        )
+        found = dict(zip(("model", "trivial"), scores.tolist(), strict=True), metric=metric)
+        found["never_predicted"] = _never_predicted(columns, [each.predicted for each in sums])
+        write_json(run.baseline, {"format": formats.RUN, "round": number, **found})
+
+
+def _never_predicted(columns: Array, predicted: list[list[list[float]]]) -> list[int]:
+    """Return the places of such labels, where there are several, and else such classes of a pixel."""
+    if any(list(map(len, each)) != [columns.shape[1]] * len(columns) for each in predicted):
+        return []
+    is_missed = (columns > 0) & (np.sum(predicted, axis=0) == 0)
+    return list(map(int, np.flatnonzero(is_missed[:, -1] if len(columns) > 1 else is_missed[0])))

@@ -12,9 +12,10 @@ MOST_OUTPUTS = 1000  # that get a trivial answer each. More, such as an image's 
 def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -> Dict[str, Any]:
     """`pairs` are batches of outputs and targets. Return `count` values for each of the `columns`.
 
-    With `right` answers, a column counts each class. With a squared `error`, it has the sum and the sum of squares.
+    With `right` answers, a column counts each class, as do the `predicted`.
+    With a squared `error`, it has the sum and the sum of squares.
     """
-    count, score, columns = 0, 0.0, np.zeros((1, 1))
+    count, score, columns, said = 0, 0.0, np.zeros((1, 1)), np.zeros((1, 1))
     for outputs, targets in pairs:
         outputs = np.asarray(outputs, "float64")
         if labels == "one_hot":
@@ -30,6 +31,11 @@ def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -
         else:
             score += float((predicted.reshape(targets.shape) == targets).sum())
             classes = 2 if labels == "binary" else outputs.shape[-1]
-            sums = np.stack([np.bincount(each.clip(0).astype(int), minlength=classes)[:classes] for each in targets.T])
+            sums, said = _counts(targets, classes), said + _counts(predicted.reshape(targets.shape), classes)
         count, columns = count + len(targets), columns + sums
-    return {"count": count, "error" if labels == "values" else "right": score, "columns": columns.tolist()}
+    scores = {"error": score} if labels == "values" else {"right": score, "predicted": said.tolist()}
+    return dict(scores, count=count, columns=columns.tolist())
+
+
+def _counts(choices: Any, classes: int) -> Any:
+    return np.stack([np.bincount(each.astype(int).clip(0), minlength=classes)[:classes] for each in choices.T])

@@ -56,6 +56,9 @@ class Encoder:
         self._output_shape = output_shape
         self._classes = np.array(schema["classes"])
         self._class_order = np.argsort(self._classes)
+        self.outputs: Optional[str] = ("logits" if logits else "probabilities") if schema["classes"] else None
+        if labels == "column" and places == "class":
+            self.outputs = "class"
 
     def batches(self, examples: Examples, rows: Any, size: int, limit: Optional[int] = None) -> Iterator[Any]:
         table = Table(self._schema, examples.columns) if examples.columns else None

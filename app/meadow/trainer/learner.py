@@ -12,7 +12,7 @@ from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
 from meadow.trainer.metric_states import MetricStates
 from meadow.trainer.models import compile_model, refusing
-from meadow.trainer.predictions import probabilities
+from meadow.trainer.predictions import chosen_classes
 from meadow.trainer.replicas import Replicas
 from meadow.trainer.steps import Steps
 
@@ -38,11 +38,14 @@ class Learner:
         state = self.model.optimizer.variables
         self._fresh_optimizer = [(variable, variable.numpy()) for variable in (state() if callable(state) else state)]
 
-    def try_out(self) -> None:
+    def try_out(self, alters_gradients: bool = False) -> None:
         """Trace the steps, so that a model that cannot train is refused before round 1. No weight changes."""
         with refusing(self.model, self.definition, "cannot be trained"):
             self._steps.train(0)
             self._steps.evaluate()
+        if alters_gradients and not self._steps.sees_gradients:
+            problem = "FedProx and full batches need the gradients, and train_step keeps them from self.optimizer"
+            raise Refusal(problem, "Call self.optimizer.apply_gradients there, or use fedavg and a batch size.")
         own_steps = [step for step in ("train_step", "test_step") if _is_overridden(self.model, step)]
         if own_steps == ["train_step"]:
             self.notes.append(
@@ -65,7 +68,6 @@ class Learner:
     ) -> Dict[str, Any]:
         """The result depends on the weights and these arguments, never on earlier rounds."""
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
-        self._prove_metrics(examples, batch_size)
         self._reset_optimizer()
         self._steps.schedule.start_round(steps_before, learning_rate)
         self._steps.reseed(seed)
@@ -84,11 +86,13 @@ class Learner:
         if getattr(optimizer, "use_ema", False):  # as at the end of `fit`
             optimizer.finalize_variable_values(self.model.trainable_weights)
         result["metrics"].update(before)
-        result.update(self._steps.schedule.progress())
+        result = self._proven(dict(result, **self._steps.schedule.progress()), examples, batch_size)
         return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        self._prove_metrics(examples, batch_size)
+        return self._proven(self._evaluate(examples, batch_size, steps), examples, batch_size)
+
+    def _evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         if self._steps.evaluates_at_random():
             self._steps.reseed(0)
         rows = examples.in_order_for(steps)
@@ -105,9 +109,10 @@ class Learner:
     def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
         """How often each class is taken for each, as [true, predicted, count]. Empty for any other model."""
         counts: Any = Counter()
-        if self.definition["schema"]["classes"]:
+        classes = len(self.definition["schema"]["classes"])
+        if classes:
             for x, y in self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps):
-                predicted = probabilities(self._steps.predict()(x), self.encoder.logits).argmax(-1).reshape(-1)
+                predicted = chosen_classes(self._steps.predict()(x), self.encoder.outputs, classes).reshape(-1)
                 if len(predicted) == len(y):
                     counts.update(zip(self.encoder.class_indices(y).tolist(), predicted.tolist()))
         return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
@@ -137,12 +142,13 @@ class Learner:
             for average, variable in zip(averages, self.model.trainable_weights):
                 average.assign(variable)
 
-    def _prove_metrics(self, examples: Examples, batch_size: BatchSize) -> None:
+    def _proven(self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize) -> Dict[str, Any]:
         def evaluate(rows: Any) -> None:
             self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, len(rows)))
 
-        step = max(1, len(examples.rows) // max(3, min(PIECE, _at_once(batch_size))))
-        self.metrics.prove(evaluate, examples.rows[::step][:PIECE])
+        size = max(2, min(PIECE, _at_once(batch_size)) // 2)
+        groups = (examples.rows[start : start + size] for start in range(0, len(examples.rows), size))
+        return self.metrics.proven(result, evaluate, groups)
 
     def _placement(self) -> str:
         """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""

@@ -1,6 +1,6 @@
 """The state of a model's metrics: their sums and counts. States add up across devices, and finished values do not."""
 
-from typing import Any, Callable, Dict, Iterator, List, Mapping, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Set, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,20 +19,35 @@ class MetricStates:
         self._unproven = {name for name, metric in self._metrics.items() if _is_users_own(metric)}
         self._not_additive: Set[str] = set()
 
-    def prove(self, evaluate: Callable[[Any], object], rows: Any) -> None:
-        """Find out, once, whether the user's own metrics add up. `evaluate` runs one batch from a fresh state."""
-        if not self._unproven or len(rows) < 2:
-            return
+    def proven(
+        self, result: Dict[str, Any], evaluate: Callable[[Any], object], groups: Iterable[Any]
+    ) -> Dict[str, Any]:
+        """Return what `read` gave, without the states of the user's own metrics that do not add up.
+
+        A metric is tried once it has counted something, since zeros add up in any metric. `evaluate` runs one batch
+        of rows from a fresh state.
+        """
+        sent = dict(result["means"], **result["states"])
+        waiting = {name for name in self._unproven & sent.keys() if _has_counted(sent[name])}
+        for rows in groups if waiting else ():
+            (whole,) = self._states_after(evaluate, [rows], waiting)
+            ready = {name for name in waiting if _has_counted(whole[name])}
+            if ready:
+                first, both = self._states_after(evaluate, [rows[:1], np.concatenate([rows[:1], rows, rows])], ready)
+                self._not_additive |= {name for name in ready if not _adds_up(first[name], whole[name], both[name])}
+            self._unproven, waiting = self._unproven - ready, waiting - ready
+            if not waiting:
+                break
+        dropped = self._not_additive | waiting
+        kept = {part: {k: v for k, v in result[part].items() if k not in dropped} for part in ("means", "states")}
+        return dict(result, **kept)
+
+    def _states_after(self, evaluate: Callable[[Any], object], batches: List[Any], names: Set[str]) -> List[Any]:
         states = []
-        for some in (rows[: 1 + len(rows) // 4], rows[1 + len(rows) // 4 :], rows):
-            evaluate(some)
-            states.append({name: self._state(name) for name in self._unproven})
-        first, second, both = states
-        for name in self._unproven:
-            sums = [(np.add(first[name][key], second[name][key]), values) for key, values in both[name].items()]
-            if not all(np.allclose(added, together, rtol=1e-3, atol=1e-6) for added, together in sums):
-                self._not_additive.add(name)
-        self._unproven = set()
+        for rows in batches:
+            evaluate(rows)
+            states.append({name: self._state(name) for name in names})
+        return states
 
     def read(self, logs: Mapping[str, Any], repeats: int = 1) -> Dict[str, Any]:
         """Return a step's last `logs` as `metrics` and `vectors`, with the `means` and `states` behind them.
@@ -44,8 +59,6 @@ class MetricStates:
             state = {key: [value / repeats for value in each] for key, each in self._state(name).items()}
             if _is_mean(metric) and state["count"] == [0]:
                 values.pop(name, None)  # this step never updates it, and its 0 would look like a result
-            elif name in self._not_additive:
-                continue
             elif _is_mean(metric):
                 (total,), (count,) = state["total"], state["count"]
                 # A step of the user's own may log a tracker under another name.
@@ -68,6 +81,15 @@ class MetricStates:
 
     def _state(self, name: str) -> State:
         return {key: np.ravel(each.numpy()).astype(float).tolist() for key, each in self._variables[name].items()}
+
+
+def _has_counted(state: Any) -> bool:
+    return any(np.any(values) for values in (state.values() if isinstance(state, dict) else state))
+
+
+def _adds_up(first: State, whole: State, both: State) -> bool:
+    """`both` is of one batch with the `first` example and the `whole` group twice."""
+    return all(np.allclose(np.add(first[key], np.multiply(whole[key], 2)), both[key], 1e-3, 1e-6) for key in both)
 
 
 def _by_logged_name(model: Any) -> Dict[str, Any]:

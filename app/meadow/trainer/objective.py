@@ -1,5 +1,6 @@
 """Chooses the loss and metrics: the model's own, else the settings', else what suits the data."""
 
+import re
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
@@ -61,6 +62,8 @@ def choose_objective(model: Any, output: Any, definition: Dict[str, Any], inputs
         definition["loss"] or _loss_for(schema, output, units, last_operation), logits
     )
     labels, places = _label_form(loss, schema, units), _place_form(loss, schema)
+    if labels == "column" and logits and re.search("squared_?(log|error)|absolute|^m[sa]e$|huber|cosh", _name_of(loss)):
+        logits, places = False, "class"  # the output is fitted to the class's number
     lacks_loss = getattr(model, "optimizer", None) is not None and not (own.get("loss") or definition["loss"])
     if lacks_loss and schema.get("split") and probing.adds_its_own_loss(model, inputs):  # Meadow 0.2 added a default
         return Objective(own, labels, logits, places)
@@ -154,7 +157,23 @@ def _label_form(loss: Any, schema: Dict[str, Any], units: int) -> str:
         return "index"
     if units == 1:
         return "column"
-    return "one_hot" if schema["one_hot"] or "categorical" in name or "binary" in name else "index"
+    is_of_keras = isinstance(loss, str) or getattr(loss, "__module__", "").startswith("keras")
+    is_one_hot = schema["one_hot"] or "categorical" in name or "binary" in name or is_of_keras
+    return "one_hot" if is_one_hot or not _takes_indices(loss, units) else "index"
+
+
+def _takes_indices(loss: Any, units: int) -> bool:
+    """Try a loss of the user's own, on a batch whose size no broadcast confuses with the number of classes."""
+    count = 7 + (units == 7)
+    try:
+        loss(tf.zeros(count, "int32"), tf.fill([count, units], 1 / units))
+    except Exception:  # the user's code may raise anything
+        try:
+            loss(tf.one_hot(tf.zeros(count, "int32"), units), tf.fill([count, units], 1 / units))
+        except Exception:  # the real step will say why
+            return True
+        return False
+    return True
 
 
 def _place_form(loss: Any, schema: Dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """From a model's outputs to classes and scores. NumPy alone, for devices without TensorFlow too."""
 
-from typing import Any, Dict
+from typing import Any, Dict, Optional
 
 import numpy as np
 
@@ -15,6 +15,13 @@ def probabilities(outputs: Any, logits: bool) -> Any:
         outputs = np.exp(outputs - outputs.max(-1, keepdims=True))
         outputs /= outputs.sum(-1, keepdims=True)
     return outputs
+
+
+def chosen_classes(outputs: Any, kind: Optional[str], classes: int) -> Any:
+    """`kind` is the schema's `outputs`."""
+    if kind == "class":
+        return np.rint(np.nan_to_num(np.asarray(outputs, "float64"))).clip(0, classes - 1).astype(int)
+    return probabilities(outputs, kind == "logits").argmax(-1)
 
 
 def choices(outputs: Any, each_yes_or_no: bool, logits: bool) -> Any:

@@ -68,12 +68,21 @@ def probe_batch(inputs: Inputs) -> Any:
     return inputs.arranged([random.randint(2, size=(2, *form["shape"])).astype("float32") for form in inputs.forms])
 
 
+def outputs_of(model: Any, batch: Any) -> Any:
+    return np.asarray(model(tf.nest.map_structure(tf.constant, batch), training=False), "float32")
+
+
+def are_close(found: Any, expected: Any, model: Any) -> bool:
+    """Whether two outputs differ by no more than the model's rounding explains."""
+    is_coarse = any("16" in str(layer.compute_dtype) for layer in model._flatten_layers())
+    tolerance = (TOLERANCE if is_coarse else 1e-3) * np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
+    return bool(found.shape == expected.shape and np.allclose(found, expected, 0, tolerance, equal_nan=True))
+
+
 def has_diverged(model: Any, inputs: Inputs) -> bool:
     """One probe is not enough: a sound model may divide by its input, or take its logarithm."""
-    probes = (
-        tf.nest.map_structure(tf.constant, each) for each in (inputs.filled(), probe_batch(inputs), inputs.filled(0, 1))
-    )
-    return all(np.isnan(model(probe, training=False)).any() for probe in probes)
+    probes = (inputs.filled(), probe_batch(inputs), inputs.filled(0, 1))
+    return all(np.isnan(outputs_of(model, probe)).any() for probe in probes)
 
 
 def _rescales(for_black: List[Call], for_white: List[Call], is_table: bool) -> bool:

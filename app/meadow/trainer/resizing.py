@@ -5,6 +5,9 @@ from typing import Any, Dict, List, Optional
 import numpy as np
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.learner import Learner
+from meadow.trainer.predictions import probabilities
+from meadow.trainer.probing import are_close, outputs_of
 
 Schema = Dict[str, Any]
 SIZING = ("classes", "features", "characters")
@@ -14,8 +17,43 @@ def has_grown(earlier: Schema, schema: Schema) -> bool:
     return any(len(earlier.get(key) or ()) != len(schema.get(key) or ()) for key in SIZING)
 
 
+def grow(before: Learner, learner: Learner) -> None:
+    """Give `learner` the weights of the one `before`. Raises Refusal unless it then answers as that did."""
+    earlier, schema = before.definition["schema"], learner.definition["schema"]
+    names = [entry["name"] for entry in learner.weights.manifest]
+    learner.weights.set_all(resized(before.weights.all(), learner.weights.all(), names, earlier, schema))
+    old = [
+        np.random.RandomState(0).randint(2, size=(8, *form["shape"])).astype("float32") for form in before.inputs.forms
+    ]
+    new = list(old)
+    if len(schema.get("features") or ()) != len(earlier.get("features") or ()):
+        rows = old[0].reshape(-1, len(earlier["features"]))
+        new[0] = np.zeros((len(rows), len(schema["features"])), "float32")
+        new[0][:, _feature_places(rows.shape[1], earlier, schema)] = rows
+    if new[0].size != 8 * np.prod(learner.inputs.forms[0]["shape"]):  # the window or the text is longer too
+        return
+    new[0] = new[0].reshape(8, *learner.inputs.forms[0]["shape"])
+    expected, again, found = (
+        _answers(*pair, len(earlier["classes"])) for pair in ((before, old), (before, old), (learner, new))
+    )
+    if are_close(again, expected, before.model) and not are_close(found, expected, before.model):
+        raise Refusal(
+            "the earlier weights would give other answers in the model that the new classes or inputs need",
+            "That happens where a layer mixes neighbouring inputs. Leave the new ones out, or train without --from.",
+        )
+
+
+def _answers(learner: Learner, arrays: List[Any], classes: int) -> Any:
+    """Return the outputs, or for a classifier the chances among its first `classes`."""
+    outputs = outputs_of(learner.model, learner.inputs.arranged(arrays))
+    if not classes or learner.encoder.outputs == "class":
+        return outputs
+    chances = probabilities(outputs, learner.encoder.logits)[..., :classes]
+    return chances / np.maximum(chances.sum(-1, keepdims=True), 1e-30)
+
+
 def resized(old: List[Any], fresh: List[Any], names: List[str], earlier: Schema, schema: Schema) -> List[Any]:
-    """Return every tensor in the size of the `fresh` one. The model answers as before until it has trained."""
+    """Return every tensor in the size of the `fresh` one."""
     hint = "Train a new model, without --from."
     if len(old) != len(fresh):
         raise Refusal("build_model makes other layers for this data than for the earlier run's", hint)

@@ -1,13 +1,14 @@
 """Saves model.keras, loads it again, and checks that it is the trained model."""
 
-from typing import Any, Dict
+import inspect
+from typing import Any, Dict, Iterator, List
 
 import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.errors import Refusal, is_disk_full, summary
-from meadow.trainer.inputs import Inputs
-from meadow.trainer.probing import probe_batch
+from meadow.trainer.inputs import Inputs, input_scale
+from meadow.trainer.probing import are_close, outputs_of
 from meadow.trainer.saving import custom_objects, save_model, without_scaling
 from meadow.trainer.weights import Weights
 
@@ -22,8 +23,7 @@ def save_faithfully(model: Any, inputs: Inputs, schema: Dict[str, Any], path: st
         save_model(model, schema, path)
         if "<lambda>" in own:  # Keras loads that only if the user tells it to trust the file
             return
-        loaded = without_scaling(tf.keras.models.load_model(path, own, compile=False))
-        difference = _difference(model, loaded, inputs)
+        difference = _difference(model, tf.keras.models.load_model(path, own, compile=False), inputs, schema)
     except Exception as error:  # from the user's own get_config or __init__
         if isinstance(error, (OSError, MemoryError)) or is_disk_full(error):
             raise
@@ -33,13 +33,41 @@ def save_faithfully(model: Any, inputs: Inputs, schema: Dict[str, Any], path: st
         raise Refusal(f"Keras cannot save this model faithfully: once loaded, it {difference}", HINT, UNSAVEABLE)
 
 
-def _difference(model: Any, loaded: Any, inputs: Inputs) -> str:
-    batch = tf.nest.map_structure(tf.constant, probe_batch(inputs))
-    first, second, found = (np.asarray(each(batch, training=False), "float32") for each in (model, model, loaded))
+def _difference(model: Any, whole: Any, inputs: Inputs, schema: Dict[str, Any]) -> str:
+    """`whole` is what was loaded, with any scaling layers in front."""
+    loaded = without_scaling(whole)
     trained, stored = Weights(model).all(), Weights(loaded).all()
     if sorted(each.tobytes() for each in trained) != sorted(each.tobytes() for each in stored):
         return "has other weights"
-    is_random = not np.allclose(first, second, equal_nan=True)
-    tolerance = 1e-4 * np.abs(np.nan_to_num(first)).max()
-    is_same = found.shape == first.shape and (is_random or np.allclose(found, first, 0, tolerance, equal_nan=True))
-    return "" if is_same else "gives other outputs"
+    scale = input_scale(schema)
+    for arrays in _probes(inputs):
+        given = inputs.arranged(arrays)
+        if scale:
+            raw = (arrays[0].reshape(-1, *schema["input_shape"]) * scale[1] + scale[0]).astype("float32")
+            given, arrays = raw, [((raw - scale[0]) / scale[1]).astype("float32").reshape(arrays[0].shape)]
+        try:
+            expected, again = (outputs_of(model, inputs.arranged(arrays)) for _ in range(2))
+        except tf.errors.InvalidArgumentError:  # an embedding takes only the first probe
+            break
+        if are_close(again, expected, model) and not are_close(outputs_of(whole, given), expected, model):
+            return "gives other outputs"
+    # That also shows what no output does, as in a model that draws noise.
+    return "" if _arguments(model) == _arguments(loaded) else "has other arguments"
+
+
+def _probes(inputs: Inputs) -> Iterator[List[Any]]:
+    random, shapes = np.random.RandomState(0), [(2, *form["shape"]) for form in inputs.forms]
+    yield [random.randint(2, size=shape).astype("float32") for shape in shapes]
+    for size in (1, 10):
+        yield [random.normal(0, size, shape).astype("float32") for shape in shapes]
+
+
+def _arguments(model: Any) -> List[Any]:
+    """Return the plain values that the user's own classes keep under the names of their arguments."""
+    own = [layer for layer in model._flatten_layers() if not type(layer).__module__.startswith("keras.")]
+    kept = [
+        (type(layer).__name__, name, getattr(layer, name, None))
+        for layer in own
+        for name in inspect.signature(type(layer).__init__).parameters
+    ]
+    return sorted(repr(each) for each in kept if each[1] != "name" and isinstance(each[2], (bool, int, float, str)))

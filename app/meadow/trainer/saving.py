@@ -37,13 +37,14 @@ def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
     if scale is None:
         return model
     mean, deviation = scale
-    raw = tf.keras.Input(schema["input_shape"], name="features")
+    raw = tf.keras.Input(schema["input_shape"], name="features", dtype="float32")
+    # In float32 whatever the policy, since raw values may overflow float16.
     # Not Normalization, which would also divide a tiny deviation by its floor.
-    scaled = tf.keras.layers.Rescaling(1, (-mean).tolist(), name=SCALING)(raw)
-    scaled = tf.keras.layers.Rescaling((1 / deviation).tolist(), name=SCALING + "_spread")(scaled)
+    scaled = tf.keras.layers.Rescaling(1, (-mean).tolist(), name=SCALING, dtype="float32")(raw)
+    scaled = tf.keras.layers.Rescaling((1 / deviation).tolist(), name=SCALING + "_spread", dtype="float32")(scaled)
     inputs = Inputs(schema, model)
     if list(inputs.forms[0]["shape"]) != list(schema["input_shape"]):
-        scaled = tf.keras.layers.Reshape(inputs.forms[0]["shape"])(scaled)
+        scaled = tf.keras.layers.Reshape(inputs.forms[0]["shape"], dtype="float32")(scaled)
     return tf.keras.Model(raw, model(inputs.arranged([scaled])), name=model.name + "_scaled")
 
 

@@ -24,7 +24,7 @@ from meadow.trainer.learner import Learner
 from meadow.trainer.models import build_model
 from meadow.trainer.pretrained import without_fetching
 from meadow.trainer.probing import expects_eight_bits, fingerprint, has_diverged, require_same, scaled_by_model
-from meadow.trainer.resizing import has_grown, resized
+from meadow.trainer.resizing import grow, has_grown
 from meadow.trainer.save_check import save_faithfully
 from meadow.trainer.start_weights import load_start, read_arrays
 from meadow.trainer.task import save_user_data
@@ -99,6 +99,7 @@ class Service:
         start: Optional[str],
         saved: Optional[str] = None,
         earlier: Optional[Dict[str, Any]] = None,
+        alters_gradients: bool = False,
     ) -> Packet:
         """Make the initial weights, or read them from the file `start`, or else from the `saved` model.
 
@@ -109,14 +110,13 @@ class Service:
         if start is not None and earlier and has_grown(earlier, schema):
             before = Learner(dict(definition, schema=earlier))
             load_start(before, start)
-            names = [entry["name"] for entry in learner.weights.manifest]
-            learner.weights.set_all(resized(before.weights.all(), learner.weights.all(), names, earlier, schema))
+            grow(before, learner)
         elif start is not None:
             load_start(learner, start)
         elif saved and not saved.lower().endswith(".json"):
             learner.weights.set_all(Weights(load_saved(saved)).all())
         if definition["code"] or saved:
-            learner.try_out()
+            learner.try_out(alters_gradients)
         frozen = io.BytesIO()
         np.savez(frozen, *learner.weights.frozen())
         header = {
@@ -126,6 +126,7 @@ class Service:
                 learner.model, learner.inputs, bool(definition["schema"].get("columns"))
             ),
             "notes": learner.notes,
+            "outputs": learner.encoder.outputs,
         }
         if schema.get("sixteen_bit_images") and header["scaled_by_model"]:
             header["expects_eight_bits"] = expects_eight_bits(learner.model, learner.inputs)

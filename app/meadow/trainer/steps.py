@@ -31,6 +31,7 @@ class Steps:
         self._model, self._replicas, self._xla = model, replicas, xla
         self._randomness = Randomness(model)
         self.schedule = Schedule(model.optimizer)
+        self.sees_gradients = False  # whether a traced step hands them to the model's optimizer
         self.traces = {"train": 0, "evaluate": 0}
         # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
         self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
@@ -158,11 +159,19 @@ class Steps:
 
     @contextmanager
     def _handling_gradients(self, handle: Optional[Callable[..., Any]], sizes: List[Any]) -> Iterator[None]:
-        """Every Keras, and a user's own `train_step`, hands its gradients to this one method."""
+        """Every Keras, and a user's own `train_step`, hands its gradients to the optimizer."""
         optimizer = self._model.optimizer
-        apply = optimizer.apply_gradients
+        apply, apply_lists = optimizer.apply_gradients, getattr(optimizer, "apply", None)
+        if apply_lists:  # Keras 3, where apply_gradients calls that
+
+            def apply(pairs: Gradients) -> Any:
+                return apply_lists(*map(list, zip(*pairs)))
+
+        def intercept_lists(gradients: Any, trainable_variables: Any = None) -> Any:
+            return intercept(zip(gradients, trainable_variables or self._model.trainable_weights))
 
         def intercept(given: Any, *arguments: Any, **options: Any) -> Any:
+            self.sees_gradients = True
             pairs = [(gradient, variable) for gradient, variable in given if gradient is not None]
             if not pairs:
                 raise Refusal(
@@ -173,8 +182,10 @@ class Steps:
                 pairs = [(tf.convert_to_tensor(g) * tf.cast(share.weight, g.dtype), v) for g, v in pairs]
             return (handle or self._apply)(lambda pairs: apply(pairs, *arguments, **options), pairs, sizes[-1])
 
-        vars(optimizer)["apply_gradients"] = tf.autograph.experimental.do_not_convert(intercept)
+        methods: Dict[str, Any] = {"apply_gradients": intercept, **({"apply": intercept_lists} if apply_lists else {})}
+        vars(optimizer).update({name: tf.autograph.experimental.do_not_convert(each) for name, each in methods.items()})
         try:
             yield
         finally:
-            del vars(optimizer)["apply_gradients"]
+            for name in methods:
+                del vars(optimizer)[name]

@@ -14,7 +14,7 @@ NOTABLE = 0.02  # of the trivial model's error
 def baseline(run: Run) -> Finding | None:
     """The trivial model gives every test example the same answer, the best one that there is."""
     if run.confusion:
-        true, right = Counter[int](), 0
+        true, right = Counter(dict(run.confusion.spare)), 0
         for actual, predicted, count in run.confusion.cells:
             true[actual] += count
             right += count * (actual == predicted)
@@ -38,6 +38,9 @@ def baseline(run: Run) -> Finding | None:
 
 
 def never_predicted(run: Run) -> Finding | None:
+    if run.baseline and (places := list(map(str, run.baseline.never_predicted))):
+        detail = "It occurs in the held-out data. Labels and classes are numbered from 0."
+        return Finding("never_predicted", "warning", f"{_classes(places, 'is', 'are')} never predicted", detail)
     cells = [cell for cell in run.confusion.cells if cell[2]] if run.confusion else []
     if not (missed := sorted({true for true, _, _ in cells} - {predicted for _, predicted, _ in cells})):
         return None

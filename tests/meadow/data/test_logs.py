@@ -81,6 +81,7 @@ def test_a_log_reads_as_the_clean_one_does(read, logs, name, finding):
         ("d.csv", b"degrees,percent,state\n"),
         ("d.csv", b"hot,44.0,logger restarted\n"),
         ("d.csv", b"22.5,44.5,Average\n"),
+        ("d.csv", b"21.00,44.0,okboot v1.2\n"),
         ("d.csv.1", b"21.00,44.0," + b"x" * 20_000 + b"\n"),
     ],
     ids=lambda value: repr(value[:20]),
@@ -237,6 +238,13 @@ def test_a_clock_is_no_input_and_is_scaled_if_it_is_made_one(read, logs):
         ("Timestamp", "%m/%d/%Y %I:%M:%S %p"),
         ("Date,Time", "%d/%m/%Y,%H:%M:%S"),
         ("ts", "%s000"),
+        ("Time [s]", "%s"),
+        ("logged", "%a %b %d %H:%M:%S %Y"),
+        ("logged", "%b %d %H:%M:%S"),
+        ("logged", "%Y%m%dT%H%M%S"),
+        ("logged", "%Y-%m-%d_%H-%M-%S"),
+        ("logged", "%d/%b/%Y:%H:%M:%S"),
+        ("time", "%Y%m%d%H%M%S"),
     ],
 )
 @pytest.mark.parametrize("order", ["newest first", "shuffled"])
@@ -247,7 +255,7 @@ def test_rows_are_put_in_time_order_and_no_window_spans_a_gap(read_text, header,
     dataset = read_text(text := "\n".join([f"{header},n,label", *rows, ""]), window=8)
     assert (np.diff(windows(dataset)[..., 0]) == 1).all()
     assert "rows were put in the order of" in said(dataset) and "3 gap(s)" in said(dataset)
-    assert "gap" not in said(read_text(text, window=8, max_gap=86400))
+    assert "gap(s)" not in said(read_text(text, window=8, max_gap=86400))
     assert not (np.diff(windows(read_text(text, window=8, time="none"))[..., 0]) == 1).all()
 
 
@@ -322,3 +330,39 @@ def test_an_npz_is_refused_by_its_header(read, tmp_path):
     with pytest.raises(InputError, match="21,000,000 examples or more"):
         read(tmp_path / "d.npz", on_progress=progress.append)
     assert progress == [0]
+
+
+def test_damage_that_recurs_makes_no_class_and_a_class_that_ends_each_file_stays(read, tmp_path, clean):
+    (folder := tmp_path / "data").mkdir()
+    for day in range(5):
+        damage = "21.00,44.0,wo\n9000,9000,Total\n21.00,44.0,\x1b[32mok\x1b[0m\n"
+        (folder / f"{day}.csv").write_text(f"{clean}{damage}{clean}2{day}.00,44.0,failure")
+    dataset = read(folder)
+    assert (set(stored(dataset)[1]), dataset.findings.unreadable) == ({"ok", "worn", "failure"}, 10)
+
+
+def test_a_header_that_follows_a_torn_line_is_found(read_text):
+    assert stored(read_text("a,b,label\n1,2,x\n5,6b,a,label\n4,3,y\n")) == ([[1, 2], [3, 4]], ["x", "y"])
+
+
+@pytest.mark.parametrize("name, first", [("d.json", '4, "label": "x"}'), ("d.log", "\0" * 99)])
+def test_json_lines_whose_first_line_is_damaged_lose_only_that(read_text, name, first):
+    lines = [first, '{"a": 1, "label": "x"}', '{"a": 2, "label": "y"}']
+    assert stored(read_text("\n".join(lines), name)) == ([[1], [2]], ["x", "y"])
+
+
+@pytest.mark.parametrize("codes", [[65535, 32767], [65535] * 6, [-9999] * 6])
+def test_several_error_codes_or_a_common_one_set_no_scale(read_text, codes):
+    temps = np.random.default_rng(0).normal(22, 1, 2000).round(2)
+    rows = [f"{codes[row % 20] if row % 20 < len(codes) else temp},{row % 2}" for row, temp in enumerate(temps)]
+    dataset = read_text("\n".join(["temp,label", *rows]))
+    assert merge({"a": describe(dataset, "auto")}, Training()).columns[0].deviation == pytest.approx(1, abs=0.1)
+
+
+def test_a_file_without_a_header_is_left_out_and_not_quoted(read, tmp_path, clean):
+    (folder := tmp_path / "data").mkdir()
+    files = {"a": clean, "b": clean, "c": "ERR,private,ok\n21,44,ok\n", "d": "22.640,y,ok\n22.5,n,ok\n"}
+    for name, content in files.items():
+        (folder / f"{name}.csv").write_text(content)
+    dataset = read(folder)
+    assert dataset.findings.unreadable == 2 and "private" not in said(dataset) and "22.6" not in said(dataset)

@@ -1,18 +1,22 @@
 """Turns a batch of a table's cells into numbers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
-from meadow.data.readers.numbers import FAULTS, MISSING, parse, plain_numbers
+from meadow.data.example_keys import digest, mix
+from meadow.data.readers.numbers import FAULTS, MARKS, MISSING, parse, plain_numbers
 from meadow.data.readers.sheet import Row, Sheet, tidy
-from meadow.data.readers.survey import Survey
-from meadow.data.readers.times import Clock
+from meadow.data.readers.strays import TOTAL
+from meadow.data.readers.survey import COUNTERS, Survey
+from meadow.data.readers.times import CLOCK_NAME, Clock, is_time
 
 GAP_WORDS = MISSING | FAULTS | {"none"}
+NOTHING = 1 << 63  # a cell that adds nothing to its row's key
 
 
 def category(cell: str) -> str:
@@ -26,6 +30,7 @@ class Cells:
     def __init__(self, sheet: Sheet, rows: Sequence[Row], survey: Survey) -> None:
         self._sheet, self._survey = sheet, survey
         self._columns = list(zip(*(cells for _, cells in rows), strict=True))
+        self._numbers: dict[str, Array] = {}
         self.lines = [line for line, _ in rows]
         self.unusable: dict[int, str] = {}  # by the row's index, why it is left out
         self.garbled: dict[int, str] = {}  # rows that have other text than a gap's where a number belongs
@@ -44,13 +49,33 @@ class Cells:
             cell = cells[index].strip()
             if not may_be_missing:
                 self.unusable.setdefault(index, f"{self.name(key)} is {'not a number' if cell else 'empty'}")
+            elif TOTAL.fullmatch(cell):
+                self.unusable.setdefault(index, "it is a footer")
             elif cell.casefold() not in GAP_WORDS:
                 self.garbled.setdefault(index, f"{self.name(key)} is not a number")
         return values
 
+    def row_keys(self, columns: Iterable[str]) -> Array:
+        """Return a key for each row. It depends neither on the columns' order nor on any guess about their types."""
+        keys = np.zeros(len(self.lines), np.uint64)
+        for key in columns:
+            if key in COUNTERS or CLOCK_NAME.fullmatch(key):  # a spreadsheet renumbers or rewrites these
+                continue
+            if self._survey.is_numeric(key):
+                values, cells = self._parsed(key), self.text(key)
+                words = _bits(values)
+                for index in np.flatnonzero(np.isnan(values)).tolist():
+                    words[index] = _word(cells[index])
+            else:
+                words = np.fromiter(map(_word, self.text(key)), np.uint64)
+            keys += mix(words ^ np.uint64(digest(key.encode()))) * (words != NOTHING)
+        return keys
+
     def times(self, clock: Clock) -> Array:
         if not clock.keys:
             return np.full(len(self.lines), np.nan)
+        if clock.digits:
+            return clock.seconds([f"{value:.0f}" for value in self._parsed(clock.keys[0])])
         if clock.unit:
             return self._parsed(clock.keys[0]) / clock.unit
         seconds: Array = np.sum([clock.seconds(self.text(key)) for key in clock.keys], axis=0)
@@ -66,6 +91,20 @@ class Cells:
             decoding.name_cell(self._sheet.place(self.lines[index]), self.garbled[index])
 
     def _parsed(self, key: str) -> Array:
-        cells, style = self.text(key), self._survey.style(self._sheet, key)
-        plain = plain_numbers(cells) if style == "point" else None
-        return np.array(plain) if plain else np.array([parse(cell, style) for cell in cells], float)
+        if key not in self._numbers:
+            cells, style = self.text(key), self._survey.style(self._sheet, key)
+            plain = plain_numbers(cells) if style == "point" else None
+            self._numbers[key] = np.array(plain) if plain else np.array([parse(cell, style) for cell in cells], float)
+        return self._numbers[key]
+
+
+def _bits(values: Array) -> Array:
+    return (values.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)  # adding 0 turns -0 into 0
+
+
+@lru_cache(maxsize=1 << 14)
+def _word(cell: str) -> int:
+    if (text := category(cell)).casefold() in GAP_WORDS or is_time(text):
+        return NOTHING
+    number = next((found for style in MARKS if (found := parse(text, style)) is not None), None)
+    return digest(text.encode()) if number is None else int(_bits(np.array([number]))[0])

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from meadow.data.readers.numbers import MISSING, plain_numbers
-from meadow.data.readers.strays import is_piece_of
+from meadow.data.readers.strays import TOTAL, is_piece_of
 
-FOOTER = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt)|average|avg|mean|median|min|max|count|std", re.I)
+STATISTIC = re.compile(r"average|avg|mean|median|min|max|count|std", re.I)
 FOOTER_LINES = 6
 ENOUGH_ROWS = 20  # to know what a column's cells look like
 VALUES_KEPT = 1000
@@ -44,16 +44,17 @@ def _is_cut(cell: str, others: set[str], shortest: int, rows: int) -> bool:
     """Spreadsheets leave out the last line break too, so the cell itself must look wrong."""
     if cell in others or (cell and cell.strip().casefold() in MISSING):
         return False
-    is_text = not plain_numbers([cell.replace(",", ".")])
-    if rows < ENOUGH_ROWS:
-        return is_text and bool(cell) and any(is_piece_of(cell, other) for other in others)
-    return len(cell) < shortest or (is_text and len(others) < min(rows / 4, VALUES_KEPT))
+    if cell and not plain_numbers([cell.replace(",", ".")]):
+        return any(is_piece_of(cell, other) for other in others)
+    return rows >= ENOUGH_ROWS and len(cell) < shortest
 
 
 def _is_footer(row: Row, lines: Callable[[], Iterator[tuple[int, str]]], rows: int) -> bool:
     """`average` can be a class too, but then it occurs further up as well."""
     for cell in row[1]:
-        if (found := FOOTER.fullmatch(word := cell.strip().removesuffix(":"))) and (found[1] or rows >= ENOUGH_ROWS):
+        if TOTAL.fullmatch(word := cell.strip().removesuffix(":")) or (
+            rows >= ENOUGH_ROWS and STATISTIC.fullmatch(word)
+        ):
             again = re.compile(rf"\b{word}\b", re.I)
             if not any(again.search(line) for number, line in lines() if number < row[0]):
                 return True

@@ -70,19 +70,21 @@ def find_header(label: str | None, possible: list[Header], lines: Lines) -> Head
         without_numbers = [each for each in fitting if not any(key[0].isdigit() for key in each.keys)]
         return max([fitting[0], *without_numbers], key=lambda each: len(each.keys))
     problem = f"has no column {label!r}" if label else "has no column named label, target or class"
-    raise without_header(lines, problem, f"Set training.label to the column to predict. {_seeming_columns(possible)}")
+    raise without_header(lines, problem, "Set training.label to the column to predict.", _seeming_columns(possible))
 
 
-def without_header(lines: Lines, problem: str, hint: str) -> BadFile:
+def without_header(lines: Lines, problem: str, hint: str, quote: str = "") -> BadFile:
     """Return the error to raise. The true cause may be that the file's start cannot be read."""
     start = [line for _, line in islice(lines, HEADER_WITHIN)]
     if start and not start[0].strip("\0"):
         return BadFile(lines.file, "holds only zero bytes, as after a power cut", "Remove it.")
-    if any(map(UNDECODED.search, start)) or (start and start[0].count("\0") > len(start[0]) / 3):
+    if any(map(UNDECODED.search, start)) or (
+        start and start[0].count("\0") > len(start[0]) / 3 and "\0" * 4 not in start[0]
+    ):
         return wrong_encoding(lines.file, lines.encoding)
     if len(start) == 1 and start[0][-1] not in "\r\n" and not start[0].startswith(("{", "[")):
         return BadFile(lines.file, "ends within its first line", "A table needs a header line and rows.")
-    return BadFile(lines.file, problem, hint)
+    return BadFile(lines.file, problem, hint, quote)
 
 
 def _names(line: str, separator: str) -> list[str]:
@@ -92,13 +94,16 @@ def _names(line: str, separator: str) -> list[str]:
 
 
 def _is_plausible(header: Header, possible: list[Header]) -> bool:
-    """A sentence with the word `label` in it is no header."""
+    """A sentence with the word `label` in it is no header, and nor is a row that says y for yes."""
+    if "y" in header.keys and _has_data(header):
+        rows = [each.keys for each in possible if each.line > header.line and each.separator == header.separator]
+        if any({"y", "n"} & set(keys) for keys in rows):
+            return False
     below = [each for each in possible if each.line > header.line and each.separator == SPACES and each.names][:1]
     return header.separator != SPACES or any(len(each.names) == len(header.names) and _has_data(each) for each in below)
 
 
 def _seeming_columns(possible: list[Header]) -> str:
-    """Name a line's cells only if it is clearly a header, since a row's content must not leave a device."""
     widest = max(possible, key=lambda each: len(each.keys), default=Header(1, "", []))
     below = [each for each in possible if each.line > widest.line and each.separator == widest.separator]
     is_json = widest.line == 0

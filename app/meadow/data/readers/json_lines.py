@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,13 @@ from meadow.data import limits
 from meadow.data.decoding import Decoding
 from meadow.data.readers.header import USUAL_LABELS, Header, key_of, tidy, without_header
 from meadow.data.readers.lines import Lines
-from meadow.data.readers.log_files import is_json_lines, is_surely_a_log
+from meadow.data.readers.log_files import LINES_LOOKED_AT, is_json_lines, is_surely_a_log
 from meadow.data.readers.sheet import Row, Sheet
 
 
 def open_sheet(file: Path, decoding: Decoding, inputs: Sequence[str] = ()) -> Sheet:
-    first = "" if is_surely_a_log(file) else next(iter(Lines(file, decoding.reading.encoding)), (0, ""))[1]
-    is_json = is_json_lines(file) or first.startswith('{"')
+    start = () if is_surely_a_log(file) else islice(Lines(file, decoding.reading.encoding), LINES_LOOKED_AT)
+    is_json = is_json_lines(file) or any(line.startswith('{"') for _, line in start)
     return (JsonSheet if is_json else Sheet)(file, decoding, inputs)
 
 

@@ -12,6 +12,7 @@ from meadow.data.readers.folders import visible, walk
 JSON_LINES = (".jsonl", ".ndjson")
 LOOSE = (".txt", ".log")  # may as well be a README
 SUFFIXES = (".csv", ".tsv", *JSON_LINES)
+LINES_LOOKED_AT = 3
 ROTATION = re.compile(r"([.-]\d[\d_-]*)?(\.gz)?$", re.I)  # as in log.csv.2.gz and log.csv-20250101
 
 
@@ -21,12 +22,17 @@ def kind_of(file: Path) -> str:
 
 
 def is_json_lines(file: Path) -> bool:
-    """A .json file is, if its first line is a whole object and not a LEAF data set."""
+    """A .json file is, if one of its first lines is a whole object and not a LEAF data set."""
     if kind_of(file) != ".json" or file.suffix.lower() == ".gz":
         return kind_of(file) in (*JSON_LINES, ".json")
-    with file.open("rb") as stream, suppress(ValueError, RecursionError):
-        first = json.loads(stream.readline(limits.LINE))
-        return isinstance(first, dict) and "user_data" not in first and bool(stream.read(100).strip())
+    with file.open("rb") as stream:
+        lines = [stream.readline(limits.LINE) for _ in range(LINES_LOOKED_AT)]
+    return bool(lines[1].strip()) and any(map(_is_a_row, lines))
+
+
+def _is_a_row(line: bytes) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(found := json.loads(line), dict) and "user_data" not in found
     return False
 
 

@@ -30,6 +30,7 @@ __all__ = ["HEADER_WITHIN", "SEPARATORS", "USUAL_LABELS", "Header", "Row", "Shee
 LINES_IN_A_CELL = 200
 CELLS_AT_ONCE = 50_000
 CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x1a")  # as in a captured serial console
 UNDECODED_SHARE = 0.01  # of the lines. More than noise on a wire explains
 
 Row = tuple[int, list[str]]  # with its line
@@ -53,7 +54,7 @@ class Sheet:
         if twice := [key for key, count in Counter(self._keys).items() if key and count > 1]:
             raise BadFile(file, f"has two columns named {twice[0]!r}", "Rename one of them.")
         self._reports = False
-        self._open_line = 0  # the last one, if no line break ends it
+        self.open_line = 0  # the last one, if no line break ends it
 
     def batches(self, report: bool = False) -> Iterator[tuple[list[Row], int]]:
         """Rows of the header's width, with the bytes read so far. With `report`, the others are counted and named."""
@@ -88,7 +89,7 @@ class Sheet:
             self.leave_out(line, reason)
 
     def _is_open(self, line: int) -> bool:
-        return line == self._open_line
+        return line == self.open_line
 
     def _body(self) -> Iterator[tuple[int, str]]:
         return islice(self._lines, self._header_line, None)
@@ -99,8 +100,9 @@ class Sheet:
             if flaw := self._lines.flaw(line):
                 self._skip(number, flaw)
             else:
-                self._open_line = 0 if line[-1] in "\r\n" else number
-                yield number, line
+                self.open_line = 0 if line[-1] in "\r\n" else number
+                is_noisy = ("\x1b" in line or "\x1a" in line) and not self._decoding.reading.is_0_2
+                yield number, TERMINAL_CODES.sub("", line) if is_noisy else line
         if self._lines.is_cut:
             self._skip(number + 1, "the file is cut short or damaged from here on")
 
@@ -161,6 +163,10 @@ class Sheet:
         if self._decoding.reading.is_0_2:
             return self._keys if list(map(key_of, cells)) == self._keys else None
         keys = [key_of(cell.lstrip("\ufeff").removeprefix("# ").strip('"')) for cell in cells]
+        ending = keys[1 - len(self._keys) :]
+        lacking = [key for key in self._keys if key not in ending]
+        if len(keys) >= len(self._keys) and len(lacking) == 1 and keys[-len(self._keys)].endswith(lacking[0]):
+            return [*lacking, *ending]  # it may have been written straight after a torn line
         shared = self.positions.keys() & keys
         return keys if self._landmark in shared and 2 * len(shared) > len(self.positions) else None
 

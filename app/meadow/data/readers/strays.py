@@ -1,32 +1,39 @@
 """Finds the values of a class or category column that only damaged lines have."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from meadow.data.arrays import Array
 
+TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.I)
 RARE = 3  # occurrences
+RARE_SHARE = 0.02  # of a whole value's occurrences
 COMMON = 20
 
 
-def stray_values(names: Sequence[str], codes: Array, is_garbled: Array, place: int | None, width: int) -> list[int]:
-    """Return their codes. `is_garbled` marks the rows with an unreadable number, and `place` is the column's."""
-    counts, sound = (np.bincount(each, minlength=len(names)) for each in (codes, codes[~is_garbled]))
-    common = [name for name, count in zip(names, counts, strict=True) if count >= COMMON]
+def stray_values(names: Sequence[str], codes: Array, is_doubtful: Array, place: int | None, width: int) -> list[int]:
+    """Return their codes. `is_doubtful` marks rows that show other signs of damage, and `place` is the column's."""
+    counts, sound = (np.bincount(each, minlength=len(names)).tolist() for each in (codes, codes[~is_doubtful]))
+    common = {name: count for name, count in zip(names, counts, strict=True) if count >= COMMON}
 
-    def is_torn(name: str) -> bool:
-        if place == width - 1:  # the line broke off in this cell
-            return bool(name) and any(is_piece_of(name, each) for each in common)
+    def is_stray(name: str, count: int) -> bool:
+        wholes = [each for each in common if count <= max(RARE, RARE_SHARE * common[each])]
+        if wholes and TOTAL.fullmatch(name):
+            return True
+        if place == width - 1:  # the line broke off in this cell, or other text was written straight after it
+            return any(is_piece_of(name, each) or (count <= RARE and is_piece_of(each, name)) for each in wholes)
         # The next line was written straight after the piece.
-        pieces = (name.removesuffix(each) for each in common if name.endswith(each))
-        return place == 0 and any(each.startswith(piece) for piece in pieces for each in common)
+        pieces = (name.removesuffix(each) for each in wholes if name.endswith(each))
+        return place == 0 and count <= RARE and any(each.startswith(piece) for piece in pieces for each in wholes)
 
-    rare = np.flatnonzero((counts > 0) & (counts <= RARE)).tolist()
-    return [code for code in rare if not sound[code] or is_torn(names[code])]
+    most = max(RARE, RARE_SHARE * max(counts))
+    rare = [code for code, count in enumerate(counts) if 0 < count <= most]
+    return [code for code in rare if (counts[code] <= RARE and not sound[code]) or is_stray(names[code], counts[code])]
 
 
 def is_piece_of(piece: str, whole: str) -> bool:
-    """Whether `whole` cut short would give it. zone1 is no piece of zone10, nor A of A+."""
+    """Whether `whole` cut short would give it. zone1 is no piece of zone10, A of A+, nor walk of walk_up."""
     rest = whole.removeprefix(piece)
-    return rest != whole and bool(rest.strip()) and not piece[-1].isdigit() and rest[0] not in "+-"
+    return rest != whole and bool(rest.strip()) and not piece[-1].isdigit() and rest[0] not in "+-_ "

@@ -8,15 +8,17 @@ import numpy as np
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
-from meadow.data.readers.numbers import DATE_OR_TIME, FAULTS, MARKS, MISSING, WITH_UNIT, parse, plain_numbers
+from meadow.data.readers.numbers import FAULTS, MARKS, MISSING, WITH_UNIT, parse, plain_numbers
 from meadow.data.readers.sheet import Sheet, key_of
 from meadow.data.readers.times import (
     CLOCK_NAME,
     DAY_FIRST,
     MONTH_FIRST,
     Clock,
+    are_digits_of_dates,
     date_formats,
     date_part,
+    is_time,
     units_in_a_second,
 )
 from meadow.errors import InputError
@@ -111,13 +113,16 @@ class Survey:
         tally, time = self._tallies[key], self._decoding.reading.time
         if self.kind(key) != "number" or self._decoding.reading.is_0_2 or key == self._label:
             return False
-        is_named, is_unix = bool(CLOCK_NAME.fullmatch(key)), units_in_a_second(tally.numbers) is not None
+        is_named, is_unix = (
+            bool(CLOCK_NAME.fullmatch(key)),
+            bool(units_in_a_second(tally.numbers)) or are_digits_of_dates(tally.numbers),
+        )
         return key == key_of(time) or (is_named and key in COUNTERS) or is_named + is_unix + tally.is_monotonic >= 2
 
     def is_usable(self, key: str, name: str) -> bool:
         """Raises InputError where leaving the column out, or taking it as categories, would be a guess."""
         tally, kind, reading, note = self._tallies[key], self.kind(key), self._decoding.reading, self._decoding.note
-        is_named = key in map(key_of, (*reading.inputs, *(reading.split.columns if reading.split else ())))
+        is_named = key in map(key_of, (*reading.inputs, *reading.known_inputs))
         if key in map(key_of, reading.categorical):
             return True
         if kind == "number" and not is_named and (key in COUNTERS or self.is_clock(key)):
@@ -126,6 +131,9 @@ class Survey:
             )
             return False
         if kind == "number":
+            if not (is_named or reading.is_0_2) and len(set(tally.numbers)) >= SAMPLED / 2 and tally.is_monotonic:
+                fix = "If it is a clock, name it in training.time. If it is a counter, list it in training.ignore"
+                note(f"Warning: the column {name!r} keeps rising or falling, and is taken for an input. {fix}")
             if tally.kind == "text":
                 note(
                     f"Warning: the column {name!r} is mostly text, and is taken for numbers with gaps. {AS_CATEGORIES}"
@@ -175,7 +183,11 @@ class Survey:
             return Clock()
         key = min(found, key=lambda key: (key != time, not CLOCK_NAME.fullmatch(key)))
         if self.kind(key) == "number":
-            return Clock((key,), unit=units_in_a_second(tallies[key].numbers) or 1)
+            return Clock(
+                (key,),
+                unit=units_in_a_second(numbers := tallies[key].numbers) or 1,
+                digits=are_digits_of_dates(numbers),
+            )
         days = [each for each in found if self.kind(each) == "date" and not tallies[each].has_time_of_day]
         hours = [each for each in found if self.kind(each) == "date" and not tallies[each].dates]
         chosen = (days[0], hours[0]) if days and hours and key in (days[0], hours[0]) else (key,)
@@ -226,7 +238,7 @@ class Survey:
         if not values and len(tally.texts) <= limits.CATEGORIES:
             tally.texts.add(cell)
         if kind == "date":
-            tally.has_time_of_day |= ":" in cell
+            tally.has_time_of_day |= ":" in cell or "_" in cell or "T" in cell[8:11]
             if len(tally.dates) < SAMPLED and (date := date_part(cell)):
                 tally.dates.add(date)
 
@@ -234,4 +246,4 @@ class Survey:
 def _kind_of_text(cell: str) -> str:
     if cell.casefold() == "none":
         return "none"
-    return "date" if DATE_OR_TIME.fullmatch(cell) else "unit" if WITH_UNIT.fullmatch(cell) else "text"
+    return "date" if is_time(cell) else "unit" if WITH_UNIT.fullmatch(cell) else "text"

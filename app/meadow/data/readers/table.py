@@ -37,7 +37,8 @@ def read(files: Files, decoding: Decoding) -> None:
     clock = survey.clock(surveyed)
     decoding.overview.columns = _uses(sheets[0], candidates, names, survey, clock, decoding)
 
-    table = Table(names, survey, decoding, clock)
+    pinned = decoding.reading.split.columns if decoding.reading.split else ()
+    table = Table(names, survey, decoding, clock, list(map(key_of, pinned or candidates)))
     for sheet, rows in _pass(sheets, decoding, first=False):
         table.add(part_of[sheet], sheet, rows)
     table.finish()

@@ -1,18 +1,20 @@
 """Collects a table's rows, and stores those that are examples: in time order, and with short gaps filled."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from meadow.data import limits
 from meadow.data.arrays import Array, ArrayWriter, chunks, mapped
 from meadow.data.dataset import Column, Layout
 from meadow.data.decoding import Decoding
-from meadow.data.example_keys import row_keys
+from meadow.data.example_keys import mix
 from meadow.data.readers.cells import Cells, category
 from meadow.data.readers.losses import Losses
 from meadow.data.readers.mending import look_over_labels, mend_columns
 from meadow.data.readers.series import arrange, spans_of
 from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
-from meadow.data.readers.strays import stray_values
+from meadow.data.readers.strays import COMMON, stray_values
 from meadow.data.readers.survey import Survey
 from meadow.data.readers.times import Clock
 from meadow.data.readers.wild import error_codes
@@ -21,12 +23,24 @@ from meadow.errors import InputError
 NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
 # What is known of each row besides its inputs. `y` is a number, or a class's code; NaN where it is neither.
 FACTS = np.dtype(
-    [("sheet", "i4"), ("line", "i4"), ("user", "i4"), ("time", "f8"), ("y", "f8"), ("kept", "?"), ("garbled", "?")]
+    [
+        *[("sheet", "i4"), ("line", "i4"), ("user", "i4"), ("time", "f8"), ("y", "f8"), ("key", "u8")],
+        *[("kept", "?"), ("garbled", "?"), ("open", "?")],  # `open` where no line break ends it
+    ]
 )
 
 
 class Table:
-    def __init__(self, names: dict[str, str], survey: Survey, decoding: Decoding, clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        names: dict[str, str],
+        survey: Survey,
+        decoding: Decoding,
+        clock: Clock | None = None,
+        identifying: Sequence[str] = (),
+    ) -> None:
+        """`identifying` are the columns that a row is recognised by."""
+        self._identifying = list(identifying or names)
         self._names, self._survey, self._decoding, self._clock = names, survey, decoding, clock or Clock()
         self._codes: dict[str, dict[str, int]] = {key: {} for key in names if not survey.is_numeric(key)}
         self._classes: dict[str, int] = {}
@@ -44,6 +58,7 @@ class Table:
         self._has_gaps |= bool(np.isnan(x).any()) and reading.missing == "fill"
         facts["sheet"], facts["line"], facts["time"] = len(self._sheets) - 1, cells.lines, cells.times(self._clock)
         facts["kept"] = ~np.isin(np.arange(len(rows)), list(cells.unusable))
+        facts["key"], facts["open"] = cells.row_keys(self._identifying), facts["line"] == sheet.open_line
         facts["garbled"][list(cells.garbled)] = True
         if (user := key_of(reading.user_column or "")) in sheet.positions:
             facts["user"] = [self._users.setdefault(tidy(cell), len(self._users)) for cell in cells.text(user)]
@@ -65,7 +80,7 @@ class Table:
         decoding.require_mostly_readable(sum(int(each["kept"].sum()) for each in facts.values()), "rows")
         recode = {key: self._used_codes(place, facts) for place, key in enumerate(self._names) if key in self._codes}
         columns = [Column(name=name, categories=self._categories(key, recode)) for key, name in self._names.items()]
-        decoding.layout = Layout(columns=columns, window=decoding.reading.window)
+        decoding.layout = Layout(columns=columns, window=decoding.reading.window, identifying=self._identifying)
         losses = Losses(decoding, list(self._classes))
         for part, known in facts.items():
             if known["kept"].any():
@@ -113,8 +128,10 @@ class Table:
             if not names:
                 continue
             kept = np.concatenate([codes[part][known["kept"]] for part, known in facts.items()]).astype(int)
-            garbled = np.concatenate([known["garbled"][known["kept"]] for known in facts.values()])
-            strays = stray_values(list(names), kept, garbled, first.positions.get(key), len(first.names))
+            at, width = first.positions.get(key), len(first.names)
+            flags = ("garbled", "open") if at == width - 1 and len(kept) >= COMMON else ("garbled",)
+            doubtful = [np.any([known[flag] for flag in flags], 0)[known["kept"]] for known in facts.values()]
+            strays = stray_values(list(names), kept, np.concatenate(doubtful), at, width)
             reason = f"it looks damaged, and hardly any other line has its {self._names.get(key, key)}"
             for part, known in facts.items():
                 self._leave_out(known, np.isin(codes[part], strays), reason)
@@ -135,7 +152,7 @@ class Table:
         decoding, reading = self._decoding, self._decoding.reading
         losses.lose(facts["y"][~facts["kept"]])
         order, series = self._arranged(facts)
-        facts, start, keys = facts[order], 0, []
+        facts, start = facts[order], 0
         classes, users = np.array(list(self._classes)), list(self._users)
         for x in chunks(self._staged[part][0].path, order):
             some, start = facts[start : start + len(x)], start + len(x)
@@ -143,8 +160,9 @@ class Table:
                 x[:, place] = np.searchsorted(used[key], x[:, place]) if key in used else x[:, place]
             y = classes[some["y"].astype(int)] if self._classes else some["y"]
             decoding.add(part, x, y, decoding.path, [users[each] for each in some["user"].tolist()] if users else None)
-            keys.append(row_keys(x, decoding.layout.columns, reading.split.columns if reading.split else ()))
-        decoding.keys[part] = np.concatenate(keys)
+        decoding.keys[part] = facts["key"].copy()
+        if not np.isnan(facts["time"]).all():
+            decoding.timed_keys[part] = mix(facts["key"] ^ np.nan_to_num(facts["time"]).view(np.uint64))
 
         def place_of(row: int) -> str:
             return self._sheets[int(facts["sheet"][row])].place(int(facts["line"][row]))
@@ -159,6 +177,7 @@ class Table:
         decoding.series[part] = [np.arange(start + window - 1, stop, reading.stride) for start, stop in spans]
         if not any(map(len, decoding.series[part])):
             hint = "Lower training.window. A window never spans two files, two users, an unreadable row or a long gap."
+            hint += " Or raise training.max_gap, if the rows come in bursts." * bool(self._clock.keys)
             raise InputError(f"{decoding.path} has no {window} readable rows in a row", hint)
         losses.count_windows(facts["y"], _sources(facts), spans, had_gaps)
 

@@ -10,11 +10,24 @@ from functools import lru_cache
 import numpy as np
 
 from meadow.data.arrays import Array
+from meadow.data.readers.numbers import DATE_OR_TIME
 
 CLOCK_NAME = re.compile(
-    r"((unix|epoch|utc|sys|system|device|log)[ _-]?)?(ts|time|timestamp|datetime|date|epoch|millis|micros|uptime)"
-    r"([ _-]?(\(?[mun]?s\)?|sec|seconds|utc|stamp))?"
+    r"((unix|epoch|utc|sys|system|device|log|elapsed)[ _-]?)?"
+    r"(t|ts|time|timestamp|datetime|date|epoch|millis|micros|seconds|secs|uptime|elapsed)"
+    r"([ _-]?([(\[]?([mun]?s|sec|seconds)[)\]]?|utc|stamp))?"
 )
+# What programs write for a moment, each with the same in a form that the rest of this file reads.
+SPELLINGS = [
+    (re.compile(pattern, re.I), plain)
+    for pattern, plain in (
+        (r"(?:[a-z]{3},? )?([a-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d)(?: [a-z]{3,4})? (\d{4})", r"\2 \1 \4 \3"),  # ctime
+        (r"([a-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d)", r"\2 \1 2000 \3"),  # syslog, which has no year
+        (r"[a-z]{3}, (\d\d? [a-z]{3} \d{4} .*)", r"\1"),
+        (r"(\d\d)/([a-z]{3})/(\d{4}):(.*)", r"\1 \2 \3 \4"),
+        (r"(\d{4})-?(\d\d)-?(\d\d)[T_ ]?(\d\d)-?(\d\d)-?(\d\d)(\.\d+)?Z?", r"\1-\2-\3 \4:\5:\6\7"),
+    )
+]
 TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?", re.I)
 DAY_FIRST = ("%d %m %Y", "%d %m %y")
 MONTH_FIRST = ("%m %d %Y", "%m %d %y")
@@ -22,8 +35,18 @@ DATE_FORMATS = ("%Y %m %d", *DAY_FIRST, *MONTH_FIRST, "%d %b %Y", "%d %b %y", "%
 UNIX_TIME = (1e9, 2.2e9)  # the years 2001 to 2039, in seconds
 
 
+def is_time(cell: str) -> bool:
+    return bool(DATE_OR_TIME.fullmatch(cell) or (not cell.isdecimal() and _respelled(cell) != cell))
+
+
+def are_digits_of_dates(values: Sequence[float]) -> bool:
+    """As 20250131 and 20250131235959 are."""
+    return all(re.fullmatch(r"20\d\d(0\d|1[012])[0-3]\d(\d{6})?", f"{value:.0f}") for value in values)
+
+
 def date_part(cell: str) -> str:
     """Return the date before any time of day, with spaces between its fields."""
+    cell = _respelled(cell)
     found = TIME_OF_DAY.search(cell)
     return " ".join(re.split(r"[-/., ]+", cell[: found.start()].removesuffix("T") if found else cell)).strip()
 
@@ -47,6 +70,7 @@ class Clock:
     keys: tuple[str, ...] = ()  # a column, or one for the date and one for the time of day
     date_format: str = DATE_FORMATS[0]
     unit: float | None = None  # what a column of numbers is divided by. None for dates
+    digits: bool = False  # whether its numbers are the digits of dates
 
     def seconds(self, cells: Sequence[str]) -> Array:
         """Read dates and times of day. A cell that holds neither becomes NaN."""
@@ -54,14 +78,18 @@ class Clock:
 
     def _seconds(self, cell: str) -> float:
         with suppress(ValueError):
-            moment = datetime.fromisoformat(cell)
+            moment = datetime.fromisoformat(_respelled(cell) if cell.isdecimal() or "_" in cell else cell)
             return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-        found, date = TIME_OF_DAY.search(cell), date_part(cell)
+        found, date = TIME_OF_DAY.search(_respelled(cell)), date_part(cell)
         day = _day(date, self.date_format) if date or not found else 0
         if not found:
             return day
         hour = int(found[1]) % 12 + 12 * (found[4].lower() == "pm") if found[4] else int(found[1])
         return day + 3600 * hour + 60 * int(found[2]) + float((found[3] or "0").replace(",", "."))
+
+
+def _respelled(cell: str) -> str:
+    return next((found.expand(plain) for pattern, plain in SPELLINGS if (found := pattern.fullmatch(cell))), cell)
 
 
 @lru_cache(maxsize=1 << 12)

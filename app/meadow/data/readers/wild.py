@@ -7,6 +7,7 @@ from meadow.data.arrays import Array
 FAR = 20  # times the range of the other values
 FAR_FROM_A_CONSTANT = 1000  # times that constant, or 1
 RARE, RARE_FOR_ONE_VALUE = 0.02, 0.25  # of the values
+CODES, SMALLEST_CODE = 3, 999  # a few values of this size are error codes, however common
 FEWEST, SAMPLED = 20, 20_000
 
 
@@ -25,15 +26,17 @@ def error_codes(labels: Array) -> Array:
     low, high = tame_bounds(labels) or (-np.inf, np.inf)
     is_wild: Array = (labels < low) | (labels > high)
     is_code = len(np.unique(labels[is_wild])) == 1 and len(np.unique(labels[(labels >= low) & (labels <= high)])) > 1
-    return is_wild & (is_code and abs(labels[is_wild][0]) >= FAR_FROM_A_CONSTANT - 1)
+    return is_wild & (is_code and abs(labels[is_wild][0]) >= SMALLEST_CODE)
 
 
 def _upper_bound(ordered: Array) -> float:
     count = len(ordered)
-    floor, upper = ordered[count // 4], ordered[3 * count // 4 - 1 :]
+    floor, upper = ordered[count // 4], ordered[count // 2 :]
     reach = np.where(upper > floor, FAR * (upper - floor), FAR_FROM_A_CONSTANT * max(abs(floor), 1))
-    above = np.arange(len(upper))[::-1]
+    share_above = np.arange(len(upper))[::-1] / count
     following = np.append(upper[1:], np.inf)
-    is_rare = (above <= max(1, RARE * count)) | ((following == upper[-1]) & (above <= RARE_FOR_ONE_VALUE * count))
+    kinds_above = np.cumsum((following != upper)[::-1])[::-1] - 1
+    is_rare = (share_above <= max(1 / count, RARE)) | ((kinds_above == 1) & (share_above <= RARE_FOR_ONE_VALUE))
+    is_rare |= (kinds_above <= CODES) & (np.abs(following) >= SMALLEST_CODE)
     gap = np.flatnonzero((following - upper > reach) & is_rare)[0]
     return float(min(upper[gap] + reach[gap], np.finfo(np.float32).max))
