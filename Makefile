@@ -19,8 +19,7 @@ test: $(READY)
 
 test-fast: $(READY)
 	$(BIN)/pytest -m 'not slow and not docker and not processes' -n 2 --dist loadfile \
-		--ignore tests/jobs --ignore tests/export \
-		--ignore tests/trainer/test_pooling.py --ignore tests/trainer/test_like_fit.py $(ARGS)
+		--ignore tests/jobs --ignore tests/export --ignore tests/trainer $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow $(ARGS)
