@@ -46,7 +46,7 @@ class ProgressView:
 
 
 def result_text(record: Mapping[str, Any]) -> str:
-    result = metrics_text(record["metrics"] or record["server_metrics"], record.get("mean_of_devices", ()))
+    result = _final_metrics(record)
     where = "held-out data" if record["metrics"] else "the server's data"
     rounds = f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s"
     return f"{rounds}: {result}  (on {where})" if result else f"{rounds}: nothing was evaluated"
@@ -54,8 +54,12 @@ def result_text(record: Mapping[str, Any]) -> str:
 
 def run_text(record: Mapping[str, Any]) -> str:
     rounds = f"{record['rounds_completed']}/{record['settings']['rounds']} rounds"
-    result = metrics_text(record["metrics"] or record["server_metrics"], record.get("mean_of_devices", ()))
+    result = _final_metrics(record)
     return f"{record['id']}  {record['status']:9}  {rounds}  {Path(record['settings']['model']).name}  {result}".strip()
+
+
+def _final_metrics(record: Mapping[str, Any]) -> str:
+    return metrics_text(record["metrics"] or record["server_metrics"], record.get("mean_of_devices", ()))
 
 
 def metrics_text(metrics: Mapping[str, Any], mean_of_devices: Collection[str] = ()) -> str:

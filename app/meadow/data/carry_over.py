@@ -19,9 +19,9 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
         if kind(earlier) != kind(new):
             problem = f"the earlier model's {what} are {kind(earlier)}, but this data's are {kind(new)}"
             raise InputError(problem, f"Use the earlier run's data settings. {START_ANEW}")
-    kept = ("divide_by", "scaled_by_model", "pixel_scale", "target_mean", "target_deviation", "split")
-    schema = new.model_copy(update=earlier.model_dump(include={"eight_bit_images", "sixteen_bit_images"}), deep=True)
-    schema = schema.model_copy(update={key: getattr(earlier, key) for key in kept})
+    images = ("eight_bit_images", "sixteen_bit_images", "divide_by", "scaled_by_model", "pixel_scale")
+    kept = (*images, "target_mean", "target_deviation", "split")
+    schema = new.model_copy(update={key: getattr(earlier, key) for key in kept}, deep=True)
     if earlier.inputs:
         schema.inputs, schema.input_shape = earlier.inputs, earlier.input_shape
     if earlier.classes:

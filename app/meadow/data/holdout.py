@@ -127,13 +127,13 @@ def _note_one_sided(decoding: Decoding, by_class: Grouping, classes: list[int | 
 
 def _note_overlap(decoding: Decoding) -> None:
     """The user's own parts stay as they are. Rows of a table can be equal by chance, so only many of them count."""
-    train, test = _keys(decoding, "_train"), _keys(decoding, "_test")
+    test = _keys(decoding, "_test")
     if _holds_images(decoding, _whole(decoding, "_test")):
         least = 1
     elif len(np.unique(test)) > max(COPIES, 0.9 * len(test)):
         least = len(test) // 2
     else:
         return
-    if (count := int(np.isin(test, train).sum())) >= least:
+    if (count := int(np.isin(test, _keys(decoding, "_train")).sum())) >= least:
         problem = f"{count:,} of the {len(test):,} test examples are in the training data too"
         decoding.note(f"Warning: {problem}, so test results are too good. Remove them from one part")

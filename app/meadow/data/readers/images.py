@@ -61,13 +61,14 @@ def stamp(file: Path) -> tuple[int, ...]:
 
 def read(files: Files, decoding: Decoding) -> None:
     everything = [file for part in files.values() for file in part]
+    sample = everything[:: max(1, len(everything) // LOOKED_AT)]
     if (shape := decoding.reading.image_shape) is None:
-        raise ShapeNeeded(stored_shapes(everything[:: max(1, len(everything) // LOOKED_AT)]))
+        raise ShapeNeeded(stored_shapes(sample))
     size, done = int(np.prod(shape)), 0
     limits.require_at_most(size, limits.EXAMPLE_BYTES, "bytes in an image", "training.image_size")
     decoding.require_room(len(everything) * size)
     folders, _ = part_folders(decoding.path)
-    if any(map(has_16_bit_colour, everything[:: max(1, len(everything) // LOOKED_AT)])):
+    if any(map(has_16_bit_colour, sample)):
         decoding.note("Warning: colour images of 16 bits are read with 8. To keep all, read them in load_data")
     _note_wrappers(next(iter(folders.values())), decoding)
     for part, found in files.items():
