@@ -144,3 +144,51 @@ def test_a_model_that_adds_its_own_loss_gets_no_other_and_a_regularizer_is_no_su
     trainer = bench(source=source, schema=dict(SCHEMA, split={"name": "new"}))
     loss = trainer.evaluate(trainer.initialise(), trainer.store(X, Y), batch_size=40)["metrics"]["loss"]
     assert loss == pytest.approx(np.square(X.sum(1) - (0 if adds else Y)).mean(), rel=1e-4)
+
+
+OWN_COMPILE = """
+class Net(tf.keras.Sequential):
+    def compile(self, {arguments}):
+        super().compile({passed})
+        self.first, self.second, self.strength = first, second, strength
+
+    def train_step(self, data):
+        kernel, bias = self.trainable_weights
+        for optimizer, variable in [(self.first, kernel), (self.second, bias), (self.second, bias)]:
+            with tf.GradientTape() as tape:
+                loss = self.strength * tf.reduce_mean((self(data[0])[:, 0] - tf.reshape(data[1], [-1])) ** 2)
+            optimizer.apply_gradients([(tape.gradient(loss, variable), variable)])
+        return {{"loss": loss}}
+
+def build_model():
+    O, model = tf.keras.optimizers, Net([tf.keras.Input((4,)), L.Dense(1, kernel_initializer="ones")])
+    model.compile(first={optimizer}, second={optimizer}, strength=0.5)
+    return model
+"""
+SIGNATURES = {
+    "as a GAN's": {"arguments": "first, second, strength", "passed": ""},
+    "with defaults": {"arguments": "first=None, second=None, strength=1, **more", "passed": "first, **more"},
+}
+
+
+@pytest.mark.parametrize("signature", SIGNATURES)
+def test_a_compile_of_the_user_s_own_keeps_its_arguments_and_each_optimizer_starts_afresh(bench, signature):
+    trainer = bench(source=OWN_COMPILE.format(optimizer="O.Adam(0.05)", **SIGNATURES[signature]), schema=SCHEMA)
+    weights, data, expected = trainer.initialise(), trainer.store(X, Y), fitted(trainer, 10)
+    assert "second, which training.optimizer" in trainer.built["notes"][0]
+    for _ in range(2):
+        found = trainer.train(weights, data, epochs=10, batch_size=len(X)).blobs["weights"]
+        np.testing.assert_allclose(np.frombuffer(found, "<f4"), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("signature", SIGNATURES)
+def test_each_optimizer_s_schedule_carries_on_at_its_own_pace_and_fedprox_is_refused(bench, refused, signature):
+    optimizer = "O.SGD(O.schedules.ExponentialDecay(0.2, 1, 0.8))"
+    trainer = bench(source=OWN_COMPILE.format(optimizer=optimizer, **SIGNATURES[signature]), schema=SCHEMA)
+    weights, data, steps = trainer.initialise(), trainer.store(X, Y), 0
+    for _ in range(3):
+        reply = trainer.train(weights, data, epochs=2, batch_size=len(X), steps_before=steps)
+        weights, steps = reply.blobs["weights"], steps + reply.header["steps"]
+    np.testing.assert_allclose(np.frombuffer(weights, "<f4"), fitted(trainer, 6), atol=1e-5)
+    with refused("Use only self.optimizer"):
+        trainer.ask("initialise", definition=trainer.definition, seed=0, start=None, alters_gradients=True)

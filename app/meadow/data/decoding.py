@@ -69,6 +69,10 @@ class Decoding:
     def count(self, part: str) -> int:
         return self._writers[f"x{part}"].count if f"x{part}" in self._writers else 0
 
+    def total(self) -> int:
+        """Return the number of examples so far, in all parts."""
+        return sum(writer.count for name, writer in self._writers.items() if name.startswith("x"))
+
     def convert_inputs(self, change: Callable[[Array], Array]) -> None:
         for name, writer in self._writers.items():
             if name.startswith("x"):

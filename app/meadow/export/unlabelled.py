@@ -12,8 +12,8 @@ from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
 from meadow.data.options import Reading
 from meadow.data.readers import images, log_files
+from meadow.data.readers.bad_files import BadFile
 from meadow.data.readers.folders import walk
-from meadow.data.readers.lines import BadFile
 from meadow.data.readers.pixels import why_unreadable
 from meadow.data.schema import Schema
 from meadow.errors import InputError

@@ -12,6 +12,7 @@ from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
 from meadow.trainer.metric_states import MetricStates
 from meadow.trainer.models import compile_model, refusing
+from meadow.trainer.optimizers import COMPILED
 from meadow.trainer.predictions import chosen_classes
 from meadow.trainer.replicas import Replicas
 from meadow.trainer.steps import Steps
@@ -35,17 +36,19 @@ class Learner:
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
         self.computed_on = self._placement()
         self.traces = self._steps.traces
-        state = self.model.optimizer.variables
-        self._fresh_optimizer = [(variable, variable.numpy()) for variable in (state() if callable(state) else state)]
 
     def try_out(self, alters_gradients: bool = False) -> None:
         """Trace the steps, so that a model that cannot train is refused before round 1. No weight changes."""
         with refusing(self.model, self.definition, "cannot be trained"):
             self._steps.train(0)
             self._steps.evaluate()
-        if alters_gradients and not self._steps.sees_gradients:
+        others = self._steps.optimizers.others_in_use()
+        if alters_gradients and list(self._steps.optimizers.calls) != [COMPILED]:
             problem = "FedProx and full batches need the gradients, and train_step keeps them from self.optimizer"
-            raise Refusal(problem, "Call self.optimizer.apply_gradients there, or use fedavg and a batch size.")
+            raise Refusal(problem, "Use only self.optimizer there, or use fedavg and a batch size.")
+        if others:
+            settings = "training.optimizer and training.learning_rate"
+            self.notes.append(f"train_step uses {', '.join(others)}, which {settings} do not change")
         own_steps = [step for step in ("train_step", "test_step") if _is_overridden(self.model, step)]
         if own_steps == ["train_step"]:
             self.notes.append(
@@ -68,11 +71,10 @@ class Learner:
     ) -> Dict[str, Any]:
         """The result depends on the weights and these arguments, never on earlier rounds."""
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
-        self._reset_optimizer()
-        self._steps.schedule.start_round(steps_before, learning_rate)
         self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
+        self._steps.optimizers.start_round(steps_before, learning_rate)
         budget, done = Budget(time_budget, warm=step.has_run), 0.0
         for _ in range(epochs):
             batches = self.encoder.batches(examples, shuffler.permutation(examples.rows), _at_once(batch_size), steps)
@@ -82,11 +84,8 @@ class Learner:
             done += 1 if batch_size == FULL else result["examples"] / len(examples.rows)
             if budget.is_spent():
                 break
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        if getattr(optimizer, "use_ema", False):  # as at the end of `fit`
-            optimizer.finalize_variable_values(self.model.trainable_weights)
         result["metrics"].update(before)
-        result = self._proven(dict(result, **self._steps.schedule.progress()), examples, batch_size)
+        result = self._proven(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
         return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
@@ -131,16 +130,6 @@ class Learner:
             hint = "Give the model a test_step that returns `loss`, or choose another strategy."
             raise Refusal("the strategy weighs devices by their loss, and the model's test_step gives none", hint)
         return float(metrics["loss"])
-
-    def _reset_optimizer(self) -> None:
-        for variable, value in self._fresh_optimizer:
-            variable.assign(value)
-        if not hasattr(
-            tf.keras, "ops"
-        ):  # Keras 2 starts a moving average at the weights, and Keras 3 at the first step
-            averages = getattr(self.model.optimizer, "_model_variables_moving_average", ())
-            for average, variable in zip(averages, self.model.trainable_weights):
-                average.assign(variable)
 
     def _proven(self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize) -> Dict[str, Any]:
         def evaluate(rows: Any) -> None:

@@ -80,7 +80,9 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compil
     optimizer = choose_optimizer(model, definition["optimizer"], definition["learning_rate"])
     # The user's own `compile` has wrapped their optimizer for mixed precision, or was told not to.
     as_it_is = {"auto_scale_loss": False} if optimizer is own and hasattr(tf.keras, "ops") else {}
-    model.compile(optimizer=optimizer, **objective.arguments, **as_it_is)
+    # An overridden `compile` that the user has called must not run again, without the arguments that they gave it.
+    compiler = type(model) if own is None else tf.keras.Model
+    compiler.compile(model, optimizer=optimizer, **objective.arguments, **as_it_is)
     shape = tuple(output.shape[1:])
     encoder = Encoder(schema, inputs, objective.labels, shape, objective.logits, objective.places)
     # Make every variable now: TensorFlow traces a function twice if the first trace makes any.

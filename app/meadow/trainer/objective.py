@@ -13,7 +13,7 @@ from meadow.trainer.batches import is_yes_or_no
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.named_metrics import named_metric
-from meadow.trainer.schedule import schedule_of, with_rate
+from meadow.trainer.schedule import schedule_of, unwrapped, with_rate
 
 keras = tf.keras
 
@@ -105,7 +105,7 @@ def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate:
 
 def _unused(own: Any, learning_rate: Optional[float]) -> Any:
     """The user's own object is best, since a copy has only what `get_config` tells."""
-    inner = getattr(own, "inner_optimizer", own)  # around it is the wrapper for mixed precision
+    inner = unwrapped(own)
     schedule = schedule_of(inner)
     is_used = getattr(inner, "built", False) or getattr(inner, "_built", False) or getattr(inner, "_weights", None)
     if not is_used and (learning_rate is None or not schedule):

@@ -3,9 +3,8 @@
 Setting the optimizer's own count of steps would not do: Adam corrects its young averages by that count.
 """
 
-from contextlib import ExitStack
-from typing import Any, Dict, Optional, Tuple
-from unittest import mock
+from contextlib import ExitStack, contextmanager
+from typing import Any, Dict, Iterator, Optional, Tuple
 
 import tensorflow as tf
 
@@ -14,8 +13,9 @@ LearningRateSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
 
 class Schedule:
     def __init__(self, optimizer: Any) -> None:
-        self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+        self._optimizer = unwrapped(optimizer)
         self._own = schedule_of(self._optimizer)
+        self.exists = self._own is not None
         self._before = tf.Variable(0, dtype="int64", trainable=False) if self._own else None
         self._fixed = tf.Variable(0.0, trainable=False) if self._own else None  # 0 where the schedule decides
 
@@ -38,6 +38,11 @@ class Schedule:
         return with_rate(self._optimizer, _Shifted(self._own, self._before, self._fixed)) if self._own else ExitStack()
 
 
+def unwrapped(optimizer: Any) -> Any:
+    """Return the optimizer within a wrapper for mixed precision, or else the optimizer itself."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
 def schedule_of(optimizer: Any) -> Optional[Any]:
     holder, key = _rate_slot(optimizer)
     return holder[key] if isinstance(holder.get(key), LearningRateSchedule) else None
@@ -45,8 +50,19 @@ def schedule_of(optimizer: Any) -> Optional[Any]:
 
 def with_rate(optimizer: Any, rate: Any) -> Any:
     """Return a context in which the optimizer has another rate."""
-    holder, key = _rate_slot(optimizer)
-    return mock.patch.dict(holder, {key: rate})
+    return replaced(*_rate_slot(optimizer), rate)
+
+
+@contextmanager
+def replaced(holder: Dict[str, Any], key: str, value: Any) -> Iterator[None]:
+    """Restore that one key afterwards. `mock.patch.dict` would also undo an optimizer's building itself."""
+    before = {key: holder[key]} if key in holder else {}
+    holder[key] = value
+    try:
+        yield
+    finally:
+        del holder[key]
+        holder.update(before)
 
 
 def _rate_slot(optimizer: Any) -> Tuple[Dict[str, Any], str]:

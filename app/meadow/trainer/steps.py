@@ -6,9 +6,9 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.optimizers import COMPILED, Optimizers
 from meadow.trainer.randomness import Randomness
 from meadow.trainer.replicas import Replicas, Share
-from meadow.trainer.schedule import Schedule
 
 Gradients = List[Tuple[Any, Any]]  # each with its variable
 
@@ -30,8 +30,7 @@ class Steps:
     def __init__(self, model: Any, blank_batch: Any, replicas: Replicas, xla: bool) -> None:
         self._model, self._replicas, self._xla = model, replicas, xla
         self._randomness = Randomness(model)
-        self.schedule = Schedule(model.optimizer)
-        self.sees_gradients = False  # whether a traced step hands them to the model's optimizer
+        self.optimizers = Optimizers(model)
         self.traces = {"train": 0, "evaluate": 0}
         # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
         self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
@@ -87,7 +86,7 @@ class Steps:
         key = ("descend", bool(mu))
         if key not in self._traced:
             self._traced[key] = tf.function(lambda count: self._replicas.each(lambda: step(count)), autograph=False)
-        with self.schedule.while_tracing():
+        with self.optimizers.while_tracing():
             self._traced[key](tf.constant(examples))
 
     def _once(self, key: str, work: Callable[..., Any], *signature: Any) -> Any:
@@ -153,7 +152,7 @@ class Steps:
 
         with self._randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
             function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)
-            with self.schedule.while_tracing():
+            with self.optimizers.while_tracing():
                 self._traced[key] = Traced(function.get_concrete_function(*self._signature))
         return self._traced[key]
 
@@ -171,7 +170,7 @@ class Steps:
             return intercept(zip(gradients, trainable_variables or self._model.trainable_weights))
 
         def intercept(given: Any, *arguments: Any, **options: Any) -> Any:
-            self.sees_gradients = True
+            self.optimizers.calls[COMPILED] += 1
             pairs = [(gradient, variable) for gradient, variable in given if gradient is not None]
             if not pairs:
                 raise Refusal(

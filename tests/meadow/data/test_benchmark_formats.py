@@ -134,3 +134,60 @@ def test_every_user_keeps_something_to_train_on(read, tmp_path):
 def test_a_bad_leaf_file_is_refused(read, tmp_path, second, problem):
     with pytest.raises(InputError, match=problem):
         read(leaf(tmp_path / "d.json", a=([[1, 2]], [0]), b=second))
+
+
+DAMAGE = {
+    "cut": lambda content: content[: len(content) // 3],
+    "empty": lambda content: b"",
+    "zeros": lambda content: bytes(len(content)),
+}
+
+
+def write_days(folder, suffix):
+    folder.mkdir()
+    for day in range(3):
+        x, path = X + 100 * day, folder / f"day{day}{suffix}"
+        hdf5(path, {"x": x, "y": Y}) if suffix == ".h5" else leaf(path, **{f"u{day}": (x.tolist(), Y.tolist())})
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("suffix", [".h5", ".json"])
+def test_a_damaged_file_costs_only_itself_unless_most_are_damaged(read, tmp_path, suffix, damage):
+    first, second, _ = write_days(tmp_path / "d", suffix)
+    first.write_bytes(DAMAGE[damage](first.read_bytes()))
+    dataset = read(tmp_path / "d", holdout=0)
+    assert stored(dataset, "train") == ([*(X + 100).tolist(), *(X + 200).tolist()], [*Y, *Y])
+    assert [each.split(": ")[0] for each in dataset.findings.named] == [first.name]
+    assert first.name not in dataset.overview.files["both"].names
+    second.write_bytes(first.read_bytes())
+    with pytest.raises(InputError, match=first.name):
+        read(tmp_path / "d")
+
+
+@pytest.mark.parametrize("arrays", [{}, {"x": X}, {"x": X, "y": Y[:5]}])
+def test_an_hdf5_file_that_its_logger_did_not_finish_is_left_out(read, tmp_path, arrays):
+    hdf5(write_days(tmp_path / "d", ".h5")[2], arrays)
+    dataset = read(tmp_path / "d", holdout=0)
+    assert stored(dataset, "train")[0] == [*X.tolist(), *(X + 100).tolist()]
+    assert dataset.findings.named[0].startswith("day2.h5: it h")
+
+
+def test_an_hdf5_file_with_a_damaged_chunk_is_left_out(read, tmp_path):
+    path = write_days(tmp_path / "d", ".h5")[2]
+    with h5py.File(path, "w") as file:
+        file["y"], chunk = Y, file.create_dataset("x", data=X, compression="gzip").id.get_chunk_info(0)
+    with path.open("r+b") as stream:
+        stream.seek(chunk.byte_offset)
+        stream.write(bytes(chunk.size))
+    dataset = read(tmp_path / "d", holdout=0)
+    assert stored(dataset, "train")[0] == [*X.tolist(), *(X + 100).tolist()]
+    assert dataset.findings.named[0].startswith("day2.h5: it is not a whole HDF5 file")
+
+
+def test_a_leaf_file_that_was_cut_keeps_its_whole_users(read, tmp_path):
+    path = leaf(write_days(tmp_path / "d", ".json")[2], early=([[7, 7]] * 2, [0, 1]), late=([[8, 8]], [0]))
+    path.write_bytes(path.read_bytes()[:-12])
+    dataset = read(tmp_path / "d")
+    assert list(by_user(dataset)) == ["u0", "u1", "early"]
+    assert dataset.findings.named[0].startswith("day2.json, after 2 examples: it is not valid JSON after user 1")

@@ -1,8 +1,10 @@
 """HDF5 files: named arrays, or TensorFlow Federated's `examples/CLIENT/ARRAY`."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from meadow.data import limits
 from meadow.data.arrays import Array, as_one_array, rows_in_a_chunk
 from meadow.data.decoding import Decoding, Files
 from meadow.data.options import Reading
+from meadow.data.readers.bad_files import BadFile, read_each, unopenable
 from meadow.data.readers.folders import TEST, TRAIN, VALIDATION, is_named
 from meadow.errors import InputError
 from meadow.text import list_names
@@ -32,25 +35,43 @@ class Block(NamedTuple):
 
 
 def read(files: Files, decoding: Decoding) -> None:
-    everything = [(part, file) for part, found in files.items() for file in found]
-    examples = size = done = 0
-    for part, file in everything:
+    reader = _Reader(decoding)
+    whole = {part: read_each(found, decoding, partial(reader.measure, part)) for part, found in files.items()}
+    decoding.require_room(reader.size)
+    for part, found in whole.items():
+        read_each(found, decoding, partial(reader.copy, part))
+
+
+class _Reader:
+    """Measures all files before it copies any, so that data past a limit is refused at once."""
+
+    def __init__(self, decoding: Decoding) -> None:
+        self._decoding = decoding
+        self._examples = self._done = self.size = 0
+
+    def measure(self, part: str, file: Path) -> None:
         with _open(file) as root:
-            for block in _blocks(root, part, file, decoding):
-                examples += _length(block, file)
-                size += _length(block, file) * _example_bytes(block)
-                limits.require_at_most(examples, limits.EXAMPLES, "examples", decoding.path)
+            for block in _blocks(root, part, file, self._decoding):
+                self._examples += _length(block, file)
+                self.size += _length(block, file) * _example_bytes(block)
+                limits.require_at_most(self._examples, limits.EXAMPLES, "examples", self._decoding.path)
                 limits.require_at_most(_example_bytes(block), limits.EXAMPLE_BYTES, "bytes in an example", file)
-                decoding.on_progress(0)
-    decoding.require_room(size)
-    for part, file in everything:
+                self._decoding.on_progress(0)
+
+    def copy(self, part: str, file: Path) -> None:
+        for block, x, y in self._pieces(part, file):
+            self._decoding.add(block.part, x, y, file, block.user)
+
+    def _pieces(self, part: str, file: Path) -> Iterator[tuple[Block, Array, Array]]:
+        """A generator, so that an error in storing a piece is not blamed on the file."""
         with _open(file) as root:
-            for block in _blocks(root, part, file, decoding):
+            for block in _blocks(root, part, file, self._decoding):
                 length, step = _length(block, file), rows_in_a_chunk(_example_bytes(block))
                 for start in range(0, length, step):
-                    for x, y in _examples(block, slice(start, start + step), decoding.reading):
-                        decoding.add(block.part, x, y, file, block.user)
-                    decoding.on_progress((done := done + min(step, length - start)) / examples)
+                    for x, y in _examples(block, slice(start, start + step), self._decoding.reading):
+                        yield block, x, y
+                    self._done += min(step, length - start)
+                    self._decoding.on_progress(self._done / self._examples)
 
 
 @contextmanager
@@ -60,9 +81,9 @@ def _open(file: Path) -> Iterator[Any]:
             yield root
     except (OSError, RuntimeError, KeyError, UnicodeDecodeError) as error:
         if isinstance(error, OSError) and error.errno:
-            raise OSError(error.errno, error.strerror, error.filename or str(file)) from None
+            raise unopenable(file, OSError(error.errno, os.strerror(error.errno))) from None
         hint = "If it was cut short, copy it again. If it has a compression of its own, save it with gzip or none."
-        raise InputError(f"{file} is not a whole HDF5 file ({error})", hint) from None
+        raise BadFile(file, f"is not a whole HDF5 file ({error})", hint) from None
 
 
 def _blocks(root: Any, part: str, file: Path, decoding: Decoding) -> Iterator[Block]:
@@ -109,8 +130,9 @@ def _block(group: Any, part: str, user: str | None, reading: Reading, word: str 
 def _refuse(group: Any, file: Path, reading: Reading) -> Block:
     wanted = ", ".join([*reading.inputs, *filter(None, [reading.label])])
     problem = f"Meadow does not find {wanted or 'its input and its target'} among them"
-    raise InputError(
-        f"{file} holds the arrays {', '.join(_array_names(group)[:30]) or '(none)'}, and {problem}",
+    raise BadFile(
+        file,
+        f"holds the arrays {', '.join(_array_names(group)[:30]) or '(none)'}, and {problem}",
         "Name the input in training.inputs, and the target in training.label.",
     )
 
@@ -129,7 +151,7 @@ def _length(block: Block, file: Path) -> int:
     lengths = {array.name: len(array) if array.shape else 0 for array in _arrays(block)}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise InputError(f"{file}: the arrays differ in length: {counts}", "Make their first axis the examples.")
+        raise BadFile(file, f"has arrays that differ in length: {counts}", "Make their first axis the examples.")
     return next(iter(lengths.values()))
 
 

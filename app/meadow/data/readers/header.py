@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from meadow.data.readers.lines import UNDECODED, BadFile, Lines, wrong_encoding
+from meadow.data.readers.bad_files import BadFile
+from meadow.data.readers.lines import UNDECODED, Lines, wrong_encoding
 from meadow.data.readers.numbers import DATE_OR_TIME, MARKS, parse
 
 SEPARATORS = ",;\t|"

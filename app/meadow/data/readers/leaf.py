@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from meadow.data import limits
 from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding, Files
+from meadow.data.readers.bad_files import BadFile, read_each, unopenable
 from meadow.errors import InputError
 
 TWEET_FIELDS = 5  # Sent140's x: id, date, query, user, text
@@ -20,20 +23,24 @@ OWN_LOADER = "For other kinds, define load_data(path) in your model file."
 
 def read(files: Files, decoding: Decoding) -> None:
     """One user is in memory at a time."""
-    total, before = sum(file.stat().st_size for found in files.values() for file in found), 0
+    everything = [file for found in files.values() for file in found]
+    *starts, total = accumulate((file.stat().st_size for file in everything), initial=0)
+    bytes_before = dict(zip(everything, starts, strict=True))
     decoding.require_room(total)
+
+    def read_file(part: str, file: Path) -> None:
+        for number, (user, data, position) in enumerate(_users(file), 1):
+            where = f"{file}, user {number}"  # a user's name is data, and must not leave a device
+            if not isinstance(data, dict) or not all(isinstance(data.get(name), list) for name in "xy"):
+                raise InputError(f"{where}: there is no list x and list y", OWN_LOADER)
+            if data["x"] or data["y"]:
+                decoding.add(part, _inputs(data["x"], where), _array(data["y"], "y", where), where, user)
+            else:
+                decoding.note(f"user {number} has no examples in {decoding.shown(file)}")
+            decoding.on_progress(min((bytes_before[file] + position) / total, 1))
+
     for part, found in files.items():
-        for file in found:
-            for number, (user, data, position) in enumerate(_users(file), 1):
-                where = f"{file}, user {number}"  # a user's name is data, and must not leave a device
-                if not isinstance(data, dict) or not all(isinstance(data.get(name), list) for name in "xy"):
-                    raise InputError(f"{where}: there is no list x and list y", OWN_LOADER)
-                if data["x"] or data["y"]:
-                    decoding.add(part, _inputs(data["x"], where), _array(data["y"], "y", where), where, user)
-                else:
-                    decoding.note(f"user {number} has no examples in {decoding.shown(file)}")
-                decoding.on_progress(min((before + position) / total, 1))
-            before += file.stat().st_size
+        read_each(found, decoding, partial(read_file, part))
 
 
 class _Shallow:
@@ -64,14 +71,16 @@ def _users(file: Path) -> Iterator[tuple[str, Any, int]]:
                 count += 1
                 yield user, data, raw.tell()
     except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text", "Save it again as UTF-8.") from None
+        raise BadFile(file, "is not UTF-8 text", "Save it again as UTF-8.") from None
     except ijson.JSONError as error:
         after, problem = f" after user {count}" * bool(count), str(error).partition("\n")[0]  # the rest quotes the file
-        raise InputError(f"{file} is not valid JSON{after}: {problem}", "Copy it again, or mend it there.") from None
+        raise BadFile(file, f"is not valid JSON{after}: {problem}", "Copy it again, or mend it there.") from None
+    except OSError as error:
+        raise unopenable(file, error) from None
     if not count:
         hint = 'A LEAF file is {"users": [...], "user_data": {"USER": {"x": [...], "y": [...]}}}. '
         hint += f"Save a table as JSON Lines, with one object on each line. {OWN_LOADER}"
-        raise InputError(f"{file} has no user_data", hint)
+        raise BadFile(file, "has no user_data", hint)
 
 
 def _inputs(values: list[Any], where: str) -> Array:

@@ -8,24 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from meadow.data import limits
-from meadow.errors import InputError, MeadowError
+from meadow.data.readers.bad_files import BadFile
 
 GZIP_MAGIC = b"\x1f\x8b"
 UNDECODED = re.compile("[\udc80-\udcff]")  # how surrogateescape marks a byte that the encoding does not have
 TOO_LONG = f"it is longer than {limits.LINE:,} characters"
-
-
-class BadFile(InputError):
-    """A file that cannot be read. Beside good ones, it is left out."""
-
-    def __init__(self, file: Path, problem: str, hint: str, quote: str = "") -> None:
-        """`quote` ends the hint, and has some of the file's content."""
-        super().__init__(f"{file} {problem}", f"{hint} {quote}".strip())
-        self._own_hint = hint
-        self.reason = f"it {problem}. {hint}"
-
-    def without_content(self) -> MeadowError:
-        return InputError(self.message, self._own_hint)
 
 
 def wrong_encoding(file: Path, encoding: str) -> BadFile:

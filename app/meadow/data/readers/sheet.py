@@ -10,6 +10,7 @@ from pathlib import Path
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
+from meadow.data.readers.bad_files import BadFile
 from meadow.data.readers.endings import without_ending
 from meadow.data.readers.header import (
     HEADER_WITHIN,
@@ -23,7 +24,7 @@ from meadow.data.readers.header import (
     possible_headers,
     tidy,
 )
-from meadow.data.readers.lines import UNDECODED, BadFile, Lines, wrong_encoding
+from meadow.data.readers.lines import UNDECODED, Lines, wrong_encoding
 
 __all__ = ["HEADER_WITHIN", "SEPARATORS", "USUAL_LABELS", "Header", "Row", "Sheet", "key_of", "tidy"]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from meadow.data.decoding import Decoding, Files
 from meadow.data.overview import ColumnUse, Role
+from meadow.data.readers.bad_files import BadFile, unopenable
 from meadow.data.readers.cells import category
 from meadow.data.readers.folders import TEST, is_named
 from meadow.data.readers.json_lines import JsonSheet, open_sheet
-from meadow.data.readers.lines import BadFile
 from meadow.data.readers.log_files import is_surely_a_log
 from meadow.data.readers.sheet import Row, Sheet, key_of
 from meadow.data.readers.survey import Survey
@@ -63,8 +63,8 @@ def _open_sheets(files: Files, decoding: Decoding) -> dict[Sheet, str]:
                     decoding.note(f"{decoding.shown(file)} is empty")
             except BadFile as error:
                 bad[file] = error
-            except OSError as error:  # it has just been rotated away, or its card is failing
-                bad[file] = BadFile(file, f"cannot be read: {error.strerror}", "Check its permissions and its disk.")
+            except OSError as error:
+                bad[file] = unopenable(file, error)
         good, logs = sum(each == part for each in sheets.values()), list(filter(is_surely_a_log, bad))
         if bad and (not good or sum(file.parent == found[0].parent for file in logs) > good):
             raise bad[(logs or list(bad))[0]]
