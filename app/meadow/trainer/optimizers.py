@@ -6,7 +6,8 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import tensorflow as tf
 
-from meadow.trainer.schedule import Schedule, replaced, unwrapped
+from meadow.trainer.patching import replaced
+from meadow.trainer.schedule import Schedule, unwrapped
 
 COMPILED = "optimizer"
 
@@ -68,7 +69,7 @@ class Optimizers:
             self.calls[name] += 1
             return original(*arguments, **options)
 
-        return replaced(vars(optimizer), method, tf.autograph.experimental.do_not_convert(counted))
+        return replaced(vars(optimizer), {method: tf.autograph.experimental.do_not_convert(counted)})
 
 
 def _find(model: Any) -> Dict[str, Any]:

@@ -1,7 +1,7 @@
 """Learns what a model does by running it and watching its layers."""
 
-from contextlib import contextmanager
-from typing import Any, Callable, Dict, Iterator, List, Tuple
+from contextlib import ExitStack
+from typing import Any, Callable, Dict, List, Tuple
 from unittest import mock
 
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.patching import replaced
 from meadow.trainer.weights import leaf_layers
 
 WHITE = 255.0
@@ -144,20 +145,8 @@ def _calls(model: Any, batch: Any) -> List[Call]:
 
         return watch
 
-    with _replacing_calls({layer: watched(layer) for layer in leaf_layers(model)}):
+    with ExitStack() as stack:
+        for layer in leaf_layers(model):
+            stack.enter_context(replaced(vars(layer), {"call": watched(layer)}))
         model(tf.nest.map_structure(tf.constant, batch), training=False)
     return calls
-
-
-@contextmanager
-def _replacing_calls(calls: Dict[Any, Callable[..., Any]]) -> Iterator[None]:
-    before = {layer: vars(layer).get("call") for layer in calls}
-    for layer, call in calls.items():
-        vars(layer)["call"] = call  # not by setattr, which Keras tracks
-    try:
-        yield
-    finally:
-        for layer, own in before.items():
-            del vars(layer)["call"]
-            if own:
-                vars(layer)["call"] = own

@@ -3,10 +3,12 @@
 Setting the optimizer's own count of steps would not do: Adam corrects its young averages by that count.
 """
 
-from contextlib import ExitStack, contextmanager
-from typing import Any, Dict, Iterator, Optional, Tuple
+from contextlib import ExitStack
+from typing import Any, Dict, Optional, Tuple
 
 import tensorflow as tf
+
+from meadow.trainer.patching import replaced
 
 LearningRateSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
 
@@ -50,19 +52,8 @@ def schedule_of(optimizer: Any) -> Optional[Any]:
 
 def with_rate(optimizer: Any, rate: Any) -> Any:
     """Return a context in which the optimizer has another rate."""
-    return replaced(*_rate_slot(optimizer), rate)
-
-
-@contextmanager
-def replaced(holder: Dict[str, Any], key: str, value: Any) -> Iterator[None]:
-    """Restore that one key afterwards. `mock.patch.dict` would also undo an optimizer's building itself."""
-    before = {key: holder[key]} if key in holder else {}
-    holder[key] = value
-    try:
-        yield
-    finally:
-        del holder[key]
-        holder.update(before)
+    holder, key = _rate_slot(optimizer)
+    return replaced(holder, {key: rate})
 
 
 def _rate_slot(optimizer: Any) -> Tuple[Dict[str, Any], str]:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.optimizers import COMPILED, Optimizers
+from meadow.trainer.patching import replaced
 from meadow.trainer.randomness import Randomness
 from meadow.trainer.replicas import Replicas, Share
 
@@ -182,9 +183,6 @@ class Steps:
             return (handle or self._apply)(lambda pairs: apply(pairs, *arguments, **options), pairs, sizes[-1])
 
         methods: Dict[str, Any] = {"apply_gradients": intercept, **({"apply": intercept_lists} if apply_lists else {})}
-        vars(optimizer).update({name: tf.autograph.experimental.do_not_convert(each) for name, each in methods.items()})
-        try:
+        unconverted = {name: tf.autograph.experimental.do_not_convert(each) for name, each in methods.items()}
+        with replaced(vars(optimizer), unconverted):
             yield
-        finally:
-            for name in methods:
-                del vars(optimizer)[name]
