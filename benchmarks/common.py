@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from meadow.processes import Child
+from meadow.process.children import Child
 
 PROGRAMS = Path(sys.executable).parent
 FULL_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.common import wait_for
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
-from meadow.processes import Child, free_port, tethered
-from meadow.server.run_folder import UNFINISHED, RunFolder, new_run_id
+from meadow.process.children import Child, free_port, supervised_command
+from meadow.runs.folder import UNFINISHED, RunFolder, new_run_id
 from meadow.settings import Training
 
 
@@ -20,7 +20,7 @@ class Rig:
         self.folder, self._stack, self._state = folder, stack, folder / "server"
         self.port, self.ca = free_port(), self._state / "tls/ca.crt"
         arguments = (f"--state={self._state}", f"--port={self.port}")
-        self.server = self._start("server", tethered("meadow.server.__main__:main", *arguments))
+        self.server = self._start("server", supervised_command("meadow.server.__main__:main", *arguments))
         stack.callback(self._stop_server)
         wait_for(lambda: "Listening" in self.server.log.read_text(), self.server)
 
@@ -28,7 +28,9 @@ class Rig:
         """Returns its node, once that has joined."""
         self._enrol(name, self.folder / name / "key")
         arguments = (f"--server=127.0.0.1:{port or self.port}", f"--ca={self.ca}", f"--state={self.folder / name}")
-        node = self._start(name, tethered("meadow.client.__main__:main", *arguments, f"--data={data}"), environment)
+        node = self._start(
+            name, supervised_command("meadow.client.__main__:main", *arguments, f"--data={data}"), environment
+        )
         wait_for(lambda: "Connected" in node.log.read_text(), node)
         return node
 
@@ -37,7 +39,9 @@ class Rig:
         for number in range(count):
             self._enrol(f"node-{number}", self.folder / "keys" / str(number))
         arguments = [f"127.0.0.1:{self.port}", self.ca, self.folder / "keys", *map(str, inputs)]
-        swarm = self._start("swarm", [sys.executable, "-m", "meadow.tether", "benchmarks.swarm:main", *arguments])
+        swarm = self._start(
+            "swarm", [sys.executable, "-m", "meadow.process.supervised_entry", "benchmarks.swarm:main", *arguments]
+        )
         wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
 
     def train(self, on_round: Callable[[RunFolder, int], object] = lambda *_: None, **settings: object) -> RunFolder:

@@ -11,7 +11,7 @@ from meadow.client.heartbeat import Heartbeat
 from meadow.client.node import Node
 from meadow.flower.node_api import NodeApi
 from meadow.keys import device_key
-from meadow.protocol import from_records, to_records, versions
+from meadow.protocol.records import from_records, to_records, versions
 from meadow.trainer.wire import Packet
 
 DATA = {"train": 100, "test": 100, "eight_bit_images": False, "target_shape": [1], "label_kind": "whole"}

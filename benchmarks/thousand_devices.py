@@ -17,8 +17,8 @@ from meadow.data.arrays import Array
 from meadow.data.options import Reading
 from meadow.data.partition import divide
 from meadow.data.prepare import prepare
-from meadow.server.checkpoints import load_checkpoint
-from meadow.server.run_folder import device_names
+from meadow.runs.checkpoints import load_checkpoint
+from meadow.runs.folder import device_names
 from meadow.settings import Partition
 
 DEVICES, SAMPLED, BATCH, RATE, ROUNDS = 1000, 10, 10, 0.03, 100

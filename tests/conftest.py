@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from meadow.offline import stay_offline
+from meadow.process.offline import stay_offline
 
 stay_offline()  # before any test imports Flower
 

@@ -17,7 +17,7 @@ from flwr.supercore.control.control_http_client import ControlHttpClient
 from benchmarks.common import PROGRAMS, wait_for
 from meadow.flower.control import Control
 from meadow.keys import Certificates, device_key
-from meadow.processes import Child, free_port
+from meadow.process.children import Child, free_port
 
 ROUND_LIMIT = 300
 
@@ -57,7 +57,7 @@ class Stock:
         keys = self._folder / "keys"
         for number in range(count):
             self._control.register(f"node-{number}", device_key(keys / str(number)).public_key())
-        program = (sys.executable, "-m", "meadow.tether", "benchmarks.peers.stock_swarm:main")
+        program = (sys.executable, "-m", "meadow.process.supervised_entry", "benchmarks.peers.stock_swarm:main")
         swarm = self._start(*program, self._address, self._tls.ca, keys, str(pause))
         wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
 

@@ -12,9 +12,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.common import FULL_FASHION_MNIST, scratch
-from meadow.offline import stay_offline
-from meadow.threads import thread_limits
-from meadow.trainer_process import tensorflow_environment
+from meadow.process.offline import stay_offline
+from meadow.process.threads import thread_limits
+from meadow.process.trainer import tensorflow_environment
 from tests.loopback_only import isolated
 
 MEASURES = ("reference", "compression", "wire_bytes", "slow_device", "many_nodes", "server_memory", "simulation")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from meadow.processes import Child
+from meadow.process.children import Child
 
 MB = 1e6
 

@@ -9,7 +9,7 @@ from benchmarks.common import scratch
 from benchmarks.peers.stock import ROUND_LIMIT, RunFailedError, stock
 from benchmarks.rig import rig
 from benchmarks.speed.figures import cpu_seconds, spread, table
-from meadow.processes import Child
+from meadow.process.children import Child
 
 SIZES = (30, 300)
 STOCK_FLEETS = ((30, 3), (300, 3), (300, 10))  # nodes, and seconds between polls. A SuperNode's are 3

@@ -16,7 +16,7 @@ from benchmarks.common import scratch, wait_for, write_shares
 from benchmarks.peers.stock import stock
 from benchmarks.rig import rig
 from benchmarks.speed.figures import Memory, family, resident, spread, table, watching_memory
-from meadow.processes import Child, free_port
+from meadow.process.children import Child, free_port
 
 DEVICES, TRAIN, TEST, ROUNDS = 2, 2000, 500, 5
 SETTLING = 4.0  # a server is up well before anyone launches a run

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.common import full_fashion_mnist, scratch
 from benchmarks.rig import Rig, rig
 from benchmarks.speed.figures import member, spread, table
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 
 SPEEDS = {"fast-1": 5, "fast-2": 5, "fast-3": 5, "slow": 1}
 SLICE = 0.004  # seconds, for each unit of speed

@@ -7,9 +7,9 @@ import typer
 from fleet.cli.local import Resume, train_and_show
 from fleet.cli.options import Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output
+from fleet.config.run_request import RUNS, Request
 from fleet.local.checkout_owner import become_owner
-from fleet.local.job import RUNS, Request
-from meadow.offline import stay_offline
+from meadow.process.offline import stay_offline
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -14,8 +14,8 @@ from fleet.cli.hosts import record_results, report, results_text, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only
 from fleet.cli.output import Output, shown
 from fleet.config.load import load_config
+from fleet.config.run_request import DEFAULT_DEVICES, data_path
 from fleet.local.data_files import opened, write_shares
-from fleet.local.job import DEFAULT_DEVICES, data_path
 from fleet.remote.data_census import count_on_devices
 from fleet.remote.data_push import push_data
 from meadow.data.census import guesses, holding, summarise
@@ -23,7 +23,7 @@ from meadow.data.dataset import Dataset
 from meadow.data.overview import Overview, fleet_lines
 from meadow.data.partition import divide, each_user, training_users
 from meadow.errors import InputError
-from meadow.server.run_folder import device_names
+from meadow.runs.folder import device_names
 from meadow.settings import Training
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with data sets.")

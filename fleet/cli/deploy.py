@@ -10,9 +10,9 @@ from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, DuringRun,
 from fleet.cli.output import Output
 from fleet.config.fleet_checks import check_deployable
 from fleet.config.load import load_config
-from fleet.deploy import retire, rollout
+from fleet.deploy import remove, rollout
 from fleet.deploy.rollback import roll_back
-from fleet.hosts.crew import Crew
+from fleet.hosts.pool import HostPool
 from fleet.images.builder import build_host, build_images
 from fleet.images.context import image_name
 from fleet.images.recipe import NAMED, named_recipe
@@ -39,7 +39,7 @@ def _build_named(names: list[str], file: Path | None, assignments: list[str], ou
     with output.command():
         fleet = load_config(file, assignments).fleet
         recipes = {name: named_recipe(name, fleet.build) for name in names}
-        with Crew(fleet) as crew:
+        with HostPool(fleet) as crew:
             build_images(build_host(crew), fleet, recipes.values(), Narrator(output.console))
         images = {name: image_name(fleet, recipe) for name, recipe in recipes.items()}
         output.document = {"status": "done", "images": images}
@@ -100,4 +100,4 @@ def down(
 ) -> None:
     """Stop the fleet. Data, keys and runs stay, and deploy starts it again."""
     with session(config, assignments, only, as_json, debug) as at:
-        report(at.output, retire.take_down(at.crew, at.names))
+        report(at.output, remove.take_down(at.crew, at.names))

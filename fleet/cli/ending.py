@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet.cli.output import shown
 from fleet.cli.progress import result_text
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 
 # The same settings, code and data would fail in the same way again.
 LASTING = ("input", "damaged", "trainer_error")

@@ -14,10 +14,10 @@ from rich.text import Text
 from fleet.cli.output import Output
 from fleet.config.fleet_checks import load_fleet, select
 from fleet.config.load import Config
-from fleet.config.model import SERVER
-from fleet.hosts.crew import Crew
+from fleet.config.sections import SERVER
 from fleet.hosts.disk import size_text
 from fleet.hosts.outcome import PARTLY, Outcome, exit_status
+from fleet.hosts.pool import HostPool
 
 LINE_EVERY = 10  # seconds between progress lines, where there is no terminal for bars
 COLOURS = {"failed": "red", "offline": "yellow", "warning": "yellow"}
@@ -60,7 +60,7 @@ class Narrator:
 @dataclass(frozen=True)
 class Session:
     config: Config
-    crew: Crew
+    crew: HostPool
     names: list[str]  # those that --only selects, the server among them
     output: Output
     narrator: Narrator
@@ -77,7 +77,7 @@ def session(
     with (output := Output(as_json, debug)).command():
         config = load_fleet(file, assignments or ())
         names = select(config.fleet, only or ())
-        with Crew(config.fleet) as crew, closing(Narrator(output.console)) as narrator:
+        with HostPool(config.fleet) as crew, closing(Narrator(output.console)) as narrator:
             yield Session(config, crew, names, output, narrator)
 
 

@@ -9,8 +9,8 @@ from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output
 from fleet.config.document import Document
 from fleet.config.load import DEFAULT_FILE, validate
-from fleet.config.model import Fleet
-from fleet.hosts.crew import Crew
+from fleet.config.sections import Fleet
+from fleet.hosts.pool import HostPool
 from fleet.images.recipe import DEBIAN
 from fleet.lab.boards import BOARDS, read_boards
 from fleet.lab.lab import Lab
@@ -33,7 +33,7 @@ def up(
     debug: Debug = False,
 ) -> None:
     """Start a server and devices with real sshd and Docker and sample data, and write their fleet.yaml."""
-    with (output := Output(as_json, debug)).command(), Crew(Fleet()) as crew, crew.this_machine.reporting():
+    with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as crew, crew.this_machine.reporting():
         (boards, bases), file = read_boards(board or []), config or DEFAULT_FILE
         validate(Document({"build": {"network": build_network, "bases": (bases := {"debian": base, **bases})}}), ())
         (lab := Lab(file, crew.this_machine)).up(boards, bases, build_network, Narrator(output.console))
@@ -44,7 +44,7 @@ def up(
 @app.command()
 def down(config: ConfigFile = None, as_json: AsJson = False, debug: Debug = False) -> None:
     """Remove the practice fleet, with the runs on its server."""
-    with (output := Output(as_json, debug)).command(), Crew(Fleet()) as crew, crew.this_machine.reporting():
+    with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as crew, crew.this_machine.reporting():
         stays = Lab(file := config or DEFAULT_FILE, crew.this_machine).down()
         output.document = {"status": "done"}
         output.console.print("The lab is gone." + (f" {file} stays, as it has your changes." if stays else ""))

@@ -12,9 +12,9 @@ from fleet.cli.ending import afterword, last_lines
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output, shown
 from fleet.cli.progress import ProgressView
-from fleet.local.job import Request, require_extra
-from meadow.server.follow import Follower
-from meadow.server.run_folder import RunFolder
+from fleet.config.run_request import Request, require_extra
+from meadow.runs.folder import RunFolder
+from meadow.runs.follow import Follower
 
 Trains = Callable[[RunFolder, Callable[[], None]], None]
 

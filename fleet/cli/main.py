@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli import data, deploy, export, lab, local, members, publish, report, selftest, train, watch
-from meadow.offline import stay_offline
+from fleet.cli import data, deploy, export, inventory, lab, local, publish, report, selftest, train, watch
+from meadow.process.offline import stay_offline
 from meadow.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(local.local, local.simulate, members.init, members.add, members.remove),
+    *(local.local, local.simulate, inventory.init, inventory.add, inventory.remove),
     *(deploy.build, deploy.plan, deploy.deploy, deploy.rollback, deploy.down),
     *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor, selftest.selftest),
 ):

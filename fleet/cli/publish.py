@@ -10,7 +10,7 @@ from fleet.cli.hosts import report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only
 from fleet.deploy.guard import changing
 from fleet.publish import publish as publishing
-from fleet.publish.parcels import Parcels
+from fleet.publish.packages import Packages
 from fleet.results.find import find_run
 from meadow.errors import InputError
 
@@ -46,5 +46,5 @@ def publish(
                 report(at.output, publishing.go_back(at.crew, at.devices))
                 return
             which = int(round) if round.isdecimal() else round
-            parcels = Parcels(at.crew, folder, which, quantize, Path(scratch), at.output.console.print)
+            parcels = Packages(at.crew, folder, which, quantize, Path(scratch), at.output.console.print)
             report(at.output, publishing.publish(at.crew, at.devices, parcels, "litert" if quantize else form))

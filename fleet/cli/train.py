@@ -10,13 +10,13 @@ from fleet.cli.hosts import Session, report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only, Out, StartFrom
 from fleet.cli.output import shown
 from fleet.cli.progress import ProgressView, run_text
+from fleet.config.run_request import RUNS, Request
 from fleet.deploy.guard import changing
-from fleet.local.job import RUNS, Request
+from fleet.exec_rpc import Program, running_desk
 from fleet.remote import runs as remote
-from fleet.remote.asking import Program, running_desk
 from fleet.remote.submit import resubmit, submit
 from meadow.errors import InputError, MeadowError
-from meadow.server.run_folder import UNFINISHED, unreadable
+from meadow.runs.folder import UNFINISHED, unreadable
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.  [default: the latest]")]
 

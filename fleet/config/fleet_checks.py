@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fleet.config.address import endpoint, means_the_caller
 from fleet.config.load import DEFAULT_FILE, Config, load_config
-from fleet.config.model import SERVER, Fleet
+from fleet.config.sections import SERVER, Fleet
 from meadow.errors import InputError
 
 ADDRESS_HINT = "Set server.address to the name or IP address by which the devices know the server."

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fleet.config.document import Document, KeyPath, Origin, read_document
 from fleet.config.mistakes import explain
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
 from meadow.errors import InputError
 from meadow.settings import BUILT_IN_MODELS
 

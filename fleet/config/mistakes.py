@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from fleet.config.document import Document, KeyPath
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
 from meadow.errors import InputError
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
-from meadow.server.run_folder import settings_of
+from meadow.runs.folder import settings_of
 from meadow.settings import Training
 
 # These decide what the weights and the data mean.

@@ -5,7 +5,10 @@ from contextlib import suppress
 from docker.types import LogConfig, Mount
 
 from fleet.config.address import DEFAULT_PORT
-from fleet.deploy.names import (
+from fleet.deploy.spec import Spec
+from fleet.hosts.engine import NotFound, Refusal
+from fleet.hosts.host import Host
+from fleet.hosts.names import (
     DEPLOYED_LABEL,
     DEVICE_LABEL,
     FLEET_LABEL,
@@ -15,9 +18,6 @@ from fleet.deploy.names import (
     STATE,
     Names,
 )
-from fleet.deploy.spec import Spec
-from fleet.hosts.engine import NotFound, Refusal
-from fleet.hosts.host import Host
 from meadow import formats
 
 LOGS = LogConfig(type="json-file", config={"max-size": "5m", "max-file": "2"})

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fleet.config.address import endpoint
-from fleet.config.model import Fleet
-from fleet.deploy.names import STATE
+from fleet.config.sections import Fleet
+from fleet.exec_rpc import probe
 from fleet.hosts.engine import Refusal
 from fleet.hosts.host import Host
-from fleet.remote.asking import probe
+from fleet.hosts.names import STATE
 from meadow.errors import MeadowError
 
 SERVER_UP = "/tmp/meadow-online.json"

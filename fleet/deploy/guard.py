@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from fleet.config.model import SERVER
-from fleet.hosts.crew import Crew
+from fleet.config.sections import SERVER
+from fleet.exec_rpc import run_in_training, server_failure
 from fleet.hosts.lock import fleet_lock
-from fleet.remote.asking import run_in_training, server_failure
+from fleet.hosts.pool import HostPool
 from meadow.errors import MeadowError
 
 
 @contextmanager
-def changing(crew: Crew, action: str) -> Iterator[None]:
+def changing(crew: HostPool, action: str) -> Iterator[None]:
     """Hold the fleet's lock. If it is lost, no further host is touched and the block ends with MeadowError.
 
     The lock has a connection of its own, since setting the server up may renew the other.
@@ -27,7 +27,7 @@ def changing(crew: Crew, action: str) -> Iterator[None]:
         crew.require_lock()
 
 
-def refuse_during_run(crew: Crew) -> None:
+def refuse_during_run(crew: HostPool) -> None:
     try:
         run = run_in_training(crew)
     except MeadowError as error:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from fleet.config.model import SERVER, Fleet
-from fleet.deploy.names import Names
+from fleet.config.sections import SERVER, Fleet
+from fleet.deploy.findings import data_findings, gpu_findings, library_findings, rootless_findings
 from fleet.deploy.requirements import check_host
 from fleet.deploy.spec import Spec, device_spec, server_spec
-from fleet.doctor.findings import Finding, data_findings, gpu_findings, library_findings, rootless_findings
+from fleet.facts.finding import Finding
 from fleet.facts.survey import Survey
+from fleet.hosts.names import Names
 from fleet.images.recipe import Recipe, check_processor, choose_recipe, recipe_for
 from meadow.errors import InputError, MeadowError
 from meadow.keys import RENEW_WITHIN

@@ -1,13 +1,14 @@
 """Set-ups on which a deploy cannot work. They are found from the facts, before anything is built or sent."""
 
 from fleet.config.address import endpoint
-from fleet.config.model import SERVER, Fleet
-from fleet.deploy.data_mount import exposure, mounted_folder
-from fleet.deploy.names import HOST_FILES
+from fleet.config.sections import SERVER, Fleet
+from fleet.facts.data_mount import exposure, mounted_folder
 from fleet.facts.survey import Survey, has_broken_bridge
 from fleet.hosts.disk import too_little_space
+from fleet.hosts.names import HOST_FILES
 from fleet.images.recipe import Recipe
 from fleet.images.sizes import estimated_size
+from fleet.images.supply import is_sent_its_image
 from meadow.errors import InputError
 
 FIRST_UNPRIVILEGED_PORT = 1024
@@ -22,12 +23,6 @@ def check_host(fleet: Fleet, name: str, found: Survey, recipe: Recipe) -> None:
         _check_data(found)
     if is_sent_its_image(fleet, name):
         _check_room(name, found, recipe, pulls=fleet.build.registry is not None)
-
-
-def is_sent_its_image(fleet: Fleet, name: str) -> bool:
-    """Whether the host is another machine than the one that builds."""
-    is_this_machine = name == SERVER and fleet.server.ssh is None
-    return name != fleet.build.host and not (is_this_machine and fleet.build.host is None)
 
 
 def _check_docker(found: Survey, recipe: Recipe) -> None:

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleet.config.model import SERVER
+from fleet.config.sections import SERVER
 from fleet.deploy.guard import changing, refuse_during_run
-from fleet.deploy.names import Names
 from fleet.deploy.switch import Switch
-from fleet.facts.engine import Container
+from fleet.exec_rpc import running_desk
+from fleet.facts.docker_state import Container
 from fleet.facts.survey import fleet_containers
-from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
+from fleet.hosts.names import Names
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
-from fleet.remote.asking import running_desk
 from meadow.errors import MeadowError
 
 
-def roll_back(crew: Crew, names: Sequence[str], chosen: bool, during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
+def roll_back(
+    crew: HostPool, names: Sequence[str], chosen: bool, during_run: bool, watcher: Watcher
+) -> dict[str, Outcome]:
     """Undoes the latest deploy. Hosts that were `chosen` by name go back one step, whichever deploy that was."""
     switch = Switch(crew, watcher)
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from fleet.config.model import SERVER
+from fleet.config.sections import SERVER
 from fleet.deploy.containers import Containers
 from fleet.deploy.guard import changing, refuse_during_run
 from fleet.deploy.plan import SET_UP, Plan, Step, make_plans, recipe_of
 from fleet.deploy.set_up import set_up
 from fleet.deploy.switch import Switch
 from fleet.facts.survey import Survey, survey
-from fleet.hosts.crew import Crew
 from fleet.hosts.disk import size_text
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
@@ -22,7 +22,7 @@ from fleet.images.supply import Supply, build_findings, check_supply, prune_imag
 from meadow.errors import MeadowError
 
 
-def plan(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
+def plan(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     plans = make_plans(crew.fleet, _survey(crew, [SERVER, *names]))
     due = {name: plan for name, plan in plans.items() if isinstance(plan, Plan) and Step.SEND in plan.steps}
     obstacles = build_findings(crew, {name: plan.recipe for name, plan in due.items()})
@@ -30,7 +30,7 @@ def plan(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
     return outcomes({name: _outlook(plan, "would change") for name, plan in plans.items()})
 
 
-def build(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+def build(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
     recipes = crew.each(names, lambda host: recipe_of(crew.fleet, host.name, survey(host, crew.fleet)))
     if needed := [recipe for recipe in recipes.values() if isinstance(recipe, Recipe)]:
         Supply(crew, watcher).build(needed)
@@ -41,7 +41,7 @@ def build(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outco
     )
 
 
-def deploy(crew: Crew, names: Sequence[str], during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
+def deploy(crew: HostPool, names: Sequence[str], during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
     """The server is always part of it, since no device can pass the gate without it."""
     with changing(crew, "deploy"):
         rollout = Rollout(crew, _survey(crew, [SERVER, *names]), watcher)
@@ -58,7 +58,7 @@ def deploy(crew: Crew, names: Sequence[str], during_run: bool, watcher: Watcher)
 
 
 class Rollout:
-    def __init__(self, crew: Crew, surveys: dict[str, Survey | MeadowError], watcher: Watcher) -> None:
+    def __init__(self, crew: HostPool, surveys: dict[str, Survey | MeadowError], watcher: Watcher) -> None:
         self._crew, self._fleet, self._surveys, self._watcher = crew, crew.fleet, surveys, watcher
         self._plans = make_plans(crew.fleet, surveys)
         self._supply, self._switch = Supply(crew, watcher), Switch(crew, watcher)
@@ -146,7 +146,7 @@ class Rollout:
         return Outcome("changed", text, details, _warnings(plan))
 
 
-def _survey(crew: Crew, names: Sequence[str]) -> dict[str, Survey | MeadowError]:
+def _survey(crew: HostPool, names: Sequence[str]) -> dict[str, Survey | MeadowError]:
     return crew.each(dict.fromkeys(names), lambda host: survey(host, crew.fleet))
 
 

@@ -4,10 +4,10 @@ import json
 import time
 from collections.abc import Callable
 
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
+from fleet.deploy.findings import CUDA_PACKAGES
 from fleet.deploy.plan import SET_UP, Plan, Step
-from fleet.doctor.findings import CUDA_PACKAGES
-from fleet.facts.engine import EngineFacts
+from fleet.facts.docker_state import EngineFacts
 from fleet.facts.survey import look_at_engine
 from fleet.hosts.host import Host
 from fleet.hosts.watcher import Watcher

@@ -5,10 +5,10 @@ import json
 from dataclasses import asdict, dataclass, field
 
 from fleet.config.address import DEFAULT_PORT, endpoint
-from fleet.config.model import Fleet
-from fleet.deploy.data_mount import mounted_folder
-from fleet.deploy.names import HOST_FILES, STATE
+from fleet.config.sections import Fleet
+from fleet.facts.data_mount import mounted_folder
 from fleet.facts.survey import Survey, has_broken_bridge
+from fleet.hosts.names import HOST_FILES, STATE
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 

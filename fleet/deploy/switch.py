@@ -6,18 +6,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from fleet.config.model import SERVER
+from fleet.config.sections import SERVER
 from fleet.deploy.containers import Containers
 from fleet.deploy.gate import Gate, train_convolution
-from fleet.deploy.names import Names
 from fleet.deploy.spec import Spec
+from fleet.errors import Offline, last_lines
+from fleet.exec_rpc import as_server_failure, desk
 from fleet.facts.survey import read_server_keys
-from fleet.hosts.crew import Crew
 from fleet.hosts.disk import flush
-from fleet.hosts.errors import Offline, last_lines
 from fleet.hosts.host import Host
+from fleet.hosts.names import Names
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
-from fleet.remote.asking import blaming_the_server, desk
 from meadow.errors import MeadowError
 
 RETRY_EVERY = 5
@@ -25,7 +25,7 @@ SERVER_SESSIONS = 4  # sshd allows ten a connection
 
 
 class Switch:
-    def __init__(self, crew: Crew, watcher: Watcher) -> None:
+    def __init__(self, crew: HostPool, watcher: Watcher) -> None:
         self._fleet, self._server, self._watcher = crew.fleet, crew[SERVER], watcher
         self._desk = desk(self._server, Names(self._fleet.slug, SERVER).current)
         self._server_turn = threading.Semaphore(SERVER_SESSIONS)
@@ -35,7 +35,7 @@ class Switch:
 
     def learn_keys(self) -> None:
         """Call it once the server is up, and before any device."""
-        with blaming_the_server(), self._server.reporting():
+        with as_server_failure(), self._server.reporting():
             self._ca, self._roster = read_server_keys(self._server, self._desk.container)
 
     def to_new(self, host: Host, spec: Spec) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Switch:
             gate.server_is_up()
             return {}
         if (key := gate.public_key()) != self._roster.get(host.name):
-            with self._server_turn, blaming_the_server():
+            with self._server_turn, as_server_failure():
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
         trains = self._fleet.devices[host.name].role == "train"

@@ -4,12 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from fleet.config.model import SERVER, Fleet
-from fleet.deploy.gate import dial_server, train_convolution
-from fleet.deploy.plan import recipe_of
-from fleet.deploy.requirements import check_host
-from fleet.doctor.findings import (
-    Finding,
+from fleet.config.sections import SERVER, Fleet
+from fleet.deploy.findings import (
     certificate_findings,
     data_findings,
     engine_findings,
@@ -17,16 +13,20 @@ from fleet.doctor.findings import (
     health_findings,
     library_findings,
 )
+from fleet.deploy.gate import dial_server, train_convolution
+from fleet.deploy.plan import recipe_of
+from fleet.deploy.requirements import check_host
+from fleet.errors import Offline
+from fleet.exec_rpc import run_in_training
+from fleet.facts.finding import Finding
 from fleet.facts.image_store import image_folder
 from fleet.facts.survey import Survey, survey
-from fleet.hosts.crew import Crew
 from fleet.hosts.disk import free_space
-from fleet.hosts.errors import Offline
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.images.recipe import Recipe
 from fleet.images.supply import build_findings
-from fleet.remote.asking import run_in_training
 from meadow.errors import InputError, MeadowError
 
 
@@ -37,7 +37,7 @@ class Examined:
     needs: Recipe | None  # the image of a host that is not deployed yet
 
 
-def examine(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
+def examine(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     try:
         may_be_training = run_in_training(crew) is not None
     except MeadowError:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleet.facts.engine import EngineFacts
+from fleet.facts.docker_state import EngineFacts
 from fleet.hosts import disk
 from fleet.hosts.host import Host
 

@@ -9,13 +9,13 @@ from datetime import timedelta
 import docker
 from fleet.config.address import endpoint
 from fleet.config.load import SAMPLE
-from fleet.config.model import SERVER, Fleet
-from fleet.deploy.names import FLEET_LABEL, STATE, Names
-from fleet.facts.engine import Container, EngineFacts, parse_engine
+from fleet.config.run_request import data_path
+from fleet.config.sections import SERVER, Fleet
+from fleet.facts.docker_state import Container, EngineFacts, parse_engine
 from fleet.facts.image_store import ImageStore, look_at_image_store
 from fleet.facts.machine import SCRIPT, Machine, parse_machine
 from fleet.hosts.host import Host
-from fleet.local.job import data_path
+from fleet.hosts.names import FLEET_LABEL, STATE, Names
 from meadow.errors import MeadowError
 from meadow.keys import time_left
 

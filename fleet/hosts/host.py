@@ -10,8 +10,8 @@ import paramiko
 import urllib3
 
 import docker
+from fleet.errors import Offline, last_lines
 from fleet.hosts.engine import Engine, Refusal
-from fleet.hosts.errors import Offline, last_lines
 from fleet.hosts.shells import Process, Shell
 from fleet.ssh.prompts import Prompts
 from meadow.errors import MeadowError

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from fleet.config.model import SERVER
+from fleet.config.sections import SERVER
 from meadow.errors import MeadowError
 
 PARTLY = 3

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import paramiko
 
-from fleet.hosts.errors import Offline, last_lines
+from fleet.errors import Offline, last_lines
 from fleet.ssh.connect import Connector
 from fleet.ssh.resolve import Target
 from meadow.errors import MeadowError

@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Collection
 from contextlib import closing
 
-from fleet.config.model import Fleet
-from fleet.facts.engine import EngineFacts
+from fleet.config.sections import Fleet
+from fleet.errors import last_lines
+from fleet.facts.docker_state import EngineFacts
 from fleet.facts.image_store import image_folder
 from fleet.facts.survey import has_broken_bridge, look_at_engine, look_at_machine
-from fleet.hosts.crew import Crew
 from fleet.hosts.disk import require_space
-from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
 from fleet.images.context import build_arguments, context_archive, image_name
 from fleet.images.recipe import Recipe
@@ -35,7 +35,7 @@ EMULATION_HINT = (
 )
 
 
-def build_host(crew: Crew) -> Host:
+def build_host(crew: HostPool) -> Host:
     return crew[crew.fleet.build.host] if crew.fleet.build.host else crew.this_machine
 
 

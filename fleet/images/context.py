@@ -10,7 +10,7 @@ from pathlib import Path
 
 import fleet
 import meadow
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
 from fleet.images.recipe import Recipe
 from meadow.version import VERSION
 

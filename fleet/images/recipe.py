@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from fleet.config.model import Build, Device
+from fleet.config.sections import Build, Device
 from fleet.facts.machine import Machine, Release
 from meadow.errors import InputError
 

@@ -6,16 +6,15 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from fleet.cache import cache_folder
-from fleet.config.model import Fleet
-from fleet.deploy.names import Names
-from fleet.deploy.requirements import is_sent_its_image
-from fleet.doctor.findings import Finding
+from fleet.config.sections import SERVER, Fleet
+from fleet.facts.finding import Finding
 from fleet.facts.image_store import image_folder
 from fleet.facts.survey import look_at_engine
-from fleet.hosts.crew import Crew
 from fleet.hosts.disk import SLOW_DISK, flush, require_space, shares_disk
 from fleet.hosts.engine import Refusal
 from fleet.hosts.host import Host
+from fleet.hosts.names import Names
+from fleet.hosts.pool import HostPool
 from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
 from fleet.images.builder import build_host, build_images, check_builder, is_rebuild, room_to_build
@@ -28,7 +27,7 @@ from meadow.errors import MeadowError
 
 
 class Supply:
-    def __init__(self, crew: Crew, watcher: Watcher) -> None:
+    def __init__(self, crew: HostPool, watcher: Watcher) -> None:
         self._fleet = crew.fleet
         self._watcher = watcher
         self._throttle = Throttle(crew.fleet.deploy.bandwidth)
@@ -69,7 +68,7 @@ class Supply:
             return self._images[name]
 
 
-def check_supply(crew: Crew, recipes: Mapping[str, Recipe]) -> None:
+def check_supply(crew: HostPool, recipes: Mapping[str, Recipe]) -> None:
     """Raise MeadowError if these hosts' images cannot be built, or will not fit in this machine's layer cache."""
     fleet, builder = crew.fleet, build_host(crew)
     with builder.reporting():
@@ -86,7 +85,7 @@ def check_supply(crew: Crew, recipes: Mapping[str, Recipe]) -> None:
     require_space(crew.this_machine, str(cache), int(needed), "building and sending the images")
 
 
-def build_findings(crew: Crew, recipes: Mapping[str, Recipe]) -> list[Finding]:
+def build_findings(crew: HostPool, recipes: Mapping[str, Recipe]) -> list[Finding]:
     """What `check_supply` objects to. A build.host without Docker is fine, since deploy installs it first."""
     try:
         with (builder := build_host(crew)).reporting():
@@ -105,3 +104,9 @@ def prune_images(host: Host, fleet: Fleet, keep: Collection[str] = ()) -> None:
             if is_image_of(fleet, name) and name not in keep and image["Id"] not in used:
                 with suppress(Refusal):
                     host.docker.remove_image(name)
+
+
+def is_sent_its_image(fleet: Fleet, name: str) -> bool:
+    """Whether the host is another machine than the one that builds."""
+    is_this_machine = name == SERVER and fleet.server.ssh is None
+    return name != fleet.build.host and not (is_this_machine and fleet.build.host is None)

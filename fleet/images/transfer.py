@@ -5,13 +5,13 @@ import tarfile
 from contextlib import suppress
 from itertools import takewhile
 
-from fleet.deploy.names import Names
-from fleet.facts.engine import parse_engine
+from fleet.errors import last_lines
+from fleet.facts.docker_state import parse_engine
 from fleet.facts.image_store import image_folder
 from fleet.hosts.disk import SLOW_DISK, flush, require_space, shares_home_disk, size_text
 from fleet.hosts.engine import NotFound, Refusal
-from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
+from fleet.hosts.names import Names
 from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
 from fleet.images.archive import BLOBS, index_files

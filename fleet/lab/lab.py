@@ -13,22 +13,22 @@ from docker.types import Mount
 from fleet.config.edit import written
 from fleet.config.fleet_checks import load_fleet
 from fleet.config.load import SAMPLE
-from fleet.config.model import SERVER, Fleet
+from fleet.config.run_request import data_path
+from fleet.config.sections import SERVER, Fleet
+from fleet.errors import last_lines
 from fleet.facts.survey import look_at_engine
-from fleet.hosts.crew import Crew
 from fleet.hosts.engine import NotFound
-from fleet.hosts.errors import last_lines
 from fleet.hosts.host import Host
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
 from fleet.images.builder import QUIET_LIMIT, check_buildx
 from fleet.images.supply import prune_images
 from fleet.lab.access import USER, write_access
 from fleet.lab.boards import SERVER_BOARD, Board
 from fleet.local.data_files import opened, write_shares
-from fleet.local.job import data_path
 from meadow.data.share_files import SHARE
 from meadow.errors import InputError, MeadowError
-from meadow.processes import free_port
+from meadow.process.children import free_port
 from meadow.settings import Training
 
 LABEL = "meadow.lab"
@@ -131,7 +131,7 @@ class Lab:
             return host.run("docker version" if hosts[host.name].has_docker else "true").status == 0
 
         ends, engine = time.monotonic() + START_LIMIT, self._here.docker
-        with Crew(load_fleet(self._file).fleet) as crew:
+        with HostPool(load_fleet(self._file).fleet) as crew:
             while waiting := [name for name, answer in crew.each(hosts, is_up).items() if answer is not True]:
                 container = f"{self.name}.{waiting[0]}"
                 if time.monotonic() > ends or not engine.inspect_container(container)["State"]["Running"]:

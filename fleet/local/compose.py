@@ -7,18 +7,18 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from fleet.local.session import see_through
+from fleet.local.session import supervise_to_end
 from fleet.local.shares import share_out
 from meadow.files import write_bytes
-from meadow.server.launcher import Door, Launcher
+from meadow.runs.folder import RunFolder
+from meadow.server.launcher import Launcher, PublicEndpoint
 from meadow.server.roster import Roster
-from meadow.server.run_folder import RunFolder
 
 # compose.yaml mounts and dials these.
 STATE = Path("/state")
 SHARED = Path("/shared")  # devices only read it
 ROSTER = Roster(Path("/roster"))
-DOOR = Door(8443, ["server"])
+DOOR = PublicEndpoint(8443, ["server"])
 
 
 def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
@@ -30,7 +30,7 @@ def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
         write_bytes(SHARED / "ca.crt", launcher.certificates.ca.read_bytes())
         share_out(run, SHARED / "data", SHARED / "decoded", on_tick, meanwhile=launcher.start)
         _wait_for_keys(run.local_devices(), run.settings().grace)
-        see_through(run, launcher, on_tick)
+        supervise_to_end(run, launcher, on_tick)
 
 
 def _wait_for_keys(names: list[str], limit: float) -> None:

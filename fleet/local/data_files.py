@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fleet.local.job import require_extra
+from fleet.config.run_request import require_extra
 from fleet.local.split_record import record_file
 from fleet.local.workspace import workspace
 from meadow.data.dataset import Dataset
@@ -29,10 +29,12 @@ def opened(source: Path, settings: Training, on_progress: OnProgress, use_loader
         raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
     if file := loader_file(settings) if use_loader else None:
         require_extra("local")
-    from meadow.data.glance import glance  # HDF5 and Pillow would slow every command's start
+    from meadow.client.inspect import inspect_data  # HDF5 and Pillow would slow every command's start
 
     with workspace() as work:
-        yield glance(source, work, settings, file, on_progress, record_file(source, SplitOrigin.of(settings), work))
+        yield inspect_data(
+            source, work, settings, file, on_progress, record_file(source, SplitOrigin.of(settings), work)
+        )
 
 
 def write_shares(whole: Dataset, source: Path, folder: Path, names: Sequence[str], settings: Training) -> list[Dataset]:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fleet.config.load import Config, load_config
-from fleet.local.job import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, server_data
+from fleet.config.run_request import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, server_data
 from fleet.local.run_files import read_run_files
 from meadow.data.sides import Sides
 from meadow.errors import InputError, MeadowError
-from meadow.server.run_folder import RunFolder, new_run_id
+from meadow.runs.folder import RunFolder, new_run_id
 
 POOLED = {"strategy": "fedavg", "min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1}
 

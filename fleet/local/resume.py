@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from fleet.config.load import DEFAULT_FILE
 from fleet.config.resuming import START_ANEW, resumed_config
-from fleet.local.job import RUNS, Request, check_job, file_values, server_data
+from fleet.config.run_request import RUNS, Request, check_job, file_values, server_data
 from meadow.errors import InputError
-from meadow.server.integrity import has_its_results, require_resumable
-from meadow.server.run_folder import RunFolder, runs_in, unreadable, unreadable_runs
+from meadow.runs.folder import RunFolder, runs_in, unreadable, unreadable_runs
+from meadow.runs.integrity import has_its_results, require_resumable
 
 
 @contextmanager

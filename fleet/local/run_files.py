@@ -10,10 +10,10 @@ from fleet.local.start_weights import StartWeights, read_start_weights
 from meadow.data.options import SplitOrigin
 from meadow.data.schema import Schema
 from meadow.errors import InputError
-from meadow.export.source import embedded_schema
+from meadow.export.source_weights import embedded_schema
 from meadow.files import write_json
-from meadow.server.origin import Earlier, as_earlier
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.origin import Earlier, as_earlier
 from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS
 from meadow.user_code import UserCode, read_strategy_code, read_user_code
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from fleet.cache import data_cache
-from fleet.local.job import Request
+from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.resume import resumed_run
 from fleet.local.shares import share_out
@@ -14,11 +14,11 @@ from fleet.local.workspace import workspace
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
-from meadow.processes import Child, tethered
+from meadow.process.children import Child, supervised_command
+from meadow.process.threads import thread_limits
+from meadow.runs.folder import UNFINISHED, RunFolder
 from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
-from meadow.server.run_folder import UNFINISHED, RunFolder
-from meadow.threads import thread_limits
 
 TICK = 0.1
 
@@ -51,14 +51,14 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
         share_out(
             run, work / "data", stack.enter_context(data_cache(work / "decoded")), on_tick, meanwhile=launcher.start
         )
-        launcher.stand_by()
+        launcher.preload_loop()
         for name in run.local_devices():
             write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
             stack.callback(_start_node(name, work, launcher, run).kill)
-        see_through(run, launcher, on_tick)
+        supervise_to_end(run, launcher, on_tick)
 
 
-def see_through(run: RunFolder, launcher: Launcher, on_tick: Callable[[], None]) -> None:
+def supervise_to_end(run: RunFolder, launcher: Launcher, on_tick: Callable[[], None]) -> None:
     launcher.submit(run)
     while launcher.tend():
         on_tick()
@@ -67,7 +67,7 @@ def see_through(run: RunFolder, launcher: Launcher, on_tick: Callable[[], None])
 
 
 def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Child:
-    command = tethered(
+    command = supervised_command(
         "meadow.client.__main__:main",
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name),

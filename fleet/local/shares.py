@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from fleet.local.job import data_path
+from fleet.config.run_request import data_path
 from fleet.local.split_record import run_record
 from meadow.data.dataset import Dataset
 from meadow.data.description import describe
@@ -13,12 +13,12 @@ from meadow.data.partition import divide, training_users
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare_choosing_shape
 from meadow.errors import MeadowError
-from meadow.server.agreement import first_schema
-from meadow.server.definition import choose_image_shape, initialise, model_file
-from meadow.server.origin import reading_of, released_examples
-from meadow.server.progress import Preparing, Progress
-from meadow.server.run_folder import RunFolder
-from meadow.trainer_process import CPU_ONLY, Trainer
+from meadow.process.trainer import CPU_ONLY, Trainer
+from meadow.rounds.first_schema import first_schema
+from meadow.runs.definition import choose_image_shape, initialise, model_file
+from meadow.runs.folder import RunFolder
+from meadow.runs.origin import reading_of, released_examples
+from meadow.runs.progress import Preparing, Progress
 from meadow.user_code import read_user_code
 
 

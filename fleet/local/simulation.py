@@ -10,9 +10,9 @@ from fleet.local.session import TICK
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
 from meadow.errors import MeadowError
-from meadow.processes import Child, describe_exit, tethered
-from meadow.server.run_folder import UNFINISHED, RunFolder
-from meadow.threads import thread_limits
+from meadow.process.children import Child, describe_exit, supervised_command
+from meadow.process.threads import thread_limits
+from meadow.runs.folder import UNFINISHED, RunFolder
 
 MOST_WORKERS = 4  # by default: each holds its own TensorFlow
 LEAVING_TIME = 10.0
@@ -25,7 +25,7 @@ def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, r
         workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(run.local_devices()))
         options = [f"--run={run.path}", f"--shares={work / 'data'}", f"--scratch={scratch}", f"--workers={workers}"]
         options += [f"--ray-address={ray_address}"] if ray_address else []
-        command = tethered("meadow.simulation.__main__:main", *options)
+        command = supervised_command("meadow.simulation.__main__:main", *options)
         child = Child(command, run.logs / "simulation.log", thread_limits(workers))
         try:
             while child.status() is None and run.read()["status"] in UNFINISHED:

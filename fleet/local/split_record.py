@@ -8,7 +8,7 @@ from pathlib import Path
 from fleet.cache import cache_folder
 from meadow.data.options import SplitOrigin
 from meadow.data.sides import Sides
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 
 RECORDS_KEPT = 50
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleet.local.job import RUNS
+from fleet.config.run_request import RUNS
 from meadow.errors import InputError
-from meadow.export.rounds import needs_saved_model
+from meadow.export.checkpoint_choice import needs_saved_model
 from meadow.files import is_whole_zip
-from meadow.server.checkpoints import Checkpoints, load_checkpoint
-from meadow.server.run_folder import RunFolder
+from meadow.runs.checkpoints import Checkpoints, load_checkpoint
+from meadow.runs.folder import RunFolder
 
 HINT = "--from takes a run's id or folder, one of its checkpoints, or a .keras or .h5 file."
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleet.deploy.containers import Containers
+from fleet.errors import Offline
 from fleet.facts.survey import fleet_containers
-from fleet.hosts.crew import Crew
-from fleet.hosts.errors import Offline
 from fleet.hosts.host import Host
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.hosts.throttle import Throttle
-from fleet.publish.parcels import Parcel, Parcels
-from fleet.publish.shelf import Shelf
+from fleet.publish.model_store import ModelStore
+from fleet.publish.packages import Package, Packages
 from fleet.publish.trial import try_model
 from meadow.errors import MeadowError
 
@@ -24,14 +24,14 @@ def formats_for(role: str, has_gpu: bool) -> tuple[str, ...]:
     return FORMATS[:1] if role == "evaluate" else FORMATS[::-1] if has_gpu else FORMATS
 
 
-def publish(crew: Crew, names: Sequence[str], parcels: Parcels, form: str | None) -> dict[str, Outcome]:
+def publish(crew: HostPool, names: Sequence[str], parcels: Packages, form: str | None) -> dict[str, Outcome]:
     throttle = Throttle(crew.fleet.deploy.bandwidth)
 
     def put(host: Host) -> Outcome:
         containers = Containers(host, crew.fleet.slug)
         if containers.names.current not in fleet_containers(host, crew.fleet):
             raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
-        deployed, shelf = host.docker.inspect_container(containers.names.current), Shelf(host, crew.fleet)
+        deployed, shelf = host.docker.inspect_container(containers.names.current), ModelStore(host, crew.fleet)
         suited = formats_for(crew.fleet.devices[host.name].role, deployed["HostConfig"]["Runtime"] == "nvidia")
         failures: list[MeadowError] = []
         for each in [form] if form else suited:
@@ -56,20 +56,20 @@ def publish(crew: Crew, names: Sequence[str], parcels: Parcels, form: str | None
     return outcomes(crew.each(names, put))
 
 
-def go_back(crew: Crew, names: Sequence[str]) -> dict[str, Outcome]:
+def go_back(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     def restore(host: Host) -> Outcome:
-        (shelf := Shelf(host, crew.fleet)).go_back()
+        (shelf := ModelStore(host, crew.fleet)).go_back()
         return _outcome(shelf, "changed")
 
     return outcomes(crew.each(names, restore))
 
 
-def _is_current(shelf: Shelf, parcel: Parcel) -> bool:
+def _is_current(shelf: ModelStore, parcel: Package) -> bool:
     current = shelf.current()
     return current is not None and all(current.facts.get(key) == parcel.facts[key] for key in IDENTITY)
 
 
-def _outcome(shelf: Shelf, status: str, checked: dict[str, Any] | None = None) -> Outcome:
+def _outcome(shelf: ModelStore, status: str, checked: dict[str, Any] | None = None) -> Outcome:
     if (current := shelf.current()) is None:
         raise MeadowError(f"{shelf.folder}/current has lost its meadow.json", "Publish a run again.", "host")
     facts = {key: current.facts.get(key) for key in IDENTITY}

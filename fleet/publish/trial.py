@@ -7,7 +7,7 @@ from typing import Any
 from docker.types import Mount
 
 from fleet.deploy.containers import Containers
-from fleet.hosts.errors import last_lines
+from fleet.errors import last_lines
 from meadow.errors import MeadowError
 
 CHECK = 'exec "${MEADOW_TRAINER_PYTHON:-/opt/meadow/bin/python}" /opt/meadow/app/meadow/export/check.py /model'

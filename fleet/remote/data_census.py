@@ -4,14 +4,14 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
-from fleet.deploy.names import HOST_FILES
+from fleet.exec_rpc import probe
 from fleet.facts.survey import survey
-from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
+from fleet.hosts.names import HOST_FILES
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
 from fleet.local.data_files import loader_file
-from fleet.remote.asking import probe
 from meadow.data.dataset import Findings
 from meadow.errors import MeadowError
 from meadow.settings import AS_IN_0_2, Training
@@ -19,7 +19,7 @@ from meadow.text import printable
 from meadow.user_code import read_user_code
 
 
-def count_on_devices(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+def count_on_devices(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
     settings, loader = crew.fleet.training, None
     if file := loader_file(settings):
         loader = [Path(file).name, base64.b64encode(read_user_code(file).zipped()).decode()]

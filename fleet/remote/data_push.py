@@ -5,13 +5,13 @@ import tarfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from fleet.deploy.data_mount import names_a_file
-from fleet.deploy.names import HOST_FILES
+from fleet.facts.data_mount import names_a_file
 from fleet.facts.survey import Survey, survey
-from fleet.hosts.crew import Crew
 from fleet.hosts.disk import require_space, size_text
 from fleet.hosts.host import Host
+from fleet.hosts.names import HOST_FILES
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
 from meadow.errors import InputError, MeadowError
@@ -27,7 +27,7 @@ status=$?; rm -rf "$1/.meadow-incoming"; exit $status"""
 CLASHES = 'cd "$1" 2>/dev/null || exit 0; while IFS= read -r file; do [ ! -e "$file" ] || printf "%s\\n" "$file"; done'
 
 
-def push_data(crew: Crew, sources: Mapping[str, Path], replace: bool, watcher: Watcher) -> dict[str, Outcome]:
+def push_data(crew: HostPool, sources: Mapping[str, Path], replace: bool, watcher: Watcher) -> dict[str, Outcome]:
     files = {source: _files_in(source) for source in set(sources.values())}
     throttle = Throttle(crew.fleet.deploy.bandwidth)
 

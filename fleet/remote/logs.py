@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from fleet.deploy.names import Names
 from fleet.facts.survey import fleet_containers
-from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
+from fleet.hosts.names import Names
+from fleet.hosts.pool import HostPool
 from meadow.errors import MeadowError
 
 RETRY_EVERY = 3
@@ -60,7 +60,7 @@ class Log:
                 yield Line(written - self._ahead, self._host.name, text)
 
 
-def open_logs(crew: Crew, names: Sequence[str], count: int) -> tuple[dict[str, Log | MeadowError], list[Line]]:
+def open_logs(crew: HostPool, names: Sequence[str], count: int) -> tuple[dict[str, Log | MeadowError], list[Line]]:
     lines: list[Line] = []
 
     def open_log(host: Host) -> Log:

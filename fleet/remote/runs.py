@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fleet.deploy.names import STATE
+from fleet.exec_rpc import Program
+from fleet.hosts.names import STATE
 from fleet.hosts.outcome import Outcome
-from fleet.remote.asking import Program
 from meadow.errors import InputError, MeadowError
 from meadow.files import replacing
-from meadow.server.run_folder import UNFINISHED, RunFolder
+from meadow.runs.folder import UNFINISHED, RunFolder
 
 RECONNECT_LIMIT = 600
 RECONNECT_EVERY = 3

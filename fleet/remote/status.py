@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fleet.config.model import SERVER
-from fleet.deploy.names import Names
-from fleet.facts.engine import Container
+from fleet.config.sections import SERVER
+from fleet.exec_rpc import running_desk, sensors
+from fleet.facts.docker_state import Container
 from fleet.facts.survey import fleet_containers
-from fleet.hosts.crew import Crew
 from fleet.hosts.host import Host
+from fleet.hosts.names import Names
 from fleet.hosts.outcome import Outcome
-from fleet.remote.asking import running_desk, sensors
+from fleet.hosts.pool import HostPool
 from fleet.remote.figures import figure_lines
 from meadow.errors import MeadowError
-from meadow.server.run_folder import UNFINISHED
+from meadow.runs.folder import UNFINISHED
 
 
-def fleet_status(crew: Crew, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None, str | None]:
+def fleet_status(crew: HostPool, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None, str | None]:
     """Also returns the run that is training, or else the latest, and what it is doing."""
 
     readings: dict[str, dict[str, Any]] = {}

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from fleet.config.load import Config, load_config
-from fleet.config.model import SERVER
 from fleet.config.resuming import resumed_config
-from fleet.deploy.names import HOST_FILES, STATE
+from fleet.config.run_request import Request, check_minimums
+from fleet.config.sections import SERVER
 from fleet.deploy.spec import data_folder
+from fleet.exec_rpc import Program
 from fleet.facts.survey import survey
-from fleet.local.job import Request, check_minimums
+from fleet.hosts.names import HOST_FILES, STATE
 from fleet.local.run_files import read_run_files
-from fleet.remote.asking import Program
 from meadow.errors import InputError
 from meadow.files import write_json
-from meadow.server.progress import Progress
-from meadow.server.run_folder import RunFolder, as_in_0_2, is_from_0_2, new_run_id
+from meadow.runs.folder import RunFolder, as_in_0_2, is_from_0_2, new_run_id
+from meadow.runs.progress import Progress
 from meadow.settings import AS_IN_0_2, Training
 
 # One step on every device that is there, with no long wait for those that are not.

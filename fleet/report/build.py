@@ -12,7 +12,7 @@ from fleet.report.run import Run, read_run
 from fleet.report.spreadsheets import write_csv
 from meadow.errors import InputError
 from meadow.files import write_bytes
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 
 
 @dataclass
@@ -39,7 +39,7 @@ def build_report(
         report.csv = out.with_name(f"{out.stem}-csv")
         write_csv(runs, report.findings, report.csv)
     if tensorboard:
-        from fleet.report.board_logs import write_tensorboard  # slow to import
+        from fleet.report.tensorboard import write_tensorboard  # slow to import
 
         report.tensorboard = out.with_name(f"{out.stem}-tensorboard")
         write_tensorboard(runs, report.findings, report.tensorboard)

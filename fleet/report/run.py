@@ -14,8 +14,8 @@ from fleet.report.grid import Grid, Values, present
 from fleet.report.metrics import single_values
 from meadow import formats
 from meadow.errors import InputError
-from meadow.server.progress import NOTICES
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.progress import NOTICES
 
 SOURCES = {"test": "metrics", "server": "server_metrics", "train": "train_metrics"}  # the most telling first
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from fleet.config.load import SAMPLE
-from fleet.local.job import data_path
+from fleet.config.run_request import data_path
 from meadow.export.exporter import Exporter
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 
 
 @contextmanager

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from fleet.config.fleet_checks import load_fleet
 from fleet.config.load import load_config
-from fleet.hosts.crew import Crew
-from fleet.local.job import RUNS
+from fleet.config.run_request import RUNS
+from fleet.exec_rpc import running_desk
+from fleet.hosts.pool import HostPool
 from fleet.remote import runs as remote
-from fleet.remote.asking import running_desk
 from meadow.errors import InputError, MeadowError
-from meadow.server.run_folder import UNFINISHED, RunFolder, runs_in
+from meadow.runs.folder import UNFINISHED, RunFolder, runs_in
 
 
 def find_run(named: str | None, config: Path | None = None) -> RunFolder:
@@ -44,7 +44,7 @@ def _is_deployable(config: Path | None) -> bool:
 
 def _from_server(config: Path | None, named: str | None, here: RunFolder | None) -> RunFolder:
     known = here.read() if here else None
-    with Crew(load_fleet(config).fleet) as crew:
+    with HostPool(load_fleet(config).fleet) as crew:
         desk = running_desk(crew)
         record = remote.find_run(desk, known["id"] if known and named else named)
         if here and known and known["id"] == record["id"]:

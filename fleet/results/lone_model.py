@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fleet.local.job import RUNS
+from fleet.config.run_request import RUNS
 from fleet.results.find import find_run
 from meadow.errors import InputError
 from meadow.files import is_whole_zip
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 from meadow.settings import Training
 
 

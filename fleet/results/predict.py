@@ -20,16 +20,16 @@ from meadow.data.dataset import Findings
 from meadow.data.options import Reading
 from meadow.data.schema import Schema
 from meadow.errors import InputError
+from meadow.export.checkpoint_choice import choose_checkpoint, needs_saved_model
 from meadow.export.exporter import Worker
 from meadow.export.parity import are_probabilities
-from meadow.export.rounds import choose_checkpoint, needs_saved_model
 from meadow.export.runtimes import MANIFEST, open_model
-from meadow.export.source import MODELS, embedded_schema
+from meadow.export.source_weights import MODELS, embedded_schema
 from meadow.export.targets import FILES, require_packages
 from meadow.export.unlabelled import Unlabelled
-from meadow.server.checkpoints import Checkpoints
-from meadow.server.origin import reading_of
-from meadow.server.run_folder import RunFolder
+from meadow.runs.checkpoints import Checkpoints
+from meadow.runs.folder import RunFolder
+from meadow.runs.origin import reading_of
 from meadow.settings import Training
 from meadow.trainer.predictions import probabilities
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fleet.config.model import SERVER
+from fleet.config.sections import SERVER
 from fleet.hosts.outcome import Outcome
 from fleet.selftest.verdict import describe
 from meadow.errors import InputError

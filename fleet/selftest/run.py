@@ -9,32 +9,32 @@ from typing import Any
 import numpy as np
 
 from fleet.config.load import SAMPLE
-from fleet.config.model import SERVER, Fleet
+from fleet.config.run_request import data_path
+from fleet.config.sections import SERVER, Fleet
 from fleet.deploy.gate import dial_server
 from fleet.deploy.guard import changing
-from fleet.deploy.names import STATE
+from fleet.errors import Offline
+from fleet.exec_rpc import Program, as_server_failure, run_in_training, running_desk
 from fleet.facts.survey import Survey, survey
-from fleet.hosts.crew import Crew
-from fleet.hosts.errors import Offline
 from fleet.hosts.host import Host
+from fleet.hosts.names import STATE
 from fleet.hosts.outcome import Outcome, outcomes
+from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
-from fleet.local.job import data_path
-from fleet.remote.asking import Program, blaming_the_server, run_in_training, running_desk
 from fleet.selftest.verdict import judge
 from meadow.errors import MeadowError
+from meadow.process.trainer import FIRST_STEP_LIMIT, START_LIMIT
 from meadow.selftest.job import EXAMPLES, Job
-from meadow.trainer_process import FIRST_STEP_LIMIT, START_LIMIT
 
 JOB = Job(Path(STATE, "selftest"))  # as every container sees it
 
 Files = dict[str, bytes | None]  # by path within the job's folder. None is a folder
 
 
-def run_selftest(crew: Crew, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+def run_selftest(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
     with changing(crew, "selftest"):  # so that no run starts meanwhile
         desk = running_desk(crew)
-        with blaming_the_server(), crew[SERVER].reporting():
+        with as_server_failure(), crew[SERVER].reporting():
             if run := run_in_training(crew):
                 hint = "A second TensorFlow could take the memory that it needs. Wait for it, or fleet stop."
                 raise MeadowError(f"the run {run['id']} is training", hint, "server_busy")

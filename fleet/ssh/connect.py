@@ -9,7 +9,7 @@ from typing import Any
 
 import paramiko
 
-from fleet.hosts.errors import Offline
+from fleet.errors import Offline
 from fleet.ssh import host_keys
 from fleet.ssh.login import log_in
 from fleet.ssh.prompts import Prompts

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from meadow.export import check
+from meadow.export.checkpoint_choice import choose_checkpoint
 from meadow.export.exporter import Exporter
-from meadow.export.rounds import choose_checkpoint
 from meadow.export.runtimes import LiteModel, open_model
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 from meadow.trainer.inputs import table_scale
 
 PIXELS = np.random.RandomState(1).rand(35, 12, 12, 3).astype("float32")

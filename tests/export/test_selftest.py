@@ -6,16 +6,16 @@ import re
 import numpy as np
 import pytest
 
-from fleet.hosts.errors import Offline
+from fleet.errors import Offline
 from fleet.hosts.outcome import Outcome
 from fleet.selftest.markdown import check_destination, report_text
 from fleet.selftest.run import sample_data
 from fleet.selftest.verdict import TOLERANCE, judge
 from meadow.errors import InputError, MeadowError
+from meadow.runs.checkpoints import Checkpoint
 from meadow.selftest import device
 from meadow.selftest.job import STEPS, Job
 from meadow.selftest.reference import make_reference
-from meadow.server.checkpoints import Checkpoint
 
 GPU = {"name": "Orin", "memory_growth": True, "memory_limit_mb": None}
 FIGURES = {

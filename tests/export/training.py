@@ -6,12 +6,12 @@ from contextlib import chdir
 
 import pytest
 
-from fleet.local.job import Request
+from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.shares import share_out
 from meadow.client.device import Device
-from meadow.server.conduct import conduct
-from meadow.trainer_process import Trainer
+from meadow.process.trainer import Trainer
+from meadow.rounds.run import execute_run
 from tests.jobs.conftest import Board, ask_in_this_process
 from tests.meadow.server.scripted import ScriptedLink
 from tests.support import ROOT
@@ -34,7 +34,7 @@ def train_in(folder, devices=2, start_from=None, **settings):
             boards = {
                 name: Board(device, folder / "shares" / name, lambda _, reply: reply) for name in run.local_devices()
             }
-            conduct(run, ScriptedLink(boards), folder / "server")
+            execute_run(run, ScriptedLink(boards), folder / "server")
     assert run.read()["status"] == "completed", run.read()["error"]
     return run
 

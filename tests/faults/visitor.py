@@ -9,8 +9,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from meadow.flower.field_encoding import KEY_HEADER
 from meadow.flower.node_api import NodeApi, NotJoined, Unreachable
-from meadow.flower.terms import KEY_HEADER
 from meadow.keys import Certificates, device_key
 
 CA = Path("/state/ca.crt")

@@ -1,6 +1,6 @@
 """The facts script's output for boards that we lack. The release lines and device trees are as owners posted them."""
 
-from fleet.facts.engine import Container, EngineFacts
+from fleet.facts.docker_state import Container, EngineFacts
 from fleet.facts.machine import parse_machine
 
 NOW = 1_800_000_000

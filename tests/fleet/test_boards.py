@@ -1,7 +1,7 @@
 import pytest
 
-from fleet.config.model import Build, Device
-from fleet.doctor.findings import data_findings, engine_findings, gpu_findings, health_findings
+from fleet.config.sections import Build, Device
+from fleet.deploy.findings import data_findings, engine_findings, gpu_findings, health_findings
 from fleet.images.recipe import NAMED, choose_recipe, named_recipe
 from meadow.errors import InputError
 from tests.fleet.boards import CARD, NANO, NOW, ORIN, PC, PI, THOR, XAVIER, engine, machine

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.config.model import Build, Fleet
-from fleet.hosts.crew import Crew
+from fleet.config.sections import Build, Fleet
 from fleet.hosts.engine import NotFound
+from fleet.hosts.pool import HostPool
 from fleet.images import builder
 from fleet.images.context import context_archive, image_name
 from fleet.images.recipe import named_recipe
@@ -34,7 +34,7 @@ def build(tmp_path, monkeypatch):
     monkeypatch.setattr("fleet.hosts.disk.free_space", lambda *_: 50e9)
 
     def run(name, **keys):
-        crew = Crew(Fleet.model_validate({"build": keys}))
+        crew = HostPool(Fleet.model_validate({"build": keys}))
         (supply := Supply(crew, QUIET)).build([recipe := named_recipe(name, crew.fleet.build)] * 2)
         return supply, image_name(crew.fleet, recipe)
 
@@ -98,7 +98,7 @@ def test_jetpack_6_builds_on_its_hosts_network_with_docker_28(build, monkeypatch
 def test_the_laptops_cache_must_have_room_before_the_build(build, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("fleet.hosts.disk.free_space", lambda _, path: 10e9 if path == str(tmp_path) else 99e9)
-    crew = Crew(Fleet())
+    crew = HostPool(Fleet())
     assert build_findings(crew, {"pi": named_recipe("cpu-arm64", Build())}) == []
     [finding] = build_findings(crew, {"xavier": named_recipe("jetson-r35", Build())})
     assert f"in {tmp_path} on this machine, which has 10.0 GB free" in finding.message

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from fleet.cli.main import app
 from fleet.config.fleet_checks import select
 from fleet.config.load import load_config
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
 from meadow.user_code import read_user_code
 
 DEVICE = "devices:\n  a: {ssh: a, data: /d}\n"

@@ -4,7 +4,7 @@ import pytest
 
 from fleet.config.edit import Editor
 from fleet.config.load import load_config
-from fleet.deploy.enlist import name_for
+from fleet.deploy.add import name_for
 from meadow.errors import InputError
 
 FILE = Path("fleet.yaml")

@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.config.model import Fleet
-from fleet.deploy.data_mount import exposure
+from fleet import exec_rpc
+from fleet.config.sections import Fleet
 from fleet.deploy.guard import changing, refuse_during_run
+from fleet.facts.data_mount import exposure
 from fleet.facts.survey import look_at_machine
 from fleet.hosts import throttle
-from fleet.hosts.crew import Crew
 from fleet.hosts.lock import fleet_lock
-from fleet.remote import asking
+from fleet.hosts.pool import HostPool
 from meadow.errors import MeadowError
 from tests.fleet.boards import container, engine
 
@@ -27,7 +27,7 @@ AWKWARD = 'it\'s "a" $(touch ran) `touch ran` *; \\ & -x é'
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    return Crew(Fleet()).this_machine
+    return HostPool(Fleet()).this_machine
 
 
 def test_words_stay_words(here):
@@ -79,7 +79,7 @@ def test_a_lock_names_its_holder_and_expires(here):
 
 
 def test_a_lost_lock_stops_the_work_and_fails_the_command():
-    crew, touched = Crew(Fleet(name=f"test-{uuid.uuid4().hex}")), []
+    crew, touched = HostPool(Fleet(name=f"test-{uuid.uuid4().hex}")), []
     lock = Path("/tmp/meadow-locks", crew.fleet.slug)
     with pytest.raises(MeadowError, match="lock on the fleet was lost"), changing(crew, "deploy"):
         crew.each(["server"], lambda _: touched.append("before"))
@@ -107,10 +107,10 @@ def test_only_a_server_that_is_stopped_or_says_so_is_not_training(monkeypatch, s
             raise MeadowError("it gave no answer", "", "host")
         return answer
 
-    monkeypatch.setattr(asking, "look_at_engine", lambda *_: engine(container("server", state=state, prefix=prefix)))
-    monkeypatch.setattr(asking.Program, "ask", ask)
+    monkeypatch.setattr(exec_rpc, "look_at_engine", lambda *_: engine(container("server", state=state, prefix=prefix)))
+    monkeypatch.setattr(exec_rpc.Program, "ask", ask)
     with pytest.raises(MeadowError, match=refusal) if refusal else nullcontext():
-        refuse_during_run(Crew(Fleet()))
+        refuse_during_run(HostPool(Fleet()))
 
 
 def test_a_users_own_docker_service_is_seen(here, tmp_path):

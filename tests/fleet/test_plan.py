@@ -5,17 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
+from fleet.deploy.findings import certificate_findings
 from fleet.deploy.plan import Step, make_plans
 from fleet.deploy.rollout import Rollout
 from fleet.deploy.set_up import with_nvidia_runtime
 from fleet.deploy.switch import Switch
-from fleet.doctor.findings import certificate_findings
-from fleet.facts.engine import parse_engine
+from fleet.errors import Offline
+from fleet.facts.docker_state import parse_engine
 from fleet.facts.survey import Survey
-from fleet.hosts.crew import Crew
-from fleet.hosts.errors import Offline
 from fleet.hosts.outcome import Outcome, exit_status
+from fleet.hosts.pool import HostPool
 from fleet.images.context import image_name, is_image_of
 from fleet.images.recipe import named_recipe
 from meadow.errors import InputError, MeadowError
@@ -138,7 +138,7 @@ def roll_out(monkeypatch):
         monkeypatch.setattr(Rollout, "_apply", apply)
         monkeypatch.setattr(Switch, "learn_keys", lambda _: None)
         surveys = {name: Survey(machine(board), engine(runtimes=["nvidia"])) for name, board in boards.items()}
-        crew = Crew(fleet(*boards, deploy={"batch": 2}))
+        crew = HostPool(fleet(*boards, deploy={"batch": 2}))
         rollout, waves = Rollout(crew, {"server": SERVER, **surveys}, watcher=None), []
         for wave in rollout.waves():
             waves.append(" ".join(wave))

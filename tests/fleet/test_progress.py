@@ -8,9 +8,9 @@ from fleet.cli.hosts import results_text
 from fleet.cli.output import SafeConsole
 from fleet.cli.progress import ProgressView, device_rows
 from fleet.hosts.outcome import Outcome
-from meadow.server.follow import Follower
-from meadow.server.progress import Progress
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.follow import Follower
+from meadow.runs.progress import Progress
 from meadow.settings import Training
 
 TRAINED = {"train": {"examples": 2000, "seconds": 1.25, "computed_on": "GPU:0"}}

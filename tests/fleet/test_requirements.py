@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.deploy.plan import Step, make_plans
-from fleet.facts.engine import parse_engine
+from fleet.facts.docker_state import parse_engine
 from fleet.facts.image_store import ImageStore
 from fleet.facts.survey import Survey
 from meadow.errors import MeadowError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.local.job import Request
+from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.resume import resumed_run
 from meadow.errors import InputError, MeadowError

@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import pytest
 
-from fleet.local.job import Request
+from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.shares import share_out
 from meadow.client.device import Device
 from meadow.errors import MeadowError
-from meadow.server.conduct import conduct
+from meadow.process.trainer import Trainer
+from meadow.rounds.run import execute_run
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import Trainer
 from tests.meadow.server.scripted import ScriptedLink
 
 
@@ -71,7 +71,7 @@ def train(tmp_path, monkeypatch):
                 )
                 for n, path in devices.items()
             }
-            conduct(run, ScriptedLink(run.boards), work / "server")
+            execute_run(run, ScriptedLink(run.boards), work / "server")
         run.result, run.said = run.read(), said_in(run)
         assert run.result["status"] == ends, run.result["error"]
         return run

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from meadow.server.checkpoints import Checkpoints
+from meadow.runs.checkpoints import Checkpoints
 from meadow.strategies.catalogue import BUILT_IN
 from meadow.trainer.wire import Packet
 

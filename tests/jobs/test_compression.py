@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from meadow.protocol import size_of
-from meadow.server.checkpoints import Checkpoints
+from meadow.protocol.records import size_of
+from meadow.runs.checkpoints import Checkpoints
 from meadow.trainer.wire import Packet
 from tests.support import small_images
 

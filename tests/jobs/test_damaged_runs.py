@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fleet.local.job import Request
+from fleet.config.run_request import Request
 from fleet.local.resume import resumed_run
 from meadow.errors import MeadowError
-from meadow.server.checkpoints import Checkpoints
-from meadow.server.conduct import conduct
+from meadow.rounds.run import execute_run
+from meadow.runs.checkpoints import Checkpoints
+from meadow.runs.folder import RunFolder
 from meadow.server.desk import Desk
-from meadow.server.run_folder import RunFolder
 from tests.meadow.server.scripted import ScriptedLink
 from tests.support import contents, small_images
 
@@ -52,7 +52,7 @@ def harmed(run, folder, *names, harm=Path.unlink):
 def resume(copy, boards, rounds):
     with resumed_run(Request(assignments=[f"training.rounds={rounds}"], out=copy.path, resume=True)) as run:
         if run.read()["status"] != "completed":
-            conduct(run, ScriptedLink(boards), copy.path.parent / "server")
+            execute_run(run, ScriptedLink(boards), copy.path.parent / "server")
     assert run.read()["status"] == "completed", run.read()["error"]
     return run
 
@@ -71,7 +71,7 @@ def assert_refused(copy, words, rounds=7):
 
 
 def test_any_one_file_deleted_or_cut(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("meadow.server.model.ServerModel.save", lambda *_: None)  # the next test saves; it is slow
+    monkeypatch.setattr("meadow.rounds.server_model.ServerModel.save", lambda *_: None)  # saving is slow
     expected = result(resume(harmed(finished, tmp_path / "whole"), finished.boards, 7))
     names = {name for name in contents(finished.path) if "__pycache__" not in name}
     assert names > NEEDED | {"model.keras", "checkpoints/round-000006.npz", "logs/notices.jsonl", "alone.json"}
@@ -108,7 +108,7 @@ def test_losses_of_several_files(finished, tmp_path):
     # So does its round loop after a restart, which changes only the status.
     copy = harmed(finished, tmp_path / "restarted", *checkpoints)
     copy.update(status="running")
-    conduct(copy, ScriptedLink(finished.boards), tmp_path / "server")
+    execute_run(copy, ScriptedLink(finished.boards), tmp_path / "server")
     assert copy.read()["error"]["code"] == "damaged"
     assert (copy.rounds.read_bytes(), copy.model.read_bytes()) == (before["rounds.jsonl"], before["model.keras"])
 

@@ -8,7 +8,7 @@ import pytest
 from fleet.cli.ending import afterword, last_lines
 from fleet.cli.progress import round_heading
 from fleet.report.build import build_report
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 from tests.support import lines_of, small_images
 
 TWO_METRICS = """

@@ -12,8 +12,8 @@ from meadow.client.evaluator import score
 from meadow.data.dataset import Dataset
 from meadow.errors import MeadowError
 from meadow.export.exporter import Exporter
-from meadow.server.checkpoints import Checkpoints
-from meadow.server.conduct import conduct
+from meadow.rounds.run import execute_run
+from meadow.runs.checkpoints import Checkpoints
 from meadow.trainer.batches import Examples
 from tests.meadow.server.scripted import ScriptedLink
 from tests.support import lines_of
@@ -73,7 +73,7 @@ def test_a_schedule_carries_on_after_a_resume_and_for_a_device_that_trains_alone
     settings = {"model": "task.py", "data": "d.npz", "compare_local": True}
     whole, parted = train(1, rounds=4, **settings), train(1, rounds=2, **settings)
     parted.requeue(settings=parted.read()["settings"] | {"rounds": 4})
-    conduct(parted, ScriptedLink(parted.boards), tmp_path / "server")
+    execute_run(parted, ScriptedLink(parted.boards), tmp_path / "server")
     assert parted.read()["metrics"] == pytest.approx(whole.result["metrics"])
     (compared,) = json.loads(whole.alone.read_text())["devices"].values()
     assert compared["alone"] == pytest.approx(compared["federated"])

@@ -11,7 +11,7 @@ import pytest
 from fleet.local.shares import share_out
 from meadow.data.dataset import Dataset
 from meadow.errors import InputError
-from meadow.server.run_folder import as_in_0_2
+from meadow.runs.folder import as_in_0_2
 from tests.support import colour_folders, lines_of, stored
 
 STILL = {"model": "mlp", "data": "d.csv", "rounds": 1, "learning_rate": 1e-12}
@@ -138,7 +138,7 @@ def test_a_run_of_meadow_0_2_keeps_its_split_as_rows_are_appended_and_hands_it_o
     write_table(rows := table())
     with monkeypatch.context() as as_released:
         as_released.setattr(
-            "meadow.server.run_folder.RunFolder.read", lambda run: as_in_0_2(json.loads(run.record.read_text()))
+            "meadow.runs.folder.RunFolder.read", lambda run: as_in_0_2(json.loads(run.record.read_text()))
         )
         old = train(**STILL)
     tested = held_out(old)

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from meadow.client.device import Device
-from meadow.server.conduct import conduct
-from meadow.server.run_folder import RunFolder
+from meadow.rounds.run import execute_run
+from meadow.runs.folder import RunFolder
 from tests.jobs.conftest import Board
 from tests.meadow.server.scripted import ScriptedLink
 from tests.support import ROOT, small_images
@@ -18,7 +18,7 @@ def test_a_stored_run_is_scored_as_it_was_and_carries_on(train, tmp_path, folder
     run.rewrite_rounds(earlier)  # so that its last checkpoint is evaluated again
     run.requeue(settings=run.read()["settings"] | {"rounds": 4})
     boards = {name: Board(device, path, lambda _, reply: reply) for name, path in data.items()}
-    conduct(run, ScriptedLink(boards), tmp_path / "server")
+    execute_run(run, ScriptedLink(boards), tmp_path / "server")
     lines = run.read_rounds()
     assert (run.read()["status"], lines[:2], len(lines)) == ("completed", earlier, 4)
     assert lines[2]["metrics"] == pytest.approx(last["metrics"], abs=1e-5)

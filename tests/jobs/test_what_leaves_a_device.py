@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from meadow.data.description import Description
-from meadow.server.replies import Figures
+from meadow.protocol.replies import Figures
 from tests.support import ROOT, contents
 
 MARKER, NUMBER = "a visitor fell", "31337"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fleet.config.load import SAMPLE
-from fleet.local.job import data_path
+from fleet.config.run_request import data_path
 from tests.faults.field import Field, build_images
 from tests.lab.test_images import build  # noqa: F401
 

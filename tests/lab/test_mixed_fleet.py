@@ -144,7 +144,7 @@ def test_a_broken_image_rolls_back(lab, docker, bases):
 
 def test_a_one_line_change_sends_under_a_megabyte_and_can_be_rolled_back(lab, tmp_path):
     shutil.copytree(ROOT / "app", tmp_path / "app")
-    with (tmp_path / "app/meadow/pacing.py").open("a") as file:
+    with (tmp_path / "app/meadow/protocol/pacing.py").open("a") as file:
         file.write("CHANGED = True\n")
     before = lab.inspected("pi-1", ".Config.Image")
     changed = lab.fleet("deploy", "--only=pi-1", PYTHONPATH=str(tmp_path / "app"))

@@ -67,8 +67,8 @@ def test_weights_trained_on_one_tensorflow_predict_the_same_on_the_other(old_pyt
 
 
 def test_the_files_that_keras_2_saves_load_with_their_weights_and_compile_settings(old_python, tmp_path):
-    from meadow.trainer.blueprint import describe_saved, load_saved
-    from meadow.trainer.rebuild import rebuild
+    from meadow.trainer.tensorflow.blueprint import describe_saved, load_saved
+    from meadow.trainer.tensorflow.rebuild import rebuild
 
     old_python("/tests/keras_2_models.py", "/work", work=tmp_path)
     for name in ("branching", "recurrent", "mobilenet"):

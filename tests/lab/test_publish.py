@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fleet.config.load import SAMPLE
-from fleet.local.job import data_path
+from fleet.config.run_request import data_path
 from tests.lab.practice import statuses
 from tests.support import ROOT, lines_of
 

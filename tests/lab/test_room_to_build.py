@@ -3,8 +3,8 @@ import uuid
 
 import pytest
 
-from fleet.config.model import Build, Fleet
-from fleet.hosts.crew import Crew
+from fleet.config.sections import Build, Fleet
+from fleet.hosts.pool import HostPool
 from fleet.images.builder import BASE_LABEL, room_to_build
 from fleet.images.context import image_name
 from fleet.images.recipe import named_recipe
@@ -22,7 +22,7 @@ def test_only_an_earlier_image_of_the_same_kind_and_base_makes_a_rebuild(docker,
         for recipe in earlier:
             label = f"--change=LABEL {BASE_LABEL}={recipe.base}"
             docker("import", label, tmp_path / "empty.tar", image_name(fleet, recipe))
-        host = Crew(fleet).this_machine
+        host = HostPool(fleet).this_machine
         asked = {name: room_to_build(host, fleet, named_recipe(name, fleet.build)) / 1e9 for name in gigabytes}
     finally:
         docker("rmi", *(image_name(fleet, recipe) for recipe in earlier))

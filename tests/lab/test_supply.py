@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from meadow.processes import free_port
+from meadow.process.children import free_port
 from tests.lab.conftest import unavailable
 from tests.lab.practice import statuses
 from tests.support import ROOT, wait_for

@@ -9,12 +9,12 @@ from dataclasses import replace
 import pytest
 
 from fleet.config.load import load_config
-from fleet.deploy.names import Names
+from fleet.errors import Offline
 from fleet.facts.image_store import image_folder
 from fleet.facts.survey import look_at_engine
 from fleet.hosts import disk
-from fleet.hosts.crew import Crew
-from fleet.hosts.errors import Offline
+from fleet.hosts.names import Names
+from fleet.hosts.pool import HostPool
 from fleet.hosts.throttle import Throttle
 from fleet.images.layers import fetch_image
 from fleet.images.supply import prune_images
@@ -37,7 +37,7 @@ def lab(lab_up):
 @pytest.fixture
 def crew(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with Crew(load_config(lab.folder / "fleet.yaml").fleet) as crew:
+    with HostPool(load_config(lab.folder / "fleet.yaml").fleet) as crew:
         yield crew
 
 

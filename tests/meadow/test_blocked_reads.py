@@ -7,8 +7,8 @@ import pytest
 from meadow.client.device import Device
 from meadow.data.options import Reading
 from meadow.data.readers import npz
+from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import CPU_ONLY, Trainer
 from tests.support import contents, small_images, wait_for
 
 

@@ -3,7 +3,7 @@ import zlib
 import numpy as np
 import pytest
 
-from meadow.compression import BLOCK, Codec, ErrorFeedback
+from meadow.aggregation.codec import BLOCK, Codec, ErrorFeedback
 
 MANIFEST = [
     {"kind": "trainable", "shape": [100, 100]},

@@ -1,11 +1,11 @@
 import hashlib
 import os
 
-from meadow.client.inputs import KEPT, Inputs
+from meadow.client.input_cache import KEPT, InputCache
 
 
 def test_a_clock_that_went_back_does_not_evict_the_inputs_in_use(tmp_path):
-    inputs = Inputs(tmp_path)
+    inputs = InputCache(tmp_path)
     for number in range(KEPT):
         inputs.store([bytes([number])], in_use=[])
     for folder in tmp_path.iterdir():

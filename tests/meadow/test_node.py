@@ -6,7 +6,7 @@ import pytest
 
 from meadow.client import node
 from meadow.flower.node_api import Unreachable
-from meadow.pacing import Pace
+from meadow.protocol.pacing import Pace
 
 
 class Rested(BaseException):

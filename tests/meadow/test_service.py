@@ -3,9 +3,9 @@ import sys
 
 STUCK = """
 import os
-from meadow.service import limit_stopping, service
+from meadow.process.main_process import limit_stopping, main_process
 
-with service():
+with main_process():
     limit_stopping(0.1)
     os.system("echo stuck; read line")  # like getaddrinfo, it carries on through a signal
 """

@@ -2,13 +2,13 @@ import io
 
 import numpy as np
 
+from meadow.client.simulation_worker import Worker
 from meadow.data.options import Reading
 from meadow.data.prepare import prepare
 from meadow.data.share_files import write_npz
-from meadow.simulation.batch import pack, unpack
-from meadow.simulation.worker import Worker
+from meadow.process.trainer import CPU_ONLY, Trainer
+from meadow.protocol.batch import pack, unpack
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import CPU_ONLY, Trainer
 
 
 def test_a_batch_holds_a_shared_blob_once():

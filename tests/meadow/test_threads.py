@@ -1,6 +1,6 @@
 import pytest
 
-from meadow.threads import WITHIN_AN_OPERATION, thread_limits
+from meadow.process.threads import WITHIN_AN_OPERATION, thread_limits
 
 
 @pytest.mark.parametrize("trainers, own, threads", [(1, None, "8"), (3, None, "2"), (30, None, "1"), (3, "6", "6")])

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from meadow.errors import MeadowError
-from meadow.trainer_process import CPU_ONLY, Trainer, tensorflow_environment
+from meadow.process.trainer import CPU_ONLY, Trainer, tensorflow_environment
 
 pytestmark = pytest.mark.processes
 

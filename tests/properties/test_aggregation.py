@@ -5,10 +5,10 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from meadow.aggregation.pipeline import Aggregation, average_metrics
 from meadow.errors import MeadowError
-from meadow.server.aggregation import Aggregation, average_metrics
-from meadow.server.checkpoints import Checkpoint
-from meadow.server.replies import Figures, Result
+from meadow.protocol.replies import Figures, Result
+from meadow.runs.checkpoints import Checkpoint
 from meadow.settings import Strategy
 from meadow.strategies.catalogue import BUILT_IN
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fleet.config.document import parse_values
 from fleet.config.edit import Editor, written
 from fleet.config.load import load_config
-from fleet.config.model import Build, Deploy, Device, Fleet, Server
+from fleet.config.sections import Build, Deploy, Device, Fleet, Server
 from meadow.errors import InputError
 from meadow.settings import PER_DEVICE, Training
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fleet.deploy.names import DEPLOYED_LABEL, DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
-from fleet.facts.engine import Container, EngineFacts, parse_engine
+from fleet.facts.docker_state import Container, EngineFacts, parse_engine
 from fleet.facts.machine import DataState, parse_machine
+from fleet.hosts.names import DEPLOYED_LABEL, DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
 from meadow import formats
 from meadow.errors import MeadowError
 from tests.fleet.boards import CARD, NANO, NOW, ORIN, PC, PI, THOR, XAVIER, machine

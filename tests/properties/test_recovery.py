@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meadow import files
-from meadow.server import conduct
-from meadow.server.checkpoints import Checkpoints
+from meadow.rounds import run as conduct
+from meadow.runs.checkpoints import Checkpoints
 from meadow.settings import Training
 from meadow.strategies.catalogue import BUILT_IN
 from tests.meadow.server.scripted import Board, FourWeights, PowerCut, Run

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meadow import protocol
-from meadow.protocol import from_records, to_records
+from meadow.protocol import records as protocol
+from meadow.protocol.records import from_records, to_records
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 names = st.text(max_size=6) | st.sampled_from(["meadow", "json", "protocol", "blob:a", "a", "a:0", "a:0:0"])

@@ -10,11 +10,11 @@ import textwrap
 from pathlib import Path
 
 import typer
+from fleet.config.model import Fleet
 
 import fleet
 import meadow
 from fleet.cli.main import app
-from fleet.config.model import Fleet
 
 
 def parameters(function):
@@ -53,9 +53,10 @@ def names(wanted):
     """Each public name with its parameters. `wanted` lists, by module, an earlier release's to look for as well."""
     found = {}
     modules = [each.name for top in (meadow, fleet) for each in pkgutil.walk_packages(top.__path__, f"{top.__name__}.")]
-    for module in map(importlib.import_module, {*modules, *wanted}):
-        found[module.__name__] = described = {}
-        for name in {*defined_in(module), *(name for name in wanted.get(module.__name__, ()) if hasattr(module, name))}:
+    for path in {*modules, *wanted}:
+        module = importlib.import_module(path)  # of another name, if it has moved
+        found[path] = described = {}
+        for name in {*defined_in(module), *(name for name in wanted.get(path, ()) if hasattr(module, name))}:
             value = getattr(module, name)
             is_ours = getattr(value, "__module__", "").split(".")[0] in ("meadow", "fleet")
             described[name] = parameters(value) if is_ours and callable(value) else []

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from meadow.server.checkpoints import load_checkpoint
+from meadow.runs.checkpoints import load_checkpoint
 from tests.releases.keys import key_paths, lost_keys
 from tests.support import colour_folders, contents, lines_of, record_of
 from tests.system.conftest import FLEET

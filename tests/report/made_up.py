@@ -3,7 +3,7 @@
 import json
 import random
 
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 from meadow.settings import Training
 
 TRAINER = {"pid": 1, "tensorflow": "2.21.0", "data_loads": 1, "traces": {"train": 1, "evaluate": 1}}

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 from fleet.config.load import load_config
-from fleet.deploy.names import FLEET_LABEL, Names
-from fleet.facts.engine import parse_engine
+from fleet.facts.docker_state import parse_engine
+from fleet.hosts.names import FLEET_LABEL, Names
 from meadow import formats
 from meadow.keys import Certificates, device_key, public_line
-from meadow.server.checkpoints import Checkpoints
+from meadow.runs.checkpoints import Checkpoints
+from meadow.runs.folder import RunFolder
 from meadow.server.roster import Roster
-from meadow.server.run_folder import RunFolder
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name)

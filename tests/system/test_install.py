@@ -13,7 +13,7 @@ pytestmark = pytest.mark.processes
 
 # The name is a digest of all that the image is built from.
 IMAGE_NAME = """
-from fleet.config.model import Fleet
+from fleet.config.sections import Fleet
 from fleet.images import context, recipe
 print(context.image_name(Fleet(), recipe.named_recipe("jetson-r35", Fleet().build)))
 """

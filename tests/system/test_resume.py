@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 
-from meadow.server.checkpoints import load_checkpoint
+from meadow.runs.checkpoints import load_checkpoint
 from tests.support import ROOT, lines_of, record_of, wait_for
 
 pytestmark = pytest.mark.processes

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from meadow.server.checkpoints import Checkpoints
+from meadow.runs.checkpoints import Checkpoints
 from tests.support import lines_of, record_of, wait_for
 
 pytestmark = pytest.mark.processes

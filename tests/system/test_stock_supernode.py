@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from meadow.keys import device_key, public_line
-from meadow.processes import Child, free_port, tethered
+from meadow.process.children import Child, free_port, supervised_command
+from meadow.runs.folder import RunFolder
 from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
-from meadow.server.run_folder import RunFolder
 from meadow.settings import Training
 from tests.support import small_images, wait_for
 
@@ -33,7 +33,7 @@ def test_a_stock_supernode_trains_in_the_same_run_as_our_node(tmp_path):
         ]
         programs = Path(sys.executable).parent
         environment = {"HOME": str(tmp_path / "stock"), "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-        stack.callback(Child(tethered("meadow.client.__main__:main", *ours)).kill)
+        stack.callback(Child(supervised_command("meadow.client.__main__:main", *ours)).kill)
         stack.callback(Child([programs / "flower-supernode", *stock], environment=environment).kill)
         launcher.submit(run)
         wait_for(lambda: not launcher.tend(), limit=400)

@@ -7,8 +7,8 @@ import numpy as np
 import psutil
 import pytest
 
-from meadow.offline import SWITCHES
-from meadow.processes import free_port
+from meadow.process.children import free_port
+from meadow.process.offline import SWITCHES
 from tests.support import ROOT, lines_of, record_of, wait_for
 
 pytestmark = pytest.mark.processes

@@ -12,14 +12,14 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from meadow.trainer.blueprint import describe_saved
-from meadow.trainer.builtin import build_builtin
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.pretrained import without_fetching
-from meadow.trainer.probing import fingerprint, require_same
-from meadow.trainer.rebuild import rebuild
-from meadow.trainer.weights import Weights
+from meadow.trainer.tensorflow.blueprint import describe_saved
+from meadow.trainer.tensorflow.builtin import build_builtin
+from meadow.trainer.tensorflow.pretrained import without_fetching
+from meadow.trainer.tensorflow.probing import fingerprint, require_same
+from meadow.trainer.tensorflow.rebuild import rebuild
+from meadow.trainer.tensorflow.weights import Weights
 
 L, folder = tf.keras.layers, Path(sys.argv[-1])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from meadow.trainer.batches import Examples
-from meadow.trainer.learner import Learner
+from meadow.trainer.tensorflow.learner import Learner
 
 step, folder = sys.argv[1], Path(sys.argv[2])
 definition = dict.fromkeys(["loss", "metrics", "optimizer"])

@@ -8,7 +8,7 @@ import pytest
 
 from meadow.trainer import service
 from meadow.trainer.errors import Refusal
-from meadow.trainer.gpu import configure_gpus, describe_gpus
+from meadow.trainer.tensorflow.gpu import configure_gpus, describe_gpus
 from meadow.trainer.wire import Packet
 
 
@@ -72,7 +72,7 @@ def test_a_missing_gpu_fails_every_request(monkeypatch):
 IN_A_NEW_PROCESS = """
 import tensorflow as tf
 from meadow.trainer import service
-from meadow.trainer.learner import Learner
+from meadow.trainer.tensorflow.learner import Learner
 from meadow.trainer.wire import Packet
 
 def divide_the_cpu(config, **options):

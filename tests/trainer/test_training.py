@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from meadow.trainer.steps import Traced
+from meadow.trainer.tensorflow.steps import Traced
 
 NOISY = """
 class Jitter(L.Layer):

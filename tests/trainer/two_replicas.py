@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import Examples
-from meadow.trainer.learner import Learner
+from meadow.trainer.tensorflow.learner import Learner
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -4,7 +4,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from meadow.processes import free_port
+from meadow.process.children import free_port
 
 PASSWORD = "meadow"  # make-disk sets it
 SERVER = "10.0.2.100"  # a forwarded server, as the machine sees it

@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from fleet.local.job import data_path
+from fleet.config.run_request import data_path
 from tests.support import lines_of, wait_for
 from tests.virtual.machine import SERVER
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from meadow.processes import free_port
-from meadow.server.checkpoints import load_checkpoint
+from meadow.process.children import free_port
+from meadow.runs.checkpoints import load_checkpoint
 from tests.support import lines_of
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(7200)]

@@ -10,7 +10,7 @@ from meadow import formats
 from meadow.errors import InputError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
-from meadow.service import limit_stopping, service
+from meadow.process.main_process import limit_stopping, main_process
 
 CA_LIMIT = 1800.0
 STOP_LIMIT = 4.0  # Docker kills after ten
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--role", choices=["train", "evaluate"], default=os.environ.get("MEADOW_ROLE", "train"))
     parser.add_argument("--verbose", action="store_true", help="log every step")
     arguments = parser.parse_args()
-    with service():
+    with main_process():
         limit_stopping(STOP_LIMIT)
         log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
         from meadow.client.app import app, device_for

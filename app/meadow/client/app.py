@@ -12,12 +12,12 @@ from flwr.clientapp import ClientApp
 from meadow.client.device import Device
 from meadow.client.evaluator import Evaluator
 from meadow.client.sensors import Sensors
+from meadow.client.simulation_worker import answer_batch
 from meadow.client.telemetry import Recording
 from meadow.data.dataset import Findings
 from meadow.errors import InputError
-from meadow.protocol import HEADER_BYTES, OtherProtocol, from_records, to_records
-from meadow.simulation.batch import BATCH
-from meadow.simulation.worker import answer_batch
+from meadow.protocol.batch import BATCH
+from meadow.protocol.records import HEADER_BYTES, OtherProtocol, from_records, to_records
 from meadow.trainer.wire import Packet
 
 log = logging.getLogger(__name__)

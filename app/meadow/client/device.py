@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from meadow.client.held_weights import HeldWeights, MissingWeights
-from meadow.client.inputs import Inputs
+from meadow.client.input_cache import InputCache
 from meadow.data.dataset import Dataset
 from meadow.data.description import describe
 from meadow.data.options import Reading
@@ -17,9 +17,9 @@ from meadow.data.prepare import prepare
 from meadow.data.readers.images import ShapeNeeded
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
-from meadow.protocol import versions
+from meadow.process.trainer import Trainer
+from meadow.protocol.records import versions
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import Trainer
 
 PARTS = {"evaluate": "test", "train": "train"}
 
@@ -34,7 +34,7 @@ class Device:
         """Only a process that `stays_up` between requests can go on preparing data, and hold on to weights."""
         self._cache = cache
         self._stays_up = stays_up
-        self._inputs = Inputs(cache / "inputs")
+        self._inputs = InputCache(cache / "inputs")
         self._trainer: Trainer | None = None
         self._trainer_is_for: object = None
         self._code: Path | None = None

@@ -9,11 +9,11 @@ from typing import Any
 from meadow.client.device import Device
 from meadow.errors import InputError, MeadowError
 from meadow.export.runtimes import LiteModel
+from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.trainer.batches import Encoder, Examples, is_yes_or_no
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.predictions import class_scores, value_scores
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import CPU_ONLY, Trainer
 
 AT_ONCE = 8  # examples, for the least memory
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from meadow.flower.node_api import NodeApi, NotJoined, Unreachable
 from meadow.flower.objects import Gone
-from meadow.pacing import Pace, pause
+from meadow.protocol.pacing import Pace, pause
 
 LEAVE_LIMIT = 2.0
 SILENCE = 0.6  # of the interval, before a heartbeat: a little longer than a poll is held

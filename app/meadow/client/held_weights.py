@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from meadow.compression import Codec, ErrorFeedback, Flat, Manifest, digest
+from meadow.aggregation.codec import Codec, ErrorFeedback, digest
+from meadow.runs.checkpoints import Flat, Manifest
 from meadow.trainer.wire import Packet
 
 

@@ -13,11 +13,11 @@ from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 
 from meadow.client.heartbeat import Heartbeat
+from meadow.flower.field_encoding import LONGEST_POLL, NODE_FAILED
 from meadow.flower.node_api import Answer, Delivery, NodeApi, NotJoined, Unreachable
 from meadow.flower.objects import Gone
-from meadow.flower.terms import LONGEST_POLL, NODE_FAILED
-from meadow.pacing import Pace, pause
-from meadow.protocol import OtherProtocol, from_records
+from meadow.protocol.pacing import Pace, pause
+from meadow.protocol.records import OtherProtocol, from_records
 
 REST_AFTER_RUN = 30.0  # so that a run which follows at once finds TensorFlow loaded
 REST_UNHEARD = 900.0  # after the server has gone in mid-run

@@ -16,19 +16,19 @@ from typing import Any
 
 import numpy as np
 
-from meadow.answering import answer
 from meadow.client.device import with_default_gpu
+from meadow.client.inspect import inspect_data
 from meadow.data.census import guesses, holding
 from meadow.data.description import describe
-from meadow.data.glance import glance
 from meadow.data.options import Reading
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare
 from meadow.data.schema import merge
 from meadow.errors import MeadowError
-from meadow.server.definition import shared_definition
+from meadow.process.exec_rpc import answer
+from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer
+from meadow.runs.definition import shared_definition
 from meadow.settings import Training
-from meadow.trainer_process import FIRST_STEP_LIMIT, Trainer
 
 STATE = Path("/state")  # on the disk, where the temporary folder is in memory
 REPORT_EVERY = 10.0
@@ -94,7 +94,7 @@ def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Ite
         if loader:
             zipfile.ZipFile(io.BytesIO(base64.b64decode(loader[1]))).extractall(Path(name, "code"))
             file = Path(name, "code", loader[0])
-        work = partial(glance, Path(path), Path(name), training, file, on_a_device=True)
+        work = partial(inspect_data, Path(path), Path(name), training, file, on_a_device=True)
         reading = Preparation(None, work, training.prepare_limit)
         while not reading.wait(REPORT_EVERY):
             yield {"done": reading.done}

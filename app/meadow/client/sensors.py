@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from meadow.answering import answer
+from meadow.process.exec_rpc import answer
 
 GPUS = re.compile(r"\b(gpu|gp10b|gv11b|ga10b)$")
 WHOLE_BOARD = ("VDD_IN", "POM_5V_IN")

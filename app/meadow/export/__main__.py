@@ -4,9 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from meadow.answering import answer
 from meadow.export.exporter import Exporter
-from meadow.server.run_folder import RunFolder
+from meadow.process.exec_rpc import answer
+from meadow.runs.folder import RunFolder
 
 
 def export(run: str, out: str | None = None, data: str | None = None, **options: Any) -> dict[str, Any]:

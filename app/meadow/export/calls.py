@@ -8,7 +8,7 @@ from unittest import mock
 
 import tensorflow as tf
 
-from meadow.trainer.weights import leaf_layers
+from meadow.trainer.tensorflow.weights import leaf_layers
 
 
 class Call(NamedTuple):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from meadow.data.arrays import Array
 from meadow.export.runtimes import LiteModel, Model, OnnxModel, SavedModel
-from meadow.export.subject import Graph
+from meadow.export.source_model import Graph
 from meadow.export.to_litert import to_litert
 
 ONNX_OPSET = 17

@@ -12,12 +12,12 @@ from meadow.data.prepare import UserLoader, prepare
 from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.unlabelled import Unlabelled, as_inputs
-from meadow.server.definition import model_file
-from meadow.server.origin import reading_of
-from meadow.server.run_folder import RunFolder
+from meadow.process.trainer import Trainer
+from meadow.runs.definition import model_file
+from meadow.runs.folder import RunFolder
+from meadow.runs.origin import reading_of
 from meadow.trainer.batches import Examples
 from meadow.trainer.inputs import Table, text_as_numbers
-from meadow.trainer_process import Trainer
 from meadow.user_code import read_user_code
 
 MOST = 256

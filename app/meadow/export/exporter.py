@@ -12,17 +12,17 @@ from meadow import formats
 from meadow.data.arrays import Array
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
+from meadow.export.checkpoint_choice import choose_checkpoint
 from meadow.export.examples import real_examples
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
-from meadow.export.rounds import choose_checkpoint
-from meadow.export.source import Source, saved_model_source
+from meadow.export.source_weights import Source, saved_model_source
 from meadow.export.targets import TOLERANCES, check_target
-from meadow.processes import tethered
-from meadow.server.checkpoints import Checkpoint
-from meadow.server.definition import server_definition
-from meadow.server.run_folder import RunFolder
+from meadow.process.children import supervised_command
+from meadow.process.trainer import CPU_ONLY, PREPARE_LIMIT, Trainer
+from meadow.runs.checkpoints import Checkpoint
+from meadow.runs.definition import server_definition
+from meadow.runs.folder import RunFolder
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import CPU_ONLY, PREPARE_LIMIT, Trainer
 
 SAMPLE_DATA = "sample"  # as training.data names it
 
@@ -44,7 +44,7 @@ class Worker(Trainer):
     """The child process: see worker.py."""
 
     def __init__(self, log: Path | None) -> None:
-        super().__init__(CPU_ONLY, log, tethered("meadow.export.worker:main"))
+        super().__init__(CPU_ONLY, log, supervised_command("meadow.export.worker:main"))
 
     def request(self, op: str, weights: bytes | None = None, **arguments: Any) -> Packet:
         late = MeadowError(f"converting or running the model took over {PREPARE_LIMIT:g} s", "Try again.", "late")

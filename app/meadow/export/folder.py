@@ -10,7 +10,7 @@ from meadow.errors import InputError
 from meadow.export.runtimes import MANIFEST, SAMPLE
 from meadow.export.targets import FILES
 from meadow.files import sync, sync_tree
-from meadow.server.run_folder import RunFolder
+from meadow.runs.folder import RunFolder
 
 
 def default_folder(run: RunFolder, format: str, quantize: str | None, number: int | None) -> Path:

@@ -16,14 +16,16 @@ from meadow.export.calls import Call, record_calls
 from meadow.export.converters import Converter
 from meadow.export.parity import compare
 from meadow.export.runtimes import KerasModel
-from meadow.export.subject import Subject
-from meadow.trainer.saving import without_scaling
+from meadow.export.source_model import SourceModel
+from meadow.trainer.tensorflow.saving import without_scaling
 
 Outputs = dict[tuple[int, int], Any]  # by a call's key
 Tapped = Callable[[list[Array]], Outputs]
 
 
-def compare_layers(subject: Subject, tapped: Tapped, examples: list[Array], tolerance: float) -> list[dict[str, Any]]:
+def compare_layers(
+    subject: SourceModel, tapped: Tapped, examples: list[Array], tolerance: float
+) -> list[dict[str, Any]]:
     """In the order in which the layers run."""
     layers: dict[tuple[int, int], dict[str, Any]] = {}
     pairs: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
@@ -40,7 +42,7 @@ def compare_layers(subject: Subject, tapped: Tapped, examples: list[Array], tole
     return list(layers.values())
 
 
-def tap_converted(subject: Subject, converter: Converter, calibration: list[Array]) -> Tapped:
+def tap_converted(subject: SourceModel, converter: Converter, calibration: list[Array]) -> Tapped:
     keys: list[tuple[int, int]] = []
 
     def every_output(tensors: list[Any]) -> list[Any]:
@@ -62,6 +64,6 @@ def tap_keras(loaded: KerasModel) -> Tapped:
     return outputs
 
 
-def _calls(subject: Subject, tensors: list[Any]) -> list[Call]:
+def _calls(subject: SourceModel, tensors: list[Any]) -> list[Call]:
     calls = record_calls(subject.model, lambda: subject.call(tensors))
     return [call for call in calls if call.output.dtype.is_floating or call.output.dtype.is_integer]

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from meadow.export.subject import Subject
+from meadow.export.source_model import SourceModel
 from meadow.export.targets import FILES
 from meadow.export.to_keras import custom_objects
 
 
-def describe_export(subject: Subject, format: str) -> dict[str, Any]:
+def describe_export(subject: SourceModel, format: str) -> dict[str, Any]:
     schema = subject.schema
     inputs = [
         each | {"dtype": "float32", "divide_by": form["divide_by"]} | _preprocessing(schema, form)

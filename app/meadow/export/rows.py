@@ -9,10 +9,10 @@ from meadow.data.arrays import Array, rows_in_a_chunk
 from meadow.data.columns import SchemaColumn
 from meadow.data.decoding import Decoding
 from meadow.data.readers.cells import Cells, category
+from meadow.data.readers.column_types import ColumnTypes
 from meadow.data.readers.json_lines import open_sheet
 from meadow.data.readers.series import arrange, carried_forward, spans_of
 from meadow.data.readers.sheet import Sheet, key_of, tidy
-from meadow.data.readers.survey import Survey
 from meadow.data.readers.times import Clock
 from meadow.data.schema import Schema
 from meadow.trainer.inputs import Table
@@ -51,7 +51,7 @@ def read_rows(file: Path, schema: Schema, decoding: Decoding) -> Iterator[tuple[
 
 def _series(sheet: Sheet, schema: Schema, decoding: Decoding) -> tuple[Array, Array, Array]:
     """Return the readable rows in time order: their values, their lines and their series."""
-    survey, reading = Survey(decoding), decoding.reading
+    survey, reading = ColumnTypes(decoding), decoding.reading
     for rows, _ in sheet.batches():  # every column, since any may show what the file means by a comma
         survey.count(sheet, rows, sheet.positions)
     needs_order = len(schema.input_shape) > 1 or any(column.carry for column in schema.columns)

@@ -5,14 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from meadow.export.subject import Subject
+from meadow.export.source_model import SourceModel
 from meadow.trainer.errors import Refusal, summary
-from meadow.trainer.saving import custom_objects, save_model
+from meadow.trainer.tensorflow.saving import custom_objects, save_model
 
 __all__ = ["custom_objects", "to_keras"]
 
 
-def to_keras(subject: Subject, path: Path) -> None:
+def to_keras(subject: SourceModel, path: Path) -> None:
     own = custom_objects(subject.model)
     for layer in subject.model._flatten_layers():
         if not isinstance(layer, tf.keras.Model):

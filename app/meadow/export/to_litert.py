@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as lite
 
 from meadow.data.arrays import Array
-from meadow.export.subject import Graph
+from meadow.export.source_model import Graph
 
 
 def to_litert(graph: Graph, quantize: str | None = None, calibration: list[Array] | None = None) -> bytes:

@@ -13,19 +13,19 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.data.arrays import Array
+from meadow.export.build import converting, make_export
 from meadow.export.converters import Converter
-from meadow.export.made_up import made_up
-from meadow.export.making import converting, make_export
 from meadow.export.runtimes import KerasModel, LiteModel, Model, open_model
-from meadow.export.subject import Subject, has_batch_floor
+from meadow.export.source_model import SourceModel, has_batch_floor
+from meadow.export.synthetic_inputs import synthetic_inputs
 from meadow.export.to_litert import to_litert
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.learner import Learner
-from meadow.trainer.lifeline import end_with_children
-from meadow.trainer.pretrained import without_fetching
-from meadow.trainer.saving import with_scaling, without_scaling
+from meadow.trainer.parent_watch import end_with_children
 from meadow.trainer.service import Service, serve
+from meadow.trainer.tensorflow.learner import Learner
+from meadow.trainer.tensorflow.pretrained import without_fetching
+from meadow.trainer.tensorflow.saving import with_scaling, without_scaling
 from meadow.trainer.wire import Packet
 
 
@@ -37,7 +37,7 @@ def main() -> None:
 class ExportService(Service):
     def do_litert(self, definition: dict[str, Any], weights: bytes) -> Packet:
         subject = self._subject(definition, weights)
-        example = made_up(subject, 1)
+        example = synthetic_inputs(subject, 1)
         with converting(subject, Converter("litert"), example):
             content = to_litert(subject.graph.unscaled())
             LiteModel(content).predict(subject.graph.scaled(example))
@@ -61,12 +61,12 @@ class ExportService(Service):
         """`path` is an export's folder, or a .keras file."""
         return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
 
-    def _subject(self, definition: dict[str, Any], weights: bytes) -> Subject:
+    def _subject(self, definition: dict[str, Any], weights: bytes) -> SourceModel:
         learner = self._warm(definition, weights)
-        return Subject(_in_float32(learner.model), learner.inputs, definition["schema"])
+        return SourceModel(_in_float32(learner.model), learner.inputs, definition["schema"])
 
 
-def _saved_subject(definition: dict[str, Any]) -> Subject:
+def _saved_subject(definition: dict[str, Any]) -> SourceModel:
     """With the user's code, build the model and load only weights: the file may have layers that Keras lacks."""
     schema = definition["schema"]
     if definition["code"]:
@@ -75,7 +75,7 @@ def _saved_subject(definition: dict[str, Any]) -> Subject:
         with_scaling(model, schema).load_weights(definition["saved"])
     else:
         model = without_scaling(_load(Path(definition["saved"])))
-    return Subject(_in_float32(model), Inputs(schema, model), schema)
+    return SourceModel(_in_float32(model), Inputs(schema, model), schema)
 
 
 def _in_float32(model: Any) -> Any:

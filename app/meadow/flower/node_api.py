@@ -24,10 +24,10 @@ from flwr.proto.node_pb2 import Node
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from meadow.flower.bundles import FLEET, call_bundled
+from meadow.flower.field_encoding import EMPTY_HANDED, KEEP_ALIVE, run_is_on, waiting
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
-from meadow.flower.terms import EMPTY_HANDED, KEEP_ALIVE, run_is_on, waiting
-from meadow.pacing import Pace
+from meadow.protocol.pacing import Pace
 
 BRIEF_LIMIT = 0.7  # of the heartbeat's interval, which leaves time for another before we count as offline
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import httpx
 from flwr.app import Message
@@ -21,12 +21,12 @@ from flwr.serverapp import Grid
 from flwr.superlink.grid import HttpGrid
 
 from meadow.flower.bundles import ENOUGH_BYTES, RUNTIME, call_bundled
+from meadow.flower.field_encoding import REJECTED, group_id, upload_time, waiting
 from meadow.flower.objects import Download, Gone, Upload
-from meadow.flower.terms import REJECTED, group_id, upload_time, waiting
-from meadow.protocol import Chunks, OtherProtocol, from_records, reply_limit, size_of, to_records
-from meadow.server.link import OFFLINE, Failure, LinkBroken, Presence
-from meadow.server.roster import Roster
-from meadow.server.versions import other_protocol
+from meadow.protocol.records import Chunks, OtherProtocol, from_records, reply_limit, size_of, to_records
+from meadow.protocol.replies import Failure
+from meadow.rounds.link import OFFLINE, LinkBroken, Presence
+from meadow.rounds.versions import other_protocol
 from meadow.trainer.wire import Packet
 
 EXPIRY_MARGIN = 5.0  # so that a reply made just in time has not expired when we ask for it
@@ -36,6 +36,10 @@ Request = TypeVar("Request")
 Response = TypeVar("Response")
 
 
+class DeviceNames(Protocol):
+    def names(self) -> list[str]: ...
+
+
 class Asked(NamedTuple):
     device: str
     size: int
@@ -43,7 +47,7 @@ class Asked(NamedTuple):
 
 
 class RuntimeLink:
-    def __init__(self, grid: Grid, roster: Roster, only: Collection[str] | None = None) -> None:
+    def __init__(self, grid: Grid, roster: DeviceNames, only: Collection[str] | None = None) -> None:
         """With `only`, the run does not see the other devices."""
         self._only = only
         self._client = cast(HttpGrid, grid)._runtime_client

@@ -12,15 +12,17 @@ from flwr.superlink.servicer.runtime import runtime_handlers
 from starlette.middleware import Middleware
 
 from meadow.flower.bundles import FLEET, RUNTIME
-from meadow.flower.doorman import State
-from meadow.flower.fast_lane import FastLane, Handler
-from meadow.flower.mailroom import Mailroom
-from meadow.flower.terms import KEEP_ALIVE, OPEN_FILES
+from meadow.flower.field_encoding import KEEP_ALIVE, OPEN_FILES
+from meadow.flower.long_poll import LongPoll
+from meadow.flower.middleware_bypass import Handler, MiddlewareBypass
+from meadow.flower.reply_admission import State
 
 
 def main() -> None:
-    handlers = _handlers(Mailroom())
-    lane = Middleware(FastLane, handlers, [path for path in handlers if path.endswith(("-object", "-received"))])
+    handlers = _handlers(LongPoll())
+    lane = Middleware(
+        MiddlewareBypass, handlers, [path for path in handlers if path.endswith(("-object", "-received"))]
+    )
     extensions.get_middleware = lambda: (lane,)
     uvicorn.run = partial(uvicorn.run, timeout_keep_alive=KEEP_ALIVE + 15, proxy_headers=False)
     node_auth.bytes_to_public_key = lru_cache(OPEN_FILES)(node_auth.bytes_to_public_key)  # type: ignore[attr-defined]
@@ -30,7 +32,7 @@ def main() -> None:
     flower_superlink()
 
 
-def _handlers(mailroom: Mailroom) -> dict[str, Handler]:
+def _handlers(mailroom: LongPoll) -> dict[str, Handler]:
     doorman = mailroom.doorman
     return {
         f"{FLEET}activate-node": doorman.activate_node,

@@ -1,6 +1,6 @@
 """`python -m meadow.selftest OP JSON`, as `fleet selftest` calls it."""
 
-from meadow.answering import answer
+from meadow.process.exec_rpc import answer
 from meadow.selftest.device import check_device
 from meadow.selftest.reference import make_reference
 

@@ -15,8 +15,8 @@ from meadow.client.device import with_default_gpu
 from meadow.client.sensors import Sensors
 from meadow.client.telemetry import peak_memory
 from meadow.errors import MeadowError
+from meadow.process.trainer import START_LIMIT, Trainer, tensorflow_environment, trainer_python
 from meadow.selftest.job import EXAMPLES, STEPS, Job
-from meadow.trainer_process import START_LIMIT, Trainer, tensorflow_environment, trainer_python
 from meadow.version import VERSION
 
 CHECK = Path(meadow.export.__file__).with_name("check.py")

@@ -8,9 +8,9 @@ from typing import Any
 from meadow.data.dataset import Dataset
 from meadow.data.options import Reading
 from meadow.data.prepare import prepare
+from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
-from meadow.trainer_process import FIRST_STEP_LIMIT, Trainer
 
 # Plain SGD, since Adam's arithmetic differs between versions of Keras.
 SETTINGS = Training.model_validate({"model": "task.py", "optimizer": "sgd", "learning_rate": 0.1})

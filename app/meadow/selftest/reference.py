@@ -10,8 +10,8 @@ from meadow.data.schema import merge
 from meadow.export.exporter import Worker
 from meadow.export.targets import TOLERANCES
 from meadow.files import write_json
+from meadow.runs.definition import shared_definition
 from meadow.selftest.job import SETTINGS, Job
-from meadow.server.definition import shared_definition
 
 
 def make_reference(folder: str) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from meadow.files import write_json
+from meadow.process.main_process import main_process
+from meadow.runs.folder import UNFINISHED, RunFolder, read_runs
 from meadow.server.desk import ONLINE
 from meadow.server.roster import Roster
-from meadow.server.run_folder import UNFINISHED, RunFolder, read_runs
-from meadow.service import service
 
 TICK = 0.5
 
@@ -27,10 +27,10 @@ def main() -> None:
     parser.add_argument("--address", action="append", default=[], help="a name or address that devices dial")
     arguments = parser.parse_args()
     state = arguments.state.absolute()
-    with service(), tempfile.TemporaryDirectory() as scratch:
-        from meadow.server.launcher import Door, Launcher
+    with main_process(), tempfile.TemporaryDirectory() as scratch:
+        from meadow.server.launcher import Launcher, PublicEndpoint
 
-        door = Door(arguments.port, arguments.address)
+        door = PublicEndpoint(arguments.port, arguments.address)
         with closing(Launcher(state, Path(scratch), Roster(state / "roster"), door, logs=None)) as launcher:
             for folder in ("roster", "runs"):
                 (state / folder).mkdir(exist_ok=True)
@@ -44,7 +44,7 @@ def main() -> None:
                 return training
 
             while True:
-                launcher.stand_by()
+                launcher.preload_loop()
                 tend()
                 for run, record in read_runs(state / "runs").items():
                     if record["status"] in UNFINISHED:

@@ -7,9 +7,9 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from meadow.flower.runtime_link import RuntimeLink
-from meadow.server.conduct import conduct
+from meadow.rounds.run import execute_run
+from meadow.runs.folder import RunFolder
 from meadow.server.roster import Roster
-from meadow.server.run_folder import RunFolder
 
 app = ServerApp()
 
@@ -18,4 +18,4 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     run, roster, cache = (Path(os.environ[f"MEADOW_{name}"]) for name in ("RUN", "ROSTER", "CACHE"))
     folder = RunFolder(run)
-    conduct(folder, RuntimeLink(grid, Roster(roster), folder.read().get("only")), cache, supervised=True)
+    execute_run(folder, RuntimeLink(grid, Roster(roster), folder.read().get("only")), cache, supervised=True)

@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from meadow.answering import answer
 from meadow.errors import InputError, MeadowError
 from meadow.files import locked, sync, sync_tree, write_bytes
-from meadow.server.follow import Follower, read_now
+from meadow.process.exec_rpc import answer
+from meadow.runs.folder import UNFINISHED, RunFolder, read_runs, unreadable, unreadable_runs
+from meadow.runs.follow import Follower, read_now
 from meadow.server.roster import Roster
-from meadow.server.run_folder import UNFINISHED, RunFolder, read_runs, unreadable, unreadable_runs
 
 STATE = Path("/state")
 ONLINE = Path("/tmp/meadow-online.json")  # the launcher keeps the online devices' names here
@@ -68,7 +68,7 @@ class Desk:
             shutil.rmtree(self._incoming)  # with whatever a full disk or a lost connection has left there
 
     def resume(self, run_id: str, fields: dict[str, Any]) -> None:
-        from meadow.server.integrity import require_resumable  # its imports would slow every other request
+        from meadow.runs.integrity import require_resumable  # its imports would slow every other request
 
         with locked(self._runs):
             self._refuse_if_busy()
@@ -76,7 +76,7 @@ class Desk:
             run.requeue(**fields, launched=time.time(), delivered=False)
 
     def has_results(self, run_id: str) -> bool:
-        from meadow.server.integrity import has_its_results
+        from meadow.runs.integrity import has_its_results
 
         return has_its_results(self._run(run_id))
 

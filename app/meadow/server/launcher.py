@@ -13,11 +13,11 @@ from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.flower.control import SUPERLINK, Control
 from meadow.keys import PRIVATE, Certificates
-from meadow.processes import Child, describe_exit, free_port, tethered
+from meadow.process.children import Child, describe_exit, free_port, supervised_command
+from meadow.runs.folder import RunFolder
 from meadow.server.nginx import start_nginx
+from meadow.server.preloaded_loop import PreloadedLoop
 from meadow.server.roster import Roster
-from meadow.server.run_folder import RunFolder
-from meadow.server.standby import Standby
 from meadow.server.supervisor import Supervisor
 
 START_LIMIT = 300.0
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Door:
+class PublicEndpoint:
     """Where nginx lets devices in."""
 
     port: int
@@ -36,12 +36,14 @@ class Door:
 class Launcher:
     """`state` is durable, and `scratch` need not be. Without a door, only loopback reaches the server."""
 
-    def __init__(self, state: Path, scratch: Path, roster: Roster, door: Door | None, logs: Path | None) -> None:
+    def __init__(
+        self, state: Path, scratch: Path, roster: Roster, door: PublicEndpoint | None, logs: Path | None
+    ) -> None:
         self._state, self._scratch, self._roster, self._door, self._logs = state, scratch, roster, door, logs
         self._services: dict[str, Child] = {}
         self._registered: dict[str, tuple[ec.EllipticCurvePublicKey | None, int | None]] = {}
         self._supervisor: Supervisor | None = None
-        self._standby: Standby | None = None
+        self._standby: PreloadedLoop | None = None
         self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
         self.certificates = Certificates(state / "tls")
@@ -52,7 +54,7 @@ class Launcher:
     def start(self) -> None:
         """Returns once devices can join."""
         tls = self.certificates
-        command = tethered(
+        command = supervised_command(
             SUPERLINK,
             *("--host", "127.0.0.1", "--port", str(self._port), "--enable-supernode-auth"),
             *("--ssl-ca-certfile", tls.ca, "--ssl-certfile", tls.server, "--ssl-keyfile", tls.server_key),
@@ -71,7 +73,7 @@ class Launcher:
             folder = self._scratch / "nginx"
             self._services["nginx"] = start_nginx(folder, self._door.port, self.address, tls, self._log("nginx"))
 
-    def stand_by(self) -> Standby:
+    def preload_loop(self) -> PreloadedLoop:
         """Call it between runs, to take some seconds off the next one's start."""
         if self._standby and self._standby.child.status() is not None:
             self._standby.close()
@@ -84,8 +86,10 @@ class Launcher:
                 "MEADOW_CACHE": str(self._state / "cache"),
             }
             token = ("--token-file", self._scratch / "token")
-            self._standby = Standby([*arguments, *token], environment, self._log("server"))
+            self._standby = PreloadedLoop([*arguments, *token], environment, self._log("server"))
         return self._standby
+
+    stand_by = preload_loop  # its released name
 
     def submit(self, run: RunFolder, unattended: bool = False) -> None:
         self._register_roster()
@@ -114,9 +118,9 @@ class Launcher:
 
     def _start_loop(self, run: RunFolder) -> Child:
         run.server_log.touch()  # so that a full disk is met here, where the Supervisor waits it out
-        self.stand_by().wait_until_loaded(START_LIMIT)  # on a slow server, the token would expire meanwhile
+        self.preload_loop().wait_until_loaded(START_LIMIT)  # on a slow server, the token would expire meanwhile
         write_bytes(self._scratch / "token", self._control.start_run().encode(), PRIVATE)
-        standby, self._standby = self.stand_by(), None
+        standby, self._standby = self.preload_loop(), None
         return standby.start(run.path, run.server_log)
 
     def _check_services(self) -> None:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from meadow.flower.terms import KEEP_ALIVE, KEY_HEADER, OPEN_FILES
+from meadow.flower.field_encoding import KEEP_ALIVE, KEY_HEADER, OPEN_FILES
 from meadow.keys import Certificates
-from meadow.processes import Child
+from meadow.process.children import Child
 
 # docs/security.md states these. A whole fleet can be behind one address.
 LIMITS = {"DEVICE_RATE": 200, "ADDRESS_RATE": 2000, "CONNECTIONS": 1024, "UPLOADS": 512, "ADDRESS_UPLOADS": 64}

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from meadow.errors import MeadowError
-from meadow.processes import Child, describe_exit
-from meadow.server.progress import Progress
-from meadow.server.run_folder import UNFINISHED, RunFolder
+from meadow.process.children import Child, describe_exit
+from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.progress import Progress
 
 DEATHS = 3  # in one round
 ROOM = 1 << 20  # this much more free space is worth another try

@@ -9,8 +9,8 @@ from flwr.serverapp import Grid, ServerApp
 from meadow.client.app import app as client_app
 from meadow.errors import MeadowError
 from meadow.flower.simulation import ray_started, simulate
-from meadow.server.conduct import conduct
-from meadow.server.run_folder import RunFolder
+from meadow.rounds.run import execute_run
+from meadow.runs.folder import RunFolder
 from meadow.simulation.grid_link import GridLink
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     @server_app.main()
     def train(grid: Grid, context: Context) -> None:
         link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices())
-        conduct(run, link, arguments.shares.parent / "cache")
+        execute_run(run, link, arguments.shares.parent / "cache")
 
     try:
         with ray_started(arguments.ray_address, arguments.workers, arguments.scratch) as cpus_each:

@@ -10,9 +10,10 @@ from flwr.serverapp import Grid
 
 from meadow.data.dataset import Dataset
 from meadow.data.share_files import write_npz
-from meadow.protocol import from_records, to_records, update_size
-from meadow.server.link import Failure, Presence
-from meadow.simulation.batch import pack, unpack
+from meadow.protocol.batch import pack, unpack
+from meadow.protocol.records import from_records, to_records, update_size
+from meadow.protocol.replies import Failure
+from meadow.rounds.link import Presence
 from meadow.trainer.wire import Packet
 
 DEVICES_IN_A_MESSAGE = 100

@@ -17,8 +17,10 @@ def main() -> None:
     package.__path__ = [str(here.parent)]
     sys.modules["meadow"] = package
 
-    from meadow.trainer.lifeline import die_with_parent, end_with_children
+    from meadow import aliases
+    from meadow.trainer.parent_watch import die_with_parent, end_with_children
 
+    aliases.install()  # for the user's code, since meadow/__init__.py has not run
     die_with_parent()  # before TensorFlow, whose import takes a minute on a small board
 
     gc.disable()  # importing makes a million objects that stay, which the collector would search again and again

@@ -15,20 +15,26 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import Examples
-from meadow.trainer.blueprint import describe_saved, load_saved
 from meadow.trainer.errors import Refusal, explain
 from meadow.trainer.footprint import release_start_up_code
-from meadow.trainer.gpu import configure_gpus, describe_gpus
 from meadow.trainer.inputs import input_shape
-from meadow.trainer.learner import Learner
-from meadow.trainer.models import build_model
-from meadow.trainer.pretrained import without_fetching
-from meadow.trainer.probing import expects_eight_bits, fingerprint, has_diverged, require_same, scaled_by_model
-from meadow.trainer.resizing import grow, has_grown
-from meadow.trainer.save_check import save_faithfully
-from meadow.trainer.start_weights import load_start, read_arrays
-from meadow.trainer.task import save_user_data
-from meadow.trainer.weights import Weights
+from meadow.trainer.tensorflow.blueprint import describe_saved, load_saved
+from meadow.trainer.tensorflow.gpu import configure_gpus, describe_gpus
+from meadow.trainer.tensorflow.learner import Learner
+from meadow.trainer.tensorflow.models import build_model
+from meadow.trainer.tensorflow.pretrained import without_fetching
+from meadow.trainer.tensorflow.probing import (
+    expects_eight_bits,
+    fingerprint,
+    has_diverged,
+    require_same,
+    scaled_by_model,
+)
+from meadow.trainer.tensorflow.resizing import grow, has_grown
+from meadow.trainer.tensorflow.save_check import save_faithfully
+from meadow.trainer.tensorflow.start_weights import load_start, read_arrays
+from meadow.trainer.tensorflow.task import save_user_data
+from meadow.trainer.tensorflow.weights import Weights
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 OPEN_FILES = 128

@@ -1,11 +1,17 @@
 """What a report opens with. A finding is made only where the run's figures bear it out."""
 
-from fleet.report.findings import fairness, health, hollow, learning, pace
+from fleet.report.findings import fairness, health, learning, pace, trivial_model
 from fleet.report.findings.finding import Finding
 from fleet.report.run import Run
 
 QUESTIONS = (
-    *(learning.failure, learning.result, hollow.baseline, hollow.never_predicted, hollow.scarce_classes),
+    *(
+        learning.failure,
+        learning.result,
+        trivial_model.baseline,
+        trivial_model.never_predicted,
+        trivial_model.scarce_classes,
+    ),
     *(learning.trend, fairness.federating, fairness.worst_served),
     *(pace.straggler, health.heat, health.power, health.dropouts, health.cost, health.unreadable),
 )
@@ -17,5 +23,10 @@ def findings_of(run: Run) -> list[Finding]:
 
 def verdicts(run: Run) -> list[Finding]:
     """Return those that a run prints when it ends. They need none of its rounds."""
-    questions = (hollow.baseline, hollow.never_predicted, hollow.scarce_classes, fairness.federating)
+    questions = (
+        trivial_model.baseline,
+        trivial_model.never_predicted,
+        trivial_model.scarce_classes,
+        fairness.federating,
+    )
     return [finding for question in questions if (finding := question(run))]

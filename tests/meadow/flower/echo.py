@@ -1,7 +1,7 @@
 from flwr.app import Message
 
 from meadow.flower.node_api import Answer
-from meadow.protocol import from_records, to_records
+from meadow.protocol.records import from_records, to_records
 from meadow.trainer.wire import Packet
 
 HELLO = Packet({"pace": [0.05, 10]}, {"weights": b"1234"})

@@ -9,8 +9,8 @@ from flwr.app import Message
 from meadow.client.app import handle
 from meadow.flower.node_api import Answer, NotJoined, Unreachable
 from meadow.keys import Certificates, device_key
-from meadow.protocol import CHUNK_BYTES, HEAD, to_records
-from meadow.server.link import OFFLINE
+from meadow.protocol.records import CHUNK_BYTES, HEAD, to_records
+from meadow.rounds.link import OFFLINE
 from meadow.trainer.wire import Packet
 from tests.meadow.flower.echo import HELLO, answer_with, echo
 

@@ -1,6 +1,6 @@
 import pytest
 
-from meadow.server import conduct as conduct_module
+from meadow.rounds import run as conduct_module
 from meadow.settings import Training
 from tests.meadow.server.scripted import FourWeights, Run
 

@@ -8,10 +8,10 @@ import time
 
 import numpy as np
 
-from meadow.server import conduct as conduct_module
-from meadow.server.checkpoints import Checkpoint, Checkpoints
-from meadow.server.link import Presence
-from meadow.server.run_folder import RunFolder
+from meadow.rounds import run as conduct_module
+from meadow.rounds.link import Presence
+from meadow.runs.checkpoints import Checkpoint, Checkpoints
+from meadow.runs.folder import RunFolder
 from meadow.trainer.wire import Packet
 
 
@@ -117,7 +117,7 @@ class ScriptedLink:
 class Run(RunFolder):
     def train(self, boards, **changes):
         self.update(settings=self.read()["settings"] | changes)
-        conduct_module.conduct(self, ScriptedLink(boards), self.path / "cache")
+        conduct_module.execute_run(self, ScriptedLink(boards), self.path / "cache")
         return self
 
     def weight(self):

@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from meadow.errors import MeadowError
+from meadow.rounds.run_config import Job
+from meadow.runs.folder import RunFolder, read_runs
 from meadow.server.desk import Desk
-from meadow.server.job import Job
-from meadow.server.run_folder import RunFolder, read_runs
 from meadow.settings import Training
 from tests.support import contents
 

@@ -1,6 +1,6 @@
 """Devices that come, go, fill their disks or run another version."""
 
-from meadow.server.link import Failure
+from meadow.protocol.replies import Failure
 from meadow.trainer.wire import Packet
 from tests.meadow.server.scripted import Board
 
@@ -65,7 +65,7 @@ def test_a_latecomer_that_never_answers_holds_no_round_past_its_deadline(new_run
 
 
 def test_a_device_that_prepares_for_ever_is_left_out_at_the_limit_and_the_others_train(new_run, monkeypatch):
-    monkeypatch.setattr("meadow.server.members.STOPPING_TIME", 0)
+    monkeypatch.setattr("meadow.rounds.admission.STOPPING_TIME", 0)
     stuck = Described(lambda reply: Packet({"pending": {"done": 0}}, {}))
     run = new_run(prepare_limit=0.2).train({"a": Board(), "stuck": stuck})
     assert (run.weight(), trained_in(run, "stuck")) == (3, [])

@@ -5,9 +5,9 @@ import pytest
 
 from meadow import files
 from meadow.errors import InputError
-from meadow.server.checkpoints import Damaged, load_checkpoint
-from meadow.server.follow import Follower
-from meadow.server.progress import Progress
+from meadow.runs.checkpoints import Damaged, load_checkpoint
+from meadow.runs.follow import Follower
+from meadow.runs.progress import Progress
 from tests.meadow.server.scripted import Board, PowerCut
 
 

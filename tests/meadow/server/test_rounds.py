@@ -5,9 +5,9 @@ import weakref
 import numpy as np
 import pytest
 
-from meadow.server import rounds
-from meadow.server.link import OFFLINE
-from meadow.server.replies import read_update
+from meadow.protocol.replies import read_update
+from meadow.rounds import loop as rounds
+from meadow.rounds.link import OFFLINE
 from meadow.trainer.wire import Packet
 from tests.meadow.server.scripted import Board
 

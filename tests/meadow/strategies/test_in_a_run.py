@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from meadow.aggregation.pipeline import Aggregation
 from meadow.errors import MeadowError
-from meadow.server.aggregation import Aggregation
-from meadow.server.checkpoints import Checkpoint, load_checkpoint
+from meadow.runs.checkpoints import Checkpoint, load_checkpoint
 from meadow.settings import Strategy
 from meadow.strategies import Update
 from meadow.strategies.catalogue import BUILT_IN

@@ -9,10 +9,10 @@ import numpy as np
 from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
 from meadow.data.example_keys import digest, mix
+from meadow.data.readers.column_types import COUNTERS, ColumnTypes
+from meadow.data.readers.damaged_values import TOTAL
 from meadow.data.readers.numbers import FAULTS, MARKS, MISSING, parse, plain_numbers
 from meadow.data.readers.sheet import Row, Sheet, tidy
-from meadow.data.readers.strays import TOTAL
-from meadow.data.readers.survey import COUNTERS, Survey
 from meadow.data.readers.times import CLOCK_NAME, Clock, is_time
 
 GAP_WORDS = MISSING | FAULTS | {"none"}
@@ -27,7 +27,7 @@ def category(cell: str) -> str:
 class Cells:
     """Reasons name a cell's column and never its content, since they are sent to the server."""
 
-    def __init__(self, sheet: Sheet, rows: Sequence[Row], survey: Survey) -> None:
+    def __init__(self, sheet: Sheet, rows: Sequence[Row], survey: ColumnTypes) -> None:
         self._sheet, self._survey = sheet, survey
         self._columns = list(zip(*(cells for _, cells in rows), strict=True))
         self._numbers: dict[str, Array] = {}

@@ -4,8 +4,8 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from meadow.data.readers.damaged_values import TOTAL, is_piece_of
 from meadow.data.readers.numbers import MISSING, plain_numbers
-from meadow.data.readers.strays import TOTAL, is_piece_of
 
 STATISTIC = re.compile(r"average|avg|mean|median|min|max|count|std", re.I)
 FOOTER_LINES = 6

@@ -9,11 +9,11 @@ from meadow.data.decoding import Decoding, Files
 from meadow.data.overview import ColumnUse, Role
 from meadow.data.readers.bad_files import BadFile, unopenable
 from meadow.data.readers.cells import category
+from meadow.data.readers.column_types import ColumnTypes
 from meadow.data.readers.folders import TEST, is_named
 from meadow.data.readers.json_lines import JsonSheet, open_sheet
 from meadow.data.readers.log_files import is_surely_a_log
 from meadow.data.readers.sheet import Row, Sheet, key_of
-from meadow.data.readers.survey import Survey
 from meadow.data.readers.table_rows import NO_LABEL, Table
 from meadow.data.readers.times import CLOCK_NAME, Clock
 from meadow.errors import InputError
@@ -26,7 +26,7 @@ def read(files: Files, decoding: Decoding) -> None:
     sheets = list(part_of)
     candidates, label = _input_names(sheets, decoding), sheets[0].label
     surveyed = [*dict.fromkeys([*candidates, label, *_possible_times(sheets[0], decoding)])]
-    survey = Survey(decoding)
+    survey = ColumnTypes(decoding)
     for sheet, rows in _pass(sheets, decoding, first=True):
         survey.count(sheet, rows, [key for key in surveyed if key in sheet.positions])
     survey.check_label(label)
@@ -121,7 +121,12 @@ def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
 
 
 def _uses(
-    first: Sheet, candidates: dict[str, str], inputs: dict[str, str], survey: Survey, clock: Clock, decoding: Decoding
+    first: Sheet,
+    candidates: dict[str, str],
+    inputs: dict[str, str],
+    survey: ColumnTypes,
+    clock: Clock,
+    decoding: Decoding,
 ) -> list[ColumnUse]:
     roles: dict[str, Role] = dict.fromkeys(candidates, "unused")
     roles.update(dict.fromkeys(clock.keys, "time"))

@@ -10,14 +10,14 @@ from meadow.data.dataset import Column, Layout
 from meadow.data.decoding import Decoding
 from meadow.data.example_keys import mix
 from meadow.data.readers.cells import Cells, category
+from meadow.data.readers.column_repair import look_over_labels, mend_columns
+from meadow.data.readers.column_types import ColumnTypes
+from meadow.data.readers.damaged_values import COMMON, stray_values
 from meadow.data.readers.losses import Losses
-from meadow.data.readers.mending import look_over_labels, mend_columns
+from meadow.data.readers.outliers import error_codes
 from meadow.data.readers.series import arrange, spans_of
 from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
-from meadow.data.readers.strays import COMMON, stray_values
-from meadow.data.readers.survey import Survey
 from meadow.data.readers.times import Clock
-from meadow.data.readers.wild import error_codes
 from meadow.errors import InputError
 
 NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
@@ -34,7 +34,7 @@ class Table:
     def __init__(
         self,
         names: dict[str, str],
-        survey: Survey,
+        survey: ColumnTypes,
         decoding: Decoding,
         clock: Clock | None = None,
         identifying: Sequence[str] = (),

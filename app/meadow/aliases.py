@@ -1,0 +1,174 @@
+"""Keeps every released module and name importable after it has moved. It runs on Python 3.6 too."""
+
+import importlib
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
+from types import CodeType, ModuleType
+from typing import Any, Dict, Optional
+
+# Released module -> today's module.
+MODULES = {
+    "fleet.cli.members": "fleet.cli.inventory",
+    "fleet.config.model": "fleet.config.sections",
+    "fleet.deploy.enlist": "fleet.deploy.add",
+    "fleet.deploy.names": "fleet.hosts.names",
+    "fleet.deploy.retire": "fleet.deploy.remove",
+    "fleet.doctor.findings": "fleet.deploy.findings",
+    "fleet.facts.engine": "fleet.facts.docker_state",
+    "fleet.hosts.crew": "fleet.hosts.pool",
+    "fleet.hosts.errors": "fleet.errors",
+    "fleet.local.job": "fleet.config.run_request",
+    "fleet.publish.parcels": "fleet.publish.packages",
+    "fleet.publish.shelf": "fleet.publish.model_store",
+    "fleet.remote.asking": "fleet.exec_rpc",
+    "fleet.report.board_logs": "fleet.report.tensorboard",
+    "meadow.answering": "meadow.process.exec_rpc",
+    "meadow.client.inputs": "meadow.client.input_cache",
+    "meadow.client.preparation": "meadow.data.preparation",
+    "meadow.compression": "meadow.aggregation.codec",
+    "meadow.data.glance": "meadow.client.inspect",
+    "meadow.data.readers.survey": "meadow.data.readers.column_types",
+    "meadow.export.blame": "meadow.export.unsupported_layer",
+    "meadow.export.made_up": "meadow.export.synthetic_inputs",
+    "meadow.export.making": "meadow.export.build",
+    "meadow.export.rounds": "meadow.export.checkpoint_choice",
+    "meadow.export.subject": "meadow.export.source_model",
+    "meadow.flower.doorman": "meadow.flower.reply_admission",
+    "meadow.flower.fast_lane": "meadow.flower.middleware_bypass",
+    "meadow.flower.mailroom": "meadow.flower.long_poll",
+    "meadow.flower.terms": "meadow.flower.field_encoding",
+    "meadow.offline": "meadow.process.offline",
+    "meadow.pacing": "meadow.protocol.pacing",
+    "meadow.processes": "meadow.process.children",
+    "meadow.server.aggregation": "meadow.aggregation.pipeline",
+    "meadow.server.checkpoints": "meadow.runs.checkpoints",
+    "meadow.server.comparison": "meadow.rounds.compare_local",
+    "meadow.server.conduct": "meadow.rounds.run",
+    "meadow.server.data_plan": "meadow.rounds.data_plan",
+    "meadow.server.definition": "meadow.runs.definition",
+    "meadow.server.duty": "meadow.rounds.round_task",
+    "meadow.server.exchange": "meadow.rounds.exchange",
+    "meadow.server.failures": "meadow.rounds.failures",
+    "meadow.server.follow": "meadow.runs.follow",
+    "meadow.server.harvest": "meadow.aggregation.accumulator",
+    "meadow.server.history": "meadow.runs.history",
+    "meadow.server.job": "meadow.rounds.run_config",
+    "meadow.server.link": "meadow.rounds.link",
+    "meadow.server.members": "meadow.rounds.admission",
+    "meadow.server.meter": "meadow.rounds.meter",
+    "meadow.server.model": "meadow.rounds.server_model",
+    "meadow.server.progress": "meadow.runs.progress",
+    "meadow.server.quorum": "meadow.rounds.participants",
+    "meadow.server.replies": "meadow.protocol.replies",
+    "meadow.server.rounds": "meadow.rounds.loop",
+    "meadow.server.run_folder": "meadow.runs.folder",
+    "meadow.server.run_inputs": "meadow.rounds.run_inputs",
+    "meadow.server.scoring": "meadow.rounds.evaluate_only",
+    "meadow.server.shipping": "meadow.aggregation.weight_transfer",
+    "meadow.server.standby": "meadow.server.preloaded_loop",
+    "meadow.server.tallies": "meadow.rounds.report_data",
+    "meadow.server.versions": "meadow.rounds.versions",
+    "meadow.service": "meadow.process.main_process",
+    "meadow.simulation.batch": "meadow.protocol.batch",
+    "meadow.simulation.worker": "meadow.client.simulation_worker",
+    "meadow.tether": "meadow.process.supervised_entry",
+    "meadow.threads": "meadow.process.threads",
+    "meadow.trainer.blueprint": "meadow.trainer.tensorflow.blueprint",
+    "meadow.trainer.builtin": "meadow.trainer.tensorflow.builtin",
+    "meadow.trainer.gpu": "meadow.trainer.tensorflow.gpu",
+    "meadow.trainer.learner": "meadow.trainer.tensorflow.learner",
+    "meadow.trainer.lifeline": "meadow.trainer.parent_watch",
+    "meadow.trainer.models": "meadow.trainer.tensorflow.models",
+    "meadow.trainer.objective": "meadow.trainer.tensorflow.objective",
+    "meadow.trainer.pretrained": "meadow.trainer.tensorflow.pretrained",
+    "meadow.trainer.probing": "meadow.trainer.tensorflow.probing",
+    "meadow.trainer.randomness": "meadow.trainer.tensorflow.randomness",
+    "meadow.trainer.rebuild": "meadow.trainer.tensorflow.rebuild",
+    "meadow.trainer.replicas": "meadow.trainer.tensorflow.replicas",
+    "meadow.trainer.saving": "meadow.trainer.tensorflow.saving",
+    "meadow.trainer.steps": "meadow.trainer.tensorflow.steps",
+    "meadow.trainer.task": "meadow.trainer.tensorflow.task",
+    "meadow.trainer.weights": "meadow.trainer.tensorflow.weights",
+    "meadow.trainer_process": "meadow.process.trainer",
+}
+
+# Released module -> the names that today's module no longer has, each with its `NAME` or `MODULE:NAME` now.
+NAMES: Dict[str, Dict[str, str]] = {
+    "fleet.hosts.crew": {"Crew": "HostPool"},
+    "fleet.local.session": {"see_through": "supervise_to_end"},
+    "fleet.publish.parcels": {"Parcel": "Package", "Parcels": "Packages"},
+    "fleet.publish.shelf": {"Shelf": "ModelStore"},
+    "fleet.remote.asking": {"blaming_the_server": "as_server_failure"},
+    "meadow.client.inputs": {"Inputs": "InputCache"},
+    "meadow.data.glance": {"glance": "inspect_data"},
+    "meadow.data.readers.survey": {"Survey": "ColumnTypes"},
+    "meadow.export.made_up": {"made_up": "synthetic_inputs"},
+    "meadow.export.subject": {"Subject": "SourceModel"},
+    "meadow.flower.doorman": {"Doorman": "ReplyAdmission"},
+    "meadow.flower.fast_lane": {"FastLane": "MiddlewareBypass"},
+    "meadow.flower.mailroom": {"Mailroom": "LongPoll"},
+    "meadow.processes": {"tethered": "supervised_command"},
+    "meadow.protocol": {
+        name: f"meadow.protocol.records:{name}"
+        for name in (
+            *("PROTOCOL", "HEAD", "INLINE_BYTES", "CHUNK_BYTES", "HEADER_BYTES", "FRAMING", "Chunks", "OtherProtocol"),
+            *("versions", "size_of", "update_size", "reply_limit", "to_records", "from_records"),
+        )
+    },
+    "meadow.server.conduct": {"conduct": "execute_run"},
+    "meadow.server.launcher": {"Door": "PublicEndpoint"},
+    "meadow.server.standby": {"Standby": "PreloadedLoop"},
+    "meadow.service": {"service": "main_process"},
+}
+
+
+def install() -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, fullname: str, path: Any, target: Optional[ModuleType] = None) -> Optional[ModuleSpec]:
+        if fullname in MODULES:
+            return ModuleSpec(fullname, _MovedModule())
+        spec = PathFinder.find_spec(fullname, path) if fullname in NAMES else None
+        if spec and spec.origin:
+            spec.loader = _ModuleWithMovedNames(fullname, spec.origin)
+        return spec
+
+
+class _MovedModule(Loader):
+    """Gives today's module itself, so that a change made under either name is seen under both."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = today = importlib.import_module(MODULES[module.__name__])
+        for old, new in NAMES.get(module.__name__, {}).items():
+            setattr(today, old, _resolve(new, today))
+
+    def get_code(self, fullname: str) -> Optional[CodeType]:
+        """Return the code that `python -m` runs."""
+        spec: Any = find_spec(MODULES[fullname])
+        code: Optional[CodeType] = spec.loader.get_code(spec.name)
+        return code
+
+
+class _ModuleWithMovedNames(SourceFileLoader):
+    """Looks such a name up on first use, since its new module may import this one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        names = NAMES[module.__name__]
+
+        def moved(name: str) -> Any:
+            if name not in names:
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return _resolve(names[name], module)
+
+        super().exec_module(module)
+        vars(module)["__getattr__"] = moved
+
+
+def _resolve(reference: str, home: ModuleType) -> Any:
+    module, _, name = reference.rpartition(":")
+    return getattr(importlib.import_module(module) if module else home, name)

@@ -1,0 +1,41 @@
+"""A device's copies of a run's inputs (code, model definition, frozen weights), kept by hash."""
+
+import hashlib
+import io
+import re
+import shutil
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+
+from meadow.files import write_bytes
+
+KEPT = 12  # the inputs of the last few runs
+
+
+class InputCache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def store(self, blobs: Collection[bytes], in_use: Collection[str]) -> None:
+        """Those `in_use` stay, however old they look by a clock that has gone back."""
+        for blob in blobs:
+            path = self.path(hashlib.sha256(blob).hexdigest())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, blob)
+        if blobs:
+            for old in sorted(self._folder.iterdir(), key=lambda at: (at.name in in_use, at.stat().st_mtime))[:-KEPT]:
+                shutil.rmtree(old, ignore_errors=True)
+
+    def path(self, digest: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise ValueError(f"{digest!r} is not a hash")
+        return self._folder / digest / "content"
+
+    def unpacked(self, digest: str) -> Path:
+        """The folder of a zipped input's files."""
+        archive = self.path(digest)
+        folder = archive.with_name("files")
+        with zipfile.ZipFile(io.BytesIO(archive.read_bytes())) as files:
+            files.extractall(folder)
+        return folder

@@ -1,0 +1,37 @@
+"""Which of a run's checkpoints is meant, or whether its model.keras must stand in for the final one."""
+
+from contextlib import suppress
+
+from meadow.errors import InputError
+from meadow.files import is_whole_zip
+from meadow.runs.checkpoints import Checkpoint, Checkpoints, load_checkpoint
+from meadow.runs.folder import RunFolder
+from meadow.text import list_names
+
+
+def choose_checkpoint(run: RunFolder, round: str | int) -> Checkpoint:
+    """The final round of a run that has not completed is its newest whole checkpoint."""
+    record, checkpoints = run.read(), Checkpoints(run.checkpoints)
+    if round not in ("final", "best") and not str(round).isdecimal():
+        raise InputError(f"{round!r} is not a round", "Give --round final, best or a number.")
+    if not (kept := checkpoints.rounds()):
+        raise InputError(f"the run {record['id']} has no checkpoint", "Use a run that has trained a round.")
+    choices = f"Give --round one of those that are kept: {list_names(list(map(str, kept)))}."
+    if round == "best" and record["best_round"] is None:
+        raise InputError("the run has no best round, since none has been evaluated", choices)
+    if round == "final" and record["status"] != "completed":
+        return checkpoints.newest()[0] or load_checkpoint(checkpoints.path(kept[-1]))
+    number = int({"final": record["model_round"], "best": record["best_round"]}.get(str(round), round))
+    if number not in kept:
+        raise InputError(f"the run has no checkpoint of round {number}", choices)
+    return load_checkpoint(checkpoints.path(number))
+
+
+def needs_saved_model(run: RunFolder) -> bool:
+    """Whether the run's newest weights survive only in its model.keras."""
+    newest, saved_round = Checkpoints(run.checkpoints).newest()[0], None
+    with suppress(InputError, FileNotFoundError):
+        saved_round = run.read()["model_round"]
+    is_usable = newest is not None and (not newest.has_frozen or is_whole_zip(run.frozen))
+    is_newest = newest is not None and newest.round >= (saved_round or 0)
+    return not (is_usable and is_newest) and is_whole_zip(run.model)

@@ -1,0 +1,57 @@
+"""The weights that an export is made from, with what a worker needs to build their model."""
+
+import json
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from meadow.data.schema import Schema
+from meadow.errors import InputError, MeadowError
+from meadow.export.checkpoint_choice import needs_saved_model
+from meadow.export.runtimes import MANIFEST
+from meadow.files import is_whole_zip
+from meadow.runs.checkpoints import Checkpoints
+from meadow.runs.definition import model_file, shared_definition
+from meadow.runs.folder import RunFolder
+from meadow.runs.integrity import require_definition
+
+MODELS = "Name a run, its model.keras, or a folder that fleet export wrote."
+
+
+@dataclass(frozen=True)
+class Source:
+    round: int | None
+    schema: Schema
+    definition: dict[str, Any]
+    weights: bytes | None  # None where the definition names a model.keras
+
+
+def saved_model_source(run: RunFolder, round: str | int) -> Source | None:
+    """Return the run's model.keras as the source, if it is of that round and the run has lost what else would do."""
+    record, settings = run.read(), run.settings()
+    if str(round) not in ("final", str(record["model_round"])):
+        return None
+    newest = Checkpoints(run.checkpoints).newest()[0]
+    is_current = newest is None or newest.round <= (record["model_round"] or 0)
+    if not (needs_saved_model(run) or (is_current and not _has_definition(run) and is_whole_zip(run.model))):
+        return None
+    schema, file = embedded_schema(run.model), model_file(run, settings)
+    code = str(run.code) if file and _has_definition(run, code_only=True) else None  # for layers of the user's own
+    definition = shared_definition(settings, schema) | {"code": code, "saved": str(run.model), "xla": False}
+    return Source(record["model_round"], schema, definition, None)
+
+
+def embedded_schema(model: Path) -> Schema:
+    with suppress(zipfile.BadZipFile, KeyError, ValueError), zipfile.ZipFile(model) as archive:
+        return Schema(**json.loads(archive.read("schema.json")))
+    raise InputError(f"{model} has no {MANIFEST} beside it and no schema inside it", MODELS)
+
+
+def _has_definition(run: RunFolder, code_only: bool = False) -> bool:
+    try:
+        require_definition(run, code_only)
+    except MeadowError:
+        return False
+    return True

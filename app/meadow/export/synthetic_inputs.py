@@ -1,0 +1,50 @@
+"""Seeded inputs in the range that the schema gives. They hold nothing of anybody's data."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.data.arrays import Array
+from meadow.data.schema import WHITE_16_BIT
+from meadow.export.calls import record_calls
+from meadow.export.source_model import SourceModel
+
+
+def synthetic_inputs(subject: SourceModel, count: int) -> list[Array]:
+    random, schema, arrays = np.random.RandomState(0), subject.schema, []
+    for place, form in enumerate(subject.inputs.forms):
+        shape = (count, *form["shape"])
+        if schema["columns"]:
+            rows = (count, *schema["input_shape"][:-1])
+            values = np.concatenate([_column(column, rows, random) for column in schema["columns"]], axis=-1)
+        elif schema["characters"] is not None:
+            values = 1 + random.randint(len(schema["characters"]), size=shape)
+        elif schema.get("sixteen_bit_images"):
+            mean, deviation = schema["pixel_scale"] or (0.5, 0.2)
+            values = random.normal(mean, deviation, shape).clip(0, 1) * WHITE_16_BIT / form["divide_by"]
+        elif form.get("eight_bit_images", schema["eight_bit_images"]):
+            values = random.randint(256, size=shape) / form["divide_by"]
+        elif tokens := _vocabulary(subject, place):
+            values = random.randint(tokens, size=shape)
+        else:
+            values = random.uniform(size=shape)
+        arrays.append(values)
+    return subject.shaped(arrays)
+
+
+def _column(column: dict[str, Any], rows: tuple[int, ...], random: np.random.RandomState) -> Array:
+    if column["categories"]:
+        return np.eye(len(column["categories"]))[random.randint(len(column["categories"]), size=rows)]
+    return random.normal(column["mean"], column["deviation"], (*rows, 1))
+
+
+def _vocabulary(subject: SourceModel, place: int) -> int | None:
+    """The size of the embedding that an input goes straight into, if it does."""
+    probe = [np.full((1, *form["shape"]), at == place, np.float32) for at, form in enumerate(subject.inputs.forms)]
+    sizes = [
+        call.layer.input_dim
+        for call in record_calls(subject.model, lambda: subject.call(probe))
+        if isinstance(call.layer, tf.keras.layers.Embedding) and np.array_equal(call.tensors[0], probe[place])
+    ]
+    return min(sizes, default=None)

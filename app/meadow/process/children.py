@@ -1,0 +1,84 @@
+"""Child processes that never outlive us."""
+
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+GRANDCHILD_LIMIT = 3.0
+
+
+class Child:
+    """Its standard input is a lifeline: see `meadow.trainer.parent_watch`."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path | None = None,
+        environment: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        self.log = log
+        with ExitStack() as stack:
+            output = stack.enter_context(log.open("ab")) if log else None
+            if output:
+                fcntl.flock(output, fcntl.LOCK_SH)  # held until the last process that inherits it is gone
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=output or 2,  # our own output may be JSON
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "PYTHONUNBUFFERED": "1", **(environment or {})},
+                pass_fds=pass_fds,
+                start_new_session=True,  # Ctrl-C reaches only the parent, which then stops things in order
+            )
+        self.pid = self._process.pid
+
+    def status(self, wait: float = 0) -> int | None:
+        """The exit status, or None if it is still running after `wait` seconds."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(wait)
+        return None
+
+    def kill(self) -> None:
+        """Waits for what it started to follow. Nothing that we store needs a graceful exit."""
+        if self._process.stdin is None or self._process.stdin.closed:
+            return
+        with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.wait()
+        self._process.stdin.close()
+        ends = time.monotonic() + GRANDCHILD_LIMIT
+        while self.log and _is_in_use(self.log) and time.monotonic() < ends:
+            time.sleep(0.01)
+
+
+def _is_in_use(log: Path) -> bool:
+    try:
+        with log.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def supervised_command(entry_point: str, *arguments: str | Path) -> list[str | Path]:
+    # -P: a file in the user's folder must not shadow a module
+    return [sys.executable, "-P", "-m", "meadow.process.supervised_entry", entry_point, *arguments]
+
+
+def describe_exit(status: int) -> str:
+    return f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+        return port

@@ -1,0 +1,124 @@
+"""The owner's side of a trainer: starts it, asks it, and reports its death."""
+
+import json
+import os
+import platform
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from meadow.data.prepare import UserLoader, too_slow
+from meadow.errors import MeadowError
+from meadow.process.children import Child, describe_exit
+from meadow.trainer.wire import Packet, read_packet, write_packet
+
+PROGRAM = Path(__file__).parents[1] / "trainer" / "__main__.py"
+START_LIMIT = 900.0  # TensorFlow loads in minutes on a busy or emulated board, and a restart would begin that anew
+FIRST_STEP_LIMIT = 3600.0  # a card that is newer than TensorFlow first compiles its kernels, for half an hour or so
+PREPARE_LIMIT = 1800.0  # for building or saving a model
+CPU_ONLY = {"gpu": "off", "memory_mb": None, "xla": False}
+
+
+def trainer_python() -> str:
+    return os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
+
+
+def tensorflow_environment() -> dict[str, str]:
+    """What the user has set stays."""
+    defaults = {"TF_CPP_MIN_LOG_LEVEL": "2"}
+    # TensorFlow itself uses oneDNN only with AVX-512, though it is much faster on other x86 processors too.
+    # A vendor's old TensorFlow can crash with it.
+    if platform.machine() == "x86_64" and "MEADOW_TRAINER_PYTHON" not in os.environ:
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+class Trainer:
+    """Started on first use, and again after it has died."""
+
+    def __init__(
+        self, gpu_options: dict[str, Any], log: Path | None = None, program: Sequence[str | Path] = ()
+    ) -> None:
+        """`program` is a command to run in place of the usual trainer, with the same arguments."""
+        self._program = program
+        self._gpu_options = gpu_options
+        self._log = log
+        self._running: tuple[Child, socket.socket] | None = None
+        self._ready: object = None
+
+    def start(self) -> tuple[Child, socket.socket]:
+        """Returns at once, while TensorFlow loads."""
+        if self._running and self._running[0].status() is not None:
+            self.close()
+        if self._running is None:
+            ours, theirs = socket.socketpair()
+            program: Sequence[str | Path] = self._program or [trainer_python(), PROGRAM]
+            command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
+            environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
+            with theirs:
+                child = Child(command, self._log, environment, [theirs.fileno()])
+            self._running = child, ours
+        return self._running
+
+    def wait_until_ready(self) -> None:
+        if (running := self.start()) is not self._ready:
+            slow = f"TensorFlow did not load in {START_LIMIT:g} s"
+            self.ask(
+                "nothing", START_LIMIT, late=MeadowError(slow, "Free some memory or processor time.", "trainer_late")
+            )
+            self._ready = running
+
+    def loader(self, model_file: Path, seed: int, key: str, limit: float, private: bool = False) -> UserLoader:
+        """Run the `load_data` of that file here. The text of a `private` one's errors stays in the log."""
+
+        def decode(path: Path, out: Path) -> None:
+            code, model = str(model_file.parent), model_file.name
+            self.wait_until_ready()
+            files = {"code": code, "model": model, "path": str(path), "out": str(out)}
+            self.ask("load_data", limit, None, too_slow(limit), seed=seed, private=private, **files)
+
+        return UserLoader(key, decode)
+
+    def ask(
+        self, op: str, limit: float, weights: bytes | None = None, late: MeadowError | None = None, **arguments: Any
+    ) -> Packet:
+        """Raises MeadowError if the request fails, or the trainer dies; and `late` once `limit` seconds pass."""
+        child, connection = self.start()
+        connection.settimeout(max(limit, 0.001))
+        stream = connection.makefile("rwb")
+        try:
+            write_packet(stream, Packet({"op": op, **arguments}, {} if weights is None else {"weights": weights}))
+            reply = read_packet(stream)
+        except TimeoutError:
+            self.close()
+            hint = "Raise training.deadline, or lower training.epochs."
+            raise late or MeadowError("the trainer did not finish in time", hint, "trainer_late") from None
+        except (EOFError, ConnectionError):
+            status = child.status(wait=2)
+            self.close()
+            raise _death(status) from None
+        finally:
+            with suppress(OSError):  # it may hold a request that can no longer be sent
+                stream.close()
+        if "error" in reply.header:
+            raise MeadowError(**reply.header["error"])
+        return reply
+
+    def close(self) -> None:
+        if self._running:
+            child, connection = self._running
+            child.kill()
+            connection.close()
+            self._running = None
+
+
+def _death(status: int | None) -> MeadowError:
+    if status == -signal.SIGKILL:
+        hint = "Lower training.batch_size, or use a smaller model."
+        return MeadowError("the trainer was killed, most likely for lack of memory", hint, "trainer_died")
+    how = "stopped answering" if status is None else describe_exit(status)
+    return MeadowError(f"the trainer {how}", "Its log says why.", "trainer_died")

@@ -1,0 +1,28 @@
+"""The schema of a run that has none yet: the devices' data merged, within that of the run that it starts from."""
+
+from collections.abc import Mapping
+
+from meadow.data.carry_over import carry_over, changes
+from meadow.data.description import Description
+from meadow.data.options import FOR_PREDICTING
+from meadow.data.schema import Schema, guess_pooled, merge
+from meadow.runs.folder import RunFolder
+from meadow.runs.origin import earlier_of, reading_of
+
+NO_SCHEMA = (
+    "Warning: the starting weights come without a schema, so classes and columns are matched by their order, "
+    "and this run's test data may have been their training data"
+)
+
+
+def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tuple[Schema, list[str]]:
+    """Return the schema, and what the user should know of how it came about."""
+    settings, earlier, reading = run.settings(), earlier_of(run), reading_of(run)
+    schema = merge(descriptions, settings, earlier.data if earlier else None)
+    identifying = (column for each in descriptions.values() for column in each.identifying)
+    schema.reading = reading.model_dump(include=FOR_PREDICTING)
+    schema.split = reading.split.with_columns(identifying) if reading.split else None
+    if earlier:
+        return carry_over(earlier.data, schema), list(changes(earlier.data, schema))
+    doubts = [guess_pooled(descriptions.values(), settings).doubt, run.read()["started_from"] and NO_SCHEMA]
+    return schema, list(filter(None, doubts))

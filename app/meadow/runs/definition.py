@@ -1,0 +1,83 @@
+"""A model's definition: all that a trainer needs to build and compile it."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from meadow.data.image_shape import propose_shape, settle_shape
+from meadow.data.readers.images import Shape
+from meadow.data.schema import Schema
+from meadow.errors import MeadowError
+from meadow.files import write_bytes
+from meadow.process.trainer import PREPARE_LIMIT, Trainer
+from meadow.runs.folder import RunFolder
+from meadow.runs.origin import earlier_of
+from meadow.seeds import derive_seed
+from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS, Training, value_in_round
+from meadow.trainer.wire import Packet
+
+
+def model_file(run: RunFolder, settings: Training) -> Path | None:
+    """The run's copy of the user's Python file."""
+    return run.code / Path(settings.model).name if settings.model.endswith(".py") else None
+
+
+def saved_model(run: RunFolder, settings: Training) -> Path | None:
+    """The run's copy of the user's .keras or JSON file."""
+    return run.saved_model / Path(settings.model).name if settings.model.endswith(SAVED_MODELS) else None
+
+
+def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
+    """The part that is the same on every machine."""
+    return {
+        "model": Path(settings.model).name,
+        "schema": schema.model_dump(),
+        "loss": settings.loss,
+        "metrics": settings.metrics,
+        "optimizer": settings.optimizer and settings.optimizer.model_dump(),
+        "learning_rate": value_in_round(settings.learning_rate, 1),
+        "xla": settings.xla,
+    }
+
+
+def server_definition(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:
+    if (saved := saved_model(run, settings)) and not run.blueprint.exists():
+        described = trainer.ask("blueprint", PREPARE_LIMIT, path=str(saved), has_loss_setting=bool(settings.loss))
+        write_bytes(run.blueprint, described.blobs["blueprint"])
+    code = str(run.code) if model_file(run, settings) else None
+    files = {"code": code, "frozen": str(run.frozen), "blueprint": saved and str(run.blueprint)}
+    return shared_definition(settings, schema) | files
+
+
+def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> Packet:
+    """Builds the model and returns its first weights. Raises MeadowError if it does not fit the data."""
+    saved, earlier = saved_model(run, settings), earlier_of(run)
+    return trainer.ask(
+        "initialise",
+        PREPARE_LIMIT,
+        definition=server_definition(trainer, run, settings, schema),
+        seed=derive_seed(settings.seed, "initial weights"),
+        start=next((str(file) for file in run.inputs.glob("start.*")), None),
+        saved=saved and str(saved),
+        alters_gradients=settings.strategy.name == "fedprox" or "full" in str(settings.batch_size),
+        earlier=earlier and earlier.data.model_dump(),
+    )
+
+
+def choose_image_shape(trainer: Trainer, run: RunFolder, settings: Training, stored: Collection[Shape]) -> Shape:
+    """The model's own, which a trial build with made-up classes shows."""
+    shape, taken = propose_shape(settings, stored), []
+    if settings.model not in BUILT_IN_MODELS:
+        trial = Schema(
+            input_shape=list(shape),
+            eight_bit_images=True,
+            divide_by=255,
+            classes=["a", "b"],
+            one_hot=False,
+            output_shape=[2],
+        )
+        definition = server_definition(trainer, run, settings, trial)
+        with suppress(MeadowError):  # the real build will report it, if it is not due to those classes
+            taken = trainer.ask("input_shape", PREPARE_LIMIT, definition=definition).header["shape"]
+    return settle_shape(settings, shape, taken)

@@ -1,0 +1,70 @@
+"""A run's durable progress: its checkpoints and its lines, written in an order that a crash cannot muddle.
+
+A round's checkpoint is written when it is trained, and its line when it is evaluated, one exchange later.
+"""
+
+import time
+from typing import Any
+
+from meadow.runs.checkpoints import Checkpoint, Checkpoints, load_checkpoint
+from meadow.runs.folder import RunFolder
+from meadow.runs.progress import Progress
+
+
+class History:
+    def __init__(self, run: RunFolder, keep: int) -> None:
+        self._run = run
+        self._keep = keep
+        self._checkpoints = Checkpoints(run.checkpoints)
+        self._losses: dict[int, float] = {}
+        self._seconds = 0.0
+        self.last_line: dict[str, Any] = {"round": 0}
+        # The first round of a launch takes in its start-up, so that the lines add up to the run.
+        self._lap_started = time.monotonic() - max(0, time.time() - run.read()["launched"])
+
+    def recover(self, rounds: int, progress: Progress) -> Checkpoint:
+        """Where to carry on from. Lines of rounds that must be done again are dropped.
+
+        Call `require_resumable` first, which refuses to drop more than a crash explains.
+        """
+        lines = self._run.read_rounds()
+        checkpoint, damaged = self._checkpoints.newest(at_most=min(rounds, len(lines) + 1))
+        checkpoint = checkpoint or load_checkpoint(self._run.initial)
+        if self._run.rounds.exists() and len(self._run.rounds.read_bytes().splitlines()) > len(lines):
+            progress.notice(f"The line of round {len(lines) + 1} is cut short: going back to round {checkpoint.round}")
+        for number in damaged:
+            progress.notice(f"The checkpoint of round {number} is damaged: going back to round {checkpoint.round}")
+        del lines[checkpoint.round :]
+        self._run.rewrite_rounds(lines)
+        for line in lines:
+            self._count(line)
+        self._summarise()
+        return checkpoint
+
+    def lap(self) -> float:
+        """Seconds since the last call."""
+        started, self._lap_started = self._lap_started, time.monotonic()
+        return round(self._lap_started - started, 3)
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint.save(self._checkpoints.path(checkpoint.round))
+        self._checkpoints.keep_only({self._best(), *range(checkpoint.round - self._keep + 1, checkpoint.round + 1)})
+
+    def add_line(self, line: dict[str, Any]) -> None:
+        self._run.append_round(line)
+        self._count(line)
+        self._summarise()
+
+    def _count(self, line: dict[str, Any]) -> None:
+        self.last_line = line
+        self._seconds += line["seconds"]
+        if (loss := (line["metrics"] or line["server_metrics"]).get("loss")) is not None:
+            self._losses[line["round"]] = loss
+
+    def _best(self) -> int | None:
+        kept = [number for number in self._checkpoints.rounds() if number in self._losses]
+        return min(kept, key=self._losses.__getitem__, default=None)
+
+    def _summarise(self) -> None:
+        completed = self.last_line["round"]
+        self._run.update(rounds_completed=completed, best_round=self._best(), seconds=round(self._seconds, 3))

@@ -1,0 +1,63 @@
+"""How a run reads and splits its data. That depends on which Meadow began it, and on the run that it started from."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from meadow import formats
+from meadow.data.options import Reading, SplitOrigin
+from meadow.data.schema import Schema
+from meadow.errors import InputError
+from meadow.runs.folder import RunFolder, is_from_0_2
+
+
+class Earlier(BaseModel):
+    """What a run keeps of the one that its weights are from."""
+
+    format: int = formats.RUN
+    data: Schema
+    released_examples: dict[str, int] = {}  # by device, where Meadow 0.2 made the split
+
+
+def earlier_of(run: RunFolder) -> Earlier | None:
+    return Earlier(**formats.read_versioned(run.earlier, formats.RUN)) if run.earlier.exists() else None
+
+
+def reading_of(run: RunFolder) -> Reading:
+    reading = Reading.of(settings := run.settings())
+    if is_from_0_2(run.read()):
+        return reading.changed(revision=1, split=None)
+    if (earlier := earlier_of(run)) is None:
+        return reading
+    reading = earlier.data.reading_again(reading)
+    return reading.changed(image_shape=None) if settings.image_size else reading
+
+
+def released_examples(run: RunFolder) -> dict[str, int]:
+    """Return how many examples each device had when Meadow 0.2 split them. Empty if it did not."""
+    if earlier := earlier_of(run):
+        return earlier.released_examples
+    with suppress(FileNotFoundError, InputError):
+        if is_from_0_2(run.read()):
+            devices = formats.read_versioned(run.devices, formats.RUN)["devices"]
+            return {name: first_split(holding) for name, holding in devices.items()}
+    return {}
+
+
+def first_split(holding: dict[str, Any]) -> int:
+    return int(holding.get("first_split", holding["train"] + holding["test"]))
+
+
+def as_earlier(schema: Schema, run: RunFolder | None, own: SplitOrigin) -> Earlier:
+    """`run` is the schema's, if its folder is at hand. `own` is the split to use where the earlier one is unknown."""
+    origin, counts = schema.split or own, {}
+    with suppress(FileNotFoundError, InputError):
+        if run and is_from_0_2(record := run.read()):
+            reading = reading_of(run)
+            origin = SplitOrigin(
+                name=f"run-{record['id']}", seed=reading.seed, window=reading.window, released=reading.model_dump()
+            )
+        counts = released_examples(run) if run else {}
+    origin = origin.with_columns(column.name for column in schema.columns)
+    return Earlier(data=schema.model_copy(update={"split": origin}), released_examples=counts)

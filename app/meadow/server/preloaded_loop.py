@@ -1,0 +1,58 @@
+"""The round loop's process, which can load Flower before there is a run, and then waits to be given one."""
+
+import fcntl
+import importlib
+import json
+import os
+import pkgutil
+import selectors
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from meadow.flower.control import SERVERAPP
+from meadow.process.children import Child, supervised_command
+
+
+class PreloadedLoop:
+    def __init__(self, arguments: Sequence[str | Path], environment: Mapping[str, str], log: Path | None) -> None:
+        """`log` takes its output until it has a run."""
+        theirs, ours = os.pipe()
+        loaded, loading = os.pipe()  # the child closes its end once it has loaded Flower
+        command = supervised_command(f"{__name__}:main", str(theirs), str(loading), *arguments)
+        self.child = Child(command, log, environment, [theirs, loading])
+        os.close(theirs)
+        os.close(loading)
+        self._orders, self._loaded = os.fdopen(ours, "w"), os.fdopen(loaded)
+
+    def wait_until_loaded(self, limit: float) -> None:
+        """Also returns if the child has died, or after `limit` seconds."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._loaded, selectors.EVENT_READ)
+            selector.select(limit)
+
+    def start(self, run: Path, log: Path) -> Child:
+        self.child.log = log
+        self._loaded.close()
+        with suppress(BrokenPipeError), self._orders:  # its death is noticed like any other
+            json.dump([str(run), str(log)], self._orders)
+        return self.child
+
+    def close(self) -> None:
+        self.child.kill()
+        self._orders.close()
+        self._loaded.close()
+
+
+def main() -> None:
+    serve = pkgutil.resolve_name(SERVERAPP)
+    importlib.import_module("meadow.server.app")
+    os.close(int(sys.argv.pop(2)))
+    with os.fdopen(int(sys.argv.pop(1))) as orders:
+        os.environ["MEADOW_RUN"], log = json.load(orders)
+    with Path(log).open("ab") as output:
+        fcntl.flock(output, fcntl.LOCK_SH)  # as Child does
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    serve()

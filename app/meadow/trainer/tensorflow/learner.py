@@ -1,0 +1,162 @@
+"""A model that stays warm: traced once, then trained and evaluated round after round."""
+
+from collections import Counter
+from typing import Any, Dict, Iterable, List, Optional, Sequence, Union
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.trainer.baseline import baseline_sums
+from meadow.trainer.batches import Examples
+from meadow.trainer.budget import Budget
+from meadow.trainer.errors import Refusal
+from meadow.trainer.predictions import chosen_classes
+from meadow.trainer.tensorflow.metric_states import MetricStates
+from meadow.trainer.tensorflow.models import compile_model, refusing
+from meadow.trainer.tensorflow.optimizers import COMPILED
+from meadow.trainer.tensorflow.replicas import Replicas
+from meadow.trainer.tensorflow.steps import Steps
+
+FULL = "full"
+PIECE = 32  # examples at a time, under `batch_size: full`
+MOST_CELLS = 100_000  # so that a reply has room for them
+
+BatchSize = Union[int, str]
+
+
+class Learner:
+    def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = ()) -> None:
+        """With several `devices`, each batch is spread over them."""
+        self.definition = definition
+        self._replicas = Replicas(devices)
+        self.notes: List[str] = []  # for the user, before round 1
+        with self._replicas.scope():
+            self.model, self.weights, self.inputs, self.encoder = compile_model(definition, self.notes)
+        self.metrics = MetricStates(self.model)
+        self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
+        self.computed_on = self._placement()
+        self.traces = self._steps.traces
+
+    def try_out(self, alters_gradients: bool = False) -> None:
+        """Trace the steps, so that a model that cannot train is refused before round 1. No weight changes."""
+        with refusing(self.model, self.definition, "cannot be trained"):
+            self._steps.train(0)
+            self._steps.evaluate()
+        others = self._steps.optimizers.others_in_use()
+        if alters_gradients and list(self._steps.optimizers.calls) != [COMPILED]:
+            problem = "FedProx and full batches need the gradients, and train_step keeps them from self.optimizer"
+            raise Refusal(problem, "Use only self.optimizer there, or use fedavg and a batch size.")
+        if others:
+            settings = "training.optimizer and training.learning_rate"
+            self.notes.append(f"train_step uses {', '.join(others)}, which {settings} do not change")
+        own_steps = [step for step in ("train_step", "test_step") if _is_overridden(self.model, step)]
+        if own_steps == ["train_step"]:
+            self.notes.append(
+                "Warning: the model has its own train_step and no test_step, so test results come from Keras's "
+                "own step: they lack what only train_step computes, and any loss is the compiled or default one"
+            )
+
+    def train(
+        self,
+        examples: Examples,
+        epochs: int,
+        batch_size: BatchSize,
+        learning_rate: Optional[float],
+        seed: int,
+        steps: Optional[int] = None,
+        mu: float = 0,
+        loss_before: bool = False,
+        time_budget: Optional[float] = None,
+        steps_before: int = 0,
+    ) -> Dict[str, Any]:
+        """The result depends on the weights and these arguments, never on earlier rounds."""
+        before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
+        self._steps.reseed(seed)
+        shuffler = np.random.RandomState(seed)
+        step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
+        self._steps.optimizers.start_round(steps_before, learning_rate)
+        budget, done = Budget(time_budget, warm=step.has_run), 0.0
+        for _ in range(epochs):
+            batches = self.encoder.batches(examples, shuffler.permutation(examples.rows), _at_once(batch_size), steps)
+            result = self._run(step, budget.allows(batches))
+            if batch_size == FULL:
+                self._steps.descend(result["examples"], mu)
+            done += 1 if batch_size == FULL else result["examples"] / len(examples.rows)
+            if budget.is_spent():
+                break
+        result["metrics"].update(before)
+        result = self._proven(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
+        return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
+
+    def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        return self._proven(self._evaluate(examples, batch_size, steps), examples, batch_size)
+
+    def _evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        if self._steps.evaluates_at_random():
+            self._steps.reseed(0)
+        rows = examples.in_order_for(steps)
+        size, replicas = _at_once(batch_size), len(self._replicas.devices)
+        if replicas < 2:
+            return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, size, steps))
+        # Each replica needs an example of each batch. Repeating all rows alike changes no mean.
+        rows = rows[: steps * size] if steps else rows
+        enough = np.tile(rows, replicas if len(rows) < replicas else 1)
+        groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
+        batches = (batch for group in groups for batch in self.encoder.batches(examples, group, len(group), None))
+        return dict(self._run(self._steps.evaluate(), batches, len(enough) // len(rows)), examples=len(rows))
+
+    def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
+        """How often each class is taken for each, as [true, predicted, count]. Empty for any other model."""
+        counts: Any = Counter()
+        classes = len(self.definition["schema"]["classes"])
+        if classes:
+            for x, y in self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps):
+                predicted = chosen_classes(self._steps.predict()(x), self.encoder.outputs, classes).reshape(-1)
+                if len(predicted) == len(y):
+                    counts.update(zip(self.encoder.class_indices(y).tolist(), predicted.tolist()))
+        return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
+
+    def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        """Return `baseline_sums`. Empty for a classifier, whose confusion says it all."""
+        if self.definition["schema"]["classes"]:
+            return {}
+        batches = self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps)
+        pairs = ((self._steps.predict()(x), y) for x, y in batches)
+        return baseline_sums(pairs, self.encoder.places, self.encoder.logits)
+
+    def _loss(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> float:
+        metrics = self.evaluate(examples, batch_size, steps)["metrics"]
+        if "loss" not in metrics:
+            hint = "Give the model a test_step that returns `loss`, or choose another strategy."
+            raise Refusal("the strategy weighs devices by their loss, and the model's test_step gives none", hint)
+        return float(metrics["loss"])
+
+    def _proven(self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize) -> Dict[str, Any]:
+        def evaluate(rows: Any) -> None:
+            self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, len(rows)))
+
+        size = max(2, min(PIECE, _at_once(batch_size)) // 2)
+        groups = (examples.rows[start : start + size] for start in range(0, len(examples.rows), size))
+        return self.metrics.proven(result, evaluate, groups)
+
+    def _placement(self) -> str:
+        """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""
+        several = len(self._replicas.devices) > 1
+        names = self._replicas.devices if several else [self.model.trainable_weights[0].handle.device]
+        return "+".join(f"{each.device_type}:{each.device_index}" for each in map(tf.DeviceSpec.from_string, names))
+
+    def _run(self, step: Any, batches: Iterable[Any], repeats: int = 1) -> Dict[str, Any]:
+        self._steps.reset_metrics()
+        count = 0
+        for batch in batches:
+            logs = step(*batch)
+            count += len(batch[1])
+        return dict(self.metrics.read(logs, repeats), examples=count)
+
+
+def _is_overridden(model: Any, method: str) -> bool:
+    return getattr(type(model), method) is not getattr(tf.keras.Model, method)
+
+
+def _at_once(batch_size: BatchSize) -> int:
+    return PIECE if batch_size == FULL else int(batch_size)

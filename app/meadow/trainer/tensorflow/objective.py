@@ -1,0 +1,201 @@
+"""Chooses the loss and metrics: the model's own, else the settings', else what suits the data."""
+
+import re
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.trainer.batches import is_yes_or_no
+from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.tensorflow import probing
+from meadow.trainer.tensorflow.named_metrics import named_metric
+from meadow.trainer.tensorflow.schedule import schedule_of, unwrapped, with_rate
+
+keras = tf.keras
+
+CROSS_ENTROPIES = {
+    "binary_crossentropy": keras.losses.BinaryCrossentropy,
+    "categorical_crossentropy": keras.losses.CategoricalCrossentropy,
+    "sparse_categorical_crossentropy": keras.losses.SparseCategoricalCrossentropy,
+}
+
+
+class Objective(NamedTuple):
+    arguments: Dict[str, Any]  # for `compile`
+    labels: str  # how the loss wants its targets: index, one_hot, column or values
+    logits: bool
+    places: str = "values"  # what each of several `values` is: binary, index, one_hot, or else a quantity
+    notes: Tuple[str, ...] = ()
+
+
+def own_compile_arguments(model: Any) -> Dict[str, Any]:
+    """What the user passed to `compile`, if they called it."""
+    if getattr(model, "optimizer", None) is None:
+        return {}
+    if hasattr(model, "_compile_config"):
+        config = model._compile_config.config
+        own = {name: config[name] for name in ("loss", "loss_weights", "metrics", "weighted_metrics")}
+    else:  # Keras before 2.12
+        own = {
+            "loss": model.compiled_loss._user_losses,
+            "loss_weights": model.compiled_loss._user_loss_weights,
+            "metrics": model.compiled_metrics._user_metrics,
+            "weighted_metrics": model.compiled_metrics._user_weighted_metrics,
+        }
+    return {name: value for name, value in own.items() if value is not None}
+
+
+def choose_objective(model: Any, output: Any, definition: Dict[str, Any], inputs: Optional[Inputs] = None) -> Objective:
+    """`output` is the model's answer to a batch: its width and range say what the last layer means."""
+    schema, own = definition["schema"], own_compile_arguments(model)
+    inputs = inputs or Inputs(schema, model)
+    last_operation = partial(probing.last_operation, model, inputs)
+    units = int(output.shape[-1]) if len(output.shape) > 1 else 1
+    has_labels = bool(schema["classes"] or schema.get("target_values"))
+    is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # softmax and sigmoid leave that
+    logits = not (is_probability or (has_labels and last_operation() in ("Sigmoid", "Softmax")))
+    loss = own.get("loss") or _named_loss(
+        definition["loss"] or _loss_for(schema, output, units, last_operation), logits
+    )
+    labels, places = _label_form(loss, schema, units), _place_form(loss, schema)
+    if labels == "column" and logits and re.search("squared_?(log|error)|absolute|^m[sa]e$|huber|cosh", _name_of(loss)):
+        logits, places = False, "class"  # the output is fitted to the class's number
+    lacks_loss = getattr(model, "optimizer", None) is not None and not (own.get("loss") or definition["loss"])
+    if lacks_loss and schema.get("split") and probing.adds_its_own_loss(model, inputs):  # Meadow 0.2 added a default
+        return Objective(own, labels, logits, places)
+    _check_output(output, units, schema, labels, _name_of(loss))
+    metrics, form, notes = own.get("metrics"), places if labels == "values" else labels, []
+    if metrics is None:
+        names = definition["metrics"]
+        if names is None:
+            names = ["accuracy" if form in ("index", "one_hot", "binary") or "binary" in _name_of(loss) else "mae"]
+        metrics = [named_metric(name, form, logits, len(schema["classes"])) for name in names]
+    elif form == "binary" and units > 1 and {"accuracy", "acc"} & set(map(str, tf.nest.flatten(metrics))):
+        notes.append(
+            'Warning: with several outputs, Keras 3 takes the metric "accuracy" to compare only the highest. '
+            'For several labels, compile the model with "binary_accuracy"'
+        )
+    return Objective(dict(own, loss=loss, metrics=metrics), labels, logits, places, tuple(notes))
+
+
+def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate: Optional[float]) -> Any:
+    """An optimizer that has taken no step: the settings', else the model's own or one like it, else Adam."""
+    own = getattr(model, "optimizer", None)
+    rate = {} if learning_rate is None else {"learning_rate": learning_rate}
+    if named is None and own is not None:
+        optimizer = _unused(own, learning_rate)
+    else:
+        options = dict(named or {"name": "adam"}, **rate)
+        name = options.pop("name")
+        try:
+            if isinstance(options.get("learning_rate"), dict):
+                options["learning_rate"] = keras.optimizers.schedules.deserialize(options["learning_rate"])
+            optimizer = type(keras.optimizers.get(name))(**options)
+        except (ValueError, TypeError) as error:
+            hint = "Use a Keras optimizer and its arguments, such as adam, rmsprop or {name: sgd, momentum: 0.9}."
+            raise Refusal(f"training.optimizer: {summary(error)}", hint) from None
+    if hasattr(optimizer, "jit_compile"):
+        optimizer.jit_compile = False  # Keras 2.11 to 2.17 would use XLA on a GPU unasked
+    return optimizer
+
+
+def _unused(own: Any, learning_rate: Optional[float]) -> Any:
+    """The user's own object is best, since a copy has only what `get_config` tells."""
+    inner = unwrapped(own)
+    schedule = schedule_of(inner)
+    is_used = getattr(inner, "built", False) or getattr(inner, "_built", False) or getattr(inner, "_weights", None)
+    if not is_used and (learning_rate is None or not schedule):
+        if learning_rate is not None:
+            inner.learning_rate = learning_rate
+        return own
+    with with_rate(inner, keras.optimizers.schedules.ExponentialDecay(1.0, 1, 1.0)) if schedule else ExitStack():
+        config = inner.get_config()  # a schedule of the user's own may have none
+    copy = type(inner).from_config(dict(config, learning_rate=learning_rate or schedule or config["learning_rate"]))
+    vars(copy).update({key: value for key, value in vars(inner).items() if key.startswith("_exclude_from")})
+    return copy
+
+
+def _sums_to_one(output: Any, units: int) -> bool:
+    values = np.asarray(output, "float32")
+    return bool(units > 1 and values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=1e-2))
+
+
+def _loss_for(schema: Dict[str, Any], output: Any, units: int, last_operation: Callable[[], str]) -> str:
+    if schema["classes"]:
+        return "binary_crossentropy" if units == 1 else "sparse_categorical_crossentropy"
+    if schema.get("target_values") and 1 < units == np.prod(output.shape[1:]) / np.prod(schema["output_shape"]):
+        return "sparse_categorical_crossentropy"  # a class for each pixel, or for each place in a sequence
+    if is_yes_or_no(schema):
+        is_choice = _sums_to_one(output, units) and last_operation() != "Sigmoid"  # two sigmoids of 0 do as well
+        return "categorical_crossentropy" if is_choice else "binary_crossentropy"
+    return "mean_squared_error"
+
+
+def _named_loss(name: str, logits: bool) -> Any:
+    if name in CROSS_ENTROPIES:
+        return CROSS_ENTROPIES[name](from_logits=logits)
+    try:
+        return keras.losses.get(name)
+    except ValueError:
+        hint = "Use a Keras name, such as sparse_categorical_crossentropy or mse."
+        raise Refusal(f"training.loss: Keras has no loss called {name!r}", hint) from None
+
+
+def _name_of(loss: Any) -> str:
+    return str(getattr(loss, "__name__", type(loss).__name__) if callable(loss) else loss).lower()
+
+
+def _label_form(loss: Any, schema: Dict[str, Any], units: int) -> str:
+    name = _name_of(loss)
+    if not schema["classes"]:
+        return "values"
+    if "sparse" in name:
+        return "index"
+    if units == 1:
+        return "column"
+    is_of_keras = isinstance(loss, str) or getattr(loss, "__module__", "").startswith("keras")
+    is_one_hot = schema["one_hot"] or "categorical" in name or "binary" in name or is_of_keras
+    return "one_hot" if is_one_hot or not _takes_indices(loss, units) else "index"
+
+
+def _takes_indices(loss: Any, units: int) -> bool:
+    """Try a loss of the user's own, on a batch whose size no broadcast confuses with the number of classes."""
+    count = 7 + (units == 7)
+    try:
+        loss(tf.zeros(count, "int32"), tf.fill([count, units], 1 / units))
+    except Exception:  # the user's code may raise anything
+        try:
+            loss(tf.one_hot(tf.zeros(count, "int32"), units), tf.fill([count, units], 1 / units))
+        except Exception:  # the real step will say why
+            return True
+        return False
+    return True
+
+
+def _place_form(loss: Any, schema: Dict[str, Any]) -> str:
+    name = _name_of(loss)
+    if "sparse" in name or "categorical" in name:
+        return "index" if "sparse" in name else "one_hot"
+    return "binary" if "binary" in name and is_yes_or_no(schema) else "values"
+
+
+def _check_output(output: Any, units: int, schema: Dict[str, Any], labels: str, loss: str) -> None:
+    classes = len(schema["classes"])
+    shape: List[int] = list(output.shape[1:]) or [1]
+    if labels == "values":
+        # Keras would broadcast one number against many, and train on nonsense.
+        if "sparse" not in loss and np.prod(shape) != np.prod(schema["output_shape"]):
+            raise Refusal(
+                f"the model's output has the shape {tuple(shape)}, but a target has {tuple(schema['output_shape'])}",
+                "Change the last layer to match. If the targets are labels, set training.target to 'classes'.",
+            )
+    elif (units < classes and labels != "column") or (units == 1 and classes > 2 and "binary" in loss):
+        raise Refusal(
+            f"the model has {units} output(s), but the data has {classes} classes",
+            f'End it with Dense({classes}), or in build_model(schema) with Dense(len(schema["classes"])). '
+            "If the targets are quantities, set training.target to 'values'.",
+        )

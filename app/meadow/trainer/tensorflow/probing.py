@@ -1,0 +1,152 @@
+"""Learns what a model does by running it and watching its layers."""
+
+from contextlib import ExitStack
+from typing import Any, Callable, Dict, List, Tuple
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.trainer.errors import Refusal
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.tensorflow.patching import replaced
+from meadow.trainer.tensorflow.weights import leaf_layers
+
+WHITE = 255.0
+SMALL = 16.0  # white, rescaled, is below this; and black, less a mean pixel, is above it
+TOLERANCE = 0.02  # a GPU may compute with ten bits of precision
+
+Call = Tuple[Any, Any, Any]  # a layer, its first input and its first output
+
+
+def scaled_by_model(model: Any, inputs: Inputs, is_table: bool) -> List[int]:
+    """The inputs that the model rescales before its first layer with weights, or that a layer there needs raw."""
+    places = [at for at, form in enumerate(inputs.forms) if is_table or form["divide_by"] != 1]
+    if not places:
+        return []
+    black, own = _calls(model, inputs.filled()), []
+    for place in places:
+        try:
+            white = _calls(model, inputs.filled(place, WHITE))
+        except tf.errors.InvalidArgumentError:  # an embedding has no row for white
+            continue
+        own += [place] if _rescales(black, white, is_table) or (not is_table and _needs_raw(black, white)) else []
+    return own
+
+
+def expects_eight_bits(model: Any, inputs: Inputs) -> bool:
+    """Whether a model that scales its images is made for a white of 255, and not of 65,535."""
+    reaching = _reaching_weights(_calls(model, inputs.filled(0, WHITE * 257)))
+    is_adapted = any(type(layer).__name__ == "Normalization" and layer.weights for layer in leaf_layers(model))
+    return bool(reaching and not is_adapted and np.abs(reaching[0]).max() > SMALL)
+
+
+def last_operation(model: Any, inputs: Inputs) -> str:
+    """Return the type of the last operation that changes the output's values, such as Sigmoid."""
+    batch = tf.nest.map_structure(tf.constant, inputs.filled())
+    operation = tf.function(lambda x: model(x, training=False)).get_concrete_function(batch).outputs[0].op
+    while operation.type in ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice"):
+        operation = operation.inputs[0].op
+    return str(operation.type)
+
+
+def adds_its_own_loss(model: Any, inputs: Inputs) -> bool:
+    """Whether running it calls `add_loss` for anything but a regularizer."""
+    add_loss, callers = tf.keras.layers.Layer.add_loss, []
+
+    def watch(layer: Any, loss: Any, **options: Any) -> None:
+        callers.append(layer)
+        add_loss(layer, loss, **options)
+
+    with mock.patch.object(tf.keras.layers.Layer, "add_loss", watch):
+        model(tf.nest.map_structure(tf.constant, inputs.filled()), training=False)
+    return any(layer.activity_regularizer is None for layer in callers)
+
+
+def probe_batch(inputs: Inputs) -> Any:
+    """Two fixed examples of zeros and ones, which any model takes, an embedding too."""
+    random = np.random.RandomState(0)
+    return inputs.arranged([random.randint(2, size=(2, *form["shape"])).astype("float32") for form in inputs.forms])
+
+
+def outputs_of(model: Any, batch: Any) -> Any:
+    return np.asarray(model(tf.nest.map_structure(tf.constant, batch), training=False), "float32")
+
+
+def are_close(found: Any, expected: Any, model: Any) -> bool:
+    """Whether two outputs differ by no more than the model's rounding explains."""
+    is_coarse = any("16" in str(layer.compute_dtype) for layer in model._flatten_layers())
+    tolerance = (TOLERANCE if is_coarse else 1e-3) * np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
+    return bool(found.shape == expected.shape and np.allclose(found, expected, 0, tolerance, equal_nan=True))
+
+
+def has_diverged(model: Any, inputs: Inputs) -> bool:
+    """One probe is not enough: a sound model may divide by its input, or take its logarithm."""
+    probes = (inputs.filled(), probe_batch(inputs), inputs.filled(0, 1))
+    return all(np.isnan(outputs_of(model, probe)).any() for probe in probes)
+
+
+def _rescales(for_black: List[Call], for_white: List[Call], is_table: bool) -> bool:
+    pairs = [pair for pair in zip(*map(_reaching_weights, (for_black, for_white))) if not np.array_equal(*pair)]
+    if not pairs:
+        return False
+    black, white = pairs[0]
+    changed = black != white
+    if is_table:
+        return not (np.allclose(black[changed], 0) and np.allclose(white[changed], WHITE))
+    return bool(np.abs(white[changed]).max() < SMALL or np.abs(black[changed]).max() > SMALL)
+
+
+def _needs_raw(for_black: List[Call], for_white: List[Call]) -> bool:
+    """An augmentation that shifts pixels within 0 to 255 would drown pixels of 0 to 1. RandomContrast only clips."""
+    return any(
+        max(getattr(layer, "value_range", None) or getattr(layer, "_value_range", None) or [0]) > SMALL
+        and type(layer).__name__ != "RandomContrast"
+        and not np.array_equal(black, white)
+        for (layer, black, _), (_, white, _) in zip(for_black, for_white)
+    )
+
+
+def fingerprint(model: Any, inputs: Inputs) -> Dict[str, List[float]]:
+    """For each layer, two figures of its output for a fixed input."""
+    prints: Dict[str, List[float]] = {}
+    for layer, _, output in _calls(model, probe_batch(inputs)):
+        values = np.nan_to_num(np.asarray(output, "float32")).ravel().astype("float64")
+        signs = np.random.RandomState(0).choice([-1, 1], len(values))
+        prints.setdefault(layer.name, [float(np.linalg.norm(values)), float(values @ signs)])
+    return prints
+
+
+def require_same(ours: Dict[str, List[float]], servers: Dict[str, List[float]]) -> None:
+    for name, (size, projection) in ours.items():
+        if not np.allclose([size, projection], servers.get(name, [size, projection]), 0, TOLERANCE * size + 1e-6):
+            raise Refusal(
+                f"the layer {name!r} computes other values on TensorFlow {tf.__version__} than on the server",
+                "Use another layer there, or build the model in a task.py.",
+            )
+
+
+def _reaching_weights(calls: List[Call]) -> List[Any]:
+    return [np.asarray(given, "float32") for layer, given, _ in calls if layer.weights and not hasattr(layer, "adapt")]
+
+
+def _calls(model: Any, batch: Any) -> List[Call]:
+    calls: List[Call] = []
+
+    def watched(layer: Any) -> Callable[..., Any]:
+        call = layer.call
+
+        def watch(*arguments: Any, **options: Any) -> Any:
+            output = call(*arguments, **options)
+            given = [each for each in tf.nest.flatten([arguments, options]) if tf.is_tensor(each)]
+            if given and tf.executing_eagerly():
+                calls.append((layer, given[0], tf.nest.flatten(output)[0]))
+            return output
+
+        return watch
+
+    with ExitStack() as stack:
+        for layer in leaf_layers(model):
+            stack.enter_context(replaced(vars(layer), {"call": watched(layer)}))
+        model(tf.nest.map_structure(tf.constant, batch), training=False)
+    return calls

@@ -1,0 +1,80 @@
+"""The fleet's hosts, connected on first use and worked on in parallel."""
+
+import resource
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+from multiprocessing.pool import ThreadPool
+from types import TracebackType
+from typing import Self, TypeVar
+
+from fleet.config.sections import SERVER, Fleet
+from fleet.hosts.host import Host
+from fleet.hosts.lock import Lock
+from fleet.hosts.shells import LocalShell, SshShell
+from fleet.ssh.connect import Connector
+from fleet.ssh.prompts import Prompts
+from fleet.ssh.resolve import resolve
+from meadow.errors import MeadowError
+
+OPEN_FILES = 8192  # a host takes three, and a Mac starts with 256
+
+Value = TypeVar("Value")
+
+
+class HostPool:
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        self.lock: Lock | None = None  # set while a command changes the fleet
+        self._prompts = Prompts()
+        self._connector = Connector(self._prompts)
+        self._hosts: dict[str, Host] = {}
+        self.this_machine = Host("this machine", LocalShell(), self._prompts, None)
+        self.enlist(SERVER, fleet.server.ssh)
+        for name, device in fleet.devices.items():
+            self.enlist(name, device.ssh)
+
+    def __enter__(self) -> Self:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        for host in (self.this_machine, *self._hosts.values()):
+            host.disconnect()
+        self._connector.close()
+
+    def __getitem__(self, name: str) -> Host:
+        return self._hosts[name]
+
+    def enlist(self, name: str, login: str | None) -> Host:
+        self._hosts[name] = self.new_host(name, login)
+        return self._hosts[name]
+
+    def new_host(self, name: str, login: str | None) -> Host:
+        """With a connection of its own."""
+        if login is None:
+            return Host(name, LocalShell(), self._prompts, None)
+        target = cache(partial(resolve, login, self.fleet.ssh_config))
+        return Host(name, SshShell(target, self._connector), self._prompts, login)
+
+    def require_lock(self) -> None:
+        """Raise MeadowError if this command took the fleet's lock and has lost it."""
+        if self.lock:
+            self.lock.require()
+
+    def each(self, names: Iterable[str], work: Callable[[Host], Value]) -> dict[str, Value | MeadowError]:
+        """Finishes every host, whichever fail. Ctrl-C does not wait for them."""
+
+        def attempt(name: str) -> Value | MeadowError:
+            try:
+                self.require_lock()
+                with self[name].reporting():
+                    return work(self[name])
+            except MeadowError as error:
+                return error
+
+        names = list(names)
+        with ThreadPool(max(1, min(len(names), self.fleet.deploy.parallel))) as pool:
+            return dict(zip(names, pool.map(attempt, names, chunksize=1), strict=True))

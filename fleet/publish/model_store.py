@@ -1,0 +1,72 @@
+"""A device's published models: numbered folders, and a link `current` that only ever names a whole one."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fleet.config.sections import Fleet
+from fleet.hosts.disk import SLOW_DISK, require_space
+from fleet.hosts.host import Host
+from fleet.hosts.throttle import Throttle
+from meadow.errors import MeadowError
+
+INCOMING = ".incoming"
+KEPT = 5
+
+OPEN = r"""cd; path=${1#\~/}; mkdir -p -- "$path" && cd -- "$path" && [ -w . ] && pwd -P"""
+STAGE = f"""cd "$1" && rm -rf {INCOMING} && mkdir {INCOMING} && tar -xmf - -C {INCOMING} --no-same-owner &&
+chmod -R a+rX {INCOMING}"""
+# A rename is the one step that no reader and no power cut can see half of.
+POINT = 'point() { sync && ln -sfn "$1" .next && mv -T .next current && sync && echo "$1"; }\n'
+ADOPT = f"""{POINT}cd "$1" || exit
+versions() {{ ls | grep -x '[1-9][0-9]*' | sort -n; }}
+before=$(readlink current); next=$(($(versions | tail -n 1) + 1))
+echo "$before" >{INCOMING}/.before && mv -T {INCOMING} $next && point $next || exit
+for old in $(versions | head -n -{KEPT}); do [ $old = "$before" ] || [ ! -e $old/.before ] || rm -rf $old; done"""
+GO_BACK = f"""{POINT}cd "$1" && before=$(cat current/.before 2>/dev/null) && [ "$before" ] && [ -d "$before" ] || exit 9
+point "$before"
+"""
+
+
+@dataclass(frozen=True)
+class Version:
+    number: str
+    facts: dict[str, Any]  # its meadow.json
+
+
+class ModelStore:
+    def __init__(self, host: Host, fleet: Fleet) -> None:
+        self._host = host
+        named = fleet.devices[host.name].models or f"~/meadow-models/{fleet.slug}"
+        hint = f"Give the SSH user that folder, or name another in devices.{host.name}.models."
+        self.folder = host.run(OPEN, named).or_fail(f"{named} cannot be written", hint).rstrip("\n").rpartition("\n")[2]
+
+    def current(self) -> Version | None:
+        found = self._host.run('cd "$1" && readlink current && cat current/meadow.json', self.folder)
+        number, _, facts = found.output.partition("\n")
+        with suppress(ValueError):
+            return Version(number, dict(json.loads(facts)))
+        return None
+
+    def stage(self, archive: Path, throttle: Throttle) -> str:
+        """Returns where it is."""
+        require_space(self._host, self.folder, archive.stat().st_size, "the model")
+        with archive.open("rb") as file:
+            stored = self._host.run(STAGE, self.folder, feed=throttle.pieces(file, lambda _: None))
+        stored.or_fail(f"the model could not be stored in {self.folder}", "Check its disk.")
+        return f"{self.folder}/{INCOMING}"
+
+    def discard_staged(self) -> None:
+        self._host.run('rm -rf "$1"', f"{self.folder}/{INCOMING}")
+
+    def adopt_staged(self) -> None:
+        adopted = self._host.run(ADOPT, self.folder, limit=SLOW_DISK)
+        adopted.or_fail(f"{self.folder}/current could not be switched", "It must be a link, or not exist.")
+
+    def go_back(self) -> None:
+        done = self._host.run(GO_BACK, self.folder, limit=SLOW_DISK)
+        if done.status == 9:
+            raise MeadowError("it has no earlier version", "Publish the run that you want.", "no_earlier_version")
+        done.or_fail(f"{self.folder}/current could not be switched", "Check its disk.")

@@ -1,0 +1,83 @@
+"""A run's model in each format that some device needs, exported once and packed for sending."""
+
+import json
+import tarfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fleet.config.run_request import require_extra
+from fleet.exec_rpc import Program, running_desk
+from fleet.hosts.names import STATE
+from fleet.hosts.pool import HostPool
+from fleet.remote.runs import copy_out
+from fleet.results.export import exporter_of
+from meadow.errors import MeadowError
+from meadow.runs.folder import RunFolder
+
+EXPORT_LIMIT = 3600
+
+
+@dataclass(frozen=True)
+class Package:
+    archive: Path
+    facts: dict[str, Any]  # its meadow.json
+
+
+class Packages:
+    """The server exports a run of its own, so that this machine needs no TensorFlow."""
+
+    def __init__(
+        self,
+        crew: HostPool,
+        run: RunFolder,
+        round: str | int,
+        quantize: str | None,
+        scratch: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self._run, self._round, self._quantize, self._scratch, self._say = run, round, quantize, scratch, say
+        self._server = _server_with(crew, run)
+        if self._server is None:
+            require_extra("local")
+        self._made: dict[str, Package | MeadowError] = {}
+        self._turn = threading.Lock()
+
+    def get(self, form: str) -> Package:
+        with self._turn:
+            if form not in self._made:
+                self._say(f"Exporting as {form}")
+                try:
+                    self._made[form] = self._pack(form)
+                except MeadowError as error:  # the server's being offline is not the device's
+                    code = "server_offline" if error.code == "offline" else error.code
+                    self._made[form] = MeadowError(f"as {form}: {error.message}", error.hint, code)
+        if isinstance(made := self._made[form], MeadowError):
+            raise made
+        return made
+
+    def _pack(self, form: str) -> Package:
+        folder, archive = self._scratch / form, self._scratch / f"{form}.tar"
+        quantize = self._quantize if form == "litert" else None
+        if self._server:
+            there, out = f"{STATE}/runs/{self._run.read()['id']}", f"{STATE}/cache/published/{form}"
+            self._server.ask("export", run=there, format=form, round=self._round, out=out, quantize=quantize)
+            copy_out(self._server, out, folder)
+        else:
+            with exporter_of(self._run) as exporter:
+                exporter.export(form, self._round, folder, quantize)
+        with tarfile.open(archive, "w") as packed:
+            packed.add(folder, ".")
+        return Package(archive, json.loads((folder / "meadow.json").read_bytes()))
+
+
+def _server_with(crew: HostPool, run: RunFolder) -> Program | None:
+    here = run.read()
+    with suppress(MeadowError):
+        desk = running_desk(crew)
+        if desk.ask("record", run_id=here["id"])["launched"] == here["launched"]:
+            return Program(desk.host, desk.container, "meadow.export", EXPORT_LIMIT)
+    return None

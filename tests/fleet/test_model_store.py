@@ -1,0 +1,79 @@
+"""The scripts that `publish` runs on a device, in this machine's own shell."""
+
+import json
+import sys
+import tarfile
+import threading
+
+import pytest
+
+from fleet.config.sections import Fleet
+from fleet.hosts.pool import HostPool
+from fleet.hosts.throttle import Throttle
+from fleet.publish.model_store import KEPT, ModelStore
+from meadow.errors import MeadowError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="devices run Linux")
+
+
+@pytest.fixture
+def models(tmp_path):
+    return tmp_path / "it's $(my) models"
+
+
+@pytest.fixture
+def shelf(models):
+    with HostPool(fleet := Fleet.model_validate({"devices": {"pi": {"models": str(models)}}})) as crew:
+        yield ModelStore(crew.new_host("pi", None), fleet)
+
+
+@pytest.fixture
+def publish(shelf, tmp_path):
+    def put(run, cut=False):
+        (folder := tmp_path / "export").mkdir(exist_ok=True)
+        (folder / "meadow.json").write_text(json.dumps({"run": run}))
+        (folder / "model").write_text(run * 500_000)
+        with tarfile.open(archive := tmp_path / "export.tar", "w") as packed:
+            packed.add(folder, ".")
+        if cut:
+            archive.write_bytes(archive.read_bytes()[:300_000])
+        shelf.stage(archive, Throttle(None))
+        shelf.adopt_staged()
+
+    return put
+
+
+def test_a_reader_sees_whole_models_while_they_are_published_and_taken_back(shelf, publish, models):
+    seen, done = [], threading.Event()
+
+    def read():
+        while not done.wait(0.001):
+            version = (models / "current").resolve()
+            run = json.loads((version / "meadow.json").read_text())["run"]
+            seen.append((version / "model").read_text() == run * 500_000)
+
+    publish("a")
+    (reader := threading.Thread(target=read)).start()
+    publish("b")
+    with pytest.raises(MeadowError, match="could not be stored"):
+        publish("c", cut=True)
+    shelf.go_back()
+    was_reading = reader.is_alive()
+    done.set()
+    reader.join()
+    assert (was_reading, set(seen), shelf.current().facts) == (True, {True}, {"run": "a"})
+
+
+def test_going_back_skips_a_version_that_was_taken_back(shelf, publish):
+    for step in (lambda: publish("a"), lambda: publish("b"), shelf.go_back, lambda: publish("c"), shelf.go_back):
+        step()
+    assert (shelf.current().number, shelf.current().facts) == ("1", {"run": "a"})
+    with pytest.raises(MeadowError, match="no earlier version"):
+        shelf.go_back()
+
+
+def test_old_versions_go_and_the_users_folders_stay(publish, models):
+    (models / "1").mkdir()
+    for run in "abcdefg":
+        publish(run)
+    assert {each.name for each in models.iterdir()} == {"1", *map(str, range(9 - KEPT, 9)), "current"}
