@@ -37,8 +37,9 @@ class Failure:
 class TrainerState(BaseModel):
     pid: int
     tensorflow: Text
-    data_loads: int
-    traces: Annotated[dict[Text, int], Field(max_length=8)]
+    # Only Meadow 0.2 counts these. Stored lines keep their keys.
+    data_loads: int = 0
+    traces: Annotated[dict[Text, int], Field(max_length=8)] = {"train": 0, "evaluate": 0}
 
 
 class BaselineSums(BaseModel):
