@@ -13,7 +13,7 @@ from fleet.hosts.names import Names
 from fleet.hosts.pool import HostPool
 from meadow.errors import MeadowError
 from meadow.process.trainer import FIRST_STEP_LIMIT, START_LIMIT
-from meadow.runs.folder import UNFINISHED
+from meadow.runs.record import UNFINISHED
 
 PYTHON = ("/opt/meadow/bin/python", "-I", "-m")
 

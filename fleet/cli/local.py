@@ -90,7 +90,7 @@ def train_and_show(request: Request, train: Trains, output: Output, how_to_resum
                     train(run, lambda: view.show(follower.news()))
     finally:
         if run is not None and run.record.exists():
-            output.document = run.read()
+            output.document = dict(run.read())
             folder = shlex.quote(shown(run.path))
             output.afterword = afterword(run, output.document, how_to_resume.format(folder))
     for line in last_lines(run):

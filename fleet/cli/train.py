@@ -16,7 +16,8 @@ from fleet.exec_rpc import Program, running_desk
 from fleet.remote import runs as remote
 from fleet.remote.submit import resubmit, submit
 from meadow.errors import InputError, MeadowError
-from meadow.runs.folder import UNFINISHED, unreadable
+from meadow.runs.folder import unreadable
+from meadow.runs.record import UNFINISHED
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.  [default: the latest]")]
 
@@ -95,7 +96,7 @@ def _see_through(at: Session, desk: Program, run_id: str, position: list[Any], f
     output.afterword = f"The run has ended. fleet pull {run_id} copies it here."
     run = remote.pull(desk, run_id, folder)
     desk.ask("delivered", run_id=run_id)
-    output.document = record = run.read()
+    output.document = dict(record := run.read())
     output.afterword = afterword(run, record, "fleet train --resume")
     if record["error"]:
         raise MeadowError(**record["error"])
@@ -156,7 +157,7 @@ def pull(
         desk = running_desk(at.crew)
         run_id = remote.find_run(desk, run)["id"]
         folder = remote.pull(desk, run_id, out or RUNS / run_id)
-        at.output.document = record = folder.read()
+        at.output.document = dict(record := folder.read())
         if record["status"] not in UNFINISHED:
             desk.ask("delivered", run_id=run_id)
         at.output.console.print(f"Run {run_text(record)}\nIt is in {shown(folder.path)}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
-from meadow.runs.folder import settings_of
+from meadow.runs.record import RunRecord, settings_of
 from meadow.settings import Training
 
 # These decide what the weights and the data mean.
@@ -21,7 +21,7 @@ Sections = dict[str, dict[str, Any]]
 
 
 def resumed_config(
-    record: dict[str, Any], file_then: Sections, file_now: Sections, file: Path | None, assignments: Sequence[str]
+    record: RunRecord, file_then: Sections, file_now: Sections, file: Path | None, assignments: Sequence[str]
 ) -> Config:
     document = Document({"training": settings_of(record), "server": {"data": record["server_data"]}})
     origins = load_config(file).document.origins

@@ -11,7 +11,8 @@ from fleet.config.run_request import DEFAULT_DEVICES, RUNS, Request, check_job, 
 from fleet.local.run_files import read_run_files
 from meadow.data.sides import Sides
 from meadow.errors import InputError, MeadowError
-from meadow.runs.folder import RunFolder, new_run_id
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import new_run_id
 
 POOLED = {"strategy": "fedavg", "min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1}
 

@@ -16,7 +16,8 @@ from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
 from meadow.process.children import Child, supervised_command
 from meadow.process.threads import thread_limits
-from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import UNFINISHED
 from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
 

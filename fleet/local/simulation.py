@@ -12,7 +12,8 @@ from fleet.local.workspace import workspace
 from meadow.errors import MeadowError
 from meadow.process.children import Child, describe_exit, supervised_command
 from meadow.process.threads import thread_limits
-from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import UNFINISHED
 
 MOST_WORKERS = 4  # by default: each holds its own TensorFlow
 LEAVING_TIME = 10.0

@@ -6,26 +6,27 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fleet.exec_rpc import Program
 from fleet.hosts.names import STATE
 from fleet.hosts.outcome import Outcome
 from meadow.errors import InputError, MeadowError
 from meadow.files import replacing
-from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import UNFINISHED, RunRecord
 
 RECONNECT_LIMIT = 600
 RECONNECT_EVERY = 3
 
 
-def find_run(desk: Program, run_id: str | None) -> dict[str, Any]:
+def find_run(desk: Program, run_id: str | None) -> RunRecord:
     """The record of that run, or of the latest."""
     if run_id:
-        return dict(desk.ask("record", run_id=Path(run_id).name))
+        return cast(RunRecord, desk.ask("record", run_id=Path(run_id).name))
     if not (runs := desk.ask("runs")):
         raise InputError("the server has no runs", "Start one with fleet train.")
-    return dict(runs[-1])
+    return cast(RunRecord, runs[-1])
 
 
 def follow(desk: Program, run_id: str, position: list[int | None], say: Callable[[str], None]) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from fleet.hosts.outcome import Outcome
 from fleet.hosts.pool import HostPool
 from fleet.remote.figures import figure_lines
 from meadow.errors import MeadowError
-from meadow.runs.folder import UNFINISHED
+from meadow.runs.record import UNFINISHED
 
 
 def fleet_status(crew: HostPool, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None, str | None]:

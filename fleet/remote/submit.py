@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from fleet.config.load import Config, load_config
 from fleet.config.resuming import resumed_config
@@ -16,8 +15,9 @@ from fleet.hosts.names import HOST_FILES, STATE
 from fleet.local.run_files import read_run_files
 from meadow.errors import InputError
 from meadow.files import write_json
-from meadow.runs.folder import RunFolder, as_in_0_2, is_from_0_2, new_run_id
+from meadow.runs.folder import RunFolder
 from meadow.runs.progress import Progress
+from meadow.runs.record import LaunchFields, RunRecord, as_in_0_2, is_from_0_2, new_run_id
 from meadow.settings import AS_IN_0_2, Training
 
 # One step on every device that is there, with no long wait for those that are not.
@@ -50,9 +50,7 @@ def submit(desk: Program, config: Config, request: Request, only: Sequence[str] 
     return run_id
 
 
-def resubmit(
-    desk: Program, config: Config, request: Request, only: Sequence[str] | None, record: dict[str, Any]
-) -> bool:
+def resubmit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, record: RunRecord) -> bool:
     """Says whether there was anything left to do."""
     fields = _fields(desk, config, request, only)
     then, now = record["fleet"]["config_file"], fields["fleet"]["config_file"]
@@ -62,12 +60,12 @@ def resubmit(
     if record["status"] == "completed" and settings.rounds == record["rounds_completed"] and _has_results(desk, record):
         return False
     check_minimums(resumed, _training_devices(config, only), MORE_DEVICES)
-    fields |= {"settings": settings.model_dump(mode="json")}
-    desk.ask("resume", run_id=record["id"], fields=as_in_0_2(fields) if is_from_0_2(record) else fields)
+    changes = {**fields, "settings": settings.model_dump(mode="json")}
+    desk.ask("resume", run_id=record["id"], fields=as_in_0_2(changes) if is_from_0_2(record) else changes)
     return True
 
 
-def _has_results(desk: Program, record: dict[str, Any]) -> bool:
+def _has_results(desk: Program, record: RunRecord) -> bool:
     """A server of Meadow 0.2 cannot be asked."""
     return _is_0_2(desk) or bool(desk.ask("has_results", run_id=record["id"]))
 
@@ -93,7 +91,7 @@ def _training_devices(config: Config, only: Sequence[str] | None) -> int:
     return sum(config.fleet.devices[name].role == "train" for name in only or config.fleet.devices)
 
 
-def _fields(desk: Program, config: Config, request: Request, only: Sequence[str] | None) -> dict[str, Any]:
+def _fields(desk: Program, config: Config, request: Request, only: Sequence[str] | None) -> LaunchFields:
     fleet = config.fleet
     # Without what differs from one operator's laptop to another's.
     in_file = load_config(request.config).fleet.training.model_dump(mode="json", exclude={"data", "partition"})

@@ -16,6 +16,7 @@ from meadow import formats
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder
 from meadow.runs.progress import NOTICES
+from meadow.runs.record import RunRecord
 
 SOURCES = {"test": "metrics", "server": "server_metrics", "train": "train_metrics"}  # the most telling first
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -57,7 +58,7 @@ class Alone(BaseModel):
 class Run:
     name: str
     folder: Path
-    record: dict[str, Any]
+    record: RunRecord
     seconds: list[float] = field(default_factory=list)
     metrics: list[dict[str, float]] = field(default_factory=list)  # by round, as SOURCE/METRIC
     grid: Grid = field(default_factory=Grid)

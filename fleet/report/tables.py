@@ -95,7 +95,7 @@ def notices(run: Run) -> Table:
 
 def settings(run: Run) -> Table:
     record = run.record
-    local = record.get("local") or {}
+    local: Mapping[str, Any] = record.get("local") or {}
     described = {
         **record["settings"],
         "devices": len(run.grid.devices) or local.get("devices"),

@@ -9,7 +9,8 @@ from fleet.exec_rpc import running_desk
 from fleet.hosts.pool import HostPool
 from fleet.remote import runs as remote
 from meadow.errors import InputError, MeadowError
-from meadow.runs.folder import UNFINISHED, RunFolder, runs_in
+from meadow.runs.folder import RunFolder, runs_in
+from meadow.runs.record import UNFINISHED
 
 
 def find_run(named: str | None, config: Path | None = None) -> RunFolder:

@@ -11,6 +11,7 @@ from meadow import formats
 from meadow.keys import Certificates, device_key, public_line
 from meadow.runs.checkpoints import Checkpoints
 from meadow.runs.folder import RunFolder
+from meadow.runs.record import RunRecord
 from meadow.server.roster import Roster
 
 
@@ -37,6 +38,10 @@ def test_a_run_opens_whole(stored):
     assert keeps(run.settings().model_dump(mode="json"), run.read()["settings"])
     assert (run.frozen_schema().classes, [line["round"] for line in run.read_rounds()]) == ([0, 1, 2], [1, 2, 3])
     assert (checkpoint.round, damaged, len(checkpoint.weights), len(checkpoint.state)) == (3, [], 145 * 3, 2)
+
+
+def test_the_typed_record_describes_a_stored_run(stored):
+    assert RunRecord.__required_keys__ <= RunFolder(stored / "run").read().keys() <= RunRecord.__annotations__.keys()
 
 
 def test_a_device_and_its_server_still_know_each_other(stored):

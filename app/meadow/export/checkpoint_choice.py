@@ -1,6 +1,7 @@
 """Which of a run's checkpoints is meant, or whether its model.keras must stand in for the final one."""
 
 from contextlib import suppress
+from typing import Any
 
 from meadow.errors import InputError
 from meadow.files import is_whole_zip
@@ -21,7 +22,8 @@ def choose_checkpoint(run: RunFolder, round: str | int) -> Checkpoint:
         raise InputError("the run has no best round, since none has been evaluated", choices)
     if round == "final" and record["status"] != "completed":
         return checkpoints.newest()[0] or load_checkpoint(checkpoints.path(kept[-1]))
-    number = int({"final": record["model_round"], "best": record["best_round"]}.get(str(round), round))
+    named: dict[str, Any] = {"final": record["model_round"], "best": record["best_round"]}
+    number = int(named.get(str(round), round))
     if number not in kept:
         raise InputError(f"the run has no checkpoint of round {number}", choices)
     return load_checkpoint(checkpoints.path(number))

@@ -174,7 +174,7 @@ class Exporter:
 
     def _own_data(self) -> list[Path]:
         record, trained_on = self._run.read(), self._run.settings().data
-        paths = [record["server_data"]]
+        paths: list[Path | str | None] = [record["server_data"]]
         if record.get("local"):
             paths.append(self._sample if trained_on == SAMPLE_DATA else trained_on)
         return [Path(path) for path in paths if path]

@@ -1,47 +1,20 @@
 """A run's folder, which holds all that is needed to carry the run on."""
 
 import json
-import platform
-import secrets
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, cast
 
 from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.files import append_json_line, file_digest, locked, sync_tree, write_bytes, write_json
-from meadow.settings import AS_IN_0_2, Training
-from meadow.version import VERSION
-
-UNFINISHED = ("queued", "running")
-
-
-def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-
-
-def is_from_0_2(record: dict[str, Any]) -> bool:
-    """Whether the run reads and splits its data as Meadow 0.2 did."""
-    return "missing" not in record["settings"]
-
-
-def settings_of(record: dict[str, Any]) -> dict[str, Any]:
-    return (AS_IN_0_2 if is_from_0_2(record) else {}) | dict(record["settings"])
-
-
-def as_in_0_2(fields: dict[str, Any]) -> dict[str, Any]:
-    """Return a record's fields without the settings that Meadow 0.2 lacks, so that it can still open the run."""
-    kept = dict(fields)
-    for key in fields.keys() & {"settings", "training"}:
-        kept[key] = {name: value for name, value in fields[key].items() if name not in AS_IN_0_2}
-    for key in fields.keys() & {"local", "fleet", "config_file"}:
-        kept[key] = as_in_0_2(fields[key])
-    return kept
+from meadow.runs.record import UNFINISHED as UNFINISHED
+from meadow.runs.record import LaunchFields, RunRecord, UpdateFields, as_in_0_2, new_record, settings_of
+from meadow.runs.record import is_from_0_2 as is_from_0_2
+from meadow.runs.record import new_run_id as new_run_id
+from meadow.settings import Training
 
 
 def device_names(count: int) -> list[str]:
@@ -53,7 +26,7 @@ def runs_in(folder: Path) -> list["RunFolder"]:
     return list(read_runs(folder))
 
 
-def read_runs(folder: Path) -> dict["RunFolder", dict[str, Any]]:
+def read_runs(folder: Path) -> dict["RunFolder", RunRecord]:
     """Return each run with its record, in the order of `runs_in`. A run may be deleted while this reads."""
     found = []
     for path in folder.glob("*/run.json"):
@@ -111,49 +84,27 @@ class RunFolder:
                 raise InputError(f"the run {self.path} is training now", "Wait for it, or stop it first.") from None
             yield
 
-    def create(self, run_id: str, settings: Training, **fields: Any) -> None:
+    def create(self, run_id: str, settings: Training, **fields: Unpack[LaunchFields]) -> None:
         """Call it once the inputs are in place: a server takes up any queued run that it finds."""
         for folder in (self.inputs, self.checkpoints, self.logs):
             folder.mkdir(exist_ok=True)
         sync_tree(self.inputs)
         copied = sorted(file for file in self.inputs.rglob("*") if file.is_file())
-        record = {
-            "format": formats.RUN,
-            "id": run_id,
-            "status": "queued",
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "launched": time.time(),
-            "rounds_completed": 0,
-            "seconds": 0,
-            "metrics": {},
-            "server_metrics": {},
-            "model_round": None,
-            "best_round": None,
-            "error": None,
-            "settings": settings.model_dump(mode="json"),
-            "overrides": {},
-            "server_data": None,
-            "started_from": None,
-            "input_digests": {str(file.relative_to(self.inputs)): file_digest(file) for file in copied},
-            "versions": {
-                "meadow": VERSION,
-                "flwr": version("flwr"),
-                "python": platform.python_version(),
-            },
-        }
-        write_json(self.record, record | fields)
+        digests = {str(file.relative_to(self.inputs)): file_digest(file) for file in copied}
+        write_json(self.record, new_record(run_id, settings, digests) | fields)
 
-    def read(self) -> dict[str, Any]:
-        return formats.read_versioned(self.record, formats.RUN)
+    def read(self) -> RunRecord:
+        return cast(RunRecord, formats.read_versioned(self.record, formats.RUN))
 
-    def update(self, **fields: Any) -> None:
+    def update(self, **fields: Unpack[UpdateFields]) -> None:
         write_json(self.record, self.read() | fields)
 
-    def requeue(self, **fields: Any) -> None:
+    def requeue(self, **fields: Unpack[UpdateFields]) -> None:
         for folder in (self.checkpoints, self.logs):  # copies lose empty folders, and people delete logs
             folder.mkdir(exist_ok=True)
         self.stop_request.unlink(missing_ok=True)
-        self.update(status="queued", error=None, **(as_in_0_2(fields) if is_from_0_2(self.read()) else fields))
+        fields |= {"status": "queued", "error": None}
+        self.update(**as_in_0_2(fields) if is_from_0_2(self.read()) else fields)
 
     def fail(self, error: MeadowError) -> None:
         self.update(status="failed", error=error.to_json())
@@ -179,8 +130,8 @@ class RunFolder:
         return Schema(**formats.read_versioned(self.schema, formats.SCHEMA)) if self.schema.exists() else None
 
     def local_devices(self) -> list[str]:
-        """Of a one-machine run."""
-        return device_names(self.read()["local"]["devices"])
+        """Return the names of a one-machine run's devices, once their number is known."""
+        return device_names(cast(int, self.read()["local"]["devices"]))
 
     def read_rounds(self) -> list[dict[str, Any]]:
         """The lines up to the first that is not whole."""

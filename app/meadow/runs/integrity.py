@@ -2,13 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from meadow.errors import InputError, MeadowError
 from meadow.files import file_digest, is_whole_zip
 from meadow.runs.checkpoints import Checkpoints, Damaged, load_checkpoint
 from meadow.runs.definition import model_file, saved_model
 from meadow.runs.folder import RunFolder
+from meadow.runs.record import RunRecord
 from meadow.user_code import read_strategy_code, read_user_code
 
 HINT = "Restore it from a copy, or start a new run from these weights with --from. Nothing was changed."
@@ -44,7 +44,7 @@ def has_its_results(run: RunFolder) -> bool:
     return is_complete and (is_whole_zip(run.model) or run.final_model() == run.weights)
 
 
-def _check_users_files(run: RunFolder, record: dict[str, Any], has_begun: bool) -> None:
+def _check_users_files(run: RunFolder, record: RunRecord, has_begun: bool) -> None:
     for name, digest in record.get("input_digests", {}).items():
         file = run.inputs / name
         is_needed = not (has_begun and name.startswith("start."))  # initial.npz has taken its place

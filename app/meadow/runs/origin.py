@@ -9,7 +9,8 @@ from meadow import formats
 from meadow.data.options import Reading, SplitOrigin
 from meadow.data.schema import Schema
 from meadow.errors import InputError
-from meadow.runs.folder import RunFolder, is_from_0_2
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import is_from_0_2
 
 
 class Earlier(BaseModel):

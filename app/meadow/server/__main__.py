@@ -11,7 +11,8 @@ from pathlib import Path
 
 from meadow.files import write_json
 from meadow.process.main_process import main_process
-from meadow.runs.folder import UNFINISHED, RunFolder, read_runs
+from meadow.runs.folder import RunFolder, read_runs
+from meadow.runs.record import UNFINISHED
 from meadow.server.desk import ONLINE
 from meadow.server.roster import Roster
 

@@ -14,8 +14,9 @@ from typing import Any
 from meadow.errors import InputError, MeadowError
 from meadow.files import locked, sync, sync_tree, write_bytes
 from meadow.process.exec_rpc import answer
-from meadow.runs.folder import UNFINISHED, RunFolder, read_runs, unreadable, unreadable_runs
+from meadow.runs.folder import RunFolder, read_runs, unreadable, unreadable_runs
 from meadow.runs.follow import Follower, read_now
+from meadow.runs.record import UNFINISHED, RunRecord
 from meadow.server.roster import Roster
 
 STATE = Path("/state")
@@ -44,10 +45,10 @@ class Desk:
             "telemetry": _latest_telemetry(latest) if latest else {},
         }
 
-    def runs(self) -> list[dict[str, Any]]:
+    def runs(self) -> list[RunRecord]:
         return list(self._all_runs().values())
 
-    def record(self, run_id: str) -> dict[str, Any]:
+    def record(self, run_id: str) -> RunRecord:
         return self._run(run_id).read()
 
     def enrol(self, name: str, key: str) -> None:
@@ -86,7 +87,7 @@ class Desk:
         if run.read()["status"] not in UNFINISHED:
             run.update(delivered=True)
 
-    def stop(self, run_id: str) -> dict[str, Any]:
+    def stop(self, run_id: str) -> RunRecord:
         run, ends = self._run(run_id), time.monotonic() + STOP_LIMIT
         run.stop_request.touch()
         while run.read()["status"] in UNFINISHED:
@@ -113,7 +114,7 @@ class Desk:
             raise unreadable(run_id)
         raise InputError(f"the server has no run {run_id}", "fleet runs lists them.")
 
-    def _all_runs(self, checks: bool = False) -> dict[RunFolder, dict[str, Any]]:
+    def _all_runs(self, checks: bool = False) -> dict[RunFolder, RunRecord]:
         runs = [(run, record) for run, record in read_runs(self._runs).items() if checks or not record.get("check")]
         return dict(sorted(runs, key=lambda entry: entry[1]["launched"]))
 

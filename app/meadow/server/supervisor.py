@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from meadow.errors import MeadowError
 from meadow.process.children import Child, describe_exit
-from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.folder import RunFolder
 from meadow.runs.progress import Progress
+from meadow.runs.record import UNFINISHED
 
 DEATHS = 3  # in one round
 ROOM = 1 << 20  # this much more free space is worth another try
