@@ -1,6 +1,9 @@
 """Errors that say what is wrong, where, and what to do."""
 
 import errno
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 
@@ -39,3 +42,23 @@ class InputError(MeadowError):
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(message, hint, "input")
+
+
+class DependencyError(MeadowError):
+    """The installed Flower or Ray lacks an internal that Meadow replaces or uses."""
+
+    def __init__(self, package: str, target: str) -> None:
+        version = importlib.import_module(package).__version__
+        message = f"{package} {version} is installed, and lacks what Meadow needs: {target}"
+        super().__init__(message, "Install Meadow again, which brings the version that it needs.", "version")
+
+
+@contextmanager
+def checked_flower_imports() -> Iterator[None]:
+    """Turn a failed import from one of Flower's modules into DependencyError, which names the installed version."""
+    try:
+        yield
+    except ImportError as error:
+        if not (error.name or "").startswith("flwr."):
+            raise
+        raise DependencyError("flwr", str(error)) from error

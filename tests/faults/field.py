@@ -20,7 +20,7 @@ RECIPES = {"server": "Dockerfile.server", "client": "Dockerfile.client", "tools"
 HARDENED = ["--read-only", "--tmpfs=/tmp:exec,mode=1777", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
 PROCESSES = {
     "trainer": "trainer/__main__",
-    "round loop": "server.standby",
+    "round loop": "server.preloaded_loop",
     "SuperLink": "flower.superlink:main",
     "nginx": "nginx: master",
 }

@@ -1,1 +1,1 @@
-"""The only code that uses Flower's internals. tests/meadow/test_flower_contract.py holds what it relies on."""
+"""The only code that uses Flower's internals. The tests in tests/meadow/flower/ check what it relies on."""

@@ -8,6 +8,10 @@ from typing import Any
 from flwr.proto.recorddict_pb2 import BytesList
 from flwr.supercore.protobuf.client import ProtobufClient
 
+from meadow.flower.internals import require
+
+require(ProtobufClient, "_unary_unary")
+
 FLEET, RUNTIME = "/v1/fleet/", "/v1/runtime/"
 SUFFIX = "-bundle"  # of the call's path
 MOST_CALLS = 64

@@ -38,7 +38,8 @@ class Posted:
 
 class LongPoll:
     def __init__(self) -> None:
-        self.doorman = ReplyAdmission(self._note_reply)
+        self.admission = ReplyAdmission(self._note_reply)
+        self.doorman = self.admission  # its released name
         self._posted: dict[int, Posted] = {}  # each node's latest request
         self._answered: set[str] = set()  # requests whose replies the run has yet to take
         self._bells: dict[int, asyncio.Future[bool]] = {}
@@ -98,7 +99,7 @@ class LongPoll:
                     tree = state.object_store.get_object_tree(posted.message_id)
                     return PullMessagesResponse(messages_list=[message_to_proto(asked)], message_object_trees=[tree])
                 reason = f"its node went down {DELIVERIES} times on this request"
-                self.doorman.answer_for(state, asked, NODE_FAILED, reason)
+                self.admission.answer_for(state, asked, NODE_FAILED, reason)
         return PullMessagesResponse()
 
     def _withdraw(self, state: State, message_id: str) -> None:

@@ -19,7 +19,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from meadow.errors import DependencyError
 from meadow.flower.bundles import RUNTIME, SUFFIX, bundle
+from meadow.flower.internals import require
+
+require(ProtobufTranslationMiddleware, "_parse_request")
+if "protobuf_request" not in authenticate_node.__code__.co_names:  # the attribute that `_call` sets for it
+    raise DependencyError("flwr", "an authenticate_node that reads request.state.protobuf_request")
 
 Handler = Callable[..., Any]
 parse = ProtobufTranslationMiddleware._parse_request

@@ -25,6 +25,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from meadow.flower.bundles import FLEET, call_bundled
 from meadow.flower.field_encoding import EMPTY_HANDED, KEEP_ALIVE, run_is_on, waiting
+from meadow.flower.internals import require
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
 from meadow.protocol.pacing import Pace
@@ -73,7 +74,9 @@ class NodeApi:
         self._client, self._beats = (
             FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust) for _ in range(2)
         )
-        # Not for transfers, which would take long to find that a router has dropped their connection.
+        require(self._beats, "_client")
+        # Only heartbeats reuse a connection that has long been idle: if a router has dropped it, a transfer would
+        # take long to find out.
         self._beats._client = httpx.Client(verify=trust, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
         self._brief_limit = BRIEF_LIMIT * Pace().heartbeat
         self.node_id = 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from flwr.app import Message
+from flwr.app import Message, Metadata
 from flwr.app.message import remove_content_from_message
 from flwr.common.serde import message_to_proto
 from flwr.proto.message_pb2 import ObjectTree, PullObjectRequest, PullObjectResponse
@@ -15,6 +15,10 @@ from flwr.supercore.inflatable.inflatable_object import (
     no_object_id_recompute,
 )
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+
+from meadow.flower.internals import require
+
+require(Metadata(0, "", 0, 0, "", "", 0, 0, "query"), "_message_id")  # `message_id` has no setter
 
 # An object starts with its kind. Flower's arrays are left out: a small one can inflate to any size.
 KINDS = (b"Message ", b"RecordDict ", b"ConfigRecord ")

@@ -22,12 +22,15 @@ from flwr.superlink.grid import HttpGrid
 
 from meadow.flower.bundles import ENOUGH_BYTES, RUNTIME, call_bundled
 from meadow.flower.field_encoding import REJECTED, group_id, upload_time, waiting
+from meadow.flower.internals import require
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.protocol.records import Chunks, OtherProtocol, from_records, reply_limit, size_of, to_records
 from meadow.protocol.replies import Failure
 from meadow.rounds.link import OFFLINE, LinkBroken, Presence
 from meadow.rounds.versions import other_protocol
 from meadow.trainer.wire import Packet
+
+require(HttpGrid, "_runtime_client")
 
 EXPIRY_MARGIN = 5.0  # so that a reply made just in time has not expired when we ask for it
 CUT_OFF = Failure("cut_off", "its upload was cut off")

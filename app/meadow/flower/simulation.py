@@ -14,6 +14,7 @@ from flwr.serverapp import ServerApp
 from flwr.supercore.telemetry import EventType
 
 from meadow.errors import InputError
+from meadow.flower.internals import require
 from meadow.flower.lean_import import import_simulation
 
 OBJECT_STORE_BYTES = 1 << 29  # Ray would reserve a third of the memory
@@ -30,6 +31,9 @@ def ray_started(address: str | None, workers: int, scratch: Path) -> Iterator[fl
     import ray
 
     if address is None:
+        require("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")  # which the variable above sets
+        require("ray._private.node", "Node")
+        require(ray._private.node.Node, "start_api_server")
         # Even with no dashboard and no statistics, Ray's API server asks cloud metadata addresses where it is.
         with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init(
@@ -52,6 +56,7 @@ def ray_started(address: str | None, workers: int, scratch: Path) -> Iterator[fl
 
 def simulate(server_app: ServerApp, client_app: ClientApp, workers: int, cpus_each: float) -> None:
     import_simulation()
+    require("flwr.simulation.run_simulation", "_run_simulation")
     from flwr.simulation.run_simulation import _run_simulation
 
     _run_simulation(

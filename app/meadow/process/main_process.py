@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from meadow.errors import MeadowError
+from meadow.errors import MeadowError, checked_flower_imports
 from meadow.process.offline import stay_offline
 
 
@@ -24,7 +24,8 @@ def main_process() -> Iterator[None]:
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        with checked_flower_imports():
+            yield
     except KeyboardInterrupt:
         return
     except (MeadowError, OSError) as caught:

@@ -3,6 +3,7 @@
 import pkgutil
 import sys
 
+from meadow.errors import checked_flower_imports
 from meadow.process.offline import stay_offline
 from meadow.trainer.parent_watch import die_with_parent
 
@@ -10,4 +11,5 @@ if __name__ == "__main__":
     die_with_parent()
     stay_offline()
     del sys.argv[0]
-    sys.exit(pkgutil.resolve_name(sys.argv[0])())
+    with checked_flower_imports():
+        sys.exit(pkgutil.resolve_name(sys.argv[0])())

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from meadow.flower.control import SERVERAPP
+from meadow.flower.internals import require
 from meadow.process.children import Child, supervised_command
 
 
@@ -46,6 +47,7 @@ class PreloadedLoop:
 
 
 def main() -> None:
+    require(*SERVERAPP.split(":"))
     serve = pkgutil.resolve_name(SERVERAPP)
     importlib.import_module("meadow.server.app")
     os.close(int(sys.argv.pop(2)))
