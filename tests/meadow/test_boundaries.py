@@ -1,9 +1,14 @@
-"""Who may import what."""
+"""The rules on imports and source that import-linter and deptry cannot express. Theirs are in pyproject.toml."""
 
 import ast
 import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support import ROOT
 
@@ -38,7 +43,16 @@ def test_what_checks_an_export_on_a_board_suits_python_36():
         assert modules - sys.stdlib_module_names <= {*runtimes, "meadow.export.runtimes"}
 
 
+def test_the_node_group_declares_all_that_meadow_imports_besides_frameworks():
+    node = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["node"]
+    declared, providers = {canonicalize_name(Requirement(each).name) for each in node}, packages_distributions()
+    in_other_lists = {"ai_edge_litert", "flatbuffers", "onnxruntime", "ray", "tensorflow", "tf2onnx"}
+    modules = {module.split(".")[0] for _, module in imports("app")} - {"meadow", *sys.stdlib_module_names}
+    assert {canonicalize_name(providers[module][0]) for module in modules - in_other_lists} == declared
+
+
 def test_flowers_internals_are_used_in_one_place():
+    """import-linter sees another package as one module, so it cannot tell Flower's public API from the rest."""
     found = {
         folder
         for top in ("app", "fleet")
@@ -49,9 +63,14 @@ def test_flowers_internals_are_used_in_one_place():
 
 
 def test_nothing_is_unpickled_or_evaluated():
-    assert not {module for top in ("app", "fleet") for _, module in imports(top)} & {"pickle", "marshal", "shelve"}
     source = "".join(file.read_text() for top in ("app", "fleet") for file in (ROOT / top).rglob("*.py"))
     assert re.findall(r"allow_pickle=True|safe_mode=False|(?<![.\w])(?:eval|exec)\(|shell=True", source) == []
+
+
+def test_the_workflow_for_flowers_newest_release_names_tests_that_exist():
+    paths = re.findall(r"tests/[\w/.]+", (ROOT / ".github/workflows/flower.yml").read_text())
+    assert "tests/meadow/flower" in paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_lock_files_hold_only_names_and_versions():
