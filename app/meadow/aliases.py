@@ -121,6 +121,7 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.server.launcher": {"Door": "PublicEndpoint"},
     "meadow.server.standby": {"Standby": "PreloadedLoop"},
     "meadow.service": {"service": "main_process"},
+    "meadow.trainer.task": {"save_user_data": "meadow.trainer.user_task:save_user_data"},
 }
 
 

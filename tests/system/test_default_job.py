@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import time
 from types import SimpleNamespace
@@ -18,7 +19,8 @@ pytestmark = pytest.mark.processes
 def job(fleet_local, tmp_path_factory):
     """`fleet local` with no arguments, in an empty folder, and what its processes were doing in round 3."""
     folder, started = tmp_path_factory.mktemp("default"), time.monotonic()
-    command = fleet_local(folder, environment={"https_proxy": "http://127.0.0.1:1", "FLWR_TELEMETRY_ENABLED": "1"})
+    environment = {"https_proxy": "http://127.0.0.1:1", "FLWR_TELEMETRY_ENABLED": "1", "MEADOW_TRAINER_DEBUG": "1"}
+    command = fleet_local(folder, environment=environment)
     run = wait_for(lambda: next(folder.glob("runs/*"), None))
     wait_for(lambda: len(lines_of(run)) >= 2 or command.process.poll() is not None)
     children = [process for process in command.processes() if process.pid != command.process.pid]
@@ -49,8 +51,11 @@ def test_each_device_imports_tensorflow_loads_its_data_and_traces_once(job):
     for name in ("device-1", "device-2", "device-3"):
         states = [line["devices"][name][op]["trainer"] for line in lines for op in ("train", "evaluate")]
         assert len({state["pid"] for state in states}) == 1
-        assert states[-1]["traces"] == {"train": 1, "evaluate": 1}
-        assert states[-1]["data_loads"] == 2  # the training part and the test part
+        log, trainer = (job.run / f"logs/{name}.log").read_text(), f"trainer {states[0]['pid']}"
+        traces = re.findall(rf"{trainer}: traced the (\w+) step, (\d+) time", log)
+        assert sorted(traces) == [("evaluate", "1"), ("train", "1")]
+        loads = re.findall(rf"{trainer}: loaded the examples of (.+)", log)
+        assert len(loads) == len(set(loads)) == 2  # the training part and the test part
 
 
 def test_the_lines_add_up_to_the_run(job):

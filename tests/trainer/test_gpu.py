@@ -5,6 +5,7 @@ import sys
 from unittest import mock
 
 import pytest
+import tensorflow as tf
 
 from meadow.trainer import service
 from meadow.trainer.errors import Refusal
@@ -45,7 +46,7 @@ def test_the_set_up_is_read_back_from_tensorflow():
     config.experimental.get_device_details.return_value = {"device_name": "Orin", "compute_capability": (8, 7)}
     config.experimental.get_memory_growth.return_value = None  # as TensorFlow answers when it was never set
     assert describe_gpus(config) == [{"name": "Orin", "memory_growth": False, "memory_limit_mb": None}]
-    assert describe_gpus(service.tf.config) == []
+    assert describe_gpus(tf.config) == []
 
 
 def test_off_hides_the_gpus():
@@ -63,7 +64,7 @@ def test_required_takes_a_gpu_and_fails_without_one():
 
 
 def test_a_missing_gpu_fails_every_request(monkeypatch):
-    monkeypatch.setattr(service.tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
     trainer = service.Service({"gpu": "required", "memory_mb": None, "xla": False})
     assert [trainer.answer(Packet({"op": "nothing"}, {})).header["error"]["code"] for _ in "12"] == ["no_gpu"] * 2
 
@@ -72,6 +73,7 @@ def test_a_missing_gpu_fails_every_request(monkeypatch):
 IN_A_NEW_PROCESS = """
 import tensorflow as tf
 from meadow.trainer import service
+from meadow.trainer.tensorflow import backend
 from meadow.trainer.tensorflow.learner import Learner
 from meadow.trainer.wire import Packet
 
@@ -81,7 +83,7 @@ def divide_the_cpu(config, **options):
     )
     return []
 
-service.configure_gpus = divide_the_cpu
+backend.configure_gpus = divide_the_cpu
 schema = {"input_shape": [2], "classes": [0, 1], "one_hot": False}
 definition = dict.fromkeys(["code", "loss", "metrics", "optimizer", "learning_rate"])
 definition.update(model="logistic", schema=schema)

@@ -38,14 +38,20 @@ def test_the_cnn_is_the_reference_jobs(bench):
     assert len(floats(bench.initialise())) == 34826
 
 
-def test_the_model_is_traced_and_the_data_opened_once_whatever_the_schedule(bench, bars):
+def test_the_model_is_traced_and_the_data_opened_once_whatever_the_schedule(bench, bars, caplog):
+    caplog.set_level("DEBUG", "meadow.trainer")
     bench = bench(learning_rate=0.01)
     weights, data = bench.initialise(), bench.store(*bars)
     for number, batch_size in enumerate([16, 7, 150, 1000]):
         weights = bench.train(weights, data, batch_size=batch_size, learning_rate=0.1**number).blobs["weights"]
         state = bench.evaluate(weights, data, batch_size=batch_size)["trainer"]
-    assert state["traces"] == {"train": 1, "evaluate": 1}
-    assert state["data_loads"] == 1
+    assert [text for logger, _, text in caplog.record_tuples if logger.startswith("meadow.trainer")] == [
+        "loaded the examples of " + data["rows"],
+        "traced the train step, 1 time(s) so far",
+        "traced the evaluate step, 1 time(s) so far",
+    ]
+    assert bench.service._learner.traces == {"train": 1, "evaluate": 1}
+    assert state.keys() == {"pid", "tensorflow"}
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad", "nadam"])

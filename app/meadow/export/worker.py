@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -31,7 +31,7 @@ from meadow.trainer.wire import Packet
 
 def main() -> None:
     serve(int(sys.argv[1]), json.loads(sys.argv[2]), ExportService)
-    end_with_children()  # the owner has gone
+    end_with_children()  # the parent has closed the socket
 
 
 class ExportService(Service):
@@ -62,7 +62,7 @@ class ExportService(Service):
         return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
 
     def _subject(self, definition: dict[str, Any], weights: bytes) -> SourceModel:
-        learner = self._warm(definition, weights)
+        learner = cast(Learner, self._warm(definition, weights))  # of the default backend
         return SourceModel(_in_float32(learner.model), learner.inputs, definition["schema"])
 
 

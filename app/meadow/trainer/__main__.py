@@ -1,10 +1,13 @@
 """Starts the trainer: `python __main__.py SOCKET_FD GPU_OPTIONS_JSON`.
 
 It is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
+With MEADOW_TRAINER_DEBUG=1, it logs each time that it loads examples or traces a step.
 """
 
 import gc
 import json
+import logging
+import os
 import sys
 import types
 from pathlib import Path
@@ -21,15 +24,27 @@ def main() -> None:
     from meadow.trainer.parent_watch import die_with_parent, end_with_children
 
     aliases.install()  # for the user's code, since meadow/__init__.py has not run
-    die_with_parent()  # before TensorFlow, whose import takes a minute on a small board
+    die_with_parent()  # before the framework, whose import takes a minute on a small board
 
     gc.disable()  # importing makes a million objects that stay, which the collector would search again and again
+    from meadow.trainer.backend import load_backend
     from meadow.trainer.service import serve
 
-    getattr(gc, "freeze", gc.enable)()  # Python 3.6 cannot
+    backend = load_backend()
+    getattr(gc, "freeze", gc.enable)()  # Python 3.6 has no gc.freeze
     gc.enable()
-    serve(int(sys.argv[1]), json.loads(sys.argv[2]))
-    end_with_children()  # the owner has gone
+    if os.environ.get("MEADOW_TRAINER_DEBUG") == "1":
+        _show_debug_log()
+    serve(int(sys.argv[1]), json.loads(sys.argv[2]), backend=backend)
+    end_with_children()  # the parent has closed the socket
+
+
+def _show_debug_log() -> None:
+    handler, log = logging.StreamHandler(), logging.getLogger("meadow.trainer")
+    handler.setFormatter(logging.Formatter("trainer %(process)d: %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
+    log.propagate = False  # or a handler that the user's code adds would repeat each line
 
 
 if __name__ == "__main__":

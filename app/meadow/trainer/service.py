@@ -1,7 +1,10 @@
-"""Answers the owner's requests, one at a time, until the socket closes."""
+"""Answers requests from the process that started the trainer, one at a time, until the socket closes.
 
-import io
+The service keeps the model and the examples warm between requests. All that needs a framework is left to a backend.
+"""
+
 import json
+import logging
 import os
 import platform
 import random
@@ -12,37 +15,30 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional, Type
 
 import numpy as np
-import tensorflow as tf
 
+from meadow.trainer.backend import Backend, BaseLearner, load_backend
 from meadow.trainer.batches import Examples
 from meadow.trainer.errors import Refusal, explain
 from meadow.trainer.footprint import release_start_up_code
-from meadow.trainer.inputs import input_shape
-from meadow.trainer.tensorflow.blueprint import describe_saved, load_saved
-from meadow.trainer.tensorflow.gpu import configure_gpus, describe_gpus
-from meadow.trainer.tensorflow.learner import Learner
-from meadow.trainer.tensorflow.models import build_model
-from meadow.trainer.tensorflow.pretrained import without_fetching
-from meadow.trainer.tensorflow.probing import (
-    expects_eight_bits,
-    fingerprint,
-    has_diverged,
-    require_same,
-    scaled_by_model,
-)
-from meadow.trainer.tensorflow.resizing import grow, has_grown
-from meadow.trainer.tensorflow.save_check import save_faithfully
-from meadow.trainer.tensorflow.start_weights import load_start, read_arrays
-from meadow.trainer.tensorflow.task import save_user_data
-from meadow.trainer.tensorflow.weights import Weights
+from meadow.trainer.npz import pack_arrays, read_arrays
+from meadow.trainer.user_task import save_user_data
 from meadow.trainer.wire import Packet, read_packet, write_packet
+
+log = logging.getLogger(__name__)
 
 OPEN_FILES = 128
 
 
-def serve(descriptor: int, gpu_options: Dict[str, Any], kind: Optional[Type["Service"]] = None) -> None:
+def serve(
+    descriptor: int,
+    gpu_options: Dict[str, Any],
+    kind: Optional[Type["Service"]] = None,
+    backend: Optional[Backend] = None,
+) -> None:
+    """Answer requests on the socket `descriptor`, with a Service or with its subclass `kind`."""
     stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor).makefile("rwb")
-    service = (kind or Service)(gpu_options)
+    kind = kind or Service
+    service = kind(gpu_options, backend) if backend else kind(gpu_options)  # a subclass need not take a backend
     release_start_up_code()
     try:
         while True:
@@ -52,29 +48,30 @@ def serve(descriptor: int, gpu_options: Dict[str, Any], kind: Optional[Type["Ser
 
 
 class Service:
-    def __init__(self, gpu_options: Dict[str, Any]) -> None:
+    """Handles a request whose `op` is NAME in the method `do_NAME`. The backend is TensorFlow's by default."""
+
+    def __init__(self, gpu_options: Dict[str, Any], backend: Optional[Backend] = None) -> None:
+        self._backend = backend or load_backend()
         self._gpu_options = gpu_options
         self._gpus: Optional[List[str]] = None
         self._held: Optional[bytes] = None  # the weights that the learner has, if they are known
-        self._learner: Optional[Learner] = None
+        self._learner: Optional[BaseLearner] = None
         self._parts: Dict[str, Examples] = {}
         self._maps: Dict[str, Any] = {}
         self._run: Optional[str] = None
-        self._data_loads = 0
 
     def answer(self, request: Packet) -> Packet:
-        """Never raises: a failure comes back under `error`."""
+        """Return the reply. This never raises: a failure is reported under `error`."""
         arguments = dict(request.header, **request.blobs)
         try:
             if self._gpus is None:
-                self._gpus = configure_gpus(tf.config, **self._gpu_options)
+                self._gpus = self._backend.configure_gpus(**self._gpu_options)
             reply: Packet = getattr(self, "do_" + arguments.pop("op"))(**arguments)
             return reply
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            # Tracing sees no values, and its errors are the ones that differ from one TensorFlow to another.
             has_seen_data = arguments.get("private") or (
-                arguments.get("data", {}).get("private") and _may_quote_data(error)
+                arguments.get("data", {}).get("private") and self._may_quote_data(error)
             )
             code = arguments.get("definition", arguments).get("code")
             return Packet({"error": explain(error, code, bool(has_seen_data))}, {})
@@ -83,20 +80,19 @@ class Service:
         return Packet({}, {})
 
     def do_gpu_set_up(self) -> Packet:
-        return Packet({"gpus": describe_gpus(tf.config), "python": platform.python_version()}, {})
+        return Packet({"gpus": self._backend.describe_gpus(), "python": platform.python_version()}, {})
 
     def do_load_data(self, code: str, model: str, path: str, out: str, seed: int, private: bool = False) -> Packet:
-        """`private` is read by `answer`."""
-        _seed_everything(seed)
-        save_user_data(code, model, path, out)
+        """Save what the user's `load_data` returns in `out`. With `private`, `answer` withholds an error's text."""
+        self._seed(seed)
+        save_user_data(code, model, path, out, self._backend.read_datasets)
         return Packet({}, {})
 
     def do_blueprint(self, path: str, has_loss_setting: bool) -> Packet:
-        return Packet({}, {"blueprint": json.dumps(describe_saved(path, has_loss_setting)).encode()})
+        return Packet({}, {"blueprint": json.dumps(self._backend.describe_saved(path, has_loss_setting)).encode()})
 
     def do_input_shape(self, definition: Dict[str, Any]) -> Packet:
-        with without_fetching():
-            return Packet({"shape": input_shape(build_model(definition))}, {})
+        return Packet({"shape": self._backend.input_shape(definition)}, {})
 
     def do_initialise(
         self,
@@ -111,37 +107,24 @@ class Service:
 
         `earlier` is the schema that the weights in `start` were trained with.
         """
-        _seed_everything(seed)
-        learner, schema = Learner(definition), definition["schema"]
-        if start is not None and earlier and has_grown(earlier, schema):
-            before = Learner(dict(definition, schema=earlier))
-            load_start(before, start)
-            grow(before, learner)
-        elif start is not None:
-            load_start(learner, start)
-        elif saved and not saved.lower().endswith(".json"):
-            learner.weights.set_all(Weights(load_saved(saved)).all())
+        self._seed(seed)
+        learner = self._backend.initial_learner(definition, start, saved, earlier)
         if definition["code"] or saved:
             learner.try_out(alters_gradients)
-        frozen = io.BytesIO()
-        np.savez(frozen, *learner.weights.frozen())
-        header = {
+        frozen = pack_arrays(learner.weights.frozen())
+        header: Dict[str, Any] = {
             "manifest": learner.weights.manifest,
-            "tensorflow": tf.__version__,
-            "scaled_by_model": scaled_by_model(
-                learner.model, learner.inputs, bool(definition["schema"].get("columns"))
-            ),
+            **self._backend.versions(),
+            "scaled_by_model": learner.scaled_inputs(),
             "notes": learner.notes,
             "outputs": learner.encoder.outputs,
         }
-        if schema.get("sixteen_bit_images") and header["scaled_by_model"]:
-            header["expects_eight_bits"] = expects_eight_bits(learner.model, learner.inputs)
-        return Packet(header, {"weights": learner.weights.flat(), "frozen": frozen.getvalue()})
+        if definition["schema"].get("sixteen_bit_images") and header["scaled_by_model"]:
+            header["expects_eight_bits"] = learner.expects_eight_bits()
+        return Packet(header, {"weights": learner.weights.flat(), "frozen": frozen})
 
     def do_fingerprint(self, definition: Dict[str, Any], weights: bytes, expected: Any = None) -> Packet:
-        learner = self._warm(definition, weights)
-        layers = fingerprint(learner.model, learner.inputs)
-        require_same(layers, expected or {})
+        layers = self._warm(definition, weights).fingerprint(expected or {})
         return Packet({} if expected else {"layers": layers}, {})
 
     def do_train(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
@@ -166,24 +149,20 @@ class Service:
         return Packet({"logits": self._warm(definition, weights).encoder.logits}, {})
 
     def do_metric_results(self, definition: Dict[str, Any], weights: bytes, states: Dict[str, Any]) -> Packet:
-        return Packet(self._warm(definition, weights).metrics.results(states), {})
+        return Packet(self._warm(definition, weights).metric_results(states), {})
 
     def do_save(self, definition: Dict[str, Any], weights: bytes, path: str) -> Packet:
-        """A `path` that ends in .weights.h5 gets the weights alone."""
         learner = self._warm(definition, weights)
-        if has_diverged(learner.model, learner.inputs):
+        if learner.has_diverged():
             raise Refusal("the model's predictions are not numbers", "Lower training.learning_rate.", code="diverged")
-        if path.endswith(".weights.h5"):
-            learner.model.save_weights(path)
-        else:
-            save_faithfully(learner.model, learner.inputs, definition["schema"], path)
+        learner.save(path)
         return Packet({}, {})
 
-    def _warm(self, definition: Dict[str, Any], weights: bytes) -> Learner:
+    def _warm(self, definition: Dict[str, Any], weights: bytes) -> BaseLearner:
+        """Return the learner with these weights. It is built again only if the definition has changed."""
         if self._learner is None or self._learner.definition != definition:
             self._learner = self._held = None  # free the old model first
-            with without_fetching():
-                learner = Learner(definition, self._gpus or ())
+            learner = self._backend.build_learner(definition, self._gpus or ())
             learner.weights.check_matches(definition["manifest"])
             learner.weights.set_frozen(read_arrays(definition["frozen"]))
             self._learner = learner
@@ -199,31 +178,22 @@ class Service:
         key = files["rows"]
         if key not in self._parts:
             self._parts[key] = Examples(files, self._maps)
-            self._data_loads += 1
+            log.debug("loaded the examples of %s", key)
         return self._parts[key]
 
-    def _report(self, learner: Learner, started: float) -> Dict[str, Any]:
+    def _report(self, learner: BaseLearner, started: float) -> Dict[str, Any]:
         return {
             "seconds": round(time.monotonic() - started, 3),
             "computed_on": learner.computed_on,
-            "trainer": {
-                "pid": os.getpid(),
-                "tensorflow": tf.__version__,
-                "data_loads": self._data_loads,
-                "traces": dict(learner.traces),
-            },
+            "trainer": {"pid": os.getpid(), **self._backend.versions()},
         }
 
+    def _seed(self, seed: int) -> None:
+        random.seed(seed)  # Keras 3 seeds its initializers from Python's generator
+        np.random.seed(seed)
+        self._backend.seed(seed)
 
-def _seed_everything(seed: int) -> None:
-    random.seed(seed)  # Keras 3 seeds its initializers from Python's generator
-    np.random.seed(seed)
-    tf.random.set_seed(seed)
-
-
-def _may_quote_data(error: BaseException) -> bool:
-    """Errors of a driver or a missing kernel do not, and the operator needs their text."""
-    kinds = tf.errors
-    of_machine = (kinds.InternalError, kinds.UnimplementedError, kinds.NotFoundError, kinds.FailedPreconditionError)
-    is_batching = any(Path(frame.filename).name == "batches.py" for frame in traceback.extract_tb(error.__traceback__))
-    return is_batching or (isinstance(error, kinds.OpError) and not isinstance(error, of_machine))
+    def _may_quote_data(self, error: BaseException) -> bool:
+        frames = traceback.extract_tb(error.__traceback__)
+        is_batching = any(Path(frame.filename).name == "batches.py" for frame in frames)
+        return is_batching or self._backend.may_quote_data(error)

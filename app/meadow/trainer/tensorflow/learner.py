@@ -1,30 +1,34 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
 from collections import Counter
-from typing import Any, Dict, Iterable, List, Optional, Sequence, Union
+from typing import Any, Dict, Iterable, List, Optional, Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.backend import BaseLearner, BatchSize
 from meadow.trainer.baseline import baseline_sums
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
 from meadow.trainer.predictions import chosen_classes
+from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.metric_states import MetricStates
 from meadow.trainer.tensorflow.models import compile_model, refusing
 from meadow.trainer.tensorflow.optimizers import COMPILED
 from meadow.trainer.tensorflow.replicas import Replicas
+from meadow.trainer.tensorflow.save_check import save_faithfully
 from meadow.trainer.tensorflow.steps import Steps
+from meadow.trainer.tensorflow.weights import Weights
 
 FULL = "full"
 PIECE = 32  # examples at a time, under `batch_size: full`
 MOST_CELLS = 100_000  # so that a reply has room for them
 
-BatchSize = Union[int, str]
 
+class Learner(BaseLearner):
+    weights: Weights
 
-class Learner:
     def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = ()) -> None:
         """With several `devices`, each batch is spread over them."""
         self.definition = definition
@@ -69,7 +73,6 @@ class Learner:
         time_budget: Optional[float] = None,
         steps_before: int = 0,
     ) -> Dict[str, Any]:
-        """The result depends on the weights and these arguments, never on earlier rounds."""
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
         self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
@@ -106,7 +109,6 @@ class Learner:
         return dict(self._run(self._steps.evaluate(), batches, len(enough) // len(rows)), examples=len(rows))
 
     def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
-        """How often each class is taken for each, as [true, predicted, count]. Empty for any other model."""
         counts: Any = Counter()
         classes = len(self.definition["schema"]["classes"])
         if classes:
@@ -117,12 +119,35 @@ class Learner:
         return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
 
     def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        """Return `baseline_sums`. Empty for a classifier, whose confusion says it all."""
         if self.definition["schema"]["classes"]:
             return {}
         batches = self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps)
         pairs = ((self._steps.predict()(x), y) for x, y in batches)
         return baseline_sums(pairs, self.encoder.places, self.encoder.logits)
+
+    def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
+        return self.metrics.results(states)
+
+    def scaled_inputs(self) -> List[int]:
+        return probing.scaled_by_model(self.model, self.inputs, bool(self.definition["schema"].get("columns")))
+
+    def expects_eight_bits(self) -> bool:
+        return probing.expects_eight_bits(self.model, self.inputs)
+
+    def fingerprint(self, expected: Dict[str, List[float]]) -> Dict[str, List[float]]:
+        layers = probing.fingerprint(self.model, self.inputs)
+        probing.require_same(layers, expected)
+        return layers
+
+    def has_diverged(self) -> bool:
+        return probing.has_diverged(self.model, self.inputs)
+
+    def save(self, path: str) -> None:
+        """Write a .keras file, or the weights alone if `path` ends in .weights.h5."""
+        if path.endswith(".weights.h5"):
+            self.model.save_weights(path)
+        else:
+            save_faithfully(self.model, self.inputs, self.definition["schema"], path)
 
     def _loss(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> float:
         metrics = self.evaluate(examples, batch_size, steps)["metrics"]

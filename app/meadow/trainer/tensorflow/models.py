@@ -11,9 +11,10 @@ from meadow.trainer.inputs import Inputs
 from meadow.trainer.tensorflow.builtin import build_builtin
 from meadow.trainer.tensorflow.objective import choose_objective, choose_optimizer
 from meadow.trainer.tensorflow.rebuild import rebuild
-from meadow.trainer.tensorflow.task import build_user_model, place_of
+from meadow.trainer.tensorflow.task import build_user_model
 from meadow.trainer.tensorflow.unsupported import batch_size_hint, require_supported
 from meadow.trainer.tensorflow.weights import Weights
+from meadow.trainer.user_task import place_of
 
 
 class Compiled(NamedTuple):

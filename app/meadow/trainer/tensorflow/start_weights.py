@@ -1,21 +1,14 @@
 """Loads the weights that `--from` names into a model."""
 
-from typing import Any, List
-
-import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.errors import Refusal, summary
+from meadow.trainer.npz import read_arrays
 from meadow.trainer.tensorflow.blueprint import load_saved
 from meadow.trainer.tensorflow.keras_2 import keras_2_config
 from meadow.trainer.tensorflow.learner import Learner
 from meadow.trainer.tensorflow.saving import has_scaling, with_scaling, without_scaling
 from meadow.trainer.tensorflow.weights import Weights
-
-
-def read_arrays(path: str) -> List[Any]:
-    with np.load(path) as archive:
-        return [archive[f"arr_{index}"] for index in range(len(archive.files))]
 
 
 def load_start(learner: Learner, path: str) -> None:

@@ -1,5 +1,6 @@
 """A model's traced steps. They are its own `train_step` and `test_step`, with the gradients altered on their way."""
 
+import logging
 from contextlib import contextmanager
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
@@ -10,6 +11,8 @@ from meadow.trainer.tensorflow.optimizers import COMPILED, Optimizers
 from meadow.trainer.tensorflow.patching import replaced
 from meadow.trainer.tensorflow.randomness import Randomness
 from meadow.trainer.tensorflow.replicas import Replicas, Share
+
+log = logging.getLogger(__name__)
 
 Gradients = List[Tuple[Any, Any]]  # each with its variable
 
@@ -155,6 +158,7 @@ class Steps:
             function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)
             with self.optimizers.while_tracing():
                 self._traced[key] = Traced(function.get_concrete_function(*self._signature))
+        log.debug("traced the %s step, %d time(s) so far", kind, self.traces[kind])
         return self._traced[key]
 
     @contextmanager

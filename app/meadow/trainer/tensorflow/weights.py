@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Sequence
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.backend import BaseWeights
 from meadow.trainer.errors import Refusal
 
 WIRE_TYPE = "<f4"
@@ -20,7 +21,7 @@ class Tensor(NamedTuple):
     variable: Any
 
 
-class Weights:
+class Weights(BaseWeights):
     def __init__(self, model: Any) -> None:
         self._layers = list({id(layer): layer for layer in _walk(model)}.values())
         self._tensors = list(_tensors(model, self._layers))
@@ -31,7 +32,6 @@ class Weights:
         ]
 
     def flat(self) -> bytes:
-        """Everything that training changes."""
         return b"".join(np.asarray(variable.numpy(), WIRE_TYPE).tobytes() for variable in self._moving)
 
     def all(self) -> List[Any]:

@@ -1,0 +1,169 @@
+"""What a framework must supply to the trainer. Each framework implements these classes in a folder of its own.
+
+A `definition` describes a model: its name or the user's code, the data's schema, the loss, metrics and optimizer.
+Any method may raise `Refusal`, whose message and hint reach the user as they are.
+"""
+
+import importlib
+from abc import ABC, abstractmethod
+from typing import Any, Dict, List, Optional, Sequence, Union
+
+from meadow.trainer.batches import Encoder, Examples
+
+# Named by strings, so that only the framework in use is imported.
+BACKENDS = {"tensorflow": "meadow.trainer.tensorflow.backend:TensorFlowBackend"}
+
+BatchSize = Union[int, str]  # a number, or "full"
+
+
+def load_backend(framework: str = "tensorflow") -> "Backend":
+    """Import the framework, which takes a minute on a small board, and return its backend."""
+    module, name = BACKENDS[framework].split(":")
+    backend: Backend = getattr(importlib.import_module(module), name)()
+    return backend
+
+
+class Backend(ABC):
+    """A framework: sets it up, and builds models in it."""
+
+    @abstractmethod
+    def versions(self) -> Dict[str, str]:
+        """Return the framework's version by its name, as replies report it."""
+
+    @abstractmethod
+    def configure_gpus(self, **options: Any) -> List[str]:
+        """Apply the GPU settings, and return the GPUs to train on. This is called before the framework computes."""
+
+    @abstractmethod
+    def describe_gpus(self) -> List[Dict[str, Any]]:
+        """Return the `name`, `memory_growth` and `memory_limit_mb` of each GPU in use."""
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed the framework's generator. The service seeds Python's and NumPy's."""
+
+    @abstractmethod
+    def read_datasets(self, loaded: Any, place: str) -> Any:
+        """Return the result of `load_data` with (x, y) in place of each of the framework's data set objects.
+
+        `place` is that function's `file:line`, for messages.
+        """
+
+    @abstractmethod
+    def describe_saved(self, path: str, has_loss_setting: bool) -> Dict[str, Any]:
+        """Return the blueprint of a saved model: JSON from which any version of the framework can build it."""
+
+    @abstractmethod
+    def input_shape(self, definition: Dict[str, Any]) -> List[Optional[int]]:
+        """Return the shape of the model's first input without the batch axis, or [] if the model states none."""
+
+    @abstractmethod
+    def initial_learner(
+        self, definition: Dict[str, Any], start: Optional[str], saved: Optional[str], earlier: Optional[Dict[str, Any]]
+    ) -> "BaseLearner":
+        """Build the model with the weights that a run starts from. Only this method may fetch pretrained weights.
+
+        The weights are those in the file `start`, which were trained with the schema `earlier`. Without that file
+        they are those of the `saved` model, if it has any, or else new ones.
+        """
+
+    @abstractmethod
+    def build_learner(self, definition: Dict[str, Any], gpus: Sequence[str]) -> "BaseLearner":
+        """Build the model to keep warm, on `gpus`. The service then sets every weight."""
+
+    @abstractmethod
+    def may_quote_data(self, error: BaseException) -> bool:
+        """Whether the framework may have put training data into the error's text, which then stays on the device."""
+
+
+class BaseWeights(ABC):
+    """A model's weights, in an order that is the same on every machine."""
+
+    manifest: List[Dict[str, Any]]  # each tensor's name, shape and kind: trainable, statistic or frozen
+
+    @abstractmethod
+    def flat(self) -> bytes:
+        """Return every tensor that is not frozen, joined into one array of little-endian float32."""
+
+    @abstractmethod
+    def set_flat(self, flat: bytes) -> None: ...
+
+    @abstractmethod
+    def frozen(self) -> List[Any]:
+        """Return the frozen tensors as NumPy arrays. They travel once in a run."""
+
+    @abstractmethod
+    def set_frozen(self, arrays: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def check_matches(self, manifest: List[Dict[str, Any]]) -> None:
+        """Raise Refusal unless the tensors have the shapes and kinds in the server's `manifest`."""
+
+
+class BaseLearner(ABC):
+    """A model with its loss, metrics and optimizer."""
+
+    definition: Dict[str, Any]
+    weights: BaseWeights
+    encoder: Encoder  # turns stored examples into this model's batches
+    computed_on: str  # such as CPU:0
+    notes: List[str]  # for the user, before round 1
+
+    @abstractmethod
+    def train(
+        self,
+        examples: Examples,
+        epochs: int,
+        batch_size: BatchSize,
+        learning_rate: Optional[float],
+        seed: int,
+        steps: Optional[int] = None,  # the most batches in an epoch
+        mu: float = 0,  # the strength of FedProx's proximal term
+        loss_before: bool = False,  # also report the loss of the weights as they came
+        time_budget: Optional[float] = None,  # in seconds. The result then says what share was `done`
+        steps_before: int = 0,  # of earlier rounds, for a learning-rate schedule
+    ) -> Dict[str, Any]:
+        """Train for one round, and return at least the `metrics` and the number of `examples`.
+
+        The result depends on the weights and these arguments, never on earlier rounds.
+        """
+
+    @abstractmethod
+    def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        """Score at most `steps` batches, and return at least the `metrics` and the number of `examples`."""
+
+    @abstractmethod
+    def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
+        """Return the confusion matrix as [true, predicted, count] cells, or [] if the model is no classifier."""
+
+    @abstractmethod
+    def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        """Return `baseline_sums`, or {} for a classifier, whose confusion matrix gives its baseline."""
+
+    @abstractmethod
+    def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
+        """Return the `metrics` and `vectors` for metric states that the server has summed over the devices."""
+
+    @abstractmethod
+    def try_out(self, alters_gradients: bool = False) -> None:
+        """Raise Refusal if the model cannot be trained, and add any warnings to `notes`. No weight changes."""
+
+    @abstractmethod
+    def scaled_inputs(self) -> List[int]:
+        """Return the indices of the inputs that Meadow must not scale, since the model takes them raw."""
+
+    @abstractmethod
+    def expects_eight_bits(self) -> bool:
+        """Whether a model that scales its own images takes white to be 255, and not 65,535."""
+
+    @abstractmethod
+    def fingerprint(self, expected: Dict[str, List[float]]) -> Dict[str, List[float]]:
+        """Return a summary of each layer's output for a fixed input. Raise Refusal if one is not as `expected`."""
+
+    @abstractmethod
+    def has_diverged(self) -> bool:
+        """Whether the model predicts NaN."""
+
+    @abstractmethod
+    def save(self, path: str) -> None:
+        """Write the model in the framework's own format."""

@@ -1,0 +1,83 @@
+"""Imports the user's task.py, calls its `load_data`, and saves the arrays."""
+
+import importlib.util
+import inspect
+import sys
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Callable, Dict, Optional
+
+import numpy as np
+
+from meadow.trainer.errors import Refusal
+
+
+@lru_cache(maxsize=None)
+def import_task(folder: str, file: str) -> Any:
+    sys.path.insert(0, folder)
+    sys.dont_write_bytecode = True  # the folder may be a run's inputs
+    spec: Any = importlib.util.spec_from_file_location(Path(file).stem, str(Path(folder, file)))
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(spec.name, module)
+    spec.loader.exec_module(module)
+    return module
+
+
+def save_user_data(
+    folder: str, file: str, path: str, out: str, read_datasets: Optional[Callable[[Any, str], Any]] = None
+) -> None:
+    """Write what `load_data(path)` returns as .npy files, named as in an NPZ data set.
+
+    `read_datasets` is the backend's method of that name.
+    """
+    place = place_of(folder, file, "load_data")
+    loaded = import_task(folder, file).load_data(path)
+    arrays = _by_name(read_datasets(loaded, place) if read_datasets else loaded)
+    if set(arrays) not in ({"x", "y"}, {"x_train", "y_train"}, {"x_train", "y_train", "x_test", "y_test"}):
+        raise Refusal(
+            f"{place}: load_data returned something that is not a data set",
+            "Return (x, y), or ((x_train, y_train), (x_test, y_test)), or a dict with those names. "
+            "A tf.data set can stand for each pair.",
+        )
+    for name, values in arrays.items():
+        try:
+            np.save(str(Path(out, name)), _as_array(values), False)
+        except ValueError:
+            raise Refusal(
+                f"{place}: the {name} that load_data returned is not one array of numbers or text",
+                "Give every example the same shape, and replace None. Give several inputs as a dictionary by name.",
+            ) from None
+
+
+def place_of(folder: str, file: str, function: str) -> str:
+    """`file:line` of a function's definition."""
+    code = getattr(inspect.unwrap(getattr(import_task(folder, file), function)), "__code__", None)
+    if code is None or Path(folder) not in Path(code.co_filename).parents:
+        return file
+    return f"{Path(code.co_filename).relative_to(folder)}:{code.co_firstlineno}"
+
+
+def _as_array(values: Any) -> Any:
+    """A dictionary is several inputs. They become the fields of one array, so that a row is still one example."""
+    if isinstance(values, dict):
+        inputs = {str(name): _as_array(each) for name, each in values.items()}
+        if len({len(each) for each in inputs.values()}) != 1:
+            raise ValueError
+        first = next(iter(inputs.values()))
+        joined = np.empty(len(first), [(name, each.dtype, each.shape[1:]) for name, each in inputs.items()])
+        for name, each in inputs.items():
+            joined[name] = each
+        return joined if len(inputs) > 1 else first
+    array = np.asarray(values)
+    return np.array(array.tolist()) if array.dtype == object else array  # pandas keeps text as Python objects
+
+
+def _by_name(loaded: Any) -> Dict[str, Any]:
+    if hasattr(loaded, "keys"):
+        return dict(loaded)
+    if not isinstance(loaded, (tuple, list)) or len(loaded) != 2:
+        return {}
+    if all(isinstance(part, (tuple, list)) and len(part) == 2 for part in loaded):
+        (x_train, y_train), (x_test, y_test) = loaded
+        return {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
+    return {"x": loaded[0], "y": loaded[1]}
