@@ -26,7 +26,7 @@ def measure(repeats: int) -> str:
         found = {kind: list(zip(*(train(fleet, kind, seed) for seed in SEEDS), strict=True)) for kind in KINDS}
     plain = mean(found["none"][1])
     return table(
-        ["`compression`", "Accuracy", "kB in messages", "Of float32's"],
+        ["`compression`", "Accuracy", "kB in messages", "Relative to `none`"],
         *(
             [f"`{kind}`", spread(accuracy, 4), f"{mean(sizes) / 1000:.1f}", f"{mean(sizes) / plain:.3f}"]
             for kind, (accuracy, sizes) in found.items()

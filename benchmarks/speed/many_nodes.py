@@ -38,7 +38,7 @@ def stock_flower(folder: Path, count: int, pause: float) -> Row:
         try:
             lines = fleet.train("trivial_app", STOCK_ROUNDS, lambda: spent.append(cpu_seconds(fleet.server)))
         except TimeoutError:
-            return [title, f"Round {len(spent)} had not ended after {ROUND_LIMIT}", "", "", idle]
+            return [title, f"Round {len(spent)} had not ended after {ROUND_LIMIT} s", "", "", idle]
         except RunFailedError as error:
             return [title, f'The run failed in round {len(spent)}: "{error}"', "", "", idle]
     failed = sum(count - line["answers"] for line in lines[1:])
@@ -54,7 +54,9 @@ def measure(repeats: int) -> str:
     for count, pause in STOCK_FLEETS:
         with scratch() as folder:
             rows.append(stock_flower(folder, count, pause))
-    return table(["Nodes", "Seconds a round", "Server's CPU seconds a round", "Answers lost", "Idle, of a core"], *rows)
+    return table(
+        ["Nodes", "Seconds a round", "Server's CPU seconds a round", "Answers lost", "Idle load on a core"], *rows
+    )
 
 
 def _idle_load(server: Child) -> str:

@@ -84,14 +84,14 @@ def measure(repeats: int) -> str:
     rounds = {
         "Meadow": "Meadow",
         "Computing": "Of that, the slower device's training and evaluation",
-        "Stock": "Stock SuperNodes",
-        "start_server": "Flower's deprecated `start_server`, without TLS",
-        fastest: f"One warm process, in its fastest way ({fastest.removeprefix('alone: ')})",
+        "Stock": "Stock Flower, with SuperNodes",
+        "start_server": "Flower's deprecated warm API (`start_server`), without TLS",
+        fastest: f"No federation: one process, by its fastest method ({fastest.removeprefix('alone: ')})",
     }
     return "\n\n".join(
         [
             table(
-                ["A round", "Seconds", "Times Meadow's"],
+                ["A round", "Seconds", "Relative to Meadow"],
                 *([title, spread(found[key]), f"{mean(found[key]) / ours:.2f}"] for key, title in rounds.items()),
             ),
             table(
@@ -99,8 +99,8 @@ def measure(repeats: int) -> str:
                 ["Seconds from launch to the end of round 1", *_both(found, "launch", 1)],
                 ["A device's peak MB from round 2 on", *_both(found, "memory", 0)],
                 ["Of that, not backed by files", *_both(found, "own memory", 0)],
-                ["Its peak MB until then, while TensorFlow loads", *_both(found, "first memory", 0)],
-                ["Its MB between runs", spread(found["Between runs"], 0), ""],
+                ["A device's peak MB before round 2, while TensorFlow loads", *_both(found, "first memory", 0)],
+                ["A device's MB between runs", spread(found["Between runs"], 0), ""],
             ),
         ]
     )

@@ -86,7 +86,7 @@ def measure(repeats: int) -> str:
             budget = round(1.15 * fast, 1)
             budgeted = [reach_goal(fleet, seed=seed, time_budget=budget) for seed in SEEDS]
     return table(
-        ["", "Seconds to 0.80", "Rounds", "Steps that it takes", "Accuracy on its data by then"],
-        row(f"Waiting for it: {slow:.1f} s an epoch, to the others' {fast:.1f}", waiting),
+        ["", "Seconds to 0.80", "Rounds", "Slow device's steps done", "Accuracy on the slow device's data"],
+        row(f"No budget: an epoch takes the slow device {slow:.1f} s, and the others {fast:.1f} s", waiting),
         row(f"`time_budget: {budget}`", budgeted),
     )

@@ -49,6 +49,6 @@ def measure(repeats: int) -> str:
         passed(SHORT, "none")  # which loads TensorFlow
         sizes = {kind: (passed(LONG, kind) - passed(SHORT, kind)) / (LONG - SHORT) / DEVICES for kind in KINDS}
     return table(
-        ["`compression`", "kB on the wire", "Of float32's"],
+        ["`compression`", "kB on the wire", "Relative to `none`"],
         *([f"`{kind}`", f"{size / 1000:.1f}", f"{size / sizes['none']:.3f}"] for kind, size in sizes.items()),
     )
