@@ -19,7 +19,7 @@ PROGRAMS = Path(sys.executable).parent
 FULL_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 WAIT_LIMIT = 1200
 
-Run = tuple[dict[str, Any], list[dict[str, Any]]]  # its record and its lines
+Run = tuple[dict[str, Any], list[dict[str, Any]]]  # a run's record, and the lines of its rounds
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def full_fashion_mnist() -> dict[str, np.ndarray]:
 
 
 def write_shares(folder: Path, devices: int, train: int, test: int) -> list[Path]:
-    """Each device's own run of Fashion-MNIST, whose order is random."""
+    """Write a different slice of Fashion-MNIST for each device. The data set is already in random order."""
     whole, paths = full_fashion_mnist(), [folder / f"{number}.npz" for number in range(devices)]
     for number, path in enumerate(paths):
         sizes = {name: train if "train" in name else test for name in whole}

@@ -1,4 +1,4 @@
-"""In a lab of three devices: the first deploy, one with nothing to do, and one after a one-line change to Meadow."""
+"""Times three deploys to a lab of three devices: the first, one with nothing to do, and one after a one-line edit."""
 
 import json
 import os
@@ -17,7 +17,7 @@ REPEATS = 5
 
 
 def main() -> None:
-    """Its arguments go to `fleet lab up`."""
+    """Run the benchmark. The command line's arguments are passed to `fleet lab up`."""
     with tempfile.TemporaryDirectory() as folder:
 
         def fleet(*arguments: str, **environment: str) -> tuple[dict[str, Any], float]:

@@ -1,4 +1,4 @@
-"""Hands a built-in strategy the updates of a fleet whose last device sends noise."""
+"""A strategy that replaces the last device's update with noise, then lets a built-in strategy combine the updates."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from meadow.strategies import FedAvg, Update
 from meadow.strategies.catalogue import BUILT_IN
 from meadow.strategies.fedavg import Vector
 
-SCALE = 10  # times the spread of its real weights
+SCALE = 10  # times the standard deviation of that device's real weights
 
 
 class Noisy(FedAvg):

@@ -25,7 +25,7 @@ class Rig:
         wait_for(lambda: "Listening" in self.server.log.read_text(), self.server)
 
     def add_device(self, name: str, data: Path, port: int = 0, environment: Mapping[str, str] | None = None) -> Child:
-        """Returns its node, once that has joined."""
+        """Start a device's node, and return its process once it has joined."""
         self._enrol(name, self.folder / name / "key")
         arguments = (f"--server=127.0.0.1:{port or self.port}", f"--ca={self.ca}", f"--state={self.folder / name}")
         node = self._start(
@@ -35,7 +35,7 @@ class Rig:
         return node
 
     def add_swarm(self, count: int, inputs: list[int]) -> None:
-        """Real nodes, as threads of one process, which send back the weights that they get."""
+        """Start real nodes as threads of one process. They train nothing, and send back the weights barely changed."""
         for number in range(count):
             self._enrol(f"node-{number}", self.folder / "keys" / str(number))
         arguments = [f"127.0.0.1:{self.port}", self.ca, self.folder / "keys", *map(str, inputs)]
@@ -45,7 +45,7 @@ class Rig:
         wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
 
     def train(self, on_round: Callable[[RunFolder, int], object] = lambda *_: None, **settings: object) -> RunFolder:
-        """`on_round` is called as each round's line appears. If it returns true, the run is stopped."""
+        """Train a run, and call `on_round` as each round's line appears. If that returns true, stop the run."""
         run, seen = RunFolder(self._state / "runs" / new_run_id()), 0
         run.path.mkdir()
         run.create(run.path.name, Training.model_validate(settings))
@@ -60,7 +60,7 @@ class Rig:
         return run
 
     def _stop_server(self) -> None:
-        """Killed outright, it would leave nginx behind, which only a container cleans up."""
+        """Stop the server gracefully. If killed, it would leave nginx behind, which only a container cleans up."""
         if self.server.status() is None:
             os.kill(self.server.pid, signal.SIGTERM)
             self.server.status(wait=10)

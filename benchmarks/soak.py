@@ -1,4 +1,4 @@
-"""300 rounds in containers, twice: undisturbed, for what grows, and with random kills. `python -m benchmarks.soak`."""
+"""300 rounds in containers, twice: undisturbed to measure growth, then with kills. `python -m benchmarks.soak`."""
 
 import argparse
 import random
@@ -14,13 +14,13 @@ MOST_GROWTH = 0.10
 
 
 def sizes(machine: Machine) -> dict[str, int]:
-    """In kB. The disk includes the container's log."""
+    """Return the machine's memory and disk use in kB. The disk includes the container's log."""
     memory, disk = (int(docker("exec", machine.container, "sh", "-c", script)) for script in (MEMORY, DISK))
     return {f"{machine.name} memory": memory, f"{machine.name} disk": disk + len(machine.log()) // 1024}
 
 
 def sizes_at(field: Field, run: Run, number: int) -> dict[str, int]:
-    """While a device holds the round up, so that both readings are of the same moment in a round."""
+    """Measure near round `number` while one device is paused, so that all readings are of the same point in a round."""
     run.wait(lambda: run.done() >= number - 2, limit=3000)
     field.devices["c"].hold()
     time.sleep(1)
@@ -52,7 +52,7 @@ def with_kills(field: Field, rounds: int, seed: int) -> list[float]:
             kills[victim] += 1
         else:
             kills[victim] += (device if victim == "trainer" else field.server).kill(victim)
-    weights = run.finish(limit=1200)  # which fails on a round that is missing or doubled
+    weights = run.finish(limit=1200)  # this fails if a round is missing or recorded twice
     print(f"{rounds} rounds, each once, after these kills: {dict(kills)}")
     return weights
 

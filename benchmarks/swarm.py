@@ -29,7 +29,7 @@ def describe(message: Message, context: Context) -> Message:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    """Each node's weights differ, or the SuperLink would store them once."""
+    """Send the weights back, changed differently by each node. The SuperLink would store equal weights only once."""
     weights = memoryview(bytearray(from_records(message.content).blobs["weights"])).cast("f")
     for place in range(0, len(weights), 10_000):
         weights[place] += context.node_id % 9973 * 1e-6
@@ -38,7 +38,7 @@ def train(message: Message, context: Context) -> Message:
 
 def main() -> None:
     server, ca, keys = sys.argv[1:4]
-    sys.setswitchinterval(1)  # or hundreds of threads spend the core on asking for the interpreter
+    sys.setswitchinterval(1)  # otherwise hundreds of threads waste the core competing for the GIL
     heartbeats = []
     for key in Path(keys).iterdir():
         heartbeats.append(Heartbeat(api := NodeApi(server, Path(ca), device_key(key))))

@@ -27,7 +27,7 @@ SHOWN = (1, 5, 10, 20, 40, 60, 80, 100)
 
 
 class Memory(threading.Thread):
-    """The peak of all our descendants together, with each shared page counted once."""
+    """Samples the peak memory of all of this process's descendants together, with each shared page counted once."""
 
     peak = 0
 
@@ -42,7 +42,10 @@ class Memory(threading.Thread):
 
 
 def in_numpy(data: Path, folder: Path, lines: list[dict[str, Any]]) -> list[float]:
-    """FedAvg with the run's shares, first weights and choice of devices. It shuffles in its own way."""
+    """Return each round's accuracy of FedAvg in plain NumPy.
+
+    It has the run's shares, first weights and choice of devices, but shuffles in its own way.
+    """
     whole, names = prepare(data, folder / "cache", Reading()), device_names(DEVICES)
     shares = dict(zip(names, divide(whole, list(map(Path, names)), PARTITION, 0), strict=True))
     (x, y), (x_test, y_test) = ((np.load(part.x).reshape(-1, 784), np.load(part.y)) for part in whole.parts.values())

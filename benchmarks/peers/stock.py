@@ -23,7 +23,7 @@ ROUND_LIMIT = 300
 
 
 class RunFailedError(RuntimeError):
-    """With Flower's reason."""
+    """Raised when a run fails, with the reason that Flower gives."""
 
 
 class Stock:
@@ -62,7 +62,7 @@ class Stock:
         wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
 
     def train(self, app: str, rounds: int, on_round: Callable[[], object] = lambda: None) -> list[dict[str, Any]]:
-        """What the app has written after each round, beginning with round 0."""
+        """Run the app, and return the line that it wrote after each round, beginning with round 0."""
         (lines := self._folder / "lines.jsonl").write_text("")
         config = f'rounds={rounds} lines="{lines}"'
         submit = [PROGRAMS / "flwr", "run", Path(__file__).with_name(app), "bench", "--run-config", config]
@@ -73,7 +73,7 @@ class Stock:
         return [json.loads(line) for line in lines.read_text().splitlines()]
 
     def _has_written(self, lines: Path, count: int) -> bool:
-        """A run that has failed writes no more, and would pass for a slow one."""
+        """Whether the app has written `count` lines. A failed run would look slow, so raise RunFailedError."""
         if "Run is finished" in self.server.log.read_text():  # asking sooner would add to the SuperLink's load
             with suppress(httpx.TransportError):
                 for run in self._runs.ListRuns(ListRunsRequest()).run_dict.values():

@@ -1,4 +1,4 @@
-"""The ordinary Flower app in Flower's simulation: `SHARES DEVICES FRACTION ROUNDS`. Prints when each round ended."""
+"""Simulates the ordinary Flower app, and prints when each round ended. Arguments: SHARES DEVICES FRACTION ROUNDS."""
 
 import json
 import sys

@@ -1,6 +1,6 @@
 """Many nodes in one process, on Flower's own connection. Arguments: SERVER CA KEYS SECONDS_BETWEEN_POLLS.
 
-They start no process for a message, which a SuperNode would.
+Unlike a SuperNode, these nodes start no process for each message.
 """
 
 import sys
@@ -22,7 +22,7 @@ def node(server: str, ca: str, key_file: Path, pause: float, joined: threading.B
     with http_request_response(server, False, ca, (key, key.public_key())) as connection:
         node_id, receive, send, _, _, pull_object, push_object, confirm = connection
         joined.wait()
-        time.sleep(node_id % 1000 / 1000 * pause)  # real nodes are not in step
+        time.sleep(node_id % 1000 / 1000 * pause)  # real nodes do not poll at the same moment
         while True:
             if (received := receive()) is None:
                 time.sleep(pause)

@@ -1,6 +1,6 @@
-"""The reference job where nothing starts twice: `server ADDRESS`, `client ADDRESS DATA`, or `alone DATA...`.
+"""The reference job in processes that stay warm: `server ADDRESS`, `client ADDRESS DATA`, or `alone DATA...`.
 
-The server, and the process that is alone, print the seconds of each round as JSON.
+`server` and `alone` print the seconds of each round as JSON.
 """
 
 import json
@@ -52,7 +52,7 @@ def client(address: str, data: str) -> None:
 
 
 def alone(*data: str) -> None:
-    """Every device's steps, one device after the other, with all the cores."""
+    """Time every device's steps in one process, one device after the other, with all the cores."""
     model, seconds = build_model(), {}
     parts = [(examples(each, "train"), examples(each, "test")) for each in data]
 

@@ -20,7 +20,7 @@ from tests.loopback_only import isolated
 MEASURES = ("reference", "compression", "wire_bytes", "slow_device", "many_nodes", "server_memory", "simulation")
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/performance.md"
-SHARING = 2  # trainers that work at once, in every contender
+SHARING = 2  # the number of trainers that work at once, in every setup that is compared
 
 
 def machine() -> str:
@@ -41,7 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if not (shutil.which("nginx") and FULL_FASHION_MNIST.is_dir()):
         sys.exit("This needs nginx on the PATH, and Fashion-MNIST: apt-get install nginx dataset-fashion-mnist")
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:  # a stock Ray looks for a cloud around it
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:  # a stock Ray probes the network for a cloud provider
         with scratch() as folder:
             command = isolated(folder / "attempts", sys.executable, "-m", "benchmarks.speed", *sys.argv[1:])
             sys.exit(subprocess.call(command))

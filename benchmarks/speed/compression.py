@@ -12,7 +12,7 @@ DEVICES, ROUNDS = 2, 4
 
 
 def train(fleet: Rig, kind: str, seed: int) -> tuple[float, float]:
-    """Accuracy, and a device's bytes a round from round 2 on."""
+    """Return a run's accuracy, and the bytes that a device sends and receives in a round, from round 2 on."""
     run = fleet.train(rounds=ROUNDS, batch_size=64, compression=kind, seed=seed)
     # The last line also holds the final evaluation.
     costs = [device["telemetry"] for line in run.read_rounds()[1:-1] for device in line["devices"].values()]

@@ -1,4 +1,4 @@
-"""Reading processes, and wording what was measured."""
+"""Measures processes' memory and CPU time, and formats the results."""
 
 import statistics
 import threading
@@ -37,7 +37,7 @@ def cpu_seconds(child: Child) -> float:
 
 
 def resident(child: Child) -> Memory:
-    """Pages that two of its processes share count twice."""
+    """Return the resident memory of the process and its descendants. A page that two of them share counts twice."""
     total = of_files = 0
     for process in family(child):
         with suppress(psutil.NoSuchProcess):
@@ -63,7 +63,7 @@ def watching_memory(child: Child) -> Iterator[list[Memory]]:
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
-    """The mean, and the range."""
+    """Format the mean, followed by the range."""
     mean, least, most = (f"{value:,.{digits}f}" for value in (statistics.mean(values), min(values), max(values)))
     return mean if least == most else f"{mean} ({least} to {most})"
 

@@ -12,7 +12,7 @@ from benchmarks.speed.figures import cpu_seconds, spread, table
 from meadow.process.children import Child
 
 SIZES = (30, 300)
-STOCK_FLEETS = ((30, 3), (300, 3), (300, 10))  # nodes, and seconds between polls. A SuperNode's are 3
+STOCK_FLEETS = ((30, 3), (300, 3), (300, 10))  # nodes, and seconds between polls. A SuperNode waits 3 s
 ROUNDS, STOCK_ROUNDS = 8, 2
 IDLE_SECONDS = 15
 

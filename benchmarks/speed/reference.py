@@ -1,4 +1,4 @@
-"""The reference job: its rounds, its launch and a device's memory, beside Flower's and beside no federation at all."""
+"""The reference job's round time, launch time and device memory, compared with Flower and with no federation."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from benchmarks.speed.figures import Memory, family, resident, spread, table, wa
 from meadow.process.children import Child, free_port
 
 DEVICES, TRAIN, TEST, ROUNDS = 2, 2000, 500, 5
-SETTLING = 4.0  # a server is up well before anyone launches a run
+SETTLING = 4.0  # seconds to wait, since a real server is up well before anyone launches a run
 WARM = [sys.executable, "-m", "benchmarks.peers.warm"]
 
 Figures = defaultdict[str, list[float]]

@@ -14,14 +14,14 @@ PROCESSES = {"The round loop": "server.standby", "The SuperLink": "flower.superl
 
 
 def peaks(count: int) -> dict[str, list[float]]:
-    """Of each process, in each round from the second."""
+    """Return each server process's peak memory in MB, for each round from the second."""
     found: dict[str, list[float]] = {name: [] for name in PROCESSES}
 
     def read(_: object, number: int) -> None:
         for name, word in PROCESSES.items() if number < ROUNDS else ():
             process = Path("/proc", str(member(fleet.server, word).pid))
             found[name].append(int(re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())[0]) * 1024 / MB)
-            (process / "clear_refs").write_text("5")  # which resets that mark
+            (process / "clear_refs").write_text("5")  # resets VmHWM
 
     with scratch() as folder, rig(folder) as fleet:
         fleet.add_swarm(count, INPUTS)

@@ -14,7 +14,7 @@ from benchmarks.speed.figures import spread, table
 DEVICES, FRACTION, ROUNDS = 100, 0.1, 10
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
-Result = tuple[float, list[float], float]  # seconds in all, and of the rounds between the first and the last; accuracy
+Result = tuple[float, list[float], float]  # total seconds, each round's seconds except the first and last, accuracy
 
 
 def meadow() -> Result:

@@ -38,7 +38,7 @@ def write_shares(folder: Path) -> dict[str, Path]:
 
 @contextmanager
 def taking_turns(trainers: dict[str, psutil.Process]) -> Iterator[None]:
-    """Each is stopped outside its slice of the time, so that none gains speed when the others are done."""
+    """Let the trainers run in turn. Each is stopped outside its time slice, so none speeds up when others finish."""
     done = threading.Event()
 
     def rotate() -> None:
@@ -58,7 +58,7 @@ def taking_turns(trainers: dict[str, psutil.Process]) -> Iterator[None]:
 
 
 def reach_goal(fleet: Rig, **settings: object) -> list[dict]:
-    """The lines up to the first that reaches it."""
+    """Train, and return the rounds' lines up to the first that reaches the GOAL accuracy."""
 
     def reached(run: RunFolder, number: int) -> bool:
         return run.read_rounds()[number - 1]["metrics"]["accuracy"] >= GOAL
@@ -68,7 +68,7 @@ def reach_goal(fleet: Rig, **settings: object) -> list[dict]:
 
 
 def row(title: str, runs: list[list[dict]]) -> list[object]:
-    # Start-up is no part of it, so the first round counts for as much as a usual one.
+    # Start-up is left out: the first round counts as the mean of the others.
     seconds = [sum(line["seconds"] for line in lines[1:]) * len(lines) / (len(lines) - 1) for lines in runs]
     done = [line["devices"]["slow"]["train"].get("done", 1) for lines in runs for line in lines[1:]]
     its = [lines[-1]["devices"]["slow"]["evaluate"]["metrics"]["accuracy"] for lines in runs]
@@ -78,7 +78,7 @@ def row(title: str, runs: list[list[dict]]) -> list[object]:
 def measure(repeats: int) -> str:
     with scratch() as folder, rig(folder) as fleet:
         nodes = {name: fleet.add_device(name, share) for name, share in write_shares(folder).items()}
-        fleet.train(rounds=1)  # which loads TensorFlow
+        fleet.train(rounds=1)  # a warm-up, which loads TensorFlow
         with taking_turns({name: member(node, "trainer/__main__") for name, node in nodes.items()}):
             waiting = [reach_goal(fleet, seed=seed) for seed in SEEDS]
             usual = [line["devices"] for line in waiting[0][1:]]

@@ -46,7 +46,7 @@ def measure(repeats: int) -> str:
         relay = Relay(fleet.port)
         for share in write_shares(folder, DEVICES, TRAIN, TEST):
             fleet.add_device(share.stem, share, relay.port)
-        passed(SHORT, "none")  # which loads TensorFlow
+        passed(SHORT, "none")  # a warm-up, which loads TensorFlow
         sizes = {kind: (passed(LONG, kind) - passed(SHORT, kind)) / (LONG - SHORT) / DEVICES for kind in KINDS}
     return table(
         ["`compression`", "kB on the wire", "Relative to `none`"],

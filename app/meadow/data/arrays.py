@@ -1,4 +1,4 @@
-""".npy files, read and written a piece at a time so that their size does not matter."""
+"""Reads and writes .npy files in chunks, so that they need not fit in memory."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,7 +22,7 @@ def rows_in_a_chunk(row_bytes: int) -> int:
 
 
 def chunks(path: Path, rows: Array | None = None) -> Iterator[Array]:
-    """Each piece maps the file anew, since pages that stay mapped count as the process's memory."""
+    """Yield the array, or its `rows`, in chunks. Each chunk maps the file anew, since mapped pages count as memory."""
     step, count = rows_in_a_chunk(mapped(path)[:1].nbytes), len(mapped(path) if rows is None else rows)
     for start in range(0, count, step):
         yield np.array(mapped(path)[slice(start, start + step) if rows is None else rows[start : start + step]])
@@ -34,7 +34,7 @@ def write_header(file: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) 
 
 
 def as_one_array(inputs: dict[str, Array]) -> Array:
-    """Several inputs become the fields of one array, so that a row is still one example."""
+    """Join several inputs as the fields of one array, so that a row is still one example."""
     if len(inputs) == 1:
         return next(iter(inputs.values()))
     fields = [(name, array.dtype, array.shape[1:]) for name, array in inputs.items()]
@@ -45,11 +45,11 @@ def as_one_array(inputs: dict[str, Array]) -> Array:
 
 
 class Unlike(ValueError):
-    """Rows that cannot share an array with those before them."""
+    """Raised for rows whose kind or shape differs from that of the rows already written."""
 
 
 class ArrayWriter:
-    """The file is a whole array after every `append`."""
+    """Appends rows to a .npy file, which is valid after every `append`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -66,12 +66,12 @@ class ArrayWriter:
             self._widen(self._blank.astype(np.result_type(self._blank, rows)))
         self.count += len(rows)
         with self.path.open("r+b") as file:
-            write_header(file, self._blank.dtype, (self.count, *rows.shape[1:]))  # NumPy leaves room for it to grow
+            write_header(file, self._blank.dtype, (self.count, *rows.shape[1:]))  # NumPy pads the header
             file.seek(0, 2)
             file.write(rows.astype(self._blank.dtype, copy=False).tobytes())
 
     def convert(self, change: Callable[[Array], Array]) -> None:
-        """Rewrite the rows that are there so far."""
+        """Rewrite the rows written so far, passing each chunk through `change`."""
         if self._blank is not None:
             changed = ArrayWriter(self.path.with_suffix(".changed"))
             changed.append(blank := change(self._blank))
@@ -81,18 +81,21 @@ class ArrayWriter:
             self._blank = blank
 
     def _widen(self, blank: Array) -> None:
-        """For longer text, or a fraction among whole numbers."""
+        """Convert the written rows to a wider dtype, for longer text or for a fraction among whole numbers."""
         if self._blank is not None and blank.dtype != self._blank.dtype:
             self.convert(lambda rows: rows.astype(blank.dtype))
 
 
 def by_value(rows: Array, values: Array, count: int = 0) -> list[Array]:
-    """The rows of each value from 0 on, in the order that they had."""
+    """Group the rows by their value, from 0 up. Each group keeps the rows' order."""
     return np.split(rows[np.argsort(values, kind="stable")], np.cumsum(np.bincount(values, minlength=count))[:-1])
 
 
 def form(array: Array) -> str:
-    """What examples must share. 8-bit images are scaled and other numbers are not, so the two never mix."""
+    """Describe the kind and shape that all examples must share.
+
+    8-bit images are scaled and other numbers are not, so the two count as different kinds.
+    """
     if array.dtype.names:
         return " and ".join(f"{name}: {form(array[name])}" for name in array.dtype.names)
     kind = "text" if array.dtype.kind in "US" else "8-bit images" if is_images(array) else "numbers"

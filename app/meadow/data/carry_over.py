@@ -1,4 +1,4 @@
-"""`--from`: a new run's schema, in which the earlier run's weights mean what they meant."""
+"""Builds the schema of a run started with `--from`, so that the earlier run's weights keep their meaning."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -40,7 +40,7 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
 
 
 def changes(earlier: Schema, new: Schema) -> Iterator[str]:
-    """Name what only one of the earlier model and the new data has."""
+    """Yield a notice for each difference between the earlier model's schema and the new data's."""
     if earlier.label and new.label and earlier.label.casefold() != new.label.casefold():
         problem = f"the earlier model predicts {earlier.label!r}, and its outputs keep that meaning and scale"
         yield printable(f"Warning: {problem}. If {new.label!r} is something else, train without --from")

@@ -14,13 +14,14 @@ BARS = 10
 
 
 def holding(share: Dataset, target: str) -> dict[str, Any]:
+    """Return the numbers of examples in a user's or device's share: in all, by part and by label."""
     counts = {name: len(part.rows) for name, part in share.parts.items()}
     labels = count_labels(share, target)[1]
     return {"samples": sum(counts.values()), **counts, "labels": labels and {str(label): n for label, n in labels if n}}
 
 
 def guesses(dataset: Dataset, target: str) -> dict[str, Any]:
-    """Return what the columns and files are taken for, and the target, with a warning if that is doubtful."""
+    """Return how the columns, files and target were interpreted, with warnings where that is doubtful."""
     labels = count_labels(dataset, target)[1]
     guess = Guess(True) if labels is None else guess_for(dataset, labels, target)
     categories = [f"{column.name}={each}" for column in dataset.layout.columns for each in column.categories or ()]
@@ -30,7 +31,7 @@ def guesses(dataset: Dataset, target: str) -> dict[str, Any]:
 
 
 def summarise(holdings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """The deviation and the skewness are the population's, as in LEAF's own statistics."""
+    """Return statistics of the shares' sizes. Deviation and skewness are the population's, as LEAF computes them."""
     sizes = np.array([each["samples"] for each in holdings.values()], float)
     mean, deviation = float(sizes.mean()), float(sizes.std())
     width = int(np.ptp(sizes)) // BARS + 1

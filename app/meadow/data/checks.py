@@ -1,4 +1,4 @@
-"""Finds what would make training fail, or quietly learn nonsense, before it starts."""
+"""Checks decoded arrays before training, for faults that would make it fail or silently learn nonsense."""
 
 from pathlib import Path
 
@@ -72,7 +72,7 @@ def _check_finite(file: Path, source: str) -> None:
     start = 0
     for chunk in chunks(file) if any(each.dtype.kind == "f" for each in _inputs(mapped(file))) else ():
         for values in _inputs(chunk):
-            with np.errstate(over="ignore"):  # too large for the model's float32 counts as infinite
+            with np.errstate(over="ignore"):  # a value too large for the model's float32 counts as infinite
                 bad = ~np.isfinite(values.astype(np.float32))
             if bad.any():
                 row = start + int(np.argwhere(bad)[0][0])

@@ -1,4 +1,4 @@
-"""A table's columns over the whole fleet: matched by name, with every category and one scale."""
+"""Merges the devices' table columns: matched by name, with all their categories and one common scale."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,25 +9,28 @@ from meadow.data.dataset import Column
 from meadow.data.description import DescribedColumn, Description, Spread
 from meadow.errors import InputError
 
-NO_SPREAD = 1e-6  # of the mean: float32 holds no finer difference
-CONSTANT = 1e-9  # of the mean: a smaller spread comes from rounding
+NO_SPREAD = 1e-6  # relative to the mean: float32 holds no finer difference
+CONSTANT = 1e-9  # relative to the mean: a smaller spread comes from rounding
 CLIPPED_AT = 10  # standard deviations
 
 
 class SchemaColumn(Column):
-    """A number reaches the model as (value - mean) / deviation."""
+    """A column as the model takes it. A number is scaled to (value - mean) / deviation."""
 
     mean: float = 0
     deviation: float = 1
-    fill: float | None = None  # stands in for a missing value
-    clip: tuple[float, float] | None = None  # where the column has wild values
+    fill: float | None = None  # replaces a missing value
+    clip: tuple[float, float] | None = None  # the limits of a column that has outliers
 
     def features(self) -> list[str]:
         return [self.name] if self.categories is None else [f"{self.name}={each}" for each in self.categories]
 
 
 def merge_columns(descriptions: Mapping[str, Description], scale: bool, fills: bool = False) -> list[SchemaColumn]:
-    """In the order of the first device's columns. Where Meadow `fills`, a column of numbers may be empty on some."""
+    """Return the fleet's columns, in the first device's order. Raise InputError if the devices' columns differ.
+
+    If missing values are filled (`fills`), a column of numbers may be empty on some devices.
+    """
     tables = {name: _by_key(description.columns) for name, description in descriptions.items()}
     firsts: dict[str, tuple[str, DescribedColumn]] = {}
     for name, table in tables.items():
@@ -61,7 +64,7 @@ def _merged(described: Sequence[tuple[int, DescribedColumn]], scale: bool, fills
         merged.mean, merged.deviation = mean, deviation
     if fills:
         merged.fill = mean
-    if any(column.has_wild_values for column in columns):
+    if any(column.has_outliers for column in columns):
         merged.clip = mean - CLIPPED_AT * deviation, mean + CLIPPED_AT * deviation
     return merged
 
@@ -69,6 +72,7 @@ def _merged(described: Sequence[tuple[int, DescribedColumn]], scale: bool, fills
 def column_misfit(
     theirs: Sequence[DescribedColumn], ours: Sequence[SchemaColumn], empty: Sequence[str] = ()
 ) -> str | None:
+    """Return why a device's columns (`theirs`) do not fit the schema's (`ours`), or None if they do."""
     table, empty_keys = _by_key(theirs), {name.casefold() for name in empty}
     for column in ours:
         if (their := table.get(column.name.casefold())) is None:
@@ -85,13 +89,13 @@ def column_misfit(
 
 
 def pooled(spreads: Sequence[tuple[int, Spread]]) -> tuple[float, float]:
-    """The mean and standard deviation of all examples together, from each device's count and spread."""
+    """Return the mean and standard deviation of all examples together, from each device's count and spread."""
     total = max(sum(count for count, _ in spreads), 1)
     mean = math.fsum(count * each.mean for count, each in spreads) / total
     deviation = math.sqrt(math.fsum(n * (each.variance + (each.mean - mean) ** 2) for n, each in spreads) / total)
     if deviation <= CONSTANT * abs(mean):
         return mean, 1.0
-    if deviation < 1e-3 * abs(mean):  # as in a clock. A saved model subtracts a float32, so training must too
+    if deviation < 1e-3 * abs(mean):  # such as a clock. A saved model subtracts a float32, so training must too
         mean = float(np.float32(mean))
     return mean, max(deviation, NO_SPREAD * abs(mean))
 

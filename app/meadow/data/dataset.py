@@ -19,8 +19,8 @@ INDEX = "meadow-data.json"
 
 class Column(BaseModel):
     name: str
-    categories: list[str] | None = None  # the array holds an index into these. None for a number
-    carry: int = 0  # a reading stands in for up to this many missing ones after it
+    categories: list[str] | None = None  # the array holds an index into these. None for a column of numbers
+    carry: int = 0  # a reading is carried forward over up to this many missing values
 
 
 class Layout(BaseModel):
@@ -29,18 +29,18 @@ class Layout(BaseModel):
     columns: list[Column] = []
     window: int | None = None  # an example is this many rows, ending with its own
     empty_columns: list[str] = []  # inputs that have no value here, and so are not in the array
-    identifying: list[str] = []  # the columns that a row is recognised by, to keep its side
-    bounds: dict[str, tuple[float, float]] = {}  # of the columns that have wild values beyond them
+    identifying: list[str] = []  # the columns that identify a row, so that it stays training or test data
+    bounds: dict[str, tuple[float, float]] = {}  # by column with outliers, the range of its normal values
     sixteen_bit: bool = False  # the examples are images, with values up to 65,535
 
 
 class Findings(BaseModel):
-    """What the user should know of the reading."""
+    """The notes and the unreadable items that reading the data found, to be shown to the user."""
 
     unreadable: int = 0
-    named: list[str] = []  # the first of the unreadable, each with its reason
+    named: list[str] = []  # the first unreadable items, each with its reason
     notes: list[str] = []
-    filled_cells: int = 0  # that hold text where a number belongs
+    filled_cells: int = 0  # the number of cells with text where a number belongs
     named_cells: list[str] = []
 
     def lines(self) -> list[str]:
@@ -65,13 +65,15 @@ def _listing(count: int, what: str, named: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Part:
+    """The training or the test part of a data set: some `rows` of the arrays in `x` and `y`."""
+
     x: Path
     y: Path
     rows: Array
 
     @property
     def users(self) -> Path:
-        """For each row, an index into the data set's users, if it has any."""
+        """The file that gives each row's index into the data set's users, if there are users."""
         return self.y.with_name(f"users{self.y.name[1:]}")
 
 
@@ -85,12 +87,12 @@ class Dataset:
     overview: Overview = field(default_factory=Overview)
 
     def files(self, name: str) -> dict[str, str]:
-        """A part, as a trainer's request names it."""
+        """Return the paths of a part's files, as a request to the trainer gives them."""
         part, rows = self.parts[name], self.folder / f"rows_{name}.npy"
         return {"x": str(part.x), "y": str(part.y), "rows": str(rows), "index": str(self.folder / INDEX)}
 
     def save(self) -> Self:
-        """The index is written last, so a folder that has one is complete."""
+        """Write the rows and then the index, so that a folder with an index is complete."""
         self.folder.mkdir(parents=True, exist_ok=True)
         index: dict[str, Any] = {
             "format": formats.DATASET,

@@ -1,4 +1,4 @@
-"""What every reader works with: where to write, how to read, and how to tell of progress and of what it left out."""
+"""The context that every reader gets: where to write, how to read, and how to report progress and unreadable data."""
 
 import shutil
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from meadow.text import printable
 NAMED = 1000
 SPARE_DISK = 50_000_000
 
-# By part: `_train` and `_test`, or the empty name where the data has no parts. It ends the arrays' names.
+# By part: `_train` and `_test`, or "" where the data has no parts. That key is also the suffix of the arrays' names.
 Files = dict[str, list[Path]]
 OnProgress = Callable[[float], None]
 
@@ -36,16 +36,14 @@ class Decoding:
     series: dict[str, list[Array]] = field(default_factory=dict)  # by part, the last rows of each series' windows
     _writers: dict[str, ArrayWriter] = field(default_factory=dict)
     spans: dict[str, list[tuple[int, int]]] = field(default_factory=dict)  # by part, where each series starts and stops
-    keys: dict[str, Array] = field(default_factory=dict)  # by part, what identifies each row, where a reader knows best
-    timed_keys: dict[str, Array] = field(
-        default_factory=dict
-    )  # the same with each row's time, which tells repeats apart
+    keys: dict[str, Array] = field(default_factory=dict)  # by part, each row's key, if the reader makes its own
+    timed_keys: dict[str, Array] = field(default_factory=dict)  # keys that include the time, to tell equal rows apart
     unread: set[Path] = field(default_factory=set)  # files that were left out whole
     overview: Overview = field(default_factory=Overview)
     sides: Path | None = None  # the file that records which examples are for training, and which for testing
 
     def add(self, part: str, x: Array, y: Array, source: object, users: list[str] | str | None = None) -> None:
-        """`users` names the owner of each row, or of all."""
+        """Append examples to a part. `users` names the user of each row, or one user for all rows."""
         if len(x) != len(y):
             raise InputError(f"{source} has {len(x):,} inputs, but {len(y):,} targets", "Give each example one target.")
         arrays = {"x": x, "y": y}
@@ -79,6 +77,7 @@ class Decoding:
                 writer.convert(change)
 
     def name_cell(self, place: str, reason: str) -> None:
+        """Record a cell that is unreadable, and so is treated as missing."""
         self.findings.filled_cells += 1
         if len(self.findings.named_cells) < NAMED:
             self.findings.named_cells.append(f"{place}: {reason}")
@@ -107,6 +106,6 @@ class Decoding:
             )
 
     def shown(self, file: Path) -> str:
-        """A file's name within the data, as text that any terminal and JSON take."""
+        """Return a file's name within the data, as text that is valid in a terminal and in JSON."""
         name = file.name if file == self.path else str(file.relative_to(self.path))
         return name.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""What a device tells the server about its data: forms, counts and averages, never an example."""
+"""What a device reports to the server about its data: shapes, counts and averages, never an example."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,8 +31,8 @@ class Spread(BaseModel):
 
 
 class DescribedColumn(Column, Spread):
-    count: Examples | None = None  # of the values that the spread is of. None for all training examples
-    has_wild_values: bool = False
+    count: Examples | None = None  # the number of values behind the spread. None for all training examples
+    has_outliers: bool = False
 
 
 class Input(BaseModel):
@@ -57,7 +57,7 @@ class Description(BaseModel):
     findings: Findings = Findings()
     evaluate_only: bool = False
     train_labels: Annotated[list[tuple[int | str, int]], Field(max_length=limits.CLASSES)] | None = None
-    # Where a target is several small whole numbers, such as a mask or several labels: those that occur.
+    # The values that occur, if each target is several small whole numbers, such as a mask or several labels.
     target_values: Annotated[list[Annotated[int, Field(ge=0, lt=MASK_VALUES)]], Field(max_length=MASK_VALUES)] = []
     empty_columns: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
     identifying: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
@@ -70,7 +70,7 @@ class Description(BaseModel):
 
 
 def describe(dataset: Dataset, target: str) -> Description:
-    """`target` is the setting: targets that it makes quantities are not listed."""
+    """Return the data's description. `target` is that setting: labels are not listed if it makes them quantities."""
     train, test = dataset.parts["train"], dataset.parts["test"]
     x, y = mapped(train.x), mapped(train.y)
     inputs = [_input(name, x[name]) for name in x.dtype.names or ()]
@@ -99,7 +99,7 @@ def describe(dataset: Dataset, target: str) -> Description:
             DescribedColumn(
                 **column.model_dump(),
                 **({} if column.categories else spread.model_dump() | {"count": count}),
-                has_wild_values=column.name in dataset.layout.bounds,
+                has_outliers=column.name in dataset.layout.bounds,
             )
             for column, (count, spread) in zip(columns, _spreads(train, "x", bounds), strict=True)
         ]
@@ -110,6 +110,7 @@ def describe(dataset: Dataset, target: str) -> Description:
 
 
 def count_labels(dataset: Dataset, target: str) -> tuple[LabelKind, list[tuple[int | str, int]] | None]:
+    """Return the kind of the labels and each label's count. The counts are None if the targets cannot be classes."""
     counts: Counter[int | str] = Counter()
     kind: LabelKind = "real"
     if target == "values" or mapped(dataset.parts["train"].y).ndim > 2:
@@ -128,13 +129,13 @@ def count_labels(dataset: Dataset, target: str) -> tuple[LabelKind, list[tuple[i
 
 
 def label_indices(part: Part, known: Sequence[int | str]) -> Array:
-    """Return the place of each row's label among the `known` ones, which are sorted."""
+    """Return the index of each row's label among the `known` labels, which are sorted."""
     labels = (np.asarray(as_labels(y, "classes")[1]) for y in chunks(part.y, part.rows))
     return np.concatenate([part.rows[:0], *(np.searchsorted(np.array(known), each) for each in labels)])
 
 
 def as_labels(y: Array, target: str) -> tuple[LabelKind, Array | None]:
-    """One label for each row, if these targets can be classes."""
+    """Return the kind of the targets and each row's label. The labels are None if the targets cannot be classes."""
     if y.size > len(y):
         if y.dtype.kind in "US" or not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
             return "real", None
@@ -158,7 +159,7 @@ def _spreads(part: Part, axis: str, bounds: Sequence[tuple[float, float]]) -> li
     low, high = np.array(bounds).T
     counts, means, squares = np.zeros((3, len(bounds)))
     for chunk in chunks(getattr(part, axis), part.rows):
-        values = chunk.reshape(len(chunk), -1, len(bounds))[:, -1].astype(np.float64)  # of a window, its last row
+        values = chunk.reshape(len(chunk), -1, len(bounds))[:, -1].astype(np.float64)  # a window's last row
         counted = (values >= low) & (values <= high)
         count = counted.sum(axis=0)
         mean = values.sum(axis=0, where=counted) / np.maximum(count, 1)

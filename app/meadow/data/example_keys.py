@@ -1,4 +1,4 @@
-"""A 64-bit key for each example, made from its inputs alone. It survives a new label, name, place or compression."""
+"""A 64-bit key for each example, made from its inputs alone. Relabelling, moving or compressing does not change it."""
 
 import hashlib
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 
 from meadow.data.arrays import Array, chunks, is_images
 
-COPIES = 20  # a row that occurs more often than this is a common reading, and no copy
+COPIES = 20  # a row that occurs more often than this is a common reading, not a duplicate
 BASE = 0x9E3779B97F4A7C15
 
 
@@ -24,7 +24,7 @@ def mix(keys: Array) -> Array:
 
 
 def uniform(keys: Array, seed: int) -> Array:
-    """Return a number from 0 to 1 for each key, which looks random and is always the same."""
+    """Return a pseudo-random number from 0 to 1 for each key, which depends only on the key and the seed."""
     return (mix(keys ^ np.uint64(digest(str(seed).encode()))) >> np.uint64(11)) / 2**53
 
 
@@ -42,7 +42,7 @@ def array_keys(path: Path) -> Array:
 
 
 def numbering_repeats(keys: Array) -> Array:
-    """Give each repeat beyond COPIES a key of its own. Else a table of a few distinct rows could not be split."""
+    """Give each repeat beyond COPIES its own key, so that a table of a few distinct rows can still be split."""
     order = np.argsort(keys, kind="stable")
     before = np.empty(len(keys), np.uint64)
     before[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])

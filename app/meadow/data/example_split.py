@@ -1,4 +1,4 @@
-"""Gives each example of a table, a folder of images or an array its side: training or test."""
+"""Assigns each example of a table, a folder of images or an array to a side: training or test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Grouping:
     """A way to group the examples, such as by class, with the sides that each group must reach."""
 
     members: Array  # each example's group
-    needs: Array  # by group and side, whether it must have an example there
+    needs: Array  # by group and side, whether the group must have an example on that side
 
     def counts(self, sides: Array) -> Array:
         on_a_side = [self.members[sides == side] for side in (TRAIN, TEST)]
@@ -23,7 +23,10 @@ class Grouping:
 
 
 def split_examples(keys: Array, known: Array, groupings: Sequence[Grouping], share: float, seed: int) -> Array:
-    """A `known` example keeps its side. A new one gets that of its key, unless its group needs it on the other."""
+    """Return each example's side.
+
+    A `known` example keeps its side. A new one's is drawn from its key, unless its group needs it on the other side.
+    """
     draws, is_new = uniform(keys, seed), known == UNKNOWN
     sides = np.where(is_new, draws < share, known == TEST).astype(np.int8)
     counts = [grouping.counts(sides) for grouping in groupings]

@@ -1,4 +1,4 @@
-"""The rows to train on and to test on. Once an example has a side, it keeps it."""
+"""Splits the data into rows for training and rows for testing. An example never changes from one side to the other."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ SPLIT_CHANGED = "Warning: Meadow 0.2 split"
 
 
 def train_and_test(decoding: Decoding) -> dict[str, Part]:
-    """Return the data's own parts, or else hold out a share of it to test on."""
+    """Return the data's own training and test parts, or else hold out a share of the data for testing."""
     if (decoding.out / "x_test.npy").exists():
         _note_overlap(decoding)
         return {"train": _whole(decoding, "_train"), "test": _whole(decoding, "_test")}
@@ -79,7 +79,7 @@ def _holds_images(decoding: Decoding, part: Part) -> bool:
 
 
 def _groupings(decoding: Decoding, everything: Part) -> tuple[list[Grouping], list[int | str]]:
-    """Return the groupings by class, by user and of everything, and the classes."""
+    """Return the groupings (by class, by user, and all examples as one group) and the classes."""
 
     def grouping(members: Array, to_train: int, to_test: int) -> Grouping:
         return Grouping(members, np.bincount(members)[:, None] >= np.array([to_train, to_test]))
@@ -126,7 +126,10 @@ def _note_one_sided(decoding: Decoding, by_class: Grouping, classes: list[int | 
 
 
 def _note_overlap(decoding: Decoding) -> None:
-    """The user's own parts stay as they are. Rows of a table can be equal by chance, so only many of them count."""
+    """Warn if the user's own test part overlaps the training part. Both stay as they are.
+
+    Rows of a table can be equal by chance, so only a large overlap of rows is reported.
+    """
     test = _keys(decoding, "_test")
     if _holds_images(decoding, _whole(decoding, "_test")):
         least = 1

@@ -11,7 +11,7 @@ LARGEST_KEPT = 128  # images that all have one size up to this are not resized
 
 
 def propose_shape(settings: Training, stored: Collection[Shape]) -> Shape:
-    """For a model that takes its shape from the data."""
+    """Return the image shape for a model that takes its shape from the data."""
     sizes = {shape[:2] for shape in stored}
     is_kept = len(sizes) == 1 and max(next(iter(sizes))) <= LARGEST_KEPT
     height, width = settings.image_size or (next(iter(sizes)) if is_kept else USUAL_SIZE)
@@ -19,7 +19,7 @@ def propose_shape(settings: Training, stored: Collection[Shape]) -> Shape:
 
 
 def settle_shape(settings: Training, proposed: Shape, taken: Sequence[int | None]) -> Shape:
-    """`taken` is the model's own input shape, whose fixed sizes win."""
+    """Return the `proposed` shape, overridden by any size that is fixed in the model's own input shape, `taken`."""
     if len(taken) not in (2, 3):
         return proposed
     height, width, channels = (fixed or free for fixed, free in zip([*taken, 1][:3], proposed, strict=True))

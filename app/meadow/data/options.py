@@ -1,4 +1,4 @@
-"""The settings that decide how data is read. They travel to the devices, and are part of the cache's key."""
+"""The settings that decide how data is read. They are sent to the devices, and are part of the cache's key."""
 
 import hashlib
 from collections.abc import Iterable
@@ -14,11 +14,11 @@ FOR_PREDICTING = {"revision", "decimal", "user_column", "encoding", "missing", "
 
 
 class SplitOrigin(BaseModel, frozen=True):
-    """The split into training and test data that a run began, and that each run `--from` it carries on."""
+    """Identifies a split into training and test data, which one run begins and each run `--from` that run keeps."""
 
     name: str
     seed: int
-    columns: tuple[str, ...] = ()  # those that identify a row. Empty for all that could be inputs
+    columns: tuple[str, ...] = ()  # the columns that identify a row. Empty for all that could be inputs
     window: int | None = None
     released: dict[str, Any] | None = None  # the first run's Reading, if Meadow 0.2 made its split
 
@@ -32,14 +32,14 @@ class SplitOrigin(BaseModel, frozen=True):
         return self.model_copy(update={"columns": self.columns or tuple(dict.fromkeys(identifying))})
 
     def file_name(self, data: bytes = b"") -> str:
-        """Return a safe name for the record of this split, or of this split of the `data` at some path."""
+        """Return a safe file name for the record of this split. With a path as `data`, each path gets its own."""
         return f"{hashlib.sha256(self.name.encode() + data).hexdigest()[:16]}.npy"
 
 
 class Reading(BaseModel, frozen=True):
-    """The defaults read as Meadow 0.2 did, since its servers and exports name no newer key."""
+    """The settings for reading data. The defaults match Meadow 0.2, whose servers and exports give no newer key."""
 
-    holdout: float = 0.2  # the share that becomes the test part where there is none. At 1, all of it does
+    holdout: float = 0.2  # the share that is held out for testing if the data has no test part. 1 for all
     seed: int = 0
     label: str | None = None
     inputs: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class Reading(BaseModel, frozen=True):
     stride: int = 1
     user_column: str | None = None
     image_shape: tuple[int, int, int] | None = None  # None until the server has chosen it
-    revision: Literal[1, 2] = 1
+    revision: Literal[1, 2] = 1  # of the rules for reading: 1 is Meadow 0.2's
     target: str = "auto"
     encoding: str = "utf-8"
     subfolders: bool = False

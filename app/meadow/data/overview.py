@@ -1,4 +1,4 @@
-"""What Meadow took each column and file for, so that the user can check every guess."""
+"""How Meadow interpreted each column and file, so that the user can check every guess."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
@@ -37,7 +37,7 @@ class Overview(BaseModel):
     files: dict[Literal["train", "test", "both"], FileList] = {}
 
     def without_ranges(self) -> Self:
-        """Return what may leave a device. The ends of a range are single readings."""
+        """Return a copy that may leave the device. It has no ranges, since their ends are individual readings."""
         return self.model_copy(update={"columns": [each.model_copy(update={"range": None}) for each in self.columns]})
 
     def lines(self) -> list[str]:
@@ -48,7 +48,7 @@ class Overview(BaseModel):
 
 
 def column_lines(columns: Sequence[ColumnUse]) -> list[str]:
-    """Return a table of the columns. Of very many, only the first inputs are listed."""
+    """Return the lines of a table of the columns. If there are very many, only the first inputs are listed."""
     shown = [each for place, each in enumerate(columns) if place < COLUMNS_SHOWN or each.role != "input"]
     rows = [("Column", "Role", "Type", "Missing", "Range" * any(each.range for each in shown))] + [
         (
@@ -67,7 +67,7 @@ def column_lines(columns: Sequence[ColumnUse]) -> list[str]:
 
 
 def fleet_lines(overviews: Mapping[str, tuple[Overview, int]]) -> list[str]:
-    """Return one table for all devices, each given with its number of examples, and then their files."""
+    """Return one table of columns for all devices, then their files. Each overview comes with its example count."""
     uses: dict[tuple[str, Role, object], list[tuple[ColumnUse, int]]] = {}
     for overview, examples in overviews.values():
         for each in overview.columns:

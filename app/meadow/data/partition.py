@@ -1,4 +1,4 @@
-"""Divides one data set among devices. Every example goes to exactly one, and each gets something to train on."""
+"""Divides one data set among devices. Every example goes to exactly one device, and each device gets training data."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ Owners = dict[str, Array]  # by part, the device of each of its rows
 
 
 def divide(whole: Dataset, folders: Sequence[Path], partition: Partition, seed: int) -> list[Dataset]:
-    """The shares name rows of the same arrays, so nothing is copied. They are not saved."""
+    """Return an unsaved share for each folder. The shares list rows of the same arrays, so nothing is copied."""
     examples, count = len(whole.parts["train"].rows), len(folders)
     if examples < count:
         hint = "Use more data or fewer devices."
@@ -50,7 +50,7 @@ def each_user(whole: Dataset) -> dict[str, Dataset]:
 
 
 def training_users(whole: Dataset) -> Array:
-    """The users that have examples to train on, in the order of their names."""
+    """Return the indices of the users that have training examples, in the order of their names."""
     if not whole.users:
         hint = "LEAF and TFF files have them. For a CSV, name a column that it has: {scheme: natural, column: NAME}."
         raise InputError("training.partition: the data has no users to divide it by", hint)
@@ -59,7 +59,10 @@ def training_users(whole: Dataset) -> Array:
 
 
 def _label_only(whole: Dataset) -> Overview:
-    """The label's name helps to tell classes from a quantity. The rest is shown once, for the whole."""
+    """Return an overview of the label alone, whose name helps to tell classes from a quantity.
+
+    The other columns are shown once, for the whole data set.
+    """
     return Overview(columns=[column for column in whole.overview.columns if column.role == "label"])
 
 
@@ -71,11 +74,11 @@ def _evenly(examples: int, count: int, seed: int) -> Array:
 
 
 def _by_user(whole: Dataset, count: int, seed: int) -> Owners:
-    """With fewer devices than users, each device gets several whole users."""
+    """Assign users to devices. With fewer devices than users, each device gets several whole users."""
     users = training_users(whole)
     if len(users) < count:
         raise InputError(f"{len(users)} user(s) cannot be divided among {count} devices", "Use fewer devices.")
-    device_of = np.arange(len(whole.users)) % count  # for users with test examples alone
+    device_of = np.arange(len(whole.users)) % count  # for users that have only test examples
     device_of[users] = (
         np.arange(count) if len(users) == count else _evenly(len(users), count, derive_seed(seed, "users"))
     )
@@ -83,7 +86,7 @@ def _by_user(whole: Dataset, count: int, seed: int) -> Owners:
 
 
 def _by_label(whole: Dataset, count: int, partition: Partition, random: np.random.RandomState) -> Owners:
-    """Both parts are dealt by one table of shares, so that a device is tested on the mix that it trains on."""
+    """Assign examples to devices by label. Both parts use the same proportions, so each device is tested on its mix."""
     labels, classes = _label_indices(whole, partition)
     sizes = np.arange(1, count + 1) ** -(partition.exponent if partition.sizes == "power_law" else 0.0)
     mixes = np.ones((classes, count))
@@ -99,8 +102,8 @@ def _by_label(whole: Dataset, count: int, partition: Partition, random: np.rando
             owners[name][random.permutation(places)] = np.repeat(np.arange(count), counts)
     held = np.bincount(owners["train"], minlength=count)
     for device in np.flatnonzero(held == 0):
-        held[richest := held.argmax()] -= 1
-        owners["train"][random.choice(np.flatnonzero(owners["train"] == richest))] = device
+        held[largest := held.argmax()] -= 1
+        owners["train"][random.choice(np.flatnonzero(owners["train"] == largest))] = device
     return owners
 
 
@@ -117,17 +120,17 @@ def _label_indices(whole: Dataset, partition: Partition) -> tuple[dict[str, Arra
 
 
 def _dirichlet(alpha: float, classes: int, count: int, random: np.random.RandomState) -> Array:
-    """For each label, the devices' shares, not yet scaled to add up to one."""
+    """Return the devices' shares of each label, not yet normalised."""
     least = 1e-300
     mixes: Array = np.clip(random.gamma(alpha, size=(classes, count)), least, 1 / least)
-    # Draws that all underflow would tie, and so share evenly what a tiny alpha gives to one device.
+    # If all of a label's draws underflow, they tie and split it evenly. A tiny alpha should give it to one device.
     for label in np.flatnonzero(mixes.max(axis=1) == least):
         mixes[label, random.randint(count)] = 1
     return mixes
 
 
 def _shards(examples: Array, count: int, each: int, random: np.random.RandomState) -> Array:
-    """Ones where a device holds a label. The labels with the most examples for each holder are given out first."""
+    """Return a 1 where a device holds a label. The labels with the most examples per holder are given out first."""
     present = int(np.count_nonzero(examples))
     if not each <= present <= each * count:
         raise InputError(
@@ -136,19 +139,19 @@ def _shards(examples: Array, count: int, each: int, random: np.random.RandomStat
         )
     holds, holders = np.zeros((len(examples), count)), np.zeros(len(examples))
     for device in range(count):
-        worth = np.where(examples > holders, examples / (holders + 1e-9) * random.uniform(1, 1.3, len(examples)), 0)
-        if not worth[chosen := np.argsort(-worth)[:each]].all():
+        priority = np.where(examples > holders, examples / (holders + 1e-9) * random.uniform(1, 1.3, len(examples)), 0)
+        if not priority[chosen := np.argsort(-priority)[:each]].all():
             hint = "Use more data, fewer devices or fewer labels."
             raise InputError(
                 f"training.partition: the data is too small to give {count} devices {each} labels each", hint
             )
         holds[chosen, device] = 1
         holders[chosen] += 1
-    holds[examples == 0, 0] = 1e-9  # labels of the test part alone
+    holds[examples == 0, 0] = 1e-9  # labels that occur only in the test part
     return holds
 
 
 def _apportion(total: int, weights: Array, random: np.random.RandomState) -> Array:
-    """Whole numbers that add up to `total`, each within one of its exact share."""
+    """Return whole numbers that add up to `total`, each within one of its exact share."""
     edges: Array = np.minimum(np.floor(np.cumsum(weights) / np.cumsum(weights)[-1] * total + random.uniform()), total)
     return np.diff(edges, prepend=0).astype(np.int64)

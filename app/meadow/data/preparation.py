@@ -1,4 +1,4 @@
-"""Prepares data in a thread, so that its owner can say how far it is, and never waits past the limit."""
+"""Prepares data in a thread, so that the caller can report progress and never waits past the time limit."""
 
 import threading
 import time
@@ -14,7 +14,10 @@ REPORT_EVERY = 0.2
 
 
 class Preparation:
-    """A read that blocks, as on a stale mount, cannot be interrupted. Its thread is left behind at the limit."""
+    """Data being prepared in a thread. A blocked read, as on a stale mount, cannot be interrupted.
+
+    So at the time limit the thread is abandoned, and the result is an error.
+    """
 
     def __init__(self, purpose: object, work: Callable[[OnProgress], Dataset], limit: float) -> None:
         self.purpose = purpose
@@ -25,7 +28,7 @@ class Preparation:
         threading.Thread(target=self._run, args=[work, limit], daemon=True).start()
 
     def wait(self, limit: float | None) -> bool:
-        """Say whether `result` is there. Without a `limit`, wait until it is."""
+        """Wait up to `limit` seconds, and return whether `result` is ready. Without a `limit`, wait until it is."""
         left = max(0, self._ends - time.monotonic())
         wait([self.result], left if limit is None else min(limit, left))
         if limit is None or left <= limit:
@@ -48,7 +51,7 @@ class Preparation:
         self.wait(STOPPING_TIME)
 
     def _run(self, work: Callable[[OnProgress], Dataset], limit: float) -> None:
-        with suppress(InvalidStateError):  # the limit has given it a result already
+        with suppress(InvalidStateError):  # the time limit has already set the result
             try:
                 self.result.set_result(work(within(limit, self._advance)))
             except Exception as error:

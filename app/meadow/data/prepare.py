@@ -1,4 +1,4 @@
-"""From a path that the user named to a Dataset, decoded once."""
+"""Turns a path that the user named into a Dataset, which is decoded once and then cached."""
 
 import hashlib
 import secrets
@@ -43,7 +43,10 @@ def prepare(
     on_progress: OnProgress = lambda _: None,
     sides: Path | None = None,
 ) -> Dataset:
-    """Raises ShapeNeeded for images, until `reading` gives their shape. `sides` is the file that records the split."""
+    """Return the data at `path`, decoded and split. `sides` is the file that records the split.
+
+    Raises ShapeNeeded for images, unless `reading` gives their shape.
+    """
     if (path / INDEX).is_file():
         return Dataset.open(path)
     if not path.exists():
@@ -55,7 +58,7 @@ def prepare(
         first["split"] = reading.split.model_copy(update={"released": None})  # for the columns that identify a row
         with suppress(InputError):  # then Meadow 0.2 cannot have split this data
             released = prepare(path, cache, Reading(**reading.split.released | first), loader, on_progress, sides)
-            if not sides.exists():  # the data has a test part of its own, which need not be found out again
+            if not sides.exists():  # the data has its own test part: an empty record avoids repeating this step
                 Sides(sides).create()
             return _with_warnings_of(released, _prepare(path, cache, reading, loader, on_progress, sides))
     return _prepare(path, cache, reading, loader, on_progress, sides)
@@ -70,32 +73,32 @@ def _prepare(
     path: Path, cache: Path, reading: Reading, loader: UserLoader | None, on_progress: OnProgress, sides: Path | None
 ) -> Dataset:
     source = None if loader else find_source(path, reading.label is not None, reading)
-    shelf = cache / _digest([bytes(path.resolve())])
+    path_cache = cache / _digest([bytes(path.resolve())])
     shapeless = set() if source and source.read is images.read else {"image_shape"}
-    recipe = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
-    folder = shelf / _digest([recipe], source.stamps() if source else ())
-    if (folder / INDEX).is_file() and (folder / _state_of(sides)).exists():
-        shelf.touch()  # as recently used
+    options = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
+    folder = path_cache / _digest([options], source.stamps() if source else ())
+    if (folder / INDEX).is_file() and (folder / _split_marker(sides)).exists():
+        path_cache.touch()  # marks it as recently used
         return Dataset.open(folder)
 
-    on_progress(0)  # raises if a read above has blocked past the limit, when the cache may be another thread's
-    # Of what was decoded from this path before, only images can be used again.
-    earlier = next((index.parent for index in shelf.glob(f"*/{INDEX}") if any(index.parent.glob("keys*"))), None)
-    _clear(shelf, keep=earlier)
-    # A folder of its own, since a thread that was left behind in a blocked read may yet wake and write.
-    (draft := shelf / f"draft-{secrets.token_hex(4)}").mkdir(parents=True)
+    on_progress(0)  # raises if a read above blocked past the time limit: another thread may now own the cache
+    # Of the data decoded earlier from this path, only images can be reused.
+    earlier = next((index.parent for index in path_cache.glob(f"*/{INDEX}") if any(index.parent.glob("keys*"))), None)
+    _clear(path_cache, keep=earlier)
+    # The draft has a unique name, since a thread that was abandoned in a blocked read may still wake and write.
+    (draft := path_cache / f"draft-{secrets.token_hex(4)}").mkdir(parents=True)
     try:
         _decode(Decoding(path, draft, reading, on_progress, earlier, sides=sides), source, loader)
-        (draft / _state_of(sides)).touch()
+        (draft / _split_marker(sides)).touch()
     except BaseException as error:
         shutil.rmtree(draft, ignore_errors=True)
-        if earlier and getattr(error, "code", "") == "disk":  # there may be room for one copy
+        if earlier and getattr(error, "code", "") == "disk":  # the disk may have room for one copy but not two
             shutil.rmtree(earlier)
             return _prepare(path, cache, reading, loader, on_progress, sides)
         raise
     shutil.rmtree(folder, ignore_errors=True)
     draft.rename(folder)
-    _clear(shelf, keep=folder)
+    _clear(path_cache, keep=folder)
     return Dataset.open(folder)
 
 
@@ -130,8 +133,8 @@ def _list_files(decoding: Decoding, source: Source | None, has_test_part: bool) 
         decoding.overview.files[side] = FileList(count=len(found), names=list(map(decoding.shown, inside)))
 
 
-def _state_of(sides: Path | None) -> str:
-    """Return the name of a file that marks decoded data as split by this very record."""
+def _split_marker(sides: Path | None) -> str:
+    """Return the name of the marker file which shows that decoded data was split by exactly this record."""
     return f"sides-{file_digest(sides)[:16] if sides and sides.exists() else bool(sides)}"
 
 
@@ -152,7 +155,7 @@ def prepare_choosing_shape(
 
 
 def within(limit: float, on_progress: OnProgress) -> OnProgress:
-    """Ends a preparation that takes longer than `limit` seconds."""
+    """Return a progress callback that raises once the preparation has taken longer than `limit` seconds."""
     ends = time.monotonic() + limit
 
     def advance(done: float) -> None:
@@ -171,12 +174,13 @@ def too_slow(limit: float, done: float | None = None) -> MeadowError:
 
 
 def read_blocks(limit: float) -> MeadowError:
+    """Return the error for a preparation that is stuck in a read at its time limit."""
     hint = "Check that the data is ordinary files, and that its disk or network mount answers."
     return MeadowError(too_slow(limit).message, f"{hint} Or raise training.prepare_limit.", "slow_data")
 
 
-def _clear(shelf: Path, keep: Path | None) -> None:
-    for folder in shelf.glob("*"):
+def _clear(path_cache: Path, keep: Path | None) -> None:
+    for folder in path_cache.glob("*"):
         if folder != keep:
             shutil.rmtree(folder, ignore_errors=True)
 

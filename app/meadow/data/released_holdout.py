@@ -1,4 +1,4 @@
-"""Meadow 0.2's split into training and test data. It depends on the number of examples, so only its runs use it."""
+"""Meadow 0.2's split into training and test data. It changes with the number of examples, so only old runs use it."""
 
 from collections import defaultdict
 
@@ -9,7 +9,7 @@ from meadow.data.dataset import Part
 from meadow.data.decoding import Decoding
 from meadow.seeds import derive_seed
 
-STRETCHES = 10  # of a time series, each of which gives its end to the test part
+STRETCHES = 10  # the most that a time series is cut into. The end of each is test data
 WINDOWS_IN_A_STRETCH = 20
 
 Split = tuple[list[Array], list[Array]]  # rows to train on, and rows to test on
@@ -38,7 +38,7 @@ def _held(examples: int, share: float) -> int:
 def _of_series(
     series: list[Array], y: Array, users: Array | None, share: float, window: int, random: np.random.RandomState
 ) -> Split:
-    """No row is in both a training and a test window, since overlapping ones would flatter the model."""
+    """Split time series. No row is in both a training and a test window, since overlap would inflate test results."""
     train, test = [], []
     short: defaultdict[object, list[Array]] = defaultdict(list)
     for ends in filter(len, series):

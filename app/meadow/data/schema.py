@@ -33,18 +33,18 @@ class Schema(BaseModel):
     inputs: list[ScaledInput] = []  # where there are several
     columns: list[SchemaColumn] = []
     features: list[str] = []  # a table's inputs in the model's order: a column, or COLUMN=CATEGORY
-    characters: str | None = None  # a text's input is 1 plus the character's place here, and 0 is padding
-    scaled_by_model: list[int] = []  # the inputs, by place, that the model rescales itself and Meadow leaves raw
+    characters: str | None = None  # a character is encoded as 1 plus its index here, and 0 is padding
+    scaled_by_model: list[int] = []  # indices of the inputs that the model rescales itself, and Meadow leaves raw
     classes: list[int] | list[str]  # by output index; empty where the targets are quantities
     one_hot: bool
     output_shape: list[int]
     target_mean: float | None = None  # of a table's quantity
     target_deviation: float | None = None
-    target_values: list[int] = []  # where a target is several small whole numbers: those that occur
+    target_values: list[int] = []  # the values that occur, if each target is several small whole numbers
     sixteen_bit_images: bool = False
     pixel_scale: tuple[float, float] | None = None  # the mean and deviation of 16-bit images, after `divide_by`
     outputs: str | None = None  # a classifier's: probabilities, logits, or a `class` as one number to be rounded
-    label: str | None = None  # a table's column
+    label: str | None = None  # the name of a table's label column
     reading: dict[str, Any] = {}  # how the files were read. Empty in a schema from Meadow 0.2
     split: SplitOrigin | None = None
 
@@ -62,7 +62,10 @@ class Schema(BaseModel):
         return reading.changed(image_shape=self.image_shape, split=self.split, known_inputs=known)
 
     def leaving_raw(self, places: list[int]) -> "Schema":
-        """For inputs that the model scales itself. `divide_by` then still says what its user must do."""
+        """Return a copy that does not scale the inputs at `places`, since the model scales those itself.
+
+        `divide_by` thus still says what a user of the model must do.
+        """
         schema = self.model_copy(update={"scaled_by_model": sorted({*self.scaled_by_model, *places})}, deep=True)
         for place, each in enumerate(schema.inputs):
             each.divide_by = 1 if place in places else each.divide_by
@@ -70,7 +73,7 @@ class Schema(BaseModel):
         return schema
 
     def misfit(self, data: Description) -> str | None:
-        """Why this data cannot be used with the schema, if it cannot."""
+        """Return why the data does not fit this schema, or None if it does."""
         theirs, ours = input_form(data), input_form(self)
         if theirs != ours:
             return f"its examples are {theirs}, but the run's are {ours}"
@@ -92,9 +95,9 @@ class Schema(BaseModel):
 
 
 def merge(descriptions: Mapping[str, Description], settings: Training, earlier: Schema | None = None) -> Schema:
-    """Raises InputError, naming two that differ, if the data cannot train one model.
+    """Merge the devices' descriptions. Raise InputError, naming two that differ, if they cannot train one model.
 
-    An `earlier` schema settles whether the targets are classes. `carry_over` adds the rest of it.
+    An `earlier` schema decides whether the targets are classes. `carry_over` applies the rest of that schema.
     """
     descriptions = dict(sorted(descriptions.items(), key=lambda item: natural(item[0])))
     everyone = list(descriptions.values())
@@ -131,7 +134,7 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
     if any(each.sixteen_bit_images for each in everyone):
         schema.eight_bit_images, schema.sixteen_bit_images = False, True
         schema.divide_by = WHITE_16_BIT if scales else 1
-        if scales and all(each.sixteen_bit_images for each in everyone):  # such sensors use a sliver of their range
+        if scales and all(each.sixteen_bit_images for each in everyone):  # such sensors use little of their range
             mean, deviation = pooled([(each.train, each.pixel_spread) for each in everyone if each.pixel_spread])
             schema.pixel_scale = mean / WHITE_16_BIT, deviation / WHITE_16_BIT
     if first.columns:
@@ -148,7 +151,7 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
 
 
 def guess_pooled(descriptions: Iterable[Description], settings: Training) -> Guess:
-    """Tell whether the whole fleet's targets are a quantity."""
+    """Guess whether the targets are a quantity, from the labels of the whole fleet."""
     everyone, counts = list(descriptions), Counter[int | str]()
     is_stated = settings.target != "auto" or "crossentropy" in (settings.loss or "").lower()
     if is_stated or any(each.labels is None or each.label_kind != "whole" for each in everyone):
@@ -187,7 +190,7 @@ def _classes(
 
 
 def input_form(data: Description | Schema) -> str:
-    """What must be the same everywhere."""
+    """Describe the inputs' kind and shape, which must be the same on every device."""
     if data.characters is not None:
         return "text"
     if data.columns:

@@ -1,4 +1,4 @@
-"""Gives each row of a time series its side, in blocks. A window is used only if all its rows are on one side."""
+"""Splits a time series into blocks of training and test rows. A window is used only if all its rows are on one side."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from meadow.data.sides import BOTH, TEST, TRAIN, UNKNOWN, Sides
 WINDOWS_IN_A_PERIOD = 20  # each period has one block of test rows
 SHORTEST_PERIOD = 100
 CHANCE_MATCHES = 0.05  # for each window, the most rows that may equal an earlier row by chance
-SHORTEST_COPY = 12  # rows, where single rows are equal too often to tell
+SHORTEST_COPY = 12  # rows that must match in sequence to count as a copy, if single rows often match by chance
 
 Spans = Sequence[tuple[int, int]]
 
@@ -23,7 +23,7 @@ class SeriesSplit:
     ) -> None:
         """`timed` are the rows' keys with their times, if they have any. `spans` are the unbroken series.
 
-        The `record` knows rows, and windows of `recorded_window` rows.
+        The `record` holds the sides of single rows, and of windows of `recorded_window` rows.
         """
         self._keys, self._timed, self._window = keys, timed, window
         self._record, self._recorded_window = record, recorded_window
@@ -35,7 +35,7 @@ class SeriesSplit:
         self._originals = _first_copies(keys) if self._are_distinctive else _copied_stretches(keys, spans)
 
     def known_rows(self) -> Array:
-        """Return each row's recorded side. It is recognised by its time, by a window around it, or by its values."""
+        """Return each row's recorded side. A row is recognised by its time, by a window around it, or by its values."""
         found = self._record.of(self._window_keys)
         rows = self.rows_of(self._ends[found == TRAIN], self._ends[found == TEST], self._recorded_window)
         if self._are_distinctive:
@@ -52,7 +52,7 @@ class SeriesSplit:
         return (trained + 2 * tested.astype(np.int8) - 1).astype(np.int8)
 
     def assign(self, known: Array, ends: Array, groupings: Sequence[Grouping], share: float, seed: int) -> Array:
-        """Return the side of each window that ends at `ends`, or UNKNOWN for one that lies on both."""
+        """Return the side of each window that ends at `ends`, or UNKNOWN for a window with rows on both sides."""
         originals, is_free = self._originals, known == UNKNOWN
         rows = np.where(is_free, self._blocks(share, seed), known)
         rows = np.where(is_free, rows[originals], rows)
@@ -65,10 +65,10 @@ class SeriesSplit:
                     wanted = max(1, round(len(own) * (share if side == TEST else 1 - share)))
                     if np.count_nonzero(sides[own] == side) < (wanted / 4 if len(groups) == 1 else 1):
                         may_change = is_free & is_free[originals]
-                        carved = self._carve(ends[own], may_change | (rows == side), side, wanted)
-                        rows[np.isin(originals, originals[carved]) & may_change] = side
+                        moved = self._rows_to_move(ends[own], may_change | (rows == side), side, wanted)
+                        rows[np.isin(originals, originals[moved]) & may_change] = side
                         sides = _window_sides(rows, ends, self._window)
-                    # One window is kept, so that no later group takes this one's last.
+                    # Pin one window, so that no later group can take this group's last window on this side.
                     for end in ends[own][sides[own] == side][:: 1 if side == TRAIN else -1][:1]:
                         is_free[originals[end - self._window + 1 : end + 1]] = False
         return sides
@@ -82,7 +82,7 @@ class SeriesSplit:
         self._record.record(keys[sides != UNKNOWN], sides[sides != UNKNOWN])
 
     def _blocks(self, share: float, seed: int) -> Array:
-        """The blocks depend on a series' first rows alone, so appending to it moves none."""
+        """Return each row's default side. Blocks depend only on a series' first rows, so appending rows moves none."""
         window, rows = self._window, np.zeros(len(self._keys), np.int8)
         period = max(WINDOWS_IN_A_PERIOD * window, SHORTEST_PERIOD)
         held = max(1, round(share * (period - 2 * (window - 1)))) + window - 1
@@ -95,7 +95,7 @@ class SeriesSplit:
             rows[start : min(stop, start + 2 * window)] = rows[start + window - 1]  # a short recording stays whole
         return rows
 
-    def _carve(self, ends: Array, may_change: Array, side: int, wanted: int) -> Array:
+    def _rows_to_move(self, ends: Array, may_change: Array, side: int, wanted: int) -> Array:
         """Return which rows to move: the group's first windows to train on, or later ones to test on."""
         possible = ends[_window_sides(may_change.astype(np.int8), ends, self._window) == 1]
         if side == TEST and (spare := len(possible) - wanted) >= 4 * self._window:  # a series' end is often special
@@ -112,14 +112,17 @@ def _ends(spans: Spans, window: int) -> Array:
 
 
 def _first_copies(keys: Array) -> Array:
-    """Return the place of the first key that equals each."""
+    """Return, for each key, the index of its first occurrence."""
     _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
     places: Array = first[copies]
     return places
 
 
 def _copied_stretches(keys: Array, spans: Spans) -> Array:
-    """Return each row's first copy, where two files overlap. An idle sensor's stretches are too common to be copies."""
+    """Return the index of each row's first copy, where two files overlap.
+
+    A very common stretch, such as an idle sensor's, does not count as a copy.
+    """
     originals, ends = np.arange(len(keys)), _ends(spans, SHORTEST_COPY)
     firsts = _first_copies(window_keys(keys, ends, SHORTEST_COPY))
     is_copy = (ends - ends[firsts] >= SHORTEST_COPY) & (np.bincount(firsts)[firsts] <= COPIES)
@@ -131,9 +134,9 @@ def _copied_stretches(keys: Array, spans: Spans) -> Array:
 
 
 def _chance_of_equal_rows(keys: Array, spans: Spans) -> float:
-    """A sensor with few values repeats its rows by chance, and such matches must not cut up the blocks.
+    """Estimate the chance that two rows are equal by coincidence, which must not cut up the blocks.
 
-    Only rows of one series are compared, since other series may be copies.
+    A sensor with few values often repeats a row. Only rows of one series are compared, since others may be copies.
     """
     repeats = sum(stop - start - len(np.unique(keys[start:stop])) for start, stop in spans)
     return repeats / sum((stop - start) ** 2 / 2 for start, stop in spans)

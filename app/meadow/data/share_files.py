@@ -1,4 +1,4 @@
-"""Writes a share of a data set as files that stand alone, for a device to read."""
+"""Writes a share of a data set as self-contained files, for a device to read."""
 
 import shutil
 import zipfile
@@ -17,7 +17,7 @@ SHARE = "data.npz"
 
 
 def write_share(share: Dataset, source: Path, folder: Path) -> None:
-    """Images stay the files that they were, so that any model can read them at its own size."""
+    """Write the share as one NPZ file. Image files are copied instead, so that any model can read them at its size."""
     folder.mkdir(parents=True, exist_ok=True)
     if not _origins(share.parts["train"]).exists():
         with (folder / SHARE).open("wb") as file:

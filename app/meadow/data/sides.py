@@ -1,6 +1,6 @@
-"""The record of which examples have been training data, and which test data.
+"""The record of each example's side: whether it has been training data or test data.
 
-It is a sorted array of example keys, whose lowest bit is the side.
+The record is a sorted array of example keys, whose lowest bit is the side.
 """
 
 import secrets
@@ -12,13 +12,13 @@ from meadow.data.arrays import Array
 from meadow.files import replacing
 
 UNKNOWN, TRAIN, TEST, BOTH = -1, 0, 1, 2
-ABSENT_KEPT = 5_000_000  # entries of examples that have been deleted, in case they come back
+ABSENT_KEPT = 5_000_000  # the most entries kept for deleted examples, in case those come back
 SIDE_BIT = np.uint64(1)
 
 
 class Sides:
     def __init__(self, path: Path | None) -> None:
-        """Without a `path`, nothing is remembered."""
+        """Load the record. Without a `path`, it is empty and is never saved."""
         self._path = path
         self._entries: Array = np.zeros(0, np.uint64)
         self.is_damaged = False
@@ -32,11 +32,12 @@ class Sides:
         return len(self._entries)
 
     def of(self, keys: Array) -> Array:
+        """Return each key's recorded side: UNKNOWN, TRAIN, TEST or BOTH."""
         trained, tested = _among(keys & ~SIDE_BIT, self._entries), _among(keys | SIDE_BIT, self._entries)
         return (trained + 2 * tested.astype(np.int8) - 1).astype(np.int8)
 
     def of_rows(self, keys: Array, timed: Array | None) -> Array:
-        """A row's time tells it from others with the same values, so it is asked first."""
+        """Return each row's recorded side. Its timed key is tried first, since that tells equal rows apart."""
         found = self.of(keys)
         if timed is None:
             return found
@@ -44,19 +45,19 @@ class Sides:
         return np.where(exact != UNKNOWN, exact, np.where(found == BOTH, UNKNOWN, found))
 
     def record(self, keys: Array, sides: Array) -> None:
-        """Add the examples that there are now, and save."""
+        """Add the current examples with their sides, and save."""
         present = np.unique(keys & ~SIDE_BIT | sides.astype(np.uint64))
         self._save(np.concatenate([present, self._entries[~_among(self._entries, present)][:ABSENT_KEPT]]))
 
     def adopt(self, other: "Sides") -> None:
-        """Take over another record's entries, also where this one disagrees, and save."""
+        """Copy another record's entries, which override any that disagree here, and save."""
         self._save(np.concatenate([other._entries, self._entries[other.of(self._entries) == UNKNOWN]]))
 
     def create(self) -> None:
         """Write the file, even if it has no entries."""
         if self._path:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            # A name of its own, since two runs on one machine may save at once.
+            # The draft has a unique name, since two runs on one machine may save at once.
             with replacing(self._path, f".{secrets.token_hex(4)}-") as draft:
                 np.save(draft, self._entries)
 

@@ -1,4 +1,4 @@
-"""Which reader a path is for, which files it is to read, and which it will pass over."""
+"""Finds the reader for a path, the files that it will read, and the files that it will skip."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ Reader = Callable[[Files, Decoding], None]
 HDF5, CSV = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv")
 # In the order of preference, since a data set often has a manifest or a description beside it.
 READERS: dict[tuple[str, ...], Reader] = {(".npz",): npz.read, HDF5: hdf5.read, CSV: table.read, (".json",): leaf.read}
-SEARCHED = 10_000  # files, for those that the user may have meant as well
+SEARCHED = 10_000  # the most files to search for data that the user may also have meant
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Source:
     unused: list[Path]
 
     def stamps(self) -> Iterator[bytes]:
-        """They change when a file does. A copy can keep a file's mtime, but not its ctime."""
+        """Yield fingerprints that change when a file does. They include the ctime, since a copy can keep the mtime."""
         yield repr(self.unused).encode()
         for part, files in self.files.items():
             for file in files:
@@ -35,14 +35,14 @@ class Source:
 
 
 def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> Source:
-    """A label's name in the settings shows that the user means a table, and not the pictures beside it."""
+    """Choose the reader and its files. If the settings name a label, a table is preferred to the images beside it."""
     if found := idx.find_files(path):
         return Source(idx.read, found, [])
     folders, unused = part_folders(path)
     beside = {part: visible(folder) if folder.is_dir() else [folder] for part, folder in folders.items()}
     tables = [file for files in _having(HDF5 + CSV, beside).values() for file in files]
     is_other = any(_having((".npz",), beside).values()) or (tables and has_label)
-    if not is_other and images.class_folders(folders) > bool(tables):  # one folder may be the plots of a table
+    if not is_other and images.class_folders(folders) > bool(tables):  # a single folder may hold a table's plots
         return Source(images.read, images.find_files(folders), unused + tables)
     reading = reading or Reading()
     for suffixes, read in READERS.items():
@@ -52,7 +52,7 @@ def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> 
         if any(files.values()):
             _require_both_parts(files, folders)
             files = _by_name(files[""], path) if "" in files else files
-            return Source(read, files, unused + _passed_over(path, suffixes, files, unused))
+            return Source(read, files, unused + _skipped_files(path, suffixes, files, unused))
     if any(_having(images.SUFFIXES, beside).values()):
         raise InputError(f"{path} holds images, but not in a folder for each class", "Sort them, as in cat/1.jpg.")
     raise InputError(
@@ -73,7 +73,7 @@ def _require_both_parts(files: Files, folders: dict[str, Path]) -> None:
 
 
 def _logs(folders: dict[str, Path], beside: Files, reading: Reading) -> Files:
-    """A README.txt or a folder of summaries beside other data does not make that a table."""
+    """Return the table files. A README.txt or a folder of summaries beside LEAF files or images does not count."""
     logs = {part: log_files.find_logs(folder, reading.subfolders) for part, folder in folders.items()}
     documents = [file for files in _having((".json",), beside).values() for file in files]
     is_leaf = any(not log_files.is_json_lines(file) for file in documents)
@@ -85,16 +85,16 @@ def _logs(folders: dict[str, Path], beside: Files, reading: Reading) -> Files:
 
 
 def _by_name(files: list[Path], top: Path) -> Files:
-    """Beside a train.csv, a test.csv is the test part. Alone it is just a file's name. Folders count as well."""
+    """Sort files into parts by their names and their folders' names. A test.csv counts only beside a train.csv."""
     names = {file.with_name(" ".join(file.relative_to(top).parts) or file.name): file for file in files}
     train, test = ([names[each] for each in found] for found in train_and_test_among(list(names)))
     return {"_train": train, "_test": test} if train and test else {"": files}
 
 
-def _passed_over(path: Path, suffixes: tuple[str, ...], files: Files, unused: list[Path]) -> list[Path]:
-    """Files of the same kind that lie elsewhere in the folder, or are packed or rotated, as in log.csv.1."""
+def _skipped_files(path: Path, suffixes: tuple[str, ...], files: Files, unused: list[Path]) -> list[Path]:
+    """Return unread files of the same kind: elsewhere in the folder, or compressed or rotated, as log.csv.1 is."""
     chosen, others = {file for found in files.values() for file in found}, []
-    with suppress(OSError, InputError):  # what cannot be looked into is not data
+    with suppress(OSError, InputError):  # a folder that cannot be listed is not data
         for file in islice(walk(path), SEARCHED) if path.is_dir() else ():
             if (
                 file not in chosen

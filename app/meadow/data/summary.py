@@ -1,4 +1,4 @@
-"""What a run says of its data before round 1."""
+"""The summary of the data that a run prints before round 1."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
         target = f"predicting one of {list_names(list(map(str, schema.target_values)))} for each output"
     yield f"{train:,} training and {test:,} test examples of shape {shape}{scaled}; {target}"
     overviews = {name: (data.overview, data.train + data.test) for name, data in devices.items() if data.overview}
-    # The shares of a one-machine run name no files, and their whole has been shown.
+    # The shares of a one-machine run list no files, and the overview of the whole data has already been shown.
     if lines := fleet_lines({name: each for name, each in overviews.items() if each[0].files}):
         yield "\n".join(lines)
     if schema.columns:
@@ -41,7 +41,7 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
 
 
 def look_alikes(*groups: Sequence[int | str]) -> Iterator[str]:
-    """Name the classes or categories that differ only as a typing slip would. Single letters differ on purpose."""
+    """Warn of classes or categories that differ only by what may be a typo. Single letters differ on purpose."""
     for names in groups:
         plain = {name: _plain(name) for name in map(str, names) if len(name) > 1}
         spellings = Counter(plain.values())

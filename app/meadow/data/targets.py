@@ -1,4 +1,4 @@
-"""Under `target: auto`, whether whole numbers are classes or a quantity."""
+"""Guesses, under `target: auto`, whether whole numbers are classes or a quantity."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,10 @@ class Guess(NamedTuple):
 
 
 def guess_target(labels: Labels, name: str | None, is_perceptual: bool) -> Guess:
-    """`name` is that of a table's label column. Images and texts are `perceptual`, and often have many classes."""
+    """Guess from the labels' counts, and from the `name` of a table's label column.
+
+    `is_perceptual` is true for images and texts, which often have many classes.
+    """
     counts = {label: count for label, count in labels if isinstance(label, int)}
     if not counts:
         return Guess(False)

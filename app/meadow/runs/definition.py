@@ -19,17 +19,17 @@ from meadow.trainer.wire import Packet
 
 
 def model_file(run: RunFolder, settings: Training) -> Path | None:
-    """The run's copy of the user's Python file."""
+    """Return the run's copy of the user's Python file, if the model is one."""
     return run.code / Path(settings.model).name if settings.model.endswith(".py") else None
 
 
 def saved_model(run: RunFolder, settings: Training) -> Path | None:
-    """The run's copy of the user's .keras or JSON file."""
+    """Return the run's copy of the user's .keras or JSON file, if the model is one."""
     return run.saved_model / Path(settings.model).name if settings.model.endswith(SAVED_MODELS) else None
 
 
 def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
-    """The part that is the same on every machine."""
+    """Return the part of the definition that is the same on every machine."""
     return {
         "model": Path(settings.model).name,
         "schema": schema.model_dump(),
@@ -51,7 +51,7 @@ def server_definition(trainer: Trainer, run: RunFolder, settings: Training, sche
 
 
 def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> Packet:
-    """Builds the model and returns its first weights. Raises MeadowError if it does not fit the data."""
+    """Build the model and return its first weights. Raise MeadowError if it does not fit the data."""
     saved, earlier = saved_model(run, settings), earlier_of(run)
     return trainer.ask(
         "initialise",
@@ -66,7 +66,7 @@ def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Sch
 
 
 def choose_image_shape(trainer: Trainer, run: RunFolder, settings: Training, stored: Collection[Shape]) -> Shape:
-    """The model's own, which a trial build with made-up classes shows."""
+    """Return the shape to decode images at. A trial build with dummy classes shows whether the model fixes it."""
     shape, taken = propose_shape(settings, stored), []
     if settings.model not in BUILT_IN_MODELS:
         trial = Schema(
@@ -78,6 +78,6 @@ def choose_image_shape(trainer: Trainer, run: RunFolder, settings: Training, sto
             output_shape=[2],
         )
         definition = server_definition(trainer, run, settings, trial)
-        with suppress(MeadowError):  # the real build will report it, if it is not due to those classes
+        with suppress(MeadowError):  # the real build will report the error, unless the dummy classes caused it
             taken = trainer.ask("input_shape", PREPARE_LIMIT, definition=definition).header["shape"]
     return settle_shape(settings, shape, taken)

@@ -1,4 +1,4 @@
-"""A run's folder, which holds all that is needed to carry the run on."""
+"""A run's folder, which holds all that is needed to resume the run."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ def device_names(count: int) -> list[str]:
 
 
 def runs_in(folder: Path) -> list["RunFolder"]:
-    """From the least to the most recently changed. One that cannot be read is left out, so that it blocks no other."""
+    """Return the runs, least recently changed first. An unreadable run is left out, so that it blocks no other."""
     return list(read_runs(folder))
 
 
@@ -48,6 +48,8 @@ def unreadable(run: str) -> MeadowError:
 
 
 class RunFolder:
+    """The paths of a run's files, with access to its record and to the lines of its rounds."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.record = self.path / "run.json"
@@ -68,11 +70,11 @@ class RunFolder:
         self.initial = self.inputs / "initial.npz"
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model.keras"
-        self.weights = self.path / "model.weights.h5"  # in its place, for a model that Keras cannot save
+        self.weights = self.path / "model.weights.h5"  # replaces model.keras for a model that Keras cannot save
         self.exports = self.path / "exports"
         self.logs = self.path / "logs"
         self.stop_request = self.logs / "stop"
-        self.disk_full = self.logs / "disk-full"  # an empty file fits where nothing else does
+        self.disk_full = self.logs / "disk-full"  # a marker: an empty file fits even on a full disk
         self.server_log = self.logs / "server.log"
 
     @contextmanager
@@ -85,7 +87,7 @@ class RunFolder:
             yield
 
     def create(self, run_id: str, settings: Training, **fields: Unpack[LaunchFields]) -> None:
-        """Call it once the inputs are in place: a server takes up any queued run that it finds."""
+        """Write the record of a queued run. Put the inputs in place first: a server starts any queued run it finds."""
         for folder in (self.inputs, self.checkpoints, self.logs):
             folder.mkdir(exist_ok=True)
         sync_tree(self.inputs)
@@ -100,7 +102,7 @@ class RunFolder:
         write_json(self.record, self.read() | fields)
 
     def requeue(self, **fields: Unpack[UpdateFields]) -> None:
-        for folder in (self.checkpoints, self.logs):  # copies lose empty folders, and people delete logs
+        for folder in (self.checkpoints, self.logs):  # a copy may lack empty folders, and people delete logs
             folder.mkdir(exist_ok=True)
         self.stop_request.unlink(missing_ok=True)
         fields |= {"status": "queued", "error": None}
@@ -116,8 +118,8 @@ class RunFolder:
 
     def lack_of_room(self) -> str:
         with suppress(FileNotFoundError):
-            if said := self.disk_full.read_text("utf-8", "replace"):
-                return said
+            if message := self.disk_full.read_text("utf-8", "replace"):
+                return message
         return "the disk is full"
 
     def settings(self) -> Training:
@@ -134,11 +136,11 @@ class RunFolder:
         return device_names(cast(int, self.read()["local"]["devices"]))
 
     def read_rounds(self) -> list[dict[str, Any]]:
-        """The lines up to the first that is not whole."""
+        """Return the lines of rounds.jsonl, up to the first that is incomplete or damaged."""
         return self.read_rounds_after(0)
 
     def read_rounds_after(self, known: int) -> list[dict[str, Any]]:
-        """Earlier lines are not parsed: with a thousand devices, that would take longer than a round."""
+        """Return the lines after the first `known`. With 1,000 devices, parsing all would take longer than a round."""
         lines: list[dict[str, Any]] = []
         for text in self.rounds.read_bytes().split(b"\n")[known:-1] if self.rounds.exists() else ():
             try:

@@ -12,13 +12,13 @@ from meadow.runs.record import RunRecord
 from meadow.user_code import read_strategy_code, read_user_code
 
 HINT = "Restore it from a copy, or start a new run from these weights with --from. Nothing was changed."
-MOST_REDONE = 1  # rounds. One damaged checkpoint costs that much
+MOST_REDONE = 1  # the most rounds that a resume may train again, which is what one damaged checkpoint costs
 
 
 def require_resumable(run: RunFolder, after_crash: bool = False) -> None:
-    """Raise MeadowError if carrying on would overwrite a result, or change what the weights mean.
+    """Raise MeadowError if resuming would overwrite a result, or change what the weights mean.
 
-    `after_crash`, nobody is there to restore a file. So every round whose checkpoint is damaged may be trained again.
+    With `after_crash`, any round whose checkpoint is damaged may be trained again, as nobody is there to restore it.
     """
     record, lines = run.read(), len(run.read_rounds())
     finished = max(lines, record["rounds_completed"])
@@ -38,7 +38,7 @@ def require_definition(run: RunFolder, code_only: bool = False) -> None:
 
 
 def has_its_results(run: RunFolder) -> bool:
-    """Whether the run is complete, and still has its model and every line."""
+    """Whether the run is complete, and still has its model and the line of every round."""
     record = run.read()
     is_complete = record["status"] == "completed" and len(run.read_rounds()) == record["rounds_completed"]
     return is_complete and (is_whole_zip(run.model) or run.final_model() == run.weights)
@@ -47,7 +47,7 @@ def has_its_results(run: RunFolder) -> bool:
 def _check_users_files(run: RunFolder, record: RunRecord, has_begun: bool) -> None:
     for name, digest in record.get("input_digests", {}).items():
         file = run.inputs / name
-        is_needed = not (has_begun and name.startswith("start."))  # initial.npz has taken its place
+        is_needed = not (has_begun and name.startswith("start."))  # initial.npz has replaced the --from weights
         if is_needed and not (file.is_file() and file_digest(file) == digest):
             raise _lost(file)
     if "input_digests" not in record:  # Meadow 0.2 kept none
@@ -85,7 +85,7 @@ def _check_model_files(run: RunFolder) -> None:
 
 
 def _check_lines(run: RunFolder, lines: int) -> None:
-    """A crash leaves the lines one round behind the checkpoints, and may tear the last line."""
+    """Raise MeadowError if rounds.jsonl lacks more than a crash explains: one unwritten line and one cut short."""
     newest, _ = Checkpoints(run.checkpoints).newest()
     if (reached := newest.round if newest else 0) > lines + 2:
         problem = f"rounds.jsonl is whole only up to round {lines}, and the run had reached round {reached}"
@@ -95,9 +95,9 @@ def _check_lines(run: RunFolder, lines: int) -> None:
 def _check_checkpoints(run: RunFolder, lines: int, finished: int, after_crash: bool) -> None:
     start, damaged = Checkpoints(run.checkpoints).newest(at_most=lines + 1)
     back_to, excused = start.round if start else 0, len(damaged) if after_crash else 0
-    if after_crash and Checkpoints(run.checkpoints).rounds():  # run.json may count a line that the crash has torn
+    if after_crash and Checkpoints(run.checkpoints).rounds():  # run.json may count a line that the crash cut short
         finished = lines
-    # Starting from nothing would replace a model.keras that is all there is.
+    # Without a checkpoint, starting again would overwrite model.keras, the only copy of the weights.
     if finished - back_to - excused > (MOST_REDONE if start or not run.model.exists() else 0):
         has = f"it could only carry on from round {back_to}" if start else f"{run.checkpoints} has no whole checkpoint"
         raise MeadowError(f"the run has completed round {finished}, but {has}", HINT, "damaged")

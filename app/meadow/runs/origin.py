@@ -14,7 +14,7 @@ from meadow.runs.record import is_from_0_2
 
 
 class Earlier(BaseModel):
-    """What a run keeps of the one that its weights are from."""
+    """What a run started with `--from` keeps of the earlier run."""
 
     format: int = formats.RUN
     data: Schema
@@ -36,7 +36,7 @@ def reading_of(run: RunFolder) -> Reading:
 
 
 def released_examples(run: RunFolder) -> dict[str, int]:
-    """Return how many examples each device had when Meadow 0.2 split them. Empty if it did not."""
+    """Return how many examples each device had when Meadow 0.2 split them. Empty if 0.2 did not make the split."""
     if earlier := earlier_of(run):
         return earlier.released_examples
     with suppress(FileNotFoundError, InputError):
@@ -51,7 +51,10 @@ def first_split(holding: dict[str, Any]) -> int:
 
 
 def as_earlier(schema: Schema, run: RunFolder | None, own: SplitOrigin) -> Earlier:
-    """`run` is the schema's, if its folder is at hand. `own` is the split to use where the earlier one is unknown."""
+    """Return what a new run keeps of the earlier `run`, which is None if only its schema is available.
+
+    `own` is the new run's own split, which is used if the earlier one is unknown.
+    """
     origin, counts = schema.split or own, {}
     with suppress(FileNotFoundError, InputError):
         if run and is_from_0_2(record := run.read()):

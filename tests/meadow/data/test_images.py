@@ -52,7 +52,7 @@ def test_train_can_be_a_class(read, folder):
     assert stored(read(folder, **DOT))[1] == ["cat", "dog", "train"]
 
 
-def test_an_accent_is_the_same_from_a_mac(read, folder):
+def test_an_accent_is_the_same_in_a_name_from_macos(read, folder):
     save_image(folder / "cafe\u0301/1.jpg", "red")
     assert stored(read(folder, **DOT))[1][0] == "caf\u00e9"
 
@@ -90,7 +90,7 @@ def test_every_colour_mode_gives_the_same_grey(tmp_path, name, mode, colour, cha
     np.testing.assert_allclose(pixels, np.full((4, 5, channels), 100), atol=1)
 
 
-def test_a_drawing_on_nothing_is_on_white(tmp_path):
+def test_a_transparent_background_becomes_white(tmp_path):
     assert images.decode_image(save_image(tmp_path / "a.png", (0, 0, 0, 0), mode="RGBA"), (1, 1, 1)).item() == 255
 
 
@@ -106,7 +106,7 @@ def test_a_table_beside_images_is_meant_if_a_label_is_named(read, folder):
     assert stored(read(folder, label="state")) == ([[1]], ["x"])
 
 
-def test_classes_that_all_hold_the_same_folders_are_queried(read, tmp_path):
+def test_classes_that_all_hold_the_same_folders_get_a_note(read, tmp_path):
     for place in ("north/cat", "north/dog", "south/cat", "south/dog"):
         save_image(tmp_path / "data" / place / "1.jpg", "red")
     assert "every class has the folders cat, dog" in read(tmp_path / "data", **DOT).findings.notes[0]

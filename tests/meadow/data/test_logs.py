@@ -1,4 +1,4 @@
-"""Logs as loggers and power cuts leave them. tests/cases/logs/make.py writes the files."""
+"""Logs as loggers write them and power cuts damage them. tests/cases/logs/make.py writes the files."""
 
 import gzip
 import json
@@ -38,12 +38,12 @@ def sides(dataset):
     return [stored(dataset, part) for part in ("train", "test")]
 
 
-def said(dataset):
+def findings_text(dataset):
     return "\n".join(dataset.findings.lines())
 
 
 def features(*datasets, **settings):
-    """What the model gets of the first one's rows, in a fleet of them all."""
+    """Return the model's inputs for the first data set's rows, in a fleet with a device for each data set."""
     schema = merge({str(at): describe(each, "auto") for at, each in enumerate(datasets)}, Training(**settings))
     examples = Examples(datasets[0].files("train"))
     rows = np.sort(np.concatenate([part.rows for part in datasets[0].parts.values()]))
@@ -118,7 +118,7 @@ def test_a_gzip_file_that_was_cut_gives_what_it_has(read_text, clean):
     dataset = read_text(gzip.compress(clean.encode())[:-2000], "d.csv.gz")
     rows = stored(dataset)[0]
     assert len(rows) > 1000 and rows == stored(read_text(clean))[0][: len(rows)]
-    assert "the file is cut short" in said(dataset)
+    assert "the file is cut short" in findings_text(dataset)
 
 
 def test_sub_folders_are_read_unless_the_setting_says_no(read, logs, tmp_path):
@@ -136,7 +136,7 @@ def test_test_folders_further_down_are_the_test_part(read, logs, tmp_path):
     dataset = read(tmp_path / "data")
     assert [len(part.rows) for part in dataset.parts.values()] == [4000, 2000]
     assert dataset.overview.file_lines()[1] == "Test data: a/test/log.csv"
-    assert "2,000 of the 2,000 test examples are in the training data too" in said(dataset)
+    assert "2,000 of the 2,000 test examples are in the training data too" in findings_text(dataset)
 
 
 @pytest.mark.parametrize("name", ["d.jsonl", "d.ndjson.gz", "d.json", "d.log"])
@@ -174,15 +174,15 @@ def test_short_gaps_are_carried_forward_and_counted(read, logs):
         table[row, 1] = table[row - 1, 1]
     dataset = read(logs / "gaps.csv", window=128)
     np.testing.assert_array_equal(np.load(dataset.parts["train"].x), table)
-    assert "of 19,873 windows have a missing value" in said(dataset)
-    assert "of 19,873 windows were lost: " in said(read(logs / "gaps.csv", window=128, missing="drop"))
+    assert "of 19,873 windows have a missing value" in findings_text(dataset)
+    assert "of 19,873 windows were lost: " in findings_text(read(logs / "gaps.csv", window=128, missing="drop"))
 
 
 def test_a_long_gap_ends_the_windows_and_its_class_is_named(read_text):
     rows = [f"{n},{'' if 100 <= n < 150 else n},{'jam' if 100 <= n < 150 else 'ok'}" for n in range(400)]
     dataset = read_text("\n".join(["a,b,label", *rows, ""]), window=4)
     assert np.ptp(windows(dataset), axis=-1).max() == 10
-    assert "43 of 397 windows were lost: 40 of class jam, 3 of class ok" in said(dataset)
+    assert "43 of 397 windows were lost: 40 of class jam, 3 of class ok" in findings_text(dataset)
 
 
 @pytest.mark.parametrize("window", [None, 16])
@@ -206,20 +206,20 @@ def test_a_column_that_mostly_holds_an_error_is_still_a_number(read_text, logs, 
     assert use == {"name": "co2", "role": "input", "type": "number", "missing": 0.6, "range": [406, 449]}
 
 
-@pytest.mark.parametrize("wild, every", [(4294967295, 2000), (-9999, 10), (65535, 500)])
-def test_a_wild_value_is_named_and_sets_no_scale(read_text, wild, every):
+@pytest.mark.parametrize("outlier, every", [(4294967295, 2000), (-9999, 10), (65535, 500)])
+def test_an_outlier_is_named_and_sets_no_scale(read_text, outlier, every):
     levels = np.random.default_rng(0).random(2000).round(3)
-    rows = [f"{wild if row % every == 3 else level},{row % 2}" for row, level in enumerate(levels)]
+    rows = [f"{outlier if row % every == 3 else level},{row % 2}" for row, level in enumerate(levels)]
     dataset = read_text("\n".join(["level,label", *rows]))
-    assert f"'level' has {2000 // every} wild value(s), first at d.csv:5" in said(dataset)
+    assert f"'level' has {2000 // every} wild value(s), first at d.csv:5" in findings_text(dataset)
     scaled = features(dataset)[:, 0]
     assert (np.delete(scaled, np.s_[3::every]).std(), abs(scaled[3])) == pytest.approx((1, 10), abs=0.03)
 
 
-def test_a_long_tail_and_a_rare_flag_are_not_wild(read_text):
+def test_a_long_tail_and_a_rare_flag_are_not_outliers(read_text):
     tail = np.random.default_rng(0).lognormal(0, 2, 5000)
     rows = [f"{size:.4f},{int(row % 500 == 0)},{row % 2}" for row, size in enumerate(tail)]
-    assert said(read_text("\n".join(["bytes,alarm,label", *rows]))) == ""
+    assert findings_text(read_text("\n".join(["bytes,alarm,label", *rows]))) == ""
 
 
 def test_a_clock_is_no_input_and_is_scaled_if_it_is_made_one(read, logs):
@@ -254,8 +254,8 @@ def test_rows_are_put_in_time_order_and_no_window_spans_a_gap(read_text, header,
     rows = rows[::-1] if order == "newest first" else np.random.default_rng(0).permutation(rows).tolist()
     dataset = read_text(text := "\n".join([f"{header},n,label", *rows, ""]), window=8)
     assert (np.diff(windows(dataset)[..., 0]) == 1).all()
-    assert "rows were put in the order of" in said(dataset) and "3 gap(s)" in said(dataset)
-    assert "gap(s)" not in said(read_text(text, window=8, max_gap=86400))
+    assert "rows were put in the order of" in findings_text(dataset) and "3 gap(s)" in findings_text(dataset)
+    assert "gap(s)" not in findings_text(read_text(text, window=8, max_gap=86400))
     assert not (np.diff(windows(read_text(text, window=8, time="none"))[..., 0]) == 1).all()
 
 
@@ -365,4 +365,8 @@ def test_a_file_without_a_header_is_left_out_and_not_quoted(read, tmp_path, clea
     for name, content in files.items():
         (folder / f"{name}.csv").write_text(content)
     dataset = read(folder)
-    assert dataset.findings.unreadable == 2 and "private" not in said(dataset) and "22.6" not in said(dataset)
+    assert (
+        dataset.findings.unreadable == 2
+        and "private" not in findings_text(dataset)
+        and "22.6" not in findings_text(dataset)
+    )

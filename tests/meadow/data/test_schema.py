@@ -72,7 +72,7 @@ def test_devices_that_disagree_are_named(described, other, problem):
     assert merge({"a": described([0, 1])}, Training()).misfit(described(**other))
 
 
-def test_a_latecomer_with_a_new_label_does_not_fit(described):
+def test_a_device_that_joins_late_with_a_new_label_does_not_fit(described):
     assert merge({"a": described([0, 1])}, Training()).misfit(described([1, 2])).endswith("has not: 2")
 
 

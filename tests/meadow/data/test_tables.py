@@ -161,7 +161,7 @@ def test_labels_and_categories_as_other_programs_write_them(table):
     assert sorted(dataset.findings.named) == ["d.csv:5: label is missing", "d.csv:6: it is damaged"]
 
 
-def test_files_that_are_passed_over_are_named(read, tmp_path):
+def test_files_that_are_skipped_are_named(read, tmp_path):
     for name in ("trainset.csv", "TestData.csv", "latest.csv", "old/2024/a.csv", "trainset.csv.1"):
         (file := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(CLEAN)

@@ -1,4 +1,4 @@
-"""A damaged file among good ones is left out and named."""
+"""Leaves out and reports a damaged file, as long as most files are good."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +8,10 @@ from meadow.errors import InputError, MeadowError
 
 
 class BadFile(InputError):
-    """A file that cannot be read. Beside good ones, it is left out."""
+    """Raised for a file that cannot be read. The file is left out if most others are good."""
 
     def __init__(self, file: Path, problem: str, hint: str, quote: str = "") -> None:
-        """`quote` ends the hint, and has some of the file's content."""
+        """`quote` is added to the hint, and may hold some of the file's content."""
         super().__init__(f"{file} {problem}", f"{hint} {quote}".strip())
         self._own_hint = hint
         self.reason = f"it {problem}. {hint}"
@@ -21,14 +21,14 @@ class BadFile(InputError):
 
 
 def unopenable(file: Path, error: OSError) -> BadFile:
-    """Return the error for a file that has just been rotated away, or whose card is failing."""
+    """Return the error for a file that cannot be opened, as when it was just rotated away or its SD card is failing."""
     return BadFile(file, f"cannot be read: {error.strerror}", "Check its permissions and its disk.")
 
 
 def read_each(files: list[Path], decoding: Decoding, read: Callable[[Path], None]) -> list[Path]:
     """Call `read` on each file, and return the good files. Raises BadFile if most are bad.
 
-    The examples that `read` added before it came to the damage are kept.
+    The examples that `read` added before it reached the damage are kept.
     """
     bad: dict[Path, BadFile] = {}
     for file in files:

@@ -16,7 +16,7 @@ from meadow.data.readers.sheet import Row, Sheet, tidy
 from meadow.data.readers.times import CLOCK_NAME, Clock, is_time
 
 GAP_WORDS = MISSING | FAULTS | {"none"}
-NOTHING = 1 << 63  # a cell that adds nothing to its row's key
+NOTHING = 1 << 63  # the key of a cell that adds nothing to its row's key
 
 
 def category(cell: str) -> str:
@@ -25,18 +25,18 @@ def category(cell: str) -> str:
 
 
 class Cells:
-    """Reasons name a cell's column and never its content, since they are sent to the server."""
+    """A batch of rows, by column. A fault's reason is sent to the server, so it names the column, never the content."""
 
-    def __init__(self, sheet: Sheet, rows: Sequence[Row], survey: ColumnTypes) -> None:
-        self._sheet, self._survey = sheet, survey
+    def __init__(self, sheet: Sheet, rows: Sequence[Row], types: ColumnTypes) -> None:
+        self._sheet, self._types = sheet, types
         self._columns = list(zip(*(cells for _, cells in rows), strict=True))
         self._numbers: dict[str, Array] = {}
         self.lines = [line for line, _ in rows]
         self.unusable: dict[int, str] = {}  # by the row's index, why it is left out
-        self.garbled: dict[int, str] = {}  # rows that have other text than a gap's where a number belongs
+        self.garbled: dict[int, str] = {}  # the same for rows that are kept, with unknown text in place of a number
 
     def text(self, key: str) -> Sequence[str]:
-        """A file that lacks the column has it empty."""
+        """Return a column's cells, which are all empty if the file lacks the column."""
         place = self._sheet.positions.get(key)
         return [""] * len(self.lines) if place is None else self._columns[place]
 
@@ -61,14 +61,14 @@ class Cells:
         for key in columns:
             if key in COUNTERS or CLOCK_NAME.fullmatch(key):  # a spreadsheet renumbers or rewrites these
                 continue
-            if self._survey.is_numeric(key):
+            if self._types.is_numeric(key):
                 values, cells = self._parsed(key), self.text(key)
-                words = _bits(values)
+                cell_keys = _bits(values)
                 for index in np.flatnonzero(np.isnan(values)).tolist():
-                    words[index] = _word(cells[index])
+                    cell_keys[index] = _cell_key(cells[index])
             else:
-                words = np.fromiter(map(_word, self.text(key)), np.uint64)
-            keys += mix(words ^ np.uint64(digest(key.encode()))) * (words != NOTHING)
+                cell_keys = np.fromiter(map(_cell_key, self.text(key)), np.uint64)
+            keys += mix(cell_keys ^ np.uint64(digest(key.encode()))) * (cell_keys != NOTHING)
         return keys
 
     def times(self, clock: Clock) -> Array:
@@ -82,7 +82,7 @@ class Cells:
         return seconds
 
     def settle(self, x: Array, decoding: Decoding) -> None:
-        """Name the rows that are left out, and the cells that are taken as missing. `x` holds the rows' inputs."""
+        """Report the rows that are left out, and the cells that are treated as missing. `x` holds the rows' inputs."""
         for index in np.flatnonzero(np.isnan(x).all(axis=1)).tolist() if not decoding.reading.window else ():
             self.unusable.setdefault(index, self.garbled.get(index, "it has no value for any input"))
         for index, reason in sorted(self.unusable.items()):
@@ -92,7 +92,7 @@ class Cells:
 
     def _parsed(self, key: str) -> Array:
         if key not in self._numbers:
-            cells, style = self.text(key), self._survey.style(self._sheet, key)
+            cells, style = self.text(key), self._types.style(self._sheet, key)
             plain = plain_numbers(cells) if style == "point" else None
             self._numbers[key] = np.array(plain) if plain else np.array([parse(cell, style) for cell in cells], float)
         return self._numbers[key]
@@ -103,7 +103,7 @@ def _bits(values: Array) -> Array:
 
 
 @lru_cache(maxsize=1 << 14)
-def _word(cell: str) -> int:
+def _cell_key(cell: str) -> int:
     if (text := category(cell)).casefold() in GAP_WORDS or is_time(text):
         return NOTHING
     number = next((found for style in MARKS if (found := parse(text, style)) is not None), None)

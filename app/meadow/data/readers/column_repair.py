@@ -1,4 +1,4 @@
-"""Goes over a stored table column by column: notes its range, names wild values, and carries readings forward."""
+"""Goes through a stored table by column: records its range, reports outliers, and carries readings over gaps."""
 
 from collections.abc import Callable
 
@@ -8,14 +8,14 @@ from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
 from meadow.data.overview import ColumnUse
 from meadow.data.readers.header import key_of
-from meadow.data.readers.outliers import tame_bounds
+from meadow.data.readers.outliers import outlier_bounds
 from meadow.data.readers.series import carried_forward, rows_to_carry
 
 PlaceOf = Callable[[int], str]  # a row's file and line
 
 
-def mend_columns(decoding: Decoding, part: str, series: Array, place_of: PlaceOf) -> tuple[Array, Array]:
-    """Return which rows had a gap, and which still have."""
+def repair_columns(decoding: Decoding, part: str, series: Array, place_of: PlaceOf) -> tuple[Array, Array]:
+    """Bound each numeric column's outliers and fill its short gaps. Return which rows had a gap, and which still do."""
     layout, uses = decoding.layout, {key_of(use.name): use for use in decoding.overview.columns}
     had_gaps, has_gaps = np.zeros((2, len(series)), bool)
     x = np.load(decoding.out / f"x{part}.npy", mmap_mode="r+")
@@ -24,10 +24,10 @@ def mend_columns(decoding: Decoding, part: str, series: Array, place_of: PlaceOf
             continue
         decoding.on_progress(1)
         values = np.array(x[:, place])
-        if (use := uses.get(key_of(column.name))) and (wild := _look_over(decoding, use, values, place_of)):
-            layout.bounds.setdefault(column.name, wild[0])
+        if (use := uses.get(key_of(column.name))) and (outliers := _find_outliers(decoding, use, values, place_of)):
+            layout.bounds.setdefault(column.name, outliers[0])
             outcome = "They are clipped, and do not set its scale"
-            decoding.note(f"Warning: the column {column.name!r} has {wild[1]}. {outcome}")
+            decoding.note(f"Warning: the column {column.name!r} has {outliers[1]}. {outcome}")
         if decoding.reading.missing == "fill":
             column.carry = max(column.carry, rows_to_carry(values, series, bool(layout.window)))
         if (gaps := np.isnan(values)).any():
@@ -38,21 +38,23 @@ def mend_columns(decoding: Decoding, part: str, series: Array, place_of: PlaceOf
     return had_gaps, has_gaps
 
 
-def look_over_labels(decoding: Decoding, labels: Array, place_of: PlaceOf) -> None:
+def warn_of_label_outliers(decoding: Decoding, labels: Array, place_of: PlaceOf) -> None:
     for use in decoding.overview.columns:
-        if use.role == "label" and (wild := _look_over(decoding, use, labels, place_of)):
-            decoding.note(f"Warning: the label {use.name!r} has {wild[1]}. Check them, since they will rule the loss")
+        if use.role == "label" and (outliers := _find_outliers(decoding, use, labels, place_of)):
+            decoding.note(
+                f"Warning: the label {use.name!r} has {outliers[1]}. Check them, since they will rule the loss"
+            )
 
 
-def _look_over(
+def _find_outliers(
     decoding: Decoding, use: ColumnUse, values: Array, place_of: PlaceOf
 ) -> tuple[tuple[float, float], str] | None:
-    """Note the column's range. If it has wild values, return the bounds of the others, and words for the wild ones."""
+    """Record the column's range in `use`. If there are outliers, return the normal values' bounds and a description."""
     if np.isnan(values).all():
         return None
     ends = [float(np.nanmin(values)), float(np.nanmax(values)), *(use.range or ())]
     use.range = min(ends), max(ends)
-    if decoding.reading.is_0_2 or not (bounds := tame_bounds(values)):
+    if decoding.reading.is_0_2 or not (bounds := outlier_bounds(values)):
         return None
-    wild = np.flatnonzero((values < bounds[0]) | (values > bounds[1]))
-    return bounds, f"{len(wild):,} wild value(s), first at {place_of(int(wild[0]))}"
+    outliers = np.flatnonzero((values < bounds[0]) | (values > bounds[1]))
+    return bounds, f"{len(outliers):,} wild value(s), first at {place_of(int(outliers[0]))}"

@@ -23,26 +23,28 @@ from meadow.data.readers.times import (
 )
 from meadow.errors import InputError
 
-# A model would learn when, or in which order, its data was logged.
+# These are not inputs by default: a model would learn when, or in which order, its data was logged.
 COUNTERS = ("time", "timestamp", "date", "datetime", "id", "index", "unnamed: 0")
-FEW_ROWS = 20  # so few may all differ and still be categories
+FEW_ROWS = 20  # up to this many cells may all differ and still be categories
 AS_CATEGORIES = "For categories, list it in training.categorical"
 SAMPLED = 500  # numbers or dates of a column
-FEW_TEXTS, MANY_NUMBERS = 5, 10  # different ones, in a column of numbers that mostly holds an error code
+FEW_TEXTS, MANY_NUMBERS = 5, 10  # counts of different values that mark a column of numbers with frequent error codes
 
 
 @dataclass
 class Tally:
+    """What the first pass has seen in one column, over all files."""
+
     kinds: Counter[str] = field(default_factory=Counter)  # of cells: number, date, unit, none or text
     examples: dict[str, str] = field(default_factory=dict)  # the file and line of each kind's first cell
     texts: set[str] = field(default_factory=set)
-    numbers: list[float] = field(default_factory=list)  # the first
+    numbers: list[float] = field(default_factory=list)  # the first SAMPLED of them
     dates: set[str] = field(default_factory=set)
     has_time_of_day: bool = False
 
     @property
     def kind(self) -> str:
-        """`none` is a gap among numbers, and a value of its own elsewhere."""
+        """The most common kind of cell other than `none`, which is a gap among numbers and a category elsewhere."""
         return next((kind for kind, _ in self.kinds.most_common() if kind != "none"), "text" if self.kinds else "empty")
 
     @property
@@ -62,7 +64,7 @@ class Tally:
 
 @dataclass
 class Marks:
-    """The evidence of one column in one file."""
+    """The evidence for the decimal mark, point or comma, in one column of one file."""
 
     votes: Counter[str] = field(default_factory=Counter)
     ambiguous: tuple[int, str] | None = None  # the line and the mark of a cell such as 1,234
@@ -97,7 +99,7 @@ class ColumnTypes:
         if self._decoding.reading.is_0_2 or key == self._label or tally.kind != "text":
             return tally.kind
         if all(text.casefold() in FAULTS for text in tally.texts) and not tally.numbers:
-            return "empty"  # a sensor that has been broken all along
+            return "empty"  # a sensor that has never worked
         return "number" if tally.is_numbers_among_codes else "text"
 
     def is_numeric(self, key: str) -> bool:
@@ -120,7 +122,7 @@ class ColumnTypes:
         return key == key_of(time) or (is_named and key in COUNTERS) or is_named + is_unix + tally.is_monotonic >= 2
 
     def is_usable(self, key: str, name: str) -> bool:
-        """Raises InputError where leaving the column out, or taking it as categories, would be a guess."""
+        """Return whether the column is an input. Raise InputError if dropping or keeping it would be a guess."""
         tally, kind, reading, note = self._tallies[key], self.kind(key), self._decoding.reading, self._decoding.note
         is_named = key in map(key_of, (*reading.inputs, *reading.known_inputs))
         if key in map(key_of, reading.categorical):
@@ -173,7 +175,7 @@ class ColumnTypes:
             raise InputError(f"{place}: the label {key!r} holds neither plain numbers nor classes", hint)
 
     def clock(self, keys: Iterable[str]) -> Clock:
-        """Choose the time column among those that were surveyed."""
+        """Choose the time column among `keys`, which the first pass must have counted."""
         time, tallies = key_of(self._decoding.reading.time), self._tallies
         found = [key for key in keys if key != self._label and (self.kind(key) == "date" or self.is_clock(key))]
         if time not in ("auto", "none", *found):
@@ -203,7 +205,7 @@ class ColumnTypes:
         return Clock(chosen, forms[0]) if forms else Clock(chosen)
 
     def style(self, sheet: Sheet, key: str) -> str:
-        """By the setting, else by the column's own cells, else by the rest of its file."""
+        """Return the column's decimal mark: from the setting, else from its cells, else from the rest of its file."""
         marks = self._marks[sheet][key]
         if (style := self._decoding.reading.decimal) or marks.votes.total():
             return style or marks.votes.most_common(1)[0][0]

@@ -1,4 +1,4 @@
-"""What ends a table and is no example: a half-written last line, or a footer with totals."""
+"""Drops the last lines of a table that are not examples: a half-written line, or a footer with totals."""
 
 import re
 from collections import deque
@@ -21,7 +21,10 @@ def without_ending(
     lines: Callable[[], Iterator[tuple[int, str]]],
     leave_out: Callable[[int, str], None],
 ) -> Iterator[Row]:
-    """`is_open` says whether a line lacks its line break. `lines` reads the file's text again."""
+    """Yield the rows, except for an unfinished last line and a footer.
+
+    `is_open` says whether a line lacks its line break. `lines` reads the file's text again.
+    """
     last: deque[Row] = deque()
     endings: set[str] = set()  # the last cells of the rows before the last
     count, shortest = 0, 1 << 30
@@ -41,7 +44,7 @@ def without_ending(
 
 
 def _is_cut(cell: str, others: set[str], shortest: int, rows: int) -> bool:
-    """Spreadsheets leave out the last line break too, so the cell itself must look wrong."""
+    """Whether a row's last cell looks cut short. A missing line break is no proof: spreadsheets omit the last one."""
     if cell in others or (cell and cell.strip().casefold() in MISSING):
         return False
     if cell and not plain_numbers([cell.replace(",", ".")]):
@@ -50,7 +53,7 @@ def _is_cut(cell: str, others: set[str], shortest: int, rows: int) -> bool:
 
 
 def _is_footer(row: Row, lines: Callable[[], Iterator[tuple[int, str]]], rows: int) -> bool:
-    """`average` can be a class too, but then it occurs further up as well."""
+    """Whether the row has a word such as `total` that no earlier line has. A class named `average` occurs earlier."""
     for cell in row[1]:
         if TOTAL.fullmatch(word := cell.strip().removesuffix(":")) or (
             rows >= ENOUGH_ROWS and STATISTIC.fullmatch(word)

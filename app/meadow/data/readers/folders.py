@@ -1,4 +1,4 @@
-"""Folders as people keep them."""
+"""Lists data folders without system files, and recognises training and test folders by their names."""
 
 import re
 from collections.abc import Iterator
@@ -27,25 +27,25 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
-    """A key that sorts day2 before day10."""
+    """Return a sort key that puts day2 before day10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,18})", name))], name
 
 
 def is_named(name: str, words: tuple[str, ...]) -> bool:
-    """As in train, seg_train, TrainData and trainset, but not in latest or strain."""
+    """Whether the name has one of the words. `train` is in seg_train, TrainData and trainset, but not in strain."""
     found = re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
     return any(word.lower().removesuffix("set").removesuffix("data") in words for word in found)
 
 
 def train_and_test_among(entries: list[Path]) -> tuple[list[Path], list[Path]]:
-    """Validation data is the test part where there is no other."""
+    """Return the entries named as training data, and those named as test data or, failing that, validation data."""
     test, validation = ([each for each in entries if is_named(each.stem, words)] for words in (TEST, VALIDATION))
     train = [each for each in entries if is_named(each.stem, TRAIN) and each not in test]
     return train, test or [each for each in validation if each not in train]
 
 
 def part_folders(path: Path) -> tuple[dict[str, Path], list[Path]]:
-    """The folder of each part, and the folders that lie unused beside them."""
+    """Return the folder of each part, and the unused folders beside them."""
     folders = [entry for entry in visible(path) if entry.is_dir()] if path.is_dir() else []
     train, test = (min(found, key=lambda each: len(each.name), default=None) for found in train_and_test_among(folders))
     if train is None or _is_a_class(train, test, folders):
@@ -59,6 +59,6 @@ def part_folders(path: Path) -> tuple[dict[str, Path], list[Path]]:
 
 
 def _is_a_class(train: Path, test: Path | None, folders: list[Path]) -> bool:
-    """As in bus/, car/ and train/."""
+    """Whether the folder named `train` is a class and not the training part, as in bus/, car/ and train/."""
     is_plain_pair = test is not None and (train.name.lower() in TRAIN or len(folders) == 2)
     return len(folders) > 1 and not is_plain_pair and not any(entry.is_dir() for entry in visible(train))

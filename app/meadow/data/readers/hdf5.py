@@ -26,7 +26,7 @@ SNIPPETS, SNIPPET_WINDOW = "snippets", 80  # TFF's Shakespeare has text alone, a
 
 
 class Block(NamedTuple):
-    """Arrays of the same examples."""
+    """The input and target arrays of one part or one user."""
 
     part: str
     user: str | None
@@ -43,7 +43,7 @@ def read(files: Files, decoding: Decoding) -> None:
 
 
 class _Reader:
-    """Measures all files before it copies any, so that data past a limit is refused at once."""
+    """Reads HDF5 files. All are measured before any is copied, so that data over a limit is refused at once."""
 
     def __init__(self, decoding: Decoding) -> None:
         self._decoding = decoding
@@ -63,7 +63,7 @@ class _Reader:
             self._decoding.add(block.part, x, y, file, block.user)
 
     def _pieces(self, part: str, file: Path) -> Iterator[tuple[Block, Array, Array]]:
-        """A generator, so that an error in storing a piece is not blamed on the file."""
+        """Yield the file's examples in chunks. The caller stores them, so a failure to store is not a BadFile."""
         with _open(file) as root:
             for block in _blocks(root, part, file, self._decoding):
                 length, step = _length(block, file), rows_in_a_chunk(_example_bytes(block))
@@ -109,7 +109,7 @@ def _blocks(root: Any, part: str, file: Path, decoding: Decoding) -> Iterator[Bl
 
 
 def _block(group: Any, part: str, user: str | None, reading: Reading, word: str = "") -> Block | None:
-    """`word` is a part's name, which may be a group, or stand before or after each array's name."""
+    """Find a group's inputs and target. `word` names a part: a subgroup, or a prefix or suffix of the arrays' names."""
     arrays = {name.lower(): group[name] for name in _array_names(group)}
 
     def find(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Finds a table's header line and its separator, wherever in the file's start they are."""
+"""Finds a table's header line and its separator among the file's first lines."""
 
 import csv
 import unicodedata
@@ -11,7 +11,7 @@ from meadow.data.readers.lines import UNDECODED, Lines, wrong_encoding
 from meadow.data.readers.numbers import DATE_OR_TIME, MARKS, parse
 
 SEPARATORS = ",;\t|"
-SPACES = " "  # separate the cells only where nothing else does
+SPACES = " "  # the separator only where a line has no other
 USUAL_LABELS = ("label", "target", "class")
 HEADER_WITHIN = 50  # lines
 
@@ -21,7 +21,7 @@ def tidy(text: str) -> str:
 
 
 def key_of(name: str) -> str:
-    """What two spellings of one column's name share."""
+    """Return a column's key: its name, with case and spacing normalised."""
     return tidy(name).casefold()
 
 
@@ -35,7 +35,7 @@ class Header(NamedTuple):
         return [key_of(name) for name in self.names if name]
 
     def label(self, named: str | None) -> str:
-        """The key of the label's column, or nothing if this line is no header. Beside an x, a y is an axis."""
+        """Return the label column's key, or "" if this line is no header. Beside an `x`, a `y` is only an axis."""
         keys = self.keys
         wanted = [key_of(named)] if named else [*USUAL_LABELS, *(() if "x" in keys else "y")]
         return next((key for key in wanted if key in keys and len(keys) > 1), "")
@@ -66,7 +66,7 @@ def header_naming(inputs: Sequence[str], possible: list[Header], lines: Lines) -
 
 
 def find_header(label: str | None, possible: list[Header], lines: Lines) -> Header:
-    """Return the fullest line that names the label. Titles and comments may come before it."""
+    """Return the line with the most columns that names the label. Titles and comments may come before that line."""
     if fitting := [each for each in possible if each.label(label) and _is_plausible(each, possible)]:
         without_numbers = [each for each in fitting if not any(key[0].isdigit() for key in each.keys)]
         return max([fitting[0], *without_numbers], key=lambda each: len(each.keys))
@@ -75,7 +75,7 @@ def find_header(label: str | None, possible: list[Header], lines: Lines) -> Head
 
 
 def without_header(lines: Lines, problem: str, hint: str, quote: str = "") -> BadFile:
-    """Return the error to raise. The true cause may be that the file's start cannot be read."""
+    """Return the error for a file with no header. It names the true cause if the file's start cannot be read."""
     start = [line for _, line in islice(lines, HEADER_WITHIN)]
     if start and not start[0].strip("\0"):
         return BadFile(lines.file, "holds only zero bytes, as after a power cut", "Remove it.")
@@ -95,7 +95,7 @@ def _names(line: str, separator: str) -> list[str]:
 
 
 def _is_plausible(header: Header, possible: list[Header]) -> bool:
-    """A sentence with the word `label` in it is no header, and nor is a row that says y for yes."""
+    """Whether the line can be a header: it is neither a sentence with the word `label` nor a row with y for yes."""
     if "y" in header.keys and _has_data(header):
         rows = [each.keys for each in possible if each.line > header.line and each.separator == header.separator]
         if any({"y", "n"} & set(keys) for keys in rows):

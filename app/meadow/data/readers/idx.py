@@ -1,4 +1,4 @@
-"""IDX files, gzipped or not, as MNIST and its relatives come."""
+"""IDX files, gzipped or not: the format of MNIST and similar data sets."""
 
 import gzip
 import math
@@ -22,7 +22,7 @@ TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">
 
 
 def find_files(path: Path) -> Files:
-    """The images and labels files of the data set in a folder, or of the one that a file belongs to."""
+    """Return the images and labels files of the data set in a folder, or of the data set that a file belongs to."""
     families: dict[str, dict[str, Path]] = {}
     for file in sorted((path if path.is_dir() else path.parent).iterdir(), reverse=True):  # unzipped copies win
         if file.is_file() and (identity := _identify(file)):
@@ -50,7 +50,7 @@ def read(files: Files, decoding: Decoding) -> None:
 
 def _decode(path: Path, out: Path, decoding: Decoding) -> None:
     with path.open("rb") as raw:
-        # By content: browsers unzip a download and keep its name.
+        # Gzip is detected by content, since browsers unzip a download and keep its name.
         source = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
         try:
             zero, code, rank = struct.unpack("!HBB", source.read(4))
@@ -75,7 +75,7 @@ def _decode(path: Path, out: Path, decoding: Decoding) -> None:
 
 
 def _identify(file: Path) -> tuple[str, str] | None:
-    """The data set that a file belongs to and its array's name: `emnist-digits-` and `x_train`, say."""
+    """Return the data set that a file belongs to and its array's name, such as `emnist-digits-` and `x_train`."""
     name = FILE_NAME.fullmatch(file.name)
     part = name and PART_NAME.fullmatch((name["set"] or "").lower())
     if not name or not part:

@@ -1,4 +1,4 @@
-"""A folder of images for each class."""
+"""Reads images that are sorted into a folder for each class."""
 
 import unicodedata
 import warnings
@@ -19,9 +19,9 @@ from meadow.data.readers.pixels import (
     GREY_MODES,
     HEIF,
     Shape,
+    as_16_bit,
     decode_image,
     decode_with_digest,
-    deepened,
     has_16_bit_colour,
     stored_shapes,
     why_unreadable,
@@ -31,11 +31,11 @@ from meadow.text import list_names
 __all__ = ["FORMATS", "GREY_MODES", "HEIF", "Shape", "decode_image"]
 
 SUFFIXES = (*HEIF, ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
-LOOKED_AT = 50  # files, to tell whether all have one size
+LOOKED_AT = 50  # the number of files sampled to tell whether all have one size
 
 
 class ShapeNeeded(Exception):
-    """Images cannot be decoded until the run has chosen their size. `stored` is the shapes that some files have."""
+    """Raised when images must be decoded before the run has chosen their size. `stored` has some files' shapes."""
 
     def __init__(self, stored: list[Shape]) -> None:
         self.stored = stored
@@ -53,7 +53,7 @@ def find_files(folders: dict[str, Path]) -> Files:
 
 
 def stamp(file: Path) -> tuple[int, ...]:
-    with suppress(OSError):  # a broken link, or a file that has just gone: reading it will say so
+    with suppress(OSError):  # a broken link, or a file that has just gone: the reader will report it
         found = file.stat()
         return found.st_size, found.st_mtime_ns, found.st_ctime_ns
     return ()
@@ -70,7 +70,7 @@ def read(files: Files, decoding: Decoding) -> None:
     folders, _ = part_folders(decoding.path)
     if any(map(has_16_bit_colour, sample)):
         decoding.note("Warning: colour images of 16 bits are read with 8. To keep all, read them in load_data")
-    _note_wrappers(next(iter(folders.values())), decoding)
+    _note_nested_classes(next(iter(folders.values())), decoding)
     for part, found in files.items():
         earlier, step = Earlier(decoding.earlier, part), min(rows_in_a_chunk(size), 1000)
         lists = [ArrayWriter(decoding.out / f"{name}{part}.npy") for name in ("keys", "sources", "digests")]
@@ -91,15 +91,15 @@ def read(files: Files, decoding: Decoding) -> None:
 
 
 def _of_one_depth(images: Sequence[Array], decoding: Decoding) -> Array:
-    """Once one image has 16 bits, all get them."""
+    """Stack the images. Once any has 16 bits, all are converted to 16 bits, including those already written."""
     if not decoding.layout.sixteen_bit and any(each.dtype == np.uint16 for each in images):
         decoding.layout.sixteen_bit = True
-        decoding.convert_inputs(deepened)
-    return np.array(list(map(deepened, images)) if decoding.layout.sixteen_bit else images)
+        decoding.convert_inputs(as_16_bit)
+    return np.array(list(map(as_16_bit, images)) if decoding.layout.sixteen_bit else images)
 
 
 class Earlier:
-    """The images of the last decoding, so that only new and changed files are opened."""
+    """The images of the previous decoding, which are reused so that only new and changed files are opened."""
 
     def __init__(self, folder: Path | None, part: str) -> None:
         self._keys: Array = np.array([], np.uint64)
@@ -142,7 +142,7 @@ def _read_file(
     return pixels, name, key, str(file.relative_to(top)), content
 
 
-def _note_wrappers(top: Path, decoding: Decoding) -> None:
+def _note_nested_classes(top: Path, decoding: Decoding) -> None:
     inner = {
         tuple(each.name for each in visible(folder) if each.is_dir()) for folder in visible(top) if folder.is_dir()
     }

@@ -21,14 +21,14 @@ def open_sheet(file: Path, decoding: Decoding, inputs: Sequence[str] = ()) -> Sh
 
 
 class JsonSheet(Sheet):
-    """A nested key is `outer.inner`, and a list's item `name.0`. A key that a line lacks is a missing value."""
+    """A JSON Lines file as a table. Columns are named like `outer.inner` and `list.0`. An absent key is a gap."""
 
     def _possible_headers(self) -> list[Header]:
         self._header_line, self._reports = 0, False
         label = self._decoding.reading.label
         labels = {key_of(label)} if label else {*USUAL_LABELS, "y"}
         labelled: dict[str, object] = {}
-        others: dict[str, object] = {}  # such as a logger's messages, which add no columns beside labelled lines
+        others: dict[str, object] = {}  # keys of unlabelled lines, such as log messages: used only if none has a label
         for _, cells in self._objects():
             if not cells.keys() <= labelled.keys():
                 found = labelled if self._needs_label and labels.intersection(map(key_of, cells)) else others
@@ -53,7 +53,7 @@ class JsonSheet(Sheet):
             yield line, row
 
     def _objects(self) -> Iterator[tuple[int, dict[str, str]]]:
-        for number, line in self._sound_lines():
+        for number, line in self._readable_lines():
             if (text := line.strip().lstrip("\ufeff").removesuffix(",")) in ("", "[", "]"):
                 continue
             try:
@@ -78,5 +78,5 @@ def _cells(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
             yield from _cells(inner, f"{name}.{key}" if name else str(key), depth + 1)
     else:
         cell = "" if value is None else value if isinstance(value, str) else json.dumps(value)
-        (name + cell).encode()  # JSON can spell half a character, which raises a ValueError here
+        (name + cell).encode()  # raises ValueError for a lone surrogate, which JSON can hold
         yield name, cell

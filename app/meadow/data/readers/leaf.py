@@ -22,7 +22,7 @@ OWN_LOADER = "For other kinds, define load_data(path) in your model file."
 
 
 def read(files: Files, decoding: Decoding) -> None:
-    """One user is in memory at a time."""
+    """Read the files one user at a time, so that only one user's data is in memory."""
     everything = [file for found in files.values() for file in found]
     *starts, total = accumulate((file.stat().st_size for file in everything), initial=0)
     bytes_before = dict(zip(everything, starts, strict=True))
@@ -43,8 +43,8 @@ def read(files: Files, decoding: Decoding) -> None:
         read_each(found, decoding, partial(read_file, part))
 
 
-class _Shallow:
-    """Gives ijson a file's UTF-8 bytes, and refuses deep nesting first: ijson's memory grows with its square."""
+class _DepthLimited:
+    """A stream of UTF-8 bytes for ijson that refuses deep nesting, since ijson's memory grows with depth squared."""
 
     def __init__(self, text: io.TextIOWrapper, file: Path) -> None:
         self._text, self._file = text, file
@@ -67,7 +67,7 @@ def _users(file: Path) -> Iterator[tuple[str, Any, int]]:
     count = 0
     try:
         with file.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as text:  # ijson takes no BOM
-            for user, data in ijson.kvitems(_Shallow(text, file), "user_data", use_float=True):
+            for user, data in ijson.kvitems(_DepthLimited(text, file), "user_data", use_float=True):
                 count += 1
                 yield user, data, raw.tell()
     except UnicodeDecodeError:

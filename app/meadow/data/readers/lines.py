@@ -1,4 +1,4 @@
-"""The lines of a text file, gzipped or not, as a power cut may leave them."""
+"""Reads the lines of a text file, gzipped or not, which a power cut may have damaged."""
 
 import gzip
 import io
@@ -21,11 +21,11 @@ def wrong_encoding(file: Path, encoding: str) -> BadFile:
 
 
 class Lines:
-    """Iterates over each line's number and text. A line that is too long comes as its start."""
+    """Iterates over each line's number and text. A line that is too long is truncated."""
 
     def __init__(self, file: Path, encoding: str) -> None:
         self.file, self.encoding = file, encoding
-        self.position = 0  # in the stored bytes
+        self.position = 0  # in the file's bytes on disk
         self.is_cut = False  # whether the file's compression or encoding broke off after the last line
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
@@ -46,7 +46,8 @@ class Lines:
                 self.is_cut = True
 
     def flaw(self, line: str) -> str | None:
-        if "\0" in line:  # what a power cut leaves
+        """Return why the line cannot be read, or None if it can."""
+        if "\0" in line:  # a power cut leaves zero bytes
             return "it is damaged"
         if len(line) >= limits.LINE:
             return TOO_LONG

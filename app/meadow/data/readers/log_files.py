@@ -1,4 +1,4 @@
-"""Which files are tables, under the names that loggers and log rotation give them."""
+"""Recognises table files under the names that loggers and log rotation give them."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from meadow.data import limits
 from meadow.data.readers.folders import visible, walk
 
 JSON_LINES = (".jsonl", ".ndjson")
-LOOSE = (".txt", ".log")  # may as well be a README
+LOOSE = (".txt", ".log")  # such a file may be a README and not a table
 SUFFIXES = (".csv", ".tsv", *JSON_LINES)
 LINES_LOOKED_AT = 3
 ROTATION = re.compile(r"([.-]\d[\d_-]*)?(\.gz)?$", re.I)  # as in log.csv.2.gz and log.csv-20250101
@@ -22,7 +22,7 @@ def kind_of(file: Path) -> str:
 
 
 def is_json_lines(file: Path) -> bool:
-    """A .json file is, if one of its first lines is a whole object and not a LEAF data set."""
+    """Whether the file is JSON Lines. A .json file is if an early line is a whole object and not a LEAF data set."""
     if kind_of(file) != ".json" or file.suffix.lower() == ".gz":
         return kind_of(file) in (*JSON_LINES, ".json")
     with file.open("rb") as stream:

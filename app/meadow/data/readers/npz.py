@@ -15,13 +15,13 @@ from meadow.data.dataset import Layout
 from meadow.data.decoding import Decoding, Files
 from meadow.errors import InputError
 
-LAYOUT = "meadow-layout.json"  # in a share of a table, which `data split` wrote
+LAYOUT = "meadow-layout.json"  # found in a share of a table that `data split` wrote
 NAME_SETS = (("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y"))
 HOW_TO_SAVE = "Save it with numpy.savez(path, x_train=..., y_train=..., x_test=..., y_test=...), or just x and y."
 
 
 def read(files: Files, decoding: Decoding) -> None:
-    """Copies the arrays out without loading them, so their size does not matter."""
+    """Copy the arrays out without loading them, so that they need not fit in memory."""
     path, *others = (file for part in files.values() for file in part)
     if others:
         raise InputError(f"{decoding.path} holds several NPZ files", f"Name one of them, such as {path}.")
@@ -46,7 +46,7 @@ def read(files: Files, decoding: Decoding) -> None:
 
 
 def _check_size(array: IO[bytes], path: Path) -> None:
-    """By its header, since a small file can unpack to gigabytes."""
+    """Check an array's size by its header, before unpacking: a small file can unpack to gigabytes."""
     is_first_version = np.lib.format.read_magic(array) == (1, 0)
     shape, _, dtype = (
         np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
@@ -57,7 +57,7 @@ def _check_size(array: IO[bytes], path: Path) -> None:
 
 def _names_to_read(path: Path, found: set[str]) -> tuple[str, ...]:
     for names in NAME_SETS:
-        # Half a test part is a mistake, and so is one beside plain x and y.
+        # x_test without y_test is a mistake, and so is a test part beside plain x and y.
         if set(names) <= found and not found & ({"x_test", "y_test"} - set(names)):
             return names
     raise InputError(f"{path} holds the arrays {', '.join(sorted(found)) or '(none)'}", HOW_TO_SAVE)

@@ -42,7 +42,7 @@ def parse(cell: str, style: str) -> float | None:
 
 
 def plain_numbers(cells: Iterable[str]) -> list[float] | None:
-    """The quick way, where every cell is a number as Python writes it."""
+    """Parse the cells quickly if all are numbers as Python writes them. Otherwise return None."""
     try:
         values = list(map(float, cells))
     except ValueError:

@@ -1,4 +1,4 @@
-"""Finds a column's wild values, such as the 65535 or -9999 of a sensor that failed to read."""
+"""Finds a column's outliers, such as the 65535 or -9999 of a sensor that failed to read."""
 
 import numpy as np
 
@@ -6,13 +6,16 @@ from meadow.data.arrays import Array
 
 FAR = 20  # times the range of the other values
 FAR_FROM_A_CONSTANT = 1000  # times that constant, or 1
-RARE, RARE_FOR_ONE_VALUE = 0.02, 0.25  # of the values
-CODES, SMALLEST_CODE = 3, 999  # a few values of this size are error codes, however common
+RARE, RARE_FOR_ONE_VALUE = 0.02, 0.25  # shares of all values
+CODES, SMALLEST_CODE = 3, 999  # up to 3 different values of 999 or more are error codes, however common
 FEWEST, SAMPLED = 20, 20_000
 
 
-def tame_bounds(values: Array) -> tuple[float, float] | None:
-    """Return the bounds beyond which values are wild, if any is. A long tail is not wild: it has no wide gap."""
+def outlier_bounds(values: Array) -> tuple[float, float] | None:
+    """Return the bounds of the normal values, or None without outliers. Only values past a wide gap are outliers.
+
+    So a long tail has none.
+    """
     known = values[~np.isnan(values)]
     if len(known) < FEWEST:
         return None
@@ -22,11 +25,11 @@ def tame_bounds(values: Array) -> tuple[float, float] | None:
 
 
 def error_codes(labels: Array) -> Array:
-    """Return which labels are one and the same wild value. Several different ones may be the very thing to predict."""
-    low, high = tame_bounds(labels) or (-np.inf, np.inf)
-    is_wild: Array = (labels < low) | (labels > high)
-    is_code = len(np.unique(labels[is_wild])) == 1 and len(np.unique(labels[(labels >= low) & (labels <= high)])) > 1
-    return is_wild & (is_code and abs(labels[is_wild][0]) >= SMALLEST_CODE)
+    """Return which labels are an error code: a single large outlier value. Varied outliers may be real targets."""
+    low, high = outlier_bounds(labels) or (-np.inf, np.inf)
+    is_outlier: Array = (labels < low) | (labels > high)
+    is_code = len(np.unique(labels[is_outlier])) == 1 and len(np.unique(labels[(labels >= low) & (labels <= high)])) > 1
+    return is_outlier & (is_code and abs(labels[is_outlier][0]) >= SMALLEST_CODE)
 
 
 def _upper_bound(ordered: Array) -> float:

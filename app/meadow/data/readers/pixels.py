@@ -21,17 +21,17 @@ Shape = tuple[int, int, int]
 
 
 class Unusable(ValueError):
-    """An image that opens, and that Meadow does not take."""
+    """Raised for an image that opens, but that Meadow does not accept."""
 
 
 def decode_image(file: Path, shape: Shape, sixteen_bit: bool = False) -> Array:
-    """Upright, stretched to the shape, and in its number of channels."""
+    """Return the image's pixels: rotated upright, stretched to the shape, and with the shape's number of channels."""
     pixels = decode_with_digest(file, shape, sixteen_bit)[0]
-    return deepened(pixels) if sixteen_bit else pixels
+    return as_16_bit(pixels) if sixteen_bit else pixels
 
 
 def why_unreadable(file: Path, error: Exception) -> str:
-    """A decoder's own message is left out, since it may quote the file."""
+    """Return why an image could not be decoded. The decoder's own message is left out, since it may quote the file."""
     if isinstance(error, UnidentifiedImageError):
         return "HEIC is not read: convert it to JPEG" if file.suffix.lower() in HEIF else "it is not an image"
     if isinstance(error, Image.DecompressionBombError):
@@ -47,20 +47,20 @@ def decode_with_digest(file: Path, shape: Shape, keeps_16_bits: bool) -> tuple[A
     with _open(file) as stored:
         if stored.width * stored.height > limits.PIXELS:
             raise Unusable(f"it has more than {limits.PIXELS:,} pixels")
-        # A JPEG is decoded at a size that suits the shape, so it is known by the bytes that follow its headers.
+        # A JPEG is decoded at a size that suits the shape, so its digest is of the bytes after its headers.
         scan = stored.fp.read() if stored.format in ("JPEG", "MPO") and stored.fp else None
         stored.draft(None, (4 * max(height, width),) * 2)  # a JPEG can skip most of a photo's pixels
         image = ImageOps.exif_transpose(stored)
         if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
             raise Unusable("its 32-bit values have no known range: save it with 8 or 16 bits")
-        is_deep = image.mode.startswith("I")
-        content = scan or (np.asarray(image, "<u2") if is_deep else image.convert("RGB")).tobytes()
-        if is_deep and keeps_16_bits:
+        is_16_bit = image.mode.startswith("I")
+        content = scan or (np.asarray(image, "<u2") if is_16_bit else image.convert("RGB")).tobytes()
+        if is_16_bit and keeps_16_bits:
             grey = Image.fromarray(np.asarray(image, np.float32)).resize((width, height), Image.Resampling.BILINEAR)
             pixels = np.repeat(np.asarray(grey).round().astype(np.uint16)[..., None], channels, axis=-1)
             pixels[..., 3:] = np.iinfo(np.uint16).max  # opaque
             return pixels, np.uint64(digest(content))
-        if is_deep:  # Pillow would clip 16 bits to 8, not scale them
+        if is_16_bit:  # Pillow would clip 16 bits to 8, not scale them
             image = Image.fromarray((np.asarray(image) / TO_16_BIT).round().clip(0, 255).astype(np.uint8))
         elif image.has_transparency_data and channels != 4:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -70,12 +70,12 @@ def decode_with_digest(file: Path, shape: Shape, keeps_16_bits: bool) -> tuple[A
         return np.asarray(image).reshape(shape), np.uint64(digest(content))
 
 
-def deepened(pixels: Array) -> Array:
+def as_16_bit(pixels: Array) -> Array:
     return pixels.astype(np.uint16) * TO_16_BIT if pixels.dtype == np.uint8 else pixels
 
 
 def _open(file: Path) -> ImageFile.ImageFile:
-    """By content, whatever the file's extension."""
+    """Open an image by its content, whatever the file's extension."""
     Image.init()
     return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
 

@@ -1,4 +1,4 @@
-"""Puts a log's rows in time order, finds where it breaks off, and carries readings over short gaps."""
+"""Puts a log's rows in time order, cuts the log into unbroken series, and carries readings over short gaps."""
 
 from typing import NamedTuple
 
@@ -9,18 +9,21 @@ from meadow.data.options import Reading
 
 GAP = 5  # times the usual interval between rows
 SHORT_GAP = 10  # rows
-IN_ORDER = 0.9  # of the steps from row to row
+IN_ORDER = 0.9  # a log is in order if this share of its steps from row to row go forward
 
 
 class Arrangement(NamedTuple):
     order: Array  # the rows, series after series
     series: Array  # each ordered row's series, counted from 0
-    gaps: int  # in time
+    gaps: int  # the number of gaps in time
     is_reordered: bool
 
 
 def arrange(sources: Array, breaks: Array, times: Array, reading: Reading) -> Arrangement:
-    """`sources` numbers each row's file and user. Without times, a series ends where `breaks` changes."""
+    """Order the rows and cut them into series.
+
+    `sources` numbers each row's file and user. Without times, a series ends where `breaks` changes.
+    """
     rows = np.arange(len(sources)) if reading.is_0_2 else np.argsort(sources, kind="stable")
     order, starts, gaps, is_reordered = [], [], 0, False
     for own in np.split(rows, np.flatnonzero(np.diff(sources[rows])) + 1):
@@ -36,7 +39,7 @@ def arrange(sources: Array, breaks: Array, times: Array, reading: Reading) -> Ar
 
 
 def _by_time(times: Array, max_gap: float | None) -> tuple[Array, Array]:
-    """Return the rows' order, and between each two whether the series ends there."""
+    """Return the rows' order, and for each pair of neighbours whether a series ends between them."""
     known = np.flatnonzero(~np.isnan(times))
     times = times[known[np.maximum(np.searchsorted(known, np.arange(len(times)), "right") - 1, 0)]]
     order = np.arange(len(times))
@@ -53,7 +56,7 @@ def _by_time(times: Array, max_gap: float | None) -> tuple[Array, Array]:
 
 
 def rows_to_carry(values: Array, series: Array, in_windows: bool) -> int:
-    """Return how far a column's readings are carried. Without windows, only those of a slow sensor are."""
+    """Return over how many rows a reading is carried forward. Without windows, that is 0 except for a slow sensor."""
     known = np.flatnonzero(~np.isnan(values))
     spacings = np.diff(known)[np.diff(series[known]) == 0]
     usual = int(np.median(spacings)) if len(spacings) >= 4 else 1
@@ -70,7 +73,7 @@ def carried_forward(values: Array, series: Array, most: int) -> Array:
 
 
 def spans_of(series: Array, is_whole: Array) -> list[tuple[int, int]]:
-    """Return where each unbroken run of whole rows starts and stops."""
+    """Return where each unbroken stretch of complete rows starts and stops."""
     edges = np.flatnonzero((np.diff(series) != 0) | (is_whole[1:] != is_whole[:-1])) + 1
     runs = zip([0, *edges.tolist()], [*edges.tolist(), len(series)], strict=True)
     return [(start, stop) for start, stop in runs if is_whole[start]]

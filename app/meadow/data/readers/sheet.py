@@ -32,9 +32,9 @@ LINES_IN_A_CELL = 200
 CELLS_AT_ONCE = 50_000
 CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x1a")  # as in a captured serial console
-UNDECODED_SHARE = 0.01  # of the lines. More than noise on a wire explains
+UNDECODED_SHARE = 0.01  # of the lines. Noise on a serial line explains no more than this
 
-Row = tuple[int, list[str]]  # with its line
+Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
 class Sheet:
@@ -48,17 +48,19 @@ class Sheet:
         header = header_naming(inputs, possible, self._lines) if inputs else find_header(label, possible, self._lines)
         self._header_line, self.separator, self.names = header
         self.label = header.label(label)
-        self._landmark = key_of(inputs[0]) if inputs else self.label  # shows a repeated header cheaply
+        self._required_key = (
+            key_of(inputs[0]) if inputs else self.label
+        )  # its name is a cheap sign of a repeated header
         self._keys = [key_of(name) for name in self.names]
         self.positions = {key: position for position, key in enumerate(self._keys) if key}
         limits.require_at_most(len(self.names), limits.COLUMNS, "columns", file)
         if twice := [key for key, count in Counter(self._keys).items() if key and count > 1]:
             raise BadFile(file, f"has two columns named {twice[0]!r}", "Rename one of them.")
         self._reports = False
-        self.open_line = 0  # the last one, if no line break ends it
+        self.open_line = 0  # the number of the last line, if no line break ends it
 
     def batches(self, report: bool = False) -> Iterator[tuple[list[Row], int]]:
-        """Rows of the header's width, with the bytes read so far. With `report`, the others are counted and named."""
+        """Yield batches of rows that fit the header, with the bytes read so far. With `report`, name the other rows."""
         self._reports = report
         rows = self._rows()
         if not self._decoding.reading.is_0_2:
@@ -95,7 +97,7 @@ class Sheet:
     def _body(self) -> Iterator[tuple[int, str]]:
         return islice(self._lines, self._header_line, None)
 
-    def _sound_lines(self) -> Iterator[tuple[int, str]]:
+    def _readable_lines(self) -> Iterator[tuple[int, str]]:
         number = self._header_line
         for number, line in self._body():
             if flaw := self._lines.flaw(line):
@@ -113,7 +115,7 @@ class Sheet:
         for line, cells in self._records():
             if not (joined := "".join(cells)).strip():
                 continue
-            if self._landmark in joined.casefold() and (again := self._header_in(cells)):  # as in joined files
+            if self._required_key in joined.casefold() and (again := self._header_in(cells)):  # concatenated files
                 order = None if again == keys else [again.index(key) if key in again else -1 for key in keys]
                 width, named = len(again), max(at for at, key in enumerate(again) if key) + 1
                 if extra := [key for key in again if key and key not in keys]:
@@ -127,8 +129,8 @@ class Sheet:
                 self._skip(line, f"it has {len(cells)} cell(s), not {named}")
 
     def _records(self) -> Iterator[Row]:
-        """A quoted cell may hold line breaks. A quote that a torn line leaves open costs only that line."""
-        lines, separator = self._sound_lines(), self.separator
+        """Yield each record's cells. A quoted cell may span lines, but an unclosed quote loses only its own line."""
+        lines, separator = self._readable_lines(), self.separator
         waiting: deque[tuple[int, str]] = deque()  # lines that were read ahead
 
         def ahead() -> Iterator[str]:
@@ -146,7 +148,7 @@ class Sheet:
             reader = csv.reader(chain([line], ahead()), delimiter=separator, skipinitialspace=True)
             try:
                 cells = next(reader)
-                if reader.line_num > 1 and self._has_taken_in_rows(cells):
+                if reader.line_num > 1 and self._joins_separate_rows(cells):
                     raise csv.Error
             except csv.Error:
                 self._skip(number, "a quote opens there, and does not close")
@@ -155,7 +157,8 @@ class Sheet:
                 waiting.popleft()
             yield number, cells
 
-    def _has_taken_in_rows(self, cells: list[str]) -> bool:
+    def _joins_separate_rows(self, cells: list[str]) -> bool:
+        """Whether a record of several lines looks like separate rows that an unclosed quote has joined."""
         named = max(self.positions.values()) + 1
         return not named <= len(cells) <= len(self.names) or any(cell.count(self.separator) >= named for cell in cells)
 
@@ -167,9 +170,9 @@ class Sheet:
         ending = keys[1 - len(self._keys) :]
         lacking = [key for key in self._keys if key not in ending]
         if len(keys) >= len(self._keys) and len(lacking) == 1 and keys[-len(self._keys)].endswith(lacking[0]):
-            return [*lacking, *ending]  # it may have been written straight after a torn line
+            return [*lacking, *ending]  # the header may have been written straight after a cut-off line
         shared = self.positions.keys() & keys
-        return keys if self._landmark in shared and 2 * len(shared) > len(self.positions) else None
+        return keys if self._required_key in shared and 2 * len(shared) > len(self.positions) else None
 
     def _possible_headers(self) -> list[Header]:
         return possible_headers(self._lines, allows_spaces=not self._decoding.reading.is_0_2)

@@ -25,31 +25,31 @@ def read(files: Files, decoding: Decoding) -> None:
     part_of = _open_sheets(files, decoding)
     sheets = list(part_of)
     candidates, label = _input_names(sheets, decoding), sheets[0].label
-    surveyed = [*dict.fromkeys([*candidates, label, *_possible_times(sheets[0], decoding)])]
-    survey = ColumnTypes(decoding)
+    counted = [*dict.fromkeys([*candidates, label, *_possible_times(sheets[0], decoding)])]
+    types = ColumnTypes(decoding)
     for sheet, rows in _pass(sheets, decoding, first=True):
-        survey.count(sheet, rows, [key for key in surveyed if key in sheet.positions])
-    survey.check_label(label)
-    names = {key: name for key, name in candidates.items() if not survey.rows or survey.is_usable(key, name)}
+        types.count(sheet, rows, [key for key in counted if key in sheet.positions])
+    types.check_label(label)
+    names = {key: name for key, name in candidates.items() if not types.rows or types.is_usable(key, name)}
     if not names:
         raise InputError(f"{decoding.path} has no column to learn from", "Check training.inputs and training.ignore.")
-    decoding.require_room(survey.rows * (8 * len(names) + 32))
-    clock = survey.clock(surveyed)
-    decoding.overview.columns = _uses(sheets[0], candidates, names, survey, clock, decoding)
+    decoding.require_room(types.rows * (8 * len(names) + 32))
+    clock = types.clock(counted)
+    decoding.overview.columns = _uses(sheets[0], candidates, names, types, clock, decoding)
 
     pinned = decoding.reading.split.columns if decoding.reading.split else ()
-    table = Table(names, survey, decoding, clock, list(map(key_of, pinned or candidates)))
+    table = Table(names, types, decoding, clock, list(map(key_of, pinned or candidates)))
     for sheet, rows in _pass(sheets, decoding, first=False):
         table.add(part_of[sheet], sheet, rows)
     table.finish()
-    decoding.layout.empty_columns = [name for key, name in candidates.items() if survey.kind(key) == "empty"]
+    decoding.layout.empty_columns = [name for key, name in candidates.items() if types.kind(key) == "empty"]
     if "" in files and len(sheets) > 1 and (named := [each for each in sheets if is_named(each.file.stem, TEST)]):
         fix = "To test on it alone, put the other files in a folder train/ and it in test/"
         decoding.note(f"Warning: {decoding.shown(named[0].file)} is split like any other file. {fix}")
 
 
 def _open_sheets(files: Files, decoding: Decoding) -> dict[Sheet, str]:
-    """Return each sheet with its part. A file that cannot be read costs only itself, unless most are so."""
+    """Return each sheet with its part. An unreadable file is left out, but raise BadFile if most are unreadable."""
     sheets: dict[Sheet, str] = {}
     for part, found in files.items():
         bad: dict[Path, BadFile] = {}
@@ -82,16 +82,16 @@ def _open_sheets(files: Files, decoding: Decoding) -> dict[Sheet, str]:
 
 
 def _possible_times(sheet: Sheet, decoding: Decoding) -> list[str]:
-    """The time column orders the rows even where it is no input."""
+    """Return the columns that may hold the time, which orders the rows even if it is not an input."""
     time = key_of(decoding.reading.time)
     return [key for key in sheet.positions if key == time or (time == "auto" and CLOCK_NAME.fullmatch(key))]
 
 
 def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
-    """By key, in the order of training.inputs or else of the first file."""
+    """Return the candidate inputs' names by key, in the order of training.inputs or else of the first file."""
     reading, first = decoding.reading, sheets[0]
     needed = {"inputs": reading.inputs, "categorical": reading.categorical}
-    # A device's own files need not say whose they are.
+    # A device's own files need not have the user column.
     has_users = any(key_of(reading.user_column or "") in sheet.positions for sheet in sheets)
     needed["partition.column"] = (reading.user_column or "",) if has_users else ()
     for setting, names in needed.items():
@@ -124,7 +124,7 @@ def _uses(
     first: Sheet,
     candidates: dict[str, str],
     inputs: dict[str, str],
-    survey: ColumnTypes,
+    types: ColumnTypes,
     clock: Clock,
     decoding: Decoding,
 ) -> list[ColumnUse]:
@@ -137,12 +137,10 @@ def _uses(
         uses.append(use := ColumnUse(name=name, role=roles.get(key, "ignored")))
         if use.role in ("ignored", "user"):
             continue
-        kind = survey.kind(key)
-        use.type = (
-            "time" if use.role == "time" or kind == "date" else "number" if survey.is_numeric(key) else "category"
-        )
+        kind = types.kind(key)
+        use.type = "time" if use.role == "time" or kind == "date" else "number" if types.is_numeric(key) else "category"
         use.type = "empty" if kind == "empty" and use.role == "unused" else use.type
-        use.missing = survey.missing_share(key)
+        use.missing = types.missing_share(key)
     return uses
 
 

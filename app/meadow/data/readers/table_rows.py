@@ -10,10 +10,10 @@ from meadow.data.dataset import Column, Layout
 from meadow.data.decoding import Decoding
 from meadow.data.example_keys import mix
 from meadow.data.readers.cells import Cells, category
-from meadow.data.readers.column_repair import look_over_labels, mend_columns
+from meadow.data.readers.column_repair import repair_columns, warn_of_label_outliers
 from meadow.data.readers.column_types import ColumnTypes
-from meadow.data.readers.damaged_values import COMMON, stray_values
-from meadow.data.readers.losses import Losses
+from meadow.data.readers.damaged_values import COMMON, damaged_codes
+from meadow.data.readers.gap_counts import GapCounts
 from meadow.data.readers.outliers import error_codes
 from meadow.data.readers.series import arrange, spans_of
 from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
@@ -21,11 +21,11 @@ from meadow.data.readers.times import Clock
 from meadow.errors import InputError
 
 NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
-# What is known of each row besides its inputs. `y` is a number, or a class's code; NaN where it is neither.
+# What is known of each row besides its inputs. `y` is a number or a class's code, or else NaN.
 FACTS = np.dtype(
     [
         *[("sheet", "i4"), ("line", "i4"), ("user", "i4"), ("time", "f8"), ("y", "f8"), ("key", "u8")],
-        *[("kept", "?"), ("garbled", "?"), ("open", "?")],  # `open` where no line break ends it
+        *[("kept", "?"), ("garbled", "?"), ("open", "?")],  # `open`: no line break ends the row
     ]
 )
 
@@ -39,9 +39,9 @@ class Table:
         clock: Clock | None = None,
         identifying: Sequence[str] = (),
     ) -> None:
-        """`identifying` are the columns that a row is recognised by."""
+        """`identifying` are the columns that a row's key is made from."""
         self._identifying = list(identifying or names)
-        self._names, self._survey, self._decoding, self._clock = names, survey, decoding, clock or Clock()
+        self._names, self._types, self._decoding, self._clock = names, survey, decoding, clock or Clock()
         self._codes: dict[str, dict[str, int]] = {key: {} for key in names if not survey.is_numeric(key)}
         self._classes: dict[str, int] = {}
         self._users: dict[str, int] = {}
@@ -50,7 +50,7 @@ class Table:
         self._staged: dict[str, tuple[ArrayWriter, ArrayWriter]] = {}  # by part, the inputs and the facts
 
     def add(self, part: str, sheet: Sheet, rows: list[Row]) -> None:
-        reading, cells, facts = self._decoding.reading, Cells(sheet, rows, self._survey), np.zeros(len(rows), FACTS)
+        reading, cells, facts = self._decoding.reading, Cells(sheet, rows, self._types), np.zeros(len(rows), FACTS)
         self._sheets += [] if sheet in self._sheets[-1:] else [sheet]
         facts["y"] = self._targets(cells, sheet.label)
         x = np.stack([self._inputs(cells, key) for key in self._names], axis=1, dtype=np.float32)
@@ -72,7 +72,7 @@ class Table:
         decoding = self._decoding
         facts = {part: np.load(known.path) for part, (_, known) in self._staged.items()}
         if facts and not decoding.reading.is_0_2:
-            self._leave_out_strays(facts)
+            self._leave_out_damaged(facts)
             for known in facts.values() if not self._classes else ():
                 self._leave_out(
                     known, error_codes(np.where(known["kept"], known["y"], np.nan)), "its label is a wild value"
@@ -81,16 +81,16 @@ class Table:
         recode = {key: self._used_codes(place, facts) for place, key in enumerate(self._names) if key in self._codes}
         columns = [Column(name=name, categories=self._categories(key, recode)) for key, name in self._names.items()]
         decoding.layout = Layout(columns=columns, window=decoding.reading.window, identifying=self._identifying)
-        losses = Losses(decoding, list(self._classes))
+        gap_counts = GapCounts(decoding, list(self._classes))
         for part, known in facts.items():
             if known["kept"].any():
-                self._store(part, known, recode, losses)
+                self._store(part, known, recode, gap_counts)
             for writer in self._staged[part]:
                 writer.path.unlink()
-        losses.report()
+        gap_counts.report()
 
     def _targets(self, cells: Cells, key: str) -> Array:
-        if self._survey.is_numeric(key):
+        if self._types.is_numeric(key):
             return cells.numbers(key, may_be_missing=False)
         texts = [category(cell) for cell in cells.text(key)]
         for index, text in enumerate(texts):
@@ -117,8 +117,8 @@ class Table:
     def _column(self, part: str, place: int) -> Array:
         return np.array(mapped(self._staged[part][0].path)[:, place])
 
-    def _leave_out_strays(self, facts: dict[str, Array]) -> None:
-        """A damaged line must not make a class or a category."""
+    def _leave_out_damaged(self, facts: dict[str, Array]) -> None:
+        """Leave out the rows whose class or category comes from a damaged line, so that no such class is created."""
         first = self._sheets[0]
         coded = [(first.label, self._classes, {part: known["y"] for part, known in facts.items()})]
         for place, key in enumerate(self._names):
@@ -131,10 +131,10 @@ class Table:
             at, width = first.positions.get(key), len(first.names)
             flags = ("garbled", "open") if at == width - 1 and len(kept) >= COMMON else ("garbled",)
             doubtful = [np.any([known[flag] for flag in flags], 0)[known["kept"]] for known in facts.values()]
-            strays = stray_values(list(names), kept, np.concatenate(doubtful), at, width)
+            damaged = damaged_codes(list(names), kept, np.concatenate(doubtful), at, width)
             reason = f"it looks damaged, and hardly any other line has its {self._names.get(key, key)}"
             for part, known in facts.items():
-                self._leave_out(known, np.isin(codes[part], strays), reason)
+                self._leave_out(known, np.isin(codes[part], damaged), reason)
 
     def _leave_out(self, facts: Array, chosen: Array, reason: str) -> None:
         for row in facts[chosen & facts["kept"]]:
@@ -148,9 +148,9 @@ class Table:
         names = list(self._codes.get(key, ()))
         return [names[int(code)] for code in used[key]] if key in used else None
 
-    def _store(self, part: str, facts: Array, used: dict[str, Array], losses: Losses) -> None:
+    def _store(self, part: str, facts: Array, used: dict[str, Array], gap_counts: GapCounts) -> None:
         decoding, reading = self._decoding, self._decoding.reading
-        losses.lose(facts["y"][~facts["kept"]])
+        gap_counts.lose(facts["y"][~facts["kept"]])
         order, series = self._arranged(facts)
         facts, start = facts[order], 0
         classes, users = np.array(list(self._classes)), list(self._users)
@@ -168,10 +168,10 @@ class Table:
             return self._sheets[int(facts["sheet"][row])].place(int(facts["line"][row]))
 
         if not self._classes:
-            look_over_labels(decoding, facts["y"], place_of)
-        had_gaps, has_gaps = mend_columns(decoding, part, series, place_of)
+            warn_of_label_outliers(decoding, facts["y"], place_of)
+        had_gaps, has_gaps = repair_columns(decoding, part, series, place_of)
         if not (window := reading.window):
-            losses.count_rows(facts["y"], had_gaps)
+            gap_counts.count_rows(facts["y"], had_gaps)
             return
         decoding.spans[part] = spans = spans_of(series, ~has_gaps)
         decoding.series[part] = [np.arange(start + window - 1, stop, reading.stride) for start, stop in spans]
@@ -179,7 +179,7 @@ class Table:
             hint = "Lower training.window. A window never spans two files, two users, an unreadable row or a long gap."
             hint += " Or raise training.max_gap, if the rows come in bursts." * bool(self._clock.keys)
             raise InputError(f"{decoding.path} has no {window} readable rows in a row", hint)
-        losses.count_windows(facts["y"], _sources(facts), spans, had_gaps)
+        gap_counts.count_windows(facts["y"], _sources(facts), spans, had_gaps)
 
     def _arranged(self, facts: Array) -> tuple[Array, Array]:
         """Return the kept rows in the order in which they are stored, and each one's series."""

@@ -1,4 +1,4 @@
-"""A table's time column, as seconds or in the column's own unit."""
+"""Reads a table's time column, as seconds or in the column's own unit."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -17,7 +17,7 @@ CLOCK_NAME = re.compile(
     r"(t|ts|time|timestamp|datetime|date|epoch|millis|micros|seconds|secs|uptime|elapsed)"
     r"([ _-]?([(\[]?([mun]?s|sec|seconds)[)\]]?|utc|stamp))?"
 )
-# What programs write for a moment, each with the same in a form that the rest of this file reads.
+# Timestamp formats that programs write, each with its rewriting into a form that the rest of this file reads.
 SPELLINGS = [
     (re.compile(pattern, re.I), plain)
     for pattern, plain in (
@@ -40,7 +40,7 @@ def is_time(cell: str) -> bool:
 
 
 def are_digits_of_dates(values: Sequence[float]) -> bool:
-    """As 20250131 and 20250131235959 are."""
+    """Whether all the numbers are dates written as digits, such as 20250131 or 20250131235959."""
     return all(re.fullmatch(r"20\d\d(0\d|1[012])[0-3]\d(\d{6})?", f"{value:.0f}") for value in values)
 
 
@@ -52,7 +52,7 @@ def date_part(cell: str) -> str:
 
 
 def date_formats(dates: Collection[str]) -> list[str]:
-    """Return the formats that read most of the dates. The one that keeps them closest together comes first."""
+    """Return the formats that parse the most dates. The format that keeps the dates closest together comes first."""
     readings = {form: np.array([_day(date, form) for date in dates]) for form in DATE_FORMATS}
     readable = {form: days[~np.isnan(days)] for form, days in readings.items()}
     most = max(map(len, readable.values()))
@@ -60,7 +60,7 @@ def date_formats(dates: Collection[str]) -> list[str]:
 
 
 def units_in_a_second(values: Sequence[float]) -> float | None:
-    """Return None unless the numbers look like Unix times."""
+    """Return how many of the numbers' units make a second, or None unless they look like Unix times."""
     middle = np.median(values)
     return next((unit for unit in (1, 1e3, 1e6, 1e9) if UNIX_TIME[0] <= middle / unit < UNIX_TIME[1]), None)
 
@@ -70,7 +70,7 @@ class Clock:
     keys: tuple[str, ...] = ()  # a column, or one for the date and one for the time of day
     date_format: str = DATE_FORMATS[0]
     unit: float | None = None  # what a column of numbers is divided by. None for dates
-    digits: bool = False  # whether its numbers are the digits of dates
+    digits: bool = False  # whether the column's numbers are dates written as digits
 
     def seconds(self, cells: Sequence[str]) -> Array:
         """Read dates and times of day. A cell that holds neither becomes NaN."""

@@ -12,9 +12,9 @@ from meadow.text import list_names
 MOST_CLASSES = 20  # more different numbers than this are probably a quantity
 
 
-class Losses:
+class GapCounts:
     def __init__(self, decoding: Decoding, classes: Sequence[str]) -> None:
-        """Targets are codes of the `classes`, or numbers where there are none."""
+        """Targets are indices into `classes`, or plain numbers if there are no classes."""
         self._decoding, self._classes = decoding, classes
         self._kept: list[Array] = []
         self._filled: list[Array] = []
@@ -28,7 +28,10 @@ class Losses:
         self._filled.append(targets[had_gaps])
 
     def count_windows(self, targets: Array, sources: Array, spans: Sequence[tuple[int, int]], had_gaps: Array) -> None:
-        """A window is lost if its file and user have enough rows for it, and a gap or a bad row is among them."""
+        """Count the kept, filled and lost windows.
+
+        A window is lost if its file and user have enough rows for it, but a gap or a bad row is among them.
+        """
         window, stride = self._decoding.reading.window or 1, self._decoding.reading.stride
         is_end = np.zeros(len(targets), bool)
         for start, stop in spans:
@@ -53,7 +56,7 @@ class Losses:
             self._decoding.note(found)
 
     def _by_class(self, targets: Array, kept: Array) -> str:
-        """Only the classes of good rows are named: a bad row's label may be anything."""
+        """Return the counts by class as text. Only kept rows' classes are named: a bad row's label may be junk."""
         known = np.unique(kept)
         if not self._classes and (len(known) > MOST_CLASSES or (known % 1).any()):
             return ""
