@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from fleet.cli.table import table_lines
 from meadow.data.readers.folders import natural
 from meadow.text import printable
 
@@ -24,11 +25,8 @@ def census_lines(summary: Mapping[str, Any], holdings: Mapping[str, Mapping[str,
         for span, bar in zip(spans, bars, strict=True):
             lines.append(f"{span:>{width}}  {bar['users']:>5,}  {'#' * -(-BAR * bar['users'] // most)}".rstrip())
     names = sorted(holdings, key=natural)[:LISTED]
-    width = max(len(printable(name)) for name in names)
-    lines += [
-        "",
-        *(f"{printable(name):{width}}  {holdings[name]['samples']:>7,}  {_mix(holdings[name])}" for name in names),
-    ]
+    rows = [(printable(name), f"{holdings[name]['samples']:>7,}", _mix(holdings[name])) for name in names]
+    lines += ["", *table_lines(("Name", "Samples", "Labels"), rows)]
     return lines + [f"and {len(holdings) - LISTED:,} more, which --json lists"] * (len(holdings) > LISTED)
 
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-import typer
-
+from fleet.cli.apps import new_app
 from fleet.cli.local import Resume, train_and_show
 from fleet.cli.options import Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output
@@ -11,7 +10,7 @@ from fleet.config.run_request import RUNS, Request
 from fleet.local.checkout_owner import become_owner
 from meadow.process.offline import stay_offline
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_app()
 
 
 @app.command()
@@ -23,7 +22,13 @@ def compose(
     start_from: StartFrom = None,
     debug: Debug = False,
 ) -> None:
-    """Train the job of the current folder with the devices of compose.yaml."""
+    """Train the current folder's job with compose.yaml's devices.
+
+    Compose runs this in the server's container, with MEADOW_ARGS as its options.
+
+    Example:
+    $ MEADOW_ARGS="--set training.rounds=3" docker compose up
+    """
     request, output = Request(config, assignments or (), None, out, resume, start_from), Output(debug=debug)
     with output.command():
         stay_offline()

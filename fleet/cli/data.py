@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from fleet.cli.apps import Command, new_app
 from fleet.cli.census import census_lines
 from fleet.cli.hosts import record_results, report, results_text, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only
@@ -26,15 +27,27 @@ from meadow.errors import InputError
 from meadow.runs.folder import device_names
 from meadow.settings import Training
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with data sets.")
+app = new_app()
 
 PATH_HELP = "A file or a folder on this machine, or `sample`."
 Source = Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)]
 
 
-@app.command()
+@app.callback()
+def _help() -> None:
+    """Inspect a data set, split it, or copy it to the devices.
+
+    Examples:
+    $ fleet data inspect sample
+    $ fleet data push sample --split
+    """
+
+
+@app.command(cls=Command)
 def inspect(
-    source: Annotated[str | None, typer.Argument(metavar="[PATH]", help=f"{PATH_HELP}  [default: the fleet's]")] = None,
+    source: Annotated[
+        str | None, typer.Argument(metavar="[PATH]", help=PATH_HELP, show_default="each device's data")
+    ] = None,
     devices: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Show how training.partition divides PATH among N devices.")
     ] = None,
@@ -44,7 +57,13 @@ def inspect(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Show how a data set, or each device's, is read: its columns, files, samples and labels."""
+    """Show a data set's columns, files, samples and labels.
+
+    Examples:
+    $ fleet data inspect sample
+    $ fleet data inspect logs.csv --devices 5   # preview the partition
+    $ fleet data inspect                        # the data on each device
+    """
     if source is None and devices is None:
         _inspect_the_fleet(config, assignments, only, as_json, debug)
     with (output := Output(as_json, debug)).command():
@@ -63,21 +82,28 @@ def inspect(
             _show(output, {name: holding(share, _target(settings, output)) for name, share in shares.items()})
 
 
-@app.command()
+@app.command(cls=Command)
 def split(
     source: Source,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, which gets one for each device.")] = Path(
-        "shares"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shares.")] = Path("shares"),
     devices: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="[default: the fleet's; else one for each user, or 3]")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="How many devices.", show_default="the fleet's; else one for each user, or 3"
+        ),
     ] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Divide a data set by training.partition, into a folder for each device."""
+    """Divide a data set into a folder for each device.
+
+    The setting training.partition decides which device gets which examples.
+
+    Example:
+    $ fleet data split photos --devices 3 --out shares
+    """
     with (output := Output(as_json, debug)).command():
         fleet, path = load_config(config, assignments or ()).fleet, data_path(source)
         settings, draft = fleet.training, out.absolute().with_name(f".{out.absolute().name}.draft")
@@ -99,18 +125,25 @@ def split(
         output.console.print(f"\nThe shares are in {shown(out.absolute())}")
 
 
-@app.command()
+@app.command(cls=Command)
 def push(
     source: Source,
-    split: Annotated[bool, typer.Option("--split", help="Divide it among the devices, by training.partition.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Write over files of the same name.")] = False,
+    split: Annotated[
+        bool, typer.Option("--split", help="Divide the data among the devices, by training.partition.")
+    ] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite files of the same name.")] = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
     only: Only = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Copy a data set to each device's `data`."""
+    """Copy a data set to each device's data folder.
+
+    Examples:
+    $ fleet data push sample --split        # a share for each device
+    $ fleet data push photos --only pi-1    # all of it, to one device
+    """
     with session(config, assignments, only, as_json, debug) as at:
         if not at.devices:
             raise InputError("there is no device to copy to", "Add one with fleet add, or check --only.")

@@ -17,7 +17,10 @@ from fleet.images.builder import build_host, build_images
 from fleet.images.context import image_name
 from fleet.images.recipe import NAMED, named_recipe
 
-Images = Annotated[list[str] | None, typer.Option(help=f"Build this, and ask no host: {', '.join(NAMED)}.")]
+Images = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help=f"Build this image without inspecting the hosts: {', '.join(NAMED)}."),
+]
 
 
 def build(
@@ -28,7 +31,14 @@ def build(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Build the images that this fleet needs. Deploy does this by itself."""
+    """Build the fleet's images ahead of a deploy.
+
+    This is optional: fleet deploy builds any image that is missing.
+
+    Examples:
+    $ fleet build
+    $ fleet build --image cpu-arm64
+    """
     if image:
         _build_named(image, config, assignments or [], Output(as_json, debug))
     with session(config, assignments, only, as_json, debug) as at:
@@ -53,7 +63,11 @@ def plan(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Show what deploy would change on each host."""
+    """Show what a deploy would change on each host.
+
+    Example:
+    $ fleet plan
+    """
     with session(config, assignments, only, as_json, debug) as at:
         check_deployable(at.config)
         report(at.output, rollout.plan(at.crew, at.names))
@@ -67,7 +81,14 @@ def deploy(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Bring every host in line with fleet.yaml: Docker, images, keys and containers."""
+    """Install or update Docker, images, keys and containers.
+
+    Each host gets only what it lacks, so it is safe to run this again.
+
+    Examples:
+    $ fleet deploy
+    $ fleet deploy --only pi-1
+    """
     with session(config, assignments, only, as_json, debug) as at:
         check_deployable(at.config)
         at.output.afterword = "The next fleet deploy carries on from here."
@@ -85,7 +106,14 @@ def rollback(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Undo the latest deploy: each host that it changed gets its earlier container back."""
+    """Undo the latest deploy.
+
+    Each host that the deploy changed gets its previous container back.
+
+    Examples:
+    $ fleet rollback
+    $ fleet rollback --only pi-1
+    """
     with session(config, assignments, only, as_json, debug) as at:
         check_deployable(at.config)
         report(at.output, roll_back(at.crew, at.names, bool(only), during_run, at.narrator))
@@ -98,6 +126,12 @@ def down(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Stop the fleet. Data, keys and runs stay, and deploy starts it again."""
+    """Stop the fleet, and keep its data, keys and runs.
+
+    To start it again, run fleet deploy.
+
+    Example:
+    $ fleet down
+    """
     with session(config, assignments, only, as_json, debug) as at:
         report(at.output, remove.take_down(at.crew, at.names))

@@ -7,33 +7,46 @@ import numpy as np
 import typer
 from rich.console import Console
 from rich.filesize import decimal as file_size
-from rich.table import Table
 
 from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output, shown
+from fleet.cli.table import table_lines
 from fleet.results.lone_model import run_or_lone_model
 
 VALUES_SHOWN = 12
 
 
 def export(
-    run: Annotated[str | None, typer.Argument(help="A run's id, folder or model.keras.  [default: the latest]")] = None,
+    run: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="A run's id, folder or model.keras.", show_default="the latest"),
+    ] = None,
     format: Annotated[
         str, typer.Option("--format", metavar="NAME", help="keras, savedmodel, litert or onnx.")
     ] = "keras",
     round: Annotated[str, typer.Option("--round", metavar="ROUND", help="final, best or a kept round.")] = "final",
     quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert.")] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Examples to calibrate and compare on.  [default: the run's]")
+        Path | None,
+        typer.Option(metavar="PATH", help="Examples to calibrate and compare on.", show_default="the run's"),
     ] = None,
     layers: Annotated[bool, typer.Option("--layers", help="Compare with Keras layer by layer, too.")] = False,
     tolerance: Annotated[float | None, typer.Option(metavar="X", help="The largest difference to allow.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder.  [default: RUN/exports/FORMAT]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The export's folder.", show_default="RUN/exports/FORMAT")
+    ] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Export a run's model, and check it against Keras in its own runtime."""
+    """Export a run's model, and check the export against Keras.
+
+    The check runs the export in its own runtime.
+
+    Examples:
+    $ fleet export --format litert
+    $ fleet export runs/first --format litert --quantize int8
+    """
     output = Output(as_json, debug)
     with output.command():
         from fleet.results.export import exporter_of  # HDF5 and Pillow would slow every command's start
@@ -53,24 +66,33 @@ def export(
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="An export's folder or model file, a run, or a run's model.keras.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="An export's folder or model file, a run, or a run's model.keras.")
+    ],
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or tables, or folders of them.")],
-    decimal: Annotated[str | None, typer.Option(metavar="MARK", help="point or comma, in a CSV's numbers.")] = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar="MARK", help="A CSV file's decimal mark: point or comma.")
+    ] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
     encoding: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of a table, if not the training data's.")
+        str | None, typer.Option(metavar="NAME", help="A table's text encoding.", show_default="the training data's")
     ] = None,
 ) -> None:
-    """Try a model on images, or on CSV or JSON Lines files."""
+    """Run a model on images, or on CSV or JSON Lines files.
+
+    Examples:
+    $ fleet predict runs/first photo.jpg
+    $ fleet predict runs/first/exports/litert readings.csv
+    """
     output = Output(as_json, debug)
     with output.command():
         from fleet.results.predict import predict_files
 
         predictions, findings = predict_files(model, inputs, config, decimal, encoding)
         output.document = {"predictions": predictions, "findings": findings.model_dump()}
-        lines = [] if as_json else [f"{each['input']}  {_answer(each)}" for each in predictions]
+        lines = [] if as_json else _predictions_table(predictions)
         if lines := lines + findings.shortened(20).lines():
             output.console.print("\n".join(lines))
 
@@ -91,11 +113,11 @@ def _print_comparison(console: Console, result: dict[str, Any]) -> None:
         if figure:
             console.print(f"  {name:<20}{figure}")
     if result["layers"]:
-        table = Table("Layer", "Type", "Difference", "Allowed", "", box=None)
+        rows = []
         for layer in result["layers"]:
             numbers = _number(layer["difference"]), _number(layer["tolerance"])
-            table.add_row(layer["name"], layer["type"], *numbers, "diverges" * layer["diverges"])
-        console.print(table)
+            rows.append((layer["name"], layer["type"], *numbers, "diverges" if layer["diverges"] else "ok"))
+        console.print("\n".join(table_lines(("Layer", "Type", "Difference", "Allowed", "Result"), rows)))
         first = result["first_diverging"]
         console.print(f"The first layer to diverge is {first!r}." if first else "No layer diverges.")
     for note in result["notes"]:
@@ -106,10 +128,15 @@ def _number(value: float | None) -> str:
     return "not a number" if value is None else f"{value:.2g}"
 
 
-def _answer(prediction: dict[str, Any]) -> str:
+def _predictions_table(predictions: list[dict[str, Any]]) -> list[str]:
+    rows = [(each["input"], *_prediction_cells(each)) for each in predictions]
+    return table_lines(("Input", "Prediction", "Probability"), rows)
+
+
+def _prediction_cells(prediction: dict[str, Any]) -> list[str]:
     if "class" in prediction:
-        return f"{prediction['class']}  {prediction['probability']:.1%}"
+        return [str(prediction["class"]), f"{prediction['probability']:.1%}"]
     values = np.array(prediction["output"], float)
     if values.size <= VALUES_SHOWN:
-        return " ".join(f"{value:.6g}" for value in values.flat)
-    return f"{values.shape} values from {values.min():.4g} to {values.max():.4g}: --json prints them"
+        return [" ".join(f"{value:.6g}" for value in values.flat)]
+    return [f"{values.shape} values from {values.min():.4g} to {values.max():.4g}: --json prints them"]

@@ -98,7 +98,8 @@ def record_results(output: Output, results: Mapping[str, Outcome]) -> None:
 
 
 def results_text(results: Mapping[str, Outcome]) -> Text:
-    rows, width = [], max(map(len, results), default=0)
+    width = max(map(len, ["Host", *results]))
+    rows = [Text(f"{'Host':{width}}  Result")] if results else []
     for name, result in results.items():
         offline = "offline: " if result.error and result.status == "offline" else ""
         first, *rest = f"{offline}{result.text}".split("\n")

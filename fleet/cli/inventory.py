@@ -16,17 +16,25 @@ from fleet.deploy.remove import remove_devices
 
 
 def init(
-    name: Annotated[str | None, typer.Option(help="The fleet's name.  [default: the folder's]")] = None,
+    name: Annotated[str | None, typer.Option(help="The fleet's name.", show_default="the folder's name")] = None,
     server: Annotated[
-        str | None, typer.Option(metavar="USER@HOST", help="The server.  [default: this machine]")
+        str | None, typer.Option(metavar="USER@HOST", help="The server's SSH login.", show_default="this machine")
     ] = None,
-    address: Annotated[str | None, typer.Option(help="What the devices dial.  [default: found by add]")] = None,
-    ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(help="The server's address, as the devices reach it.", show_default="found by fleet add"),
+    ] = None,
+    ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this in place of ~/.ssh/config.")] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Write a commented fleet.yaml and a task.py."""
+    """Write a commented fleet.yaml and a task.py.
+
+    Examples:
+    $ fleet init                              # this machine is the server
+    $ fleet init --server ops@gpu-box.local
+    """
     with (output := Output(as_json, debug)).command():
         files = [str(file) for file in write_starter(config or DEFAULT_FILE, name, server, address, ssh_config)]
         output.document = {"status": "done", "files": files}
@@ -34,20 +42,33 @@ def init(
 
 
 def add(
-    logins: Annotated[list[str], typer.Argument(metavar="USER@HOST...", help="As you would give them to ssh.")],
-    data: Annotated[str, typer.Option(metavar="PATH", help="Where each has its data.")] = DEFAULT_DATA,
-    name: Annotated[str | None, typer.Option(help="For one device.  [default: from HOST]")] = None,
+    logins: Annotated[
+        list[str], typer.Argument(metavar="USER@HOST...", help="The devices, as you would give them to ssh.")
+    ],
+    data: Annotated[str, typer.Option(metavar="PATH", help="The data's path on each device.")] = DEFAULT_DATA,
+    name: Annotated[
+        str | None, typer.Option(help="The name, when adding one device.", show_default="from HOST")
+    ] = None,
     tag: Annotated[list[str] | None, typer.Option(help="A tag for --only. Can be repeated.")] = None,
-    image: Annotated[str | None, typer.Option(metavar="cpu|cuda|jetson", help="[default: by board]")] = None,
-    base: Annotated[str | None, typer.Option(metavar="IMAGE", help="Your own base, with TensorFlow.")] = None,
-    role: Annotated[str | None, typer.Option(metavar="train|evaluate", help="[default: by memory]")] = None,
-    install_key: Annotated[bool, typer.Option("--install-key", help="Put your public SSH key on each.")] = False,
+    image: Annotated[
+        str | None, typer.Option(metavar="KIND", help="The image: cpu, cuda or jetson.", show_default="by board")
+    ] = None,
+    base: Annotated[str | None, typer.Option(metavar="IMAGE", help="Your own base image, with TensorFlow.")] = None,
+    role: Annotated[
+        str | None,
+        typer.Option("--role", metavar="ROLE", help="The role: train or evaluate.", show_default="by memory"),
+    ] = None,
+    install_key: Annotated[bool, typer.Option("--install-key", help="Put your public SSH key on each device.")] = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Look at devices over SSH, and add them to fleet.yaml."""
+    """Inspect devices over SSH, and add them to fleet.yaml.
+
+    Example:
+    $ fleet add jetson@nano-1.local pi@pi-1.local --data /data/cam
+    """
     with session(config, assignments, None, as_json, debug) as at:
         given = {"data": data, "tags": tag, "role": role, "image": image, "base": base}
         newcomers = Newcomers(logins, name, {key: value for key, value in given.items() if value}, install_key)
@@ -62,12 +83,18 @@ def add(
 
 
 def remove(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The devices' names in fleet.yaml.")],
     config: ConfigFile = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Revoke devices' keys, even while they are offline, and take them out of fleet.yaml."""
+    """Revoke devices' keys, and take them out of fleet.yaml.
+
+    This works even while a device is offline.
+
+    Example:
+    $ fleet remove pi-1
+    """
     with session(config, assignments, None, as_json, debug) as at:
         report(at.output, remove_devices(at.crew, config or DEFAULT_FILE, list(dict.fromkeys(names))))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from fleet.cli.apps import new_app
 from fleet.cli.hosts import Narrator
 from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output
@@ -15,24 +16,46 @@ from fleet.images.recipe import DEBIAN
 from fleet.lab.boards import BOARDS, read_boards
 from fleet.lab.lab import Lab
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="A practice fleet of containers on this machine.")
+app = new_app()
 
 Boards = Annotated[
     list[str] | None,
-    typer.Option(metavar="KIND[=BASE]", help=f"A device: {', '.join(BOARDS)}. Can be repeated.  [default: pi, pi, pc]"),
+    typer.Option(
+        metavar="KIND[=BASE]", help=f"A device: {', '.join(BOARDS)}. Can be repeated.", show_default="pi, pi, pc"
+    ),
 ]
+
+
+@app.callback()
+def _help() -> None:
+    """Start or remove a practice fleet of containers.
+
+    Examples:
+    $ fleet lab up
+    $ fleet lab down
+    """
 
 
 @app.command()
 def up(
     board: Boards = None,
     base: Annotated[str, typer.Option(metavar="IMAGE", help="The Debian base of every image.")] = DEBIAN,
-    build_network: Annotated[str, typer.Option(metavar="default|host", help="The network of builds.")] = "default",
+    build_network: Annotated[
+        str, typer.Option(metavar="NAME", help="Docker's network for builds: default or host.")
+    ] = "default",
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Start a server and devices with real sshd and Docker and sample data, and write their fleet.yaml."""
+    """Start a practice fleet, and write its fleet.yaml.
+
+    The server and the devices are containers with real sshd and Docker.
+    The devices get sample data.
+
+    Examples:
+    $ fleet lab up
+    $ fleet lab up --board pi --board pc
+    """
     with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as crew, crew.this_machine.reporting():
         (boards, bases), file = read_boards(board or []), config or DEFAULT_FILE
         validate(Document({"build": {"network": build_network, "bases": (bases := {"debian": base, **bases})}}), ())
@@ -43,7 +66,11 @@ def up(
 
 @app.command()
 def down(config: ConfigFile = None, as_json: AsJson = False, debug: Debug = False) -> None:
-    """Remove the practice fleet, with the runs on its server."""
+    """Remove the practice fleet, with the runs on its server.
+
+    Example:
+    $ fleet lab down
+    """
     with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as crew, crew.this_machine.reporting():
         stays = Lab(file := config or DEFAULT_FILE, crew.this_machine).down()
         output.document = {"status": "done"}

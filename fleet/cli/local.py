@@ -18,14 +18,14 @@ from meadow.runs.follow import Follower
 
 Trains = Callable[[RunFolder, Callable[[], None]], None]
 
-Resume = Annotated[bool, typer.Option("--resume", help="Carry on the run in --out, or else the latest in runs/.")]
-Centralized = Annotated[bool, typer.Option("--centralized", help="The baseline: train on all the data in one place.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Resume the run in --out, or else the latest in runs/.")]
+Centralized = Annotated[bool, typer.Option("--centralized", help="Train on all the data in one place, as a baseline.")]
 
 
 def local(
     config: ConfigFile = None,
     assignments: Assignments = None,
-    devices: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many devices.  [default: 3]")] = None,
+    devices: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many devices.", show_default="3")] = None,
     out: Out = None,
     resume: Resume = False,
     start_from: StartFrom = None,
@@ -33,7 +33,15 @@ def local(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Train on this machine, with a real server and a real node for each device."""
+    r"""Train on this machine, with a real server and real nodes.
+
+    Each device is a process of its own. This needs Meadow's \[local] extra.
+
+    Examples:
+    $ fleet local
+    $ fleet local --devices 2 --set training.rounds=3
+    $ fleet local --resume
+    """
     request = Request(config, assignments or (), devices, out, resume, start_from, centralized)
     with (output := Output(as_json, debug)).command():
         require_extra("local")
@@ -47,11 +55,13 @@ def simulate(
     assignments: Assignments = None,
     devices: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="How many.  [default: 3, or each user of a natural partition]"),
+        typer.Option(
+            min=1, metavar="N", help="How many devices.", show_default="3, or each user of a natural partition"
+        ),
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="How many trainers serve them.  [default: one a core, up to 4]"),
+        typer.Option(min=1, metavar="N", help="How many trainer processes.", show_default="one per core, up to 4"),
     ] = None,
     ray_address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", envvar="RAY_ADDRESS", help="Use this Ray cluster.")
@@ -63,7 +73,13 @@ def simulate(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Train many simulated devices on a few warm trainers."""
+    r"""Train many simulated devices on this machine.
+
+    The devices share a few trainers. This needs Meadow's \[simulate] extra.
+
+    Example:
+    $ fleet simulate --devices 100 --set training.fraction=0.1
+    """
     request = Request(config, assignments or (), devices, out, resume, start_from, centralized, simulated=True)
     with (output := Output(as_json, debug)).command():
         require_extra("simulate")

@@ -1,26 +1,32 @@
 """The `fleet` command."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from fleet.cli import data, deploy, export, inventory, lab, local, publish, report, selftest, train, watch
+from fleet.cli.apps import Command, new_app
 from meadow.process.offline import stay_offline
 from meadow.version import VERSION
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    *(local.local, local.simulate, inventory.init, inventory.add, inventory.remove),
-    *(deploy.build, deploy.plan, deploy.deploy, deploy.rollback, deploy.down),
-    *(train.train, train.stop, train.runs, train.pull, watch.status, watch.logs, watch.doctor, selftest.selftest),
-):
-    app.command()(command)
-app.command("report")(report.report_command)
-for use in (export.export, export.predict, publish.publish):
-    app.command()(use)
-app.add_typer(data.app, name="data")
-app.add_typer(lab.app, name="lab")
+# The help's groups, in the order that a newcomer needs them.
+GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Try it on this machine": [local.local, local.simulate],
+    "Set up a fleet": [inventory.init, inventory.add, deploy.plan, deploy.deploy, selftest.selftest],
+    "Train on the fleet": [train.train, train.stop, train.runs, train.pull],
+    "Use the results": [report.report_command, export.export, export.predict, publish.publish],
+    "Monitor the fleet": [watch.status, watch.logs, watch.doctor],
+    "Maintain the fleet": [deploy.build, deploy.rollback, inventory.remove, deploy.down],
+}
+
+app = new_app()
+for group, commands in GROUPS.items():
+    for command in commands:
+        app.command(command.__name__.removesuffix("_command"), cls=Command, rich_help_panel=group)(command)
+app.add_typer(lab.app, name="lab", rich_help_panel="Try it on this machine")
+app.add_typer(data.app, name="data", rich_help_panel="Set up a fleet")
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,7 +41,12 @@ def options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Meadow: federated learning for fleets of Jetsons, Raspberry Pis and PCs."""
+    """Meadow: federated learning for fleets of Jetsons, Raspberry Pis and PCs.
+
+    Examples:
+    $ fleet local          # train on sample data, with no set-up
+    $ fleet local --help   # a command's options and examples
+    """
 
 
 def main() -> None:

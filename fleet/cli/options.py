@@ -5,15 +5,19 @@ from typing import Annotated
 
 import typer
 
-ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The config.  [default: fleet.yaml]")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The config file.", show_default="fleet.yaml")
+]
 Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.rounds=3.")
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated.")
 ]
-Only = Annotated[list[str] | None, typer.Option(metavar="NAME_OR_TAG", help="Only these devices. Can be repeated.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder.  [default: runs/<id>]")]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Only the devices with this name or tag. Can be repeated.")
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder.", show_default="runs/<id>")]
 StartFrom = Annotated[
-    str | None, typer.Option("--from", metavar="RUN_OR_FILE", help="Start a new run from earlier weights.")
+    str | None, typer.Option("--from", metavar="RUN", help="Start a new run from the weights of a run or a file.")
 ]
-DuringRun = Annotated[bool, typer.Option("--during-run", help="Go ahead although a run is training.")]
+DuringRun = Annotated[bool, typer.Option("--during-run", help="Go ahead even if a run is training.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.")]

@@ -1,7 +1,7 @@
 """Shows a run as it goes: a line for each round and device, and on a terminal, who is working now."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
+
+from fleet.cli.table import table_lines
 
 DEVICES_LISTED = 8  # a larger fleet is summed up, except for the devices that had trouble
 VALUES_LISTED = 10  # of a metric that has several
@@ -58,6 +60,20 @@ def run_text(record: Mapping[str, Any]) -> str:
     return f"{record['id']}  {record['status']:9}  {rounds}  {Path(record['settings']['model']).name}  {result}".strip()
 
 
+def runs_table(records: Sequence[Mapping[str, Any]]) -> list[str]:
+    rows = [
+        (
+            record["id"],
+            record["status"],
+            f"{record['rounds_completed']}/{record['settings']['rounds']}",
+            Path(record["settings"]["model"]).name,
+            _final_metrics(record),
+        )
+        for record in records
+    ]
+    return table_lines(("Run", "Status", "Rounds", "Model", "Metrics"), rows)
+
+
 def _final_metrics(record: Mapping[str, Any]) -> str:
     return metrics_text(record["metrics"] or record["server_metrics"], record.get("mean_of_devices", ()))
 
@@ -89,22 +105,25 @@ def round_heading(line: Mapping[str, Any], rounds: int) -> str:
 
 
 def device_rows(devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    rows, width = [], max(map(len, devices))
+    """Return a round's table of devices. Each problem has a row of its own, below the device's figures."""
+    rows = []
     for name, device in devices.items():
         train, evaluate = device.get("train", {}), device.get("evaluate", {})
-        parts = []
-        if len(devices) <= DEVICES_LISTED:
-            if "examples" in train:
-                parts.append(f"trained on {train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})")
-                if train.get("done", 1) < 1:
-                    parts.append(f"stopped by the time budget at {train['done']:.1%}")
-            if evaluate.get("metrics"):
-                parts.append(f"held-out: {metrics_text(evaluate['metrics'])}")
+        own = _figure_rows(train, evaluate) if len(devices) <= DEVICES_LISTED else []
         for verb, entry in (("train", train), ("evaluate", evaluate)):
             if "left_out" in entry and entry["left_out"] not in UNREMARKABLE:
-                parts.append(f"did not {verb}: {entry['reason']}.")
-        if parts:
-            rows.append(f"  {name:{width}}  {'  '.join(parts)}")
+                own.append([f"did not {verb}: {entry['reason']}."])
+        rows += [["" if place else name, *cells] for place, cells in enumerate(own)]
+    return [f"  {line}" for line in table_lines(("Device", "This round", "Held-out metrics"), rows)]
+
+
+def _figure_rows(train: Mapping[str, Any], evaluate: Mapping[str, Any]) -> list[list[str]]:
+    held_out = [metrics_text(evaluate["metrics"])] if evaluate.get("metrics") else []
+    if "examples" not in train:
+        return [["evaluated", *held_out]] if held_out else []
+    rows = [[f"trained on {train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})", *held_out]]
+    if train.get("done", 1) < 1:
+        rows.append([f"stopped by the time budget at {train['done']:.1%}"])
     return rows
 
 

@@ -17,21 +17,28 @@ from meadow.errors import InputError
 
 def publish(
     run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="An id or a folder.  [default: the latest]")
+        str | None, typer.Argument(metavar="[RUN]", help="A run's id or folder.", show_default="the latest")
     ] = None,
-    back: Annotated[bool, typer.Option("--back", help="Go back to the version before.")] = False,
+    back: Annotated[bool, typer.Option("--back", help="Go back to the previous version.")] = False,
     form: Annotated[
-        str | None, typer.Option("--format", metavar="litert|savedmodel", help="[default: by board]")
+        str | None, typer.Option("--format", metavar="NAME", help="litert or savedmodel.", show_default="by board")
     ] = None,
-    round: Annotated[str, typer.Option(metavar="final|best|N", help="Which round's model.")] = "final",
-    quantize: Annotated[str | None, typer.Option(metavar="float16|int8", help="For LiteRT.")] = None,
+    round: Annotated[str, typer.Option("--round", metavar="ROUND", help="final, best or a kept round.")] = "final",
+    quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert.")] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
     only: Only = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Put a run's model on the devices, check it there, and make it their current one."""
+    """Install a run's model on the devices.
+
+    Each device checks the model before it becomes the current one.
+
+    Examples:
+    $ fleet publish          # the latest run's final model
+    $ fleet publish --back   # the previous version
+    """
     with session(config, assignments, only, as_json, debug) as at:
         if back and (run or form or quantize or round != "final"):
             raise InputError("--back takes no run, format or round", "Leave them out, or leave out --back.")

@@ -18,16 +18,27 @@ STYLES = {"good": "bold green", "plain": "bold", "warning": "bold yellow", "bad"
 
 def report_command(
     runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids or folders.  [default: the latest]")
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids or folders.", show_default="the latest")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page.  [default: RUN/report.html]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The HTML file.", show_default="RUN/report.html")
+    ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Also write the figures as CSV files.")] = False,
-    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write them as TensorBoard logs.")] = False,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Also write the figures as TensorBoard logs.")
+    ] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Show what a run learned and what it cost, or compare several, in one HTML file."""
+    """Write an HTML report on a run, or compare several.
+
+    The report shows what a run learned and what it cost.
+
+    Examples:
+    $ fleet report
+    $ fleet report runs/first runs/second --out compared.html
+    """
     output = Output(as_json, debug)
     with output.command():
         folders = [find_run(named, config) for named in runs] if runs else [find_run(None, config)]

@@ -21,7 +21,14 @@ def selftest(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Prove that each deployed device trains correctly, and write a report to share."""
+    """Check that each deployed device trains correctly.
+
+    This also writes a report that you can share.
+
+    Examples:
+    $ fleet selftest
+    $ fleet selftest --only nano-1 --out nano.md
+    """
     with session(config, assignments, only, as_json, debug) as at:
         from fleet.selftest import markdown
         from fleet.selftest.run import run_selftest  # the data readers would slow every command's start

@@ -9,7 +9,7 @@ from fleet.cli.ending import afterword, last_lines
 from fleet.cli.hosts import Session, report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only, Out, StartFrom
 from fleet.cli.output import shown
-from fleet.cli.progress import ProgressView, run_text
+from fleet.cli.progress import ProgressView, run_text, runs_table
 from fleet.config.run_request import RUNS, Request
 from fleet.deploy.guard import changing
 from fleet.exec_rpc import Program, running_desk
@@ -19,14 +19,16 @@ from meadow.errors import InputError, MeadowError
 from meadow.runs.folder import unreadable
 from meadow.runs.record import UNFINISHED
 
-RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.  [default: the latest]")]
+RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.", show_default="the latest")]
 
 
 def train(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="With --resume.  [default: the latest]")] = None,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="The run's id, for --resume.", show_default="the latest")
+    ] = None,
     check: Annotated[bool, typer.Option("--check", help="Try one step on every device, and report each.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Start the run, and do not follow it.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on a run that has ended.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Resume a run that has ended.")] = False,
     start_from: StartFrom = None,
     out: Out = None,
     config: ConfigFile = None,
@@ -35,7 +37,15 @@ def train(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Start a run on the server and follow it, or attach to the one that is training."""
+    """Start a run on the server, and follow its progress.
+
+    If a run is already training, this attaches to it.
+
+    Examples:
+    $ fleet train --check   # one step on every device
+    $ fleet train --set training.rounds=20
+    $ fleet train --resume
+    """
     request = Request(config, assignments or (), None, out, resume, start_from)
     with session(config, assignments, only, as_json, debug) as at:
         if (run and not resume) or (resume and (start_from or check)) or (check and detach):
@@ -123,7 +133,11 @@ def _check(at: Session, desk: Program, run_id: str) -> None:
 def stop(
     config: ConfigFile = None, assignments: Assignments = None, as_json: AsJson = False, debug: Debug = False
 ) -> None:
-    """End the run that is training. It can be resumed."""
+    """Stop the run that is training. It can be resumed.
+
+    Example:
+    $ fleet stop
+    """
     with session(config, assignments, None, as_json, debug) as at:
         desk = running_desk(at.crew)
         if (record := desk.ask("status")["run"]) and record["status"] in UNFINISHED:
@@ -137,11 +151,15 @@ def stop(
 def runs(
     config: ConfigFile = None, assignments: Assignments = None, as_json: AsJson = False, debug: Debug = False
 ) -> None:
-    """List the runs on the server, the latest last."""
+    """List the runs on the server, oldest first.
+
+    Example:
+    $ fleet runs
+    """
     with session(config, assignments, None, as_json, debug) as at:
         records = running_desk(at.crew).ask("runs")
         at.output.document = {"status": "done", "runs": records}
-        at.output.console.print("\n".join(map(run_text, records)) or "There are no runs. Start one with fleet train.")
+        at.output.console.print("\n".join(runs_table(records)) or "There are no runs. Start one with fleet train.")
 
 
 def pull(
@@ -152,7 +170,11 @@ def pull(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Copy a run's folder from the server."""
+    """Copy a run's folder from the server.
+
+    Example:
+    $ fleet pull --out runs/first
+    """
     with session(config, assignments, None, as_json, debug) as at:
         desk = running_desk(at.crew)
         run_id = remote.find_run(desk, run)["id"]

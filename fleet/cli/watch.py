@@ -28,21 +28,31 @@ def doctor(
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Look for what keeps a host from training, and say how to mend it."""
+    """Find what keeps a host from training, and show the fix.
+
+    Examples:
+    $ fleet doctor
+    $ fleet doctor --only nano-1
+    """
     with session(config, assignments, only, as_json, debug) as at:
         check_deployable(at.config)
         report(at.output, examine(at.crew, at.names))
 
 
 def status(
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until Ctrl-C.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing until Ctrl-C.")] = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
     only: Only = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Show who is online, and how the run is going."""
+    """Show which hosts are online, and how the run is going.
+
+    Examples:
+    $ fleet status
+    $ fleet status --watch
+    """
     with session(config, assignments, only, as_json, debug) as at:
         _refuse_endless_json(watch and as_json, "--watch")
         console, view = at.output.console, _status_view(at)
@@ -66,16 +76,25 @@ def _status_view(at: Session) -> Text:
 
 
 def logs(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME_OR_TAG]...", help="As --only.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Names or tags, as with --only.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until Ctrl-C.")] = False,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many recent lines of each.")] = 50,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", min=0, metavar="N", help="How many recent lines from each host.")
+    ] = 50,
     config: ConfigFile = None,
     assignments: Assignments = None,
     only: Only = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
-    """Show the containers' logs, merged."""
+    """Show the containers' logs, merged by time.
+
+    Examples:
+    $ fleet logs
+    $ fleet logs server pi-1 --follow
+    """
     with session(config, assignments, [*(names or ()), *(only or ())], as_json, debug) as at:
         _refuse_endless_json(follow and as_json, "--follow")
         opened, recent = open_logs(at.crew, at.names, lines)

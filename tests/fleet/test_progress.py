@@ -43,18 +43,22 @@ def test_only_new_rounds_are_shown_and_a_terminal_shows_who_is_working():
     shown = screen.getvalue()
     assert "Round 1/" not in shown
     assert shown.count("Round 2/10  held-out: accuracy 0.5000  server: loss 1.0000  (1/2 devices, 2.0 s)") == 1
-    assert "pi    trained on 2,000 in 1.2 s (GPU:0)" in shown
+    assert "pi      trained on 2,000 in 1.2 s (GPU:0)" in shown
     assert "Round 3/10: training  pi done, nano working" in shown
 
 
 @pytest.mark.parametrize("done, shown", [(1, ""), (0.112, "11.2%")])
 def test_a_device_that_the_budget_cut_short_says_how_far_it_got(done, shown):
-    (row,) = device_rows({"pi": {"train": TRAINED["train"] | {"done": done}}})
-    assert row == "  pi  trained on 2,000 in 1.2 s (GPU:0)" + (shown and f"  stopped by the time budget at {shown}")
+    _, *rows = device_rows({"pi": {"train": TRAINED["train"] | {"done": done}}})
+    stopped = [f"          stopped by the time budget at {shown}"] if shown else []
+    assert rows == ["  pi      trained on 2,000 in 1.2 s (GPU:0)", *stopped]
 
 
 def test_a_large_fleet_lists_only_trouble():
-    assert device_rows({str(n): TRAINED for n in range(30)} | {"pi": LATE}) == ["  pi  did not train: it was late."]
+    assert device_rows({str(n): TRAINED for n in range(30)} | {"pi": LATE}) == [
+        "  Device  This round",
+        "  pi      did not train: it was late.",
+    ]
 
 
 def test_a_devices_text_cannot_steer_the_terminal():
