@@ -33,7 +33,7 @@ services:
       dockerfile: Dockerfile.server
     entrypoint: [python, -m, fleet.cli.compose]
     command: ${MEADOW_ARGS:-}
-    # It starts as root only to become the owner of this folder.
+    # The server starts as root only to become the owner of this folder.
     user: "0:0"
     cap_add: [CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID]
     working_dir: /checkout

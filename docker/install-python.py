@@ -1,6 +1,6 @@
-"""install-python.py SPECS ARCHITECTURE PREFIX: conda-forge's Python, which runs on a glibc as old as JetPack 4's.
+"""install-python.py SPECS ARCHITECTURE PREFIX: installs conda-forge's Python, which runs on JetPack 4's old glibc.
 
-It prints what it installed, as a lock file.
+The script prints what it installed, as a lock file.
 """
 
 import asyncio

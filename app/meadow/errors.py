@@ -8,11 +8,11 @@ from typing import Any, Self
 
 
 class MeadowError(Exception):
-    """`code` is stable, for programs that read our JSON."""
+    """An error with a hint for the user, and a stable `code` for programs that read our JSON."""
 
     def __init__(self, message: str, hint: str, code: str, devices: dict[str, Any] | None = None) -> None:
         super().__init__(message)
-        self.devices = devices  # the reason of each, where devices are the cause
+        self.devices = devices  # each device's reason, if devices caused the error
         self.message = message
         self.hint = hint
         self.code = code
@@ -22,7 +22,7 @@ class MeadowError(Exception):
         return 2 if self.code == "input" else 1
 
     def without_content(self) -> "MeadowError":
-        """Return the error as it may leave a device."""
+        """Return the error without any text from the data, so that it may leave a device."""
         return self
 
     def to_json(self) -> dict[str, Any]:

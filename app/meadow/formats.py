@@ -27,7 +27,7 @@ def check_format(document: Any, known: int, path: Path) -> None:
 
 
 def mark(path: Path, known: int) -> None:
-    """Checks the file that states a folder's format, or writes it."""
+    """Check the file that states a folder's format, or write that file if it is missing."""
     if path.exists():
         read_versioned(path, known)
     else:

@@ -19,8 +19,10 @@ from meadow.files import write_bytes
 VALID_FROM = datetime(1970, 1, 1, tzinfo=UTC)  # boards without a clock battery boot in the past
 CA_VALID_UNTIL = datetime(9999, 12, 31, tzinfo=UTC)
 SERVER_LIFETIME = timedelta(days=5 * 365)
-RENEW_WITHIN = timedelta(days=365)  # by deploy. The server allows a month more, in case its clock is behind
-SURELY_PAST = datetime(2026, 12, 1, tzinfo=UTC)
+RENEW_WITHIN = timedelta(
+    days=365
+)  # deploy renews this early. The server does a month earlier, in case its clock is behind
+SURELY_PAST = datetime(2026, 12, 1, tzinfo=UTC)  # a clock that reads earlier is wrong
 PRIVATE = 0o600
 
 
@@ -32,11 +34,11 @@ class Certificates:
         self.server_key = folder / "server.key"
 
     def issue(self, addresses: Iterable[str]) -> None:
-        """Makes the CA unless there is one, and a certificate for the server unless its own will do."""
+        """Make the CA unless there is one, and a certificate for the server unless the present one is still usable."""
         if not self.ca.exists():
             self._make_ca()
         names = [_general_name(address) for address in dict.fromkeys(["127.0.0.1", *addresses])]
-        if self._will_do(names):  # so that a server with a full disk can start
+        if self._is_usable(names):  # writing nothing lets a server with a full disk start
             return
         ca_key = serialization.load_pem_private_key(self.ca_key.read_bytes(), None)
         assert isinstance(ca_key, ec.EllipticCurvePrivateKey)
@@ -50,7 +52,7 @@ class Certificates:
         )
         write_bytes(self.server, certificate.public_bytes(Encoding.PEM))
 
-    def _will_do(self, names: list[x509.GeneralName]) -> bool:
+    def _is_usable(self, names: list[x509.GeneralName]) -> bool:
         try:
             certificate = x509.load_pem_x509_certificate(self.server.read_bytes())
             key = serialization.load_pem_private_key(self.server_key.read_bytes(), None)
@@ -83,7 +85,7 @@ def time_left(certificate: bytes) -> timedelta:
 
 
 def device_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    """Reads the key, or makes it. It is in OpenSSH's format, which a stock SuperNode takes too."""
+    """Read the device's key, or make one. The file is in OpenSSH's format, which a stock SuperNode takes too."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         return _new_key(path, PrivateFormat.OpenSSH)

@@ -9,5 +9,5 @@ def list_names(names: list[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Terminals obey control characters."""
+    """Return the first 1,000 characters, with spaces in place of control characters, which a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text[:1000])

@@ -21,7 +21,7 @@ class UserCode:
             (folder / name).write_bytes(content)
 
     def zipped(self) -> bytes:
-        """The same files always give the same bytes, which devices cache by hash."""
+        """Return the files as a ZIP archive. The same files always give the same bytes, which devices cache by hash."""
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as writer:
             for name, content in sorted(self.files.items()):
@@ -30,7 +30,7 @@ class UserCode:
 
 
 def read_user_code(model_file: Path) -> UserCode:
-    """Raises InputError, with the file and line, for what can be found without running the code."""
+    """Read a model file and its imports. Raise InputError, with file and line, for mistakes seen without running it."""
     if not model_file.is_file():
         raise InputError(f"the model file {model_file} does not exist", "Check training.model.")
     trees = _with_imports(model_file)
@@ -85,7 +85,7 @@ def _imported_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
             continue
         for top in {module.partition(".")[0] for module in modules}:
             yield from folder.glob(f"{top}.py")
-            # A package travels whole. Hidden files are editors' and macOS's leftovers.
+            # A package is sent whole. Hidden files are editors' and macOS's leftovers.
             yield from (file for file in folder.glob(f"{top}/**/*.py") if not file.name.startswith("."))
 
 

@@ -15,7 +15,7 @@ def field(base_image):  # noqa: F811
 
 @pytest.fixture
 def train(field):
-    """Starts a run. Whatever the test has broken is mended afterwards."""
+    """Return a function that starts a run. Every injected fault is cleared after the test."""
     runs = []
 
     def start(**settings):
@@ -24,7 +24,7 @@ def train(field):
 
     yield start
     for machine in (field.server, *field.devices.values()):
-        machine.mend()
+        machine.clear_faults()
     field.wait_until_online()
     for run in runs:
         run.stop()
@@ -32,7 +32,7 @@ def train(field):
 
 @pytest.fixture
 def measured(request):
-    """Times are reported for docs/faults.md, and never asserted."""
+    """Return a function that records a time. Times are printed for docs/faults.md, and never asserted."""
     figures = request.config.stash.setdefault(FIGURES, [])
     return lambda what, seconds: figures.append(f"{seconds:6.1f} s  {what}")
 

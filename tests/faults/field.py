@@ -67,12 +67,12 @@ class Machine:
         return docker("exec", "-i", self.container, "python", "-", *arguments, feed=source.encode()).decode()
 
     def do(self, verb):
-        """kill is a power cut, and pause a freeze."""
+        """Run a Docker command on the container: `kill` stands for a power cut, and `pause` for a freeze."""
         docker(verb, self.container)
 
     def kill(self, process):
-        """Says whether it was running."""
-        pattern = f"[{PROCESSES[process][0]}]{PROCESSES[process][1:]}"  # which does not match itself
+        """Kill one of PROCESSES, and return whether it was running."""
+        pattern = f"[{PROCESSES[process][0]}]{PROCESSES[process][1:]}"  # the brackets keep grep from matching itself
         script = 'for file in $(grep -ls "$0" /proc/*/cmdline); do kill -9 $(echo $file | cut -d/ -f3) && echo y; done'
         return bool(docker("exec", self.container, "sh", "-c", script, pattern, check=False))
 
@@ -80,7 +80,7 @@ class Machine:
         return docker("logs", self.container).decode()
 
     def hold(self):
-        """Returns once its trainer stands still in a step."""
+        """Pause the trainer in a training step, and return once it has paused."""
         self.put("hold")
         wait_for(lambda: self.sh("ls /state/holding", check=False))
 
@@ -95,16 +95,16 @@ class Machine:
 
     def filter(self, rule):
         chain = "chain in { type filter hook input priority 0; iif lo accept; %s; }"
-        self.sh(f"nft 'table inet harm {{ {chain % rule}; }}'")
+        self.sh(f"nft 'table inet faults {{ {chain % rule}; }}'")
 
     def wait_for_traffic(self, direction, size=100_000):
         count = f"$(cat /sys/class/net/eth0/statistics/{direction}_bytes)"
         waiting = f"for _ in $(seq 3000); do [ {count} -lt $goal ] || exit 0; sleep 0.02; done"
         self.sh(f"goal=$(({count} + {size})); {waiting}; false")
 
-    def mend(self):
+    def clear_faults(self):
         self.sh(
-            "tc qdisc del dev eth0 root; nft delete table inet harm; cd /state; rm -f hold* slow nan *ballast",
+            "tc qdisc del dev eth0 root; nft delete table inet faults; cd /state; rm -f hold* slow nan *ballast",
             check=False,
         )
         docker("unpause", self.container, check=False)
@@ -197,7 +197,7 @@ class Run:
         return record["rounds_completed"]
 
     def wait(self, condition, limit=240):
-        """Returns the seconds that it took."""
+        """Wait until the condition holds, and return the seconds that this took."""
         started = time.monotonic()
         while not condition():
             assert time.monotonic() < started + limit, (self.done(), self.notices(), self._server.log()[-3000:])
@@ -208,15 +208,15 @@ class Run:
         goal = self.done() + rounds
         return self.wait(lambda: self.done() >= goal, limit)
 
-    def told(self, words):
+    def wait_for_notice(self, words):
         return self.wait(lambda: words in self.notices())
 
     def parts(self, name, after=0):
-        """For each round, `trained` or why the device did not."""
+        """Return, for each round, `trained` or the reason why the device was left out."""
         entries = (line["devices"].get(name, {}).get("train", {"left_out": "unknown"}) for line in self.lines()[after:])
         return [entry.get("left_out", "trained") for entry in entries]
 
-    def back(self, name):
+    def wait_until_trained(self, name):
         after = self.done()
         return self.wait(lambda: "trained" in self.parts(name, after + 1))
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 
-def obey():
+def inject_faults():
     if Path("/state/hold").exists():
         Path("/state/holding").touch()
         while Path("/state/hold").exists():
@@ -17,9 +17,9 @@ def obey():
         Path("/state/holding").unlink()
     if Path("/state/hog").exists():
         Path("/state/hog").unlink()
-        hoard = []
+        arrays = []
         while True:
-            hoard.append(np.ones(1 << 24))
+            arrays.append(np.ones(1 << 24))
     if Path("/state/crash").exists():
         Path("/state/crash").unlink()
         ctypes.string_at(0)
@@ -27,11 +27,11 @@ def obey():
     return np.float32("nan" if Path("/state/nan").exists() else 0)
 
 
-class Obedient(keras.layers.Layer):
+class FaultInjection(keras.layers.Layer):
     def call(self, x, training=False):
-        return x + tf.reshape(tf.numpy_function(obey, [], tf.float32), []) if training else x
+        return x + tf.reshape(tf.numpy_function(inject_faults, [], tf.float32), []) if training else x
 
 
 def build_model(schema):
-    layers = [keras.layers.Flatten(), keras.layers.Dense(1000, "tanh"), keras.layers.Dropout(0.3), Obedient()]
+    layers = [keras.layers.Flatten(), keras.layers.Dense(1000, "tanh"), keras.layers.Dropout(0.3), FaultInjection()]
     return keras.Sequential([keras.Input(schema["input_shape"]), *layers, keras.layers.Dense(3)])

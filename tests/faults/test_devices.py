@@ -26,12 +26,12 @@ def test_a_trainer_that_is_killed_crashes_or_hangs_is_reported_and_restarted(tra
         "crash": ("trainer_died", "a: the trainer was ended by SIGSEGV. Its log says why."),
         "hold": ("trainer_late", "a: the trainer did not finish in time. Raise training.deadline"),
     }
-    for order, (code, words) in faults.items():
+    for fault, (code, words) in faults.items():
         after = run.done()
-        a.put(order)
-        measured(f"{order}, to its report", run.told(words))
-        a.mend()
-        measured(f"{order}, from its report to a round with the device", run.back("a"))
+        a.put(fault)
+        measured(f"{fault}, to its report", run.wait_for_notice(words))
+        a.clear_faults()
+        measured(f"{fault}, from its report to a round with the device", run.wait_until_trained("a"))
         run.advance(2)
         assert set(run.parts("a", after)) == {code, "trained"}
     assert set(run.parts("b")) == {"trained"}
@@ -54,8 +54,8 @@ def test_a_node_that_restarts_is_back_in_the_same_round(field, train, a, b, doin
         a.wait_for_traffic("tx")
     a.do("kill")
     joins, started = a.log().count("Connected"), time.monotonic()
-    field.server.mend()
-    a.mend()
+    field.server.clear_faults()
+    a.clear_faults()
     run.wait(lambda: a.log().count("Connected") > joins)
     measured(f"restarted while {doing}, to being online", time.monotonic() - started)
     run.advance()
@@ -74,8 +74,8 @@ def test_a_device_that_vanishes_or_freezes_in_mid_upload_is_left_out(train, a, f
     a.do(fault)
     measured(f"{fault} in mid-upload, to the round's end", run.advance())
     run.advance(3)
-    a.mend()
-    run.back("a")
+    a.clear_faults()
+    run.wait_until_trained("a")
     assert set(run.parts("a")) == {"trained", "offline"}
     assert set(run.parts("b")) == {"trained"}
 
@@ -87,16 +87,16 @@ def test_a_slow_device_is_left_out_on_time_and_builds_no_backlog(train, a, measu
     run.wait(lambda: run.done() >= after + 3)
     assert set(run.parts("a", after)) <= {"late", "trainer_late"}
     measured("the longest round with a slow device and a 15 s deadline", max(x["seconds"] for x in run.lines()[after:]))
-    a.mend()
+    a.clear_faults()
     after = run.done()
-    run.back("a")
+    run.wait_until_trained("a")
     assert run.parts("a", after).index("trained") <= 3
 
 
 def test_too_few_devices_pause_the_run_until_they_return(train, a, measured):
     (run := train(min_devices=2)).advance()
     a.do("stop")
-    run.told("needs 2 device(s) to train. Waiting for a: it is offline")
+    run.wait_for_notice("needs 2 device(s) to train. Waiting for a: it is offline")
     assert b"paused" in run.read("logs/progress.json")
     a.do("start")
     measured("the missing device starts, to the next round", run.advance())
@@ -111,7 +111,7 @@ def test_a_device_is_added_removed_and_added_again_in_mid_run(field, train, b, m
         field.wait_until_online()
         b.release()
         measured("a device is added, to the end of its first round", run.wait(lambda: "trained" in run.parts("c")))
-        assert run.parts("c", after).index("trained") == 2  # one round was trained and one in hand when it came
+        assert run.parts("c", after).index("trained") == 2  # it joined with one round trained and one in progress
         c.hold()
         field.ask("revoke", name="c")
         measured("a device is removed, to the round's end", run.advance())
@@ -120,7 +120,7 @@ def test_a_device_is_added_removed_and_added_again_in_mid_run(field, train, b, m
         run.advance(3)
         assert run.parts("c")[-1] == "unknown"
         field.enrol(c)
-        run.back("c")
+        run.wait_until_trained("c")
     finally:
         field.ask("revoke", name="c")
         field.devices.pop("c").do("kill")
@@ -133,7 +133,7 @@ def test_a_device_with_a_full_disk_says_so_and_joins_once_it_has_room(train, a, 
     a.do("restart")
     run = train(min_devices=2)
     run.wait(lambda: "and 0 MB are free. Free some space" in run.notices())
-    a.mend()
+    a.clear_faults()
     measured("a device's disk has room, to the first round", run.advance())
     a.fill_disk()
     a.do("restart")

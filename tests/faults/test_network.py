@@ -1,4 +1,4 @@
-"""Thin, lossy and broken links."""
+"""Slow, lossy and broken links."""
 
 import ipaddress
 import time
@@ -23,15 +23,17 @@ def test_a_run_outlasts_a_partition_of_two_minutes(field, train, measured):
     field.server.filter("drop")
     time.sleep(120)
     assert "Waiting for a, b: it is offline" in run.notices()
-    field.server.mend()
+    field.server.clear_faults()
     measured("the partition ends, to the next round", run.advance())
     run.finish()
 
 
 @pytest.mark.parametrize("how", ["drop", "reject with tcp reset"])
 def test_a_run_finishes_where_idle_connections_are_cut(field, train, how, measured):
-    """After 2 s of silence, which is less than a round's training or the time between heartbeats."""
-    field.server.sh("nft 'table inet harm { set live { type ipv4_addr . inet_service; flags dynamic; timeout 2s; }; }'")
+    """They are cut after 2 s of silence, which is less than a round's training or the time between heartbeats."""
+    field.server.sh(
+        "nft 'table inet faults { set live { type ipv4_addr . inet_service; flags dynamic; timeout 2s; }; }'"
+    )
     peer = "ip saddr . tcp sport"
     field.server.filter(f"tcp dport 8443 tcp flags != syn {peer} != @live {how}; update @live {{ {peer} }}")
     field.devices["a"].put("slow", b"0.5")

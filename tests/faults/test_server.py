@@ -91,7 +91,7 @@ def test_a_full_disk_is_named_damages_nothing_and_is_waited_out(field, train, un
     field.wait_until_online()
     assert field.ask("status")["now"]["activity"] == "Paused: the server's disk is full"
     lines = run.lines()
-    field.server.mend()
+    field.server.clear_faults()
     measured("the server's disk has room, to the next round", run.advance())
     assert run.finish() == undisturbed
     assert run.lines()[: len(lines)] == lines

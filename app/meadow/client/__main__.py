@@ -13,7 +13,7 @@ from meadow.keys import device_key, public_line
 from meadow.process.main_process import limit_stopping, main_process
 
 CA_LIMIT = 1800.0
-STOP_LIMIT = 4.0  # Docker kills after ten
+STOP_LIMIT = 4.0  # Docker kills a container ten seconds after asking it to stop
 
 log = logging.getLogger("meadow.client")
 
@@ -58,7 +58,7 @@ def main() -> None:
 
 
 def _wait_for(ca: Path) -> None:
-    """Under Compose the server makes the CA, and may start after us."""
+    """Wait until the CA's certificate exists. Under Compose the server makes it, and may start after us."""
     ends = time.monotonic() + CA_LIMIT
     if not ca.exists():
         log.info("Waiting for the server to write %s", ca)

@@ -11,14 +11,14 @@ from meadow.flower.objects import Gone
 from meadow.protocol.pacing import Pace, pause
 
 LEAVE_LIMIT = 2.0
-SILENCE = 0.6  # of the interval, before a heartbeat: a little longer than a poll is held
+SILENCE = 0.6  # send a heartbeat after this share of the interval with no contact: a little longer than a long poll
 
 log = logging.getLogger(__name__)
 
 
 class Heartbeat:
     def __init__(self, api: NodeApi, online: Path | None = None) -> None:
-        """The file `online` exists while the server knows us, for a health check."""
+        """The file `online` is kept in existence while this node is joined, for a health check."""
         self._api = api
         self._online = online
         self._due = threading.Event()
@@ -32,14 +32,14 @@ class Heartbeat:
         self._thread.start()
 
     def note_poll(self) -> None:
-        """One that was answered, which saves a heartbeat."""
+        """Record that the server has answered a poll, which counts as a heartbeat."""
         self._heard_at = time.monotonic()
 
     def beat_now(self) -> None:
         self._due.set()
 
     def leave(self) -> None:
-        """Tells the server, so that no round waits for this node."""
+        """Tell the server that this node is leaving, so that no round waits for it."""
         self._leaving = True
         self.beat_now()
         if self.joined.is_set():
@@ -67,7 +67,7 @@ class Heartbeat:
                 return
 
     def _beat(self, interval: float) -> str | None:
-        """Returns what went wrong."""
+        """Send a heartbeat or join, and return what went wrong, if anything."""
         try:
             self._api.join(interval)
         except (NotJoined, Unreachable, Gone) as error:

@@ -18,7 +18,7 @@ class InputCache:
         self._folder = folder
 
     def store(self, blobs: Collection[bytes], in_use: Collection[str]) -> None:
-        """Those `in_use` stay, however old they look by a clock that has gone back."""
+        """Store the blobs and evict the oldest inputs. Those `in_use` stay, even if a wrong clock dates them early."""
         for blob in blobs:
             path = self.path(hashlib.sha256(blob).hexdigest())
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +33,7 @@ class InputCache:
         return self._folder / digest / "content"
 
     def unpacked(self, digest: str) -> Path:
-        """The folder of a zipped input's files."""
+        """Unpack a zipped input, and return its folder."""
         archive = self.path(digest)
         folder = archive.with_name("files")
         with zipfile.ZipFile(io.BytesIO(archive.read_bytes())) as files:

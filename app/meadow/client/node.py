@@ -1,6 +1,6 @@
-"""A node that stays up and runs the ClientApp in its own process, where the stock one starts a process a message.
+"""A node that stays up and runs the ClientApp in its own process, where Flower's starts a process per message.
 
-It stores nothing: after a restart, the server hands it the open request again.
+The node stores nothing: after a restart, the server delivers the open request again.
 """
 
 import logging
@@ -19,8 +19,8 @@ from meadow.flower.objects import Gone
 from meadow.protocol.pacing import Pace, pause
 from meadow.protocol.records import OtherProtocol, from_records
 
-REST_AFTER_RUN = 30.0  # so that a run which follows at once finds TensorFlow loaded
-REST_UNHEARD = 900.0  # after the server has gone in mid-run
+REST_AFTER_RUN = 30.0  # seconds for which TensorFlow stays loaded, in case another run follows at once
+REST_UNHEARD = 900.0  # the same, after losing the server in mid-run
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -30,7 +30,7 @@ class Node:
     def __init__(
         self, api: NodeApi, heartbeat: Heartbeat, app: ClientApp, config: UserConfig, rest: Callable[[], None]
     ) -> None:
-        """`rest` is called now and then between runs."""
+        """`rest` is called repeatedly between runs, to free the trainer's memory."""
         self._api = api
         self._heartbeat = heartbeat
         self._app = app
@@ -50,7 +50,7 @@ class Node:
                 self._rest()
 
     def _serve(self) -> bool:
-        """Says whether the server answered."""
+        """Poll once and handle any request. Return whether the server answered."""
         try:
             delivery = self._api.take(LONGEST_POLL)
             self._heartbeat.note_poll()
@@ -64,16 +64,16 @@ class Node:
     def _handle(self, delivery: Delivery) -> None:
         try:
             answer = Answer(delivery, self._reply_to(delivery))
-            self._persist(delivery, lambda: self._api.send(answer))
+            self._retry(delivery, lambda: self._api.send(answer))
         except Gone:
             log.info("The server no longer wants this answer")
 
     def _reply_to(self, delivery: Delivery) -> Message:
         try:
             started = time.monotonic()
-            message = self._persist(delivery, lambda: self._api.fetch(delivery))
+            message = self._retry(delivery, lambda: self._api.fetch(delivery))
             config = self._config | {"received_in": time.monotonic() - started}
-            with suppress(OtherProtocol):  # the ClientApp answers that
+            with suppress(OtherProtocol):  # the ClientApp reports a mismatch of protocols
                 self._heartbeat.pace = Pace(*from_records(message.content).header["pace"])
             return self._app(message, Context(delivery.run_id, self._api.node_id, config, RecordDict(), {}))
         except (Gone, NotJoined):
@@ -84,8 +84,8 @@ class Node:
             reason = f"{type(error).__name__}, whose text is in the device's log"
             return Message(Error(NODE_FAILED, reason), reply_to=delivery.envelope)
 
-    def _persist(self, delivery: Delivery, step: Callable[[], Result | None]) -> Result:
-        """Repeats a step until it has a result, or the message expires."""
+    def _retry(self, delivery: Delivery, step: Callable[[], Result | None]) -> Result:
+        """Repeat a step until it has a result. Raise Gone once the message expires."""
         started = time.monotonic()
         while self._api.server_time() < delivery.expires:
             with suppress(Unreachable):

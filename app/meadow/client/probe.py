@@ -30,12 +30,12 @@ from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer
 from meadow.runs.definition import shared_definition
 from meadow.settings import Training
 
-STATE = Path("/state")  # on the disk, where the temporary folder is in memory
+STATE = Path("/state")  # on disk, unlike the temporary folder, which is in memory
 REPORT_EVERY = 10.0
 
 
 def dial(host: str, port: int, ca: str, limit: float = 5) -> None:
-    """Raises MeadowError with the code dns, refused, timeout, unreachable or tls."""
+    """Try a TLS connection to the server. Raise MeadowError with the code dns, refused, timeout, unreachable or tls."""
     try:
         with socket.create_connection((host, port), limit) as connection:
             ssl.create_default_context(cafile=ca).wrap_socket(connection, server_hostname=host).close()
@@ -57,7 +57,7 @@ def dial(host: str, port: int, ca: str, limit: float = 5) -> None:
 
 
 def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
-    """Trains a small convolution. A GPU that is listed can still fail at that."""
+    """Train a small convolution, which can fail even on a GPU that TensorFlow lists."""
     gpu, settings = with_default_gpu(gpu), Training(xla=gpu["xla"])
     with tempfile.TemporaryDirectory() as name, closing(Trainer(gpu)) as trainer:
         folder, frozen = Path(name), Path(name, "frozen")
@@ -83,12 +83,15 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_litert() -> dict[str, Any]:
-    importlib.import_module("ai_edge_litert.interpreter")  # a processor that it was not built for fails here
+    importlib.import_module("ai_edge_litert.interpreter")  # fails on a processor that LiteRT was not built for
     return {"computed_on": "LiteRT", "litert": importlib.metadata.version("ai-edge-litert")}
 
 
 def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Iterator[dict[str, Any]]:
-    """`loader` is the name of the file with `load_data`, and the zipped code in base 64."""
+    """Read the device's data, and yield the progress and then a summary.
+
+    `loader` holds the name of the file with `load_data`, and the zipped code in base 64.
+    """
     training, file = Training(**settings), None
     with tempfile.TemporaryDirectory(prefix="census-", dir=STATE) as name:
         if loader:

@@ -1,4 +1,4 @@
-"""What a board says of itself in sysfs. `python -m meadow.client.sensors read {}` prints it, for `fleet status`."""
+"""Reads a board's sensors from sysfs. `python -m meadow.client.sensors read {}` prints them, for `fleet status`."""
 
 import re
 import time
@@ -12,11 +12,11 @@ from meadow.process.exec_rpc import answer
 GPUS = re.compile(r"\b(gpu|gp10b|gv11b|ga10b)$")
 WHOLE_BOARD = ("VDD_IN", "POM_5V_IN")
 PI_FLAGS = ("undervoltage", "frequency_cap", "throttled", "soft_temperature_limit")  # by bit
-SWITCHED_OFF = -256  # what a Jetson's zone says then
+SWITCHED_OFF = -256  # the temperature that a Jetson reports for a zone which is switched off
 
 
 class Sensors:
-    """The files are found once, and can fail at any read. What cannot be read is left out."""
+    """A board's sensor files, which are found once. Any read can fail, and that sensor is then left out."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         classes = root / "sys/class"
@@ -29,7 +29,7 @@ class Sensors:
         alarms = classes.glob("hwmon/hwmon*/in0_lcrit_alarm")
         self._alarms = [alarm for alarm in alarms if _text(alarm.with_name("name")) == "rpi_volt"]
         coolers = classes.glob("thermal/cooling_device*")
-        self._brakes = [each / "cur_state" for each in coolers if "cpufreq" in _text(each / "type")]
+        self._slowdowns = [each / "cur_state" for each in coolers if "cpufreq" in _text(each / "type")]
 
     def read(self) -> dict[str, Any]:
         degrees = (value / 1000 for value in _numbers(self._temperatures))
@@ -42,7 +42,7 @@ class Sensors:
         return {name: value for name, value in figures.items() if value is not None}
 
     def ticks(self) -> list[int]:
-        """How the processors have spent their time since boot, for `cpu_load`."""
+        """Return the processors' time in each state since boot, for `cpu_load`."""
         return [int(word) for word in _text(self._stat).partition("\n")[0].split()[1:9]]
 
     def _power(self) -> float | None:
@@ -52,10 +52,10 @@ class Sensors:
         return sum(millivolts * milliamps for millivolts, milliamps in rails) / 1e6
 
     def _throttled(self) -> list[str] | None:
-        bits, alarms, brakes = _numbers(self._firmware, 16), _numbers(self._alarms), _numbers(self._brakes)
-        if not (bits or alarms or brakes):
+        bits, alarms, slowdowns = _numbers(self._firmware, 16), _numbers(self._alarms), _numbers(self._slowdowns)
+        if not (bits or alarms or slowdowns):
             return None
-        now = (bits[0] if bits else 0) | any(alarms) | any(brakes) << 2
+        now = (bits[0] if bits else 0) | any(alarms) | any(slowdowns) << 2
         return [flag for bit, flag in enumerate(PI_FLAGS) if now >> bit & 1]
 
 
@@ -66,7 +66,7 @@ def cpu_load(before: list[int], after: list[int]) -> dict[str, float]:
 
 
 def _rails(bus: Path) -> list[list[Path]]:
-    """For each rail that counts, its file of milliwatts, or those of millivolts and milliamps."""
+    """Return the files of each power rail to add up: one of milliwatts, or two of millivolts and milliamps."""
     rails: dict[str, list[Path]] = {}
     for chip in (chip for chip in bus.glob("*") if "ina3221" in _text(chip / "name")):
         for label in chip.glob("iio*device*/rail_name_*"):

@@ -1,4 +1,4 @@
-"""What a request costs a device. The sensors are read in a thread, since some take milliseconds to answer."""
+"""Measures what a request costs a device. The sensors are read in a thread, since some take milliseconds."""
 
 import os
 import re
@@ -41,7 +41,7 @@ class Recording:
         return figures | memory | cpu_load(self._ticks, self._sensors.ticks()) | summarise(self._samples, elapsed)
 
     def _sample(self) -> None:
-        pause = SAMPLE_EVERY / 20  # so that the first sample is of the work, and a short round has one
+        pause = SAMPLE_EVERY / 20  # late enough to sample the work, and early enough for a short round
         while not self._done.wait(pause):
             self._samples.append(self._sensors.read())
             pause = min(2 * pause + SAMPLE_EVERY / 4, SAMPLE_EVERY)
@@ -64,7 +64,7 @@ def summarise(samples: list[dict[str, Any]], seconds: float) -> dict[str, Any]:
 
 
 def peak_memory(processes: set[int]) -> dict[str, int]:
-    """Since the last call, which resets the kernel's high-water marks."""
+    """Return the sum of the processes' peak memory since the last call, and reset the kernel's high-water marks."""
     total = 0
     for process in (Path("/proc", str(pid)) for pid in processes):
         with suppress(OSError):

@@ -25,7 +25,7 @@ from flwr.supercore.runtime import RuntimeHttpClient
 SUPERLINK = "meadow.flower.superlink:main"
 SERVERAPP = "flwr.superlink.cli:flwr_serverapp"
 
-# The bundle only names the installed package: bundled code would go stale in a node that stays warm.
+# Flower's app bundle only names the installed package: bundled code would go stale in a node that stays warm.
 BUNDLE = b"""\
 [project]
 name = "meadow"
@@ -47,7 +47,7 @@ class Control:
         trust = ssl.create_default_context(cafile=ca)
         self._control = ControlHttpClient(f"https://{address}", verify=trust)
         self._runtime = RuntimeHttpClient(f"https://{address}", verify=trust)
-        self.run_id = 0  # Flower's, of the latest that was started
+        self.run_id = 0  # Flower's id for the latest run
 
     def is_up(self) -> bool:
         try:
@@ -62,7 +62,7 @@ class Control:
         )
 
     def register(self, name: str, key: ec.EllipticCurvePublicKey) -> int | None:
-        """None if the key is refused, as one that another device has is."""
+        """Register a device's key and return its node id, or None if the key is refused, for example as a duplicate."""
         try:
             response = self._control.RegisterNode(RegisterNodeRequest(public_key=public_key_to_bytes(key), name=name))
         except httpx.HTTPStatusError:
@@ -73,14 +73,14 @@ class Control:
         self._control.UnregisterNode(UnregisterNodeRequest(node_id=node_id))
 
     def start_run(self) -> str:
-        """Returns the token that its ServerApp needs."""
+        """Start a Flower run, and return the token that its ServerApp needs."""
         content, _ = build_fab_from_files({"pyproject.toml": BUNDLE})
         fab = Fab(hash_str=hashlib.sha256(content).hexdigest(), content=content)
         self.run_id = self._control.StartRun(StartRunRequest(fab=fab)).run_id
         return self._runtime.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])).token
 
     def stop_run(self) -> None:
-        with suppress(httpx.HTTPStatusError):  # it has finished already
+        with suppress(httpx.HTTPStatusError):  # the run has finished already
             self._control.StopRun(StopRunRequest(run_id=self.run_id))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What the Link, the SuperLink, nginx and a node tell each other in Flower's own fields."""
+"""How Meadow encodes its own values in fields of Flower's messages, and the limits that server and nodes share."""
 
 import secrets
 from collections.abc import MutableSequence
@@ -9,7 +9,7 @@ from flwr.proto.fleet_pb2 import PullMessagesResponse
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
 
 KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
-EMPTY_HANDED = "empty-handed"  # in a poll: this node holds no request, so one that it was given is lost
+EMPTY_HANDED = "empty-handed"  # in a poll: the node holds no request, so any that it was given must be sent again
 NODE_FAILED, REJECTED = 0, 100  # codes of an error reply. The first is Flower's for any error
 WAIT = "wait-ms:"
 LONGEST_POLL = 5.0  # a connection that has died in silence goes unnoticed for this long
@@ -18,12 +18,12 @@ OPEN_FILES = 8192  # each device keeps a few connections open
 
 
 def waiting(seconds: float) -> str:
-    """As the last of a poll's ids: hold the poll for this long, unless something comes."""
+    """Return the id that, last in a poll's ids, asks the SuperLink to hold the poll open for up to `seconds`."""
     return f"{WAIT}{round(seconds * 1000)}"
 
 
 def patience(ids: MutableSequence[str]) -> float:
-    """Takes what `waiting` made out of the ids."""
+    """Remove the id that `waiting` made, and return for how many seconds to hold the poll: 0 without such an id."""
     if ids and ids[-1].startswith(WAIT):
         with suppress(ValueError):
             return min(int(ids.pop().removeprefix(WAIT)), LONGEST_POLL * 1000) / 1000
@@ -31,6 +31,7 @@ def patience(ids: MutableSequence[str]) -> float:
 
 
 def note_no_run(response: PullMessagesResponse) -> None:
+    """Mark a poll's response to say that no run is in progress."""
     response.reconnect.SetInParent()
 
 
@@ -39,17 +40,20 @@ def run_is_on(response: PullMessagesResponse) -> bool:
 
 
 def group_id(reply_bytes: int) -> str:
-    """The nonce makes the request's id, which a reply must quote, impossible for another device to work out."""
+    """Return a request's group id: the size limit of its reply, and a nonce.
+
+    A reply must quote the request's id, and the nonce keeps other devices from working that id out.
+    """
     return f"{reply_bytes}:{secrets.token_hex(16)}"
 
 
 def allowance(request: Message) -> int:
-    """The most bytes that a reply may have."""
+    """Return the most bytes that a reply to this request may have."""
     return int(request.metadata.group_id.partition(":")[0])
 
 
 def note_upload_time(reply: Message, seconds: float) -> None:
-    """Which a device cannot put in the reply itself."""
+    """Store the upload's duration, which only the server can measure."""
     reply.metadata.group_id = str(seconds)
 
 

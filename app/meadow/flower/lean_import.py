@@ -1,4 +1,4 @@
-"""Flower's simulation imports TensorFlow into every Ray process, where only our trainers need it."""
+"""Keeps Flower's simulation from importing TensorFlow into every Ray process. Only our trainers need TensorFlow."""
 
 import sys
 
@@ -6,9 +6,9 @@ from meadow.flower.internals import require
 
 
 def import_simulation() -> None:
-    """Call it before anything else imports `flwr.simulation`."""
+    """Import `flwr.simulation` with TensorFlow hidden. Call this before anything else imports that package."""
     sys.modules["tensorflow"] = None  # type: ignore[assignment]
     try:
-        require("flwr.simulation.ray_transport.utils", "TF")  # the module that tries the import, and its result
+        require("flwr.simulation.ray_transport.utils", "TF")  # TF is this module's name for TensorFlow
     finally:
         del sys.modules["tensorflow"]

@@ -1,7 +1,7 @@
-"""Hands requests to nodes, and replies to the run, the moment that they are whole.
+"""Long polls: a node gets its request, and the round loop a reply, as soon as the message is fully uploaded.
 
-Flower has no long poll, and searches all messages at each short one. It also hands a request over only once, so that a
-node's restart leaves a round waiting.
+Flower has no long poll, and searches all messages at each short one. Flower also delivers a request only once, so a
+node's restart would leave a round waiting.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from flwr.superlink.servicer.runtime import runtime_handlers
 from meadow.flower.field_encoding import EMPTY_HANDED, NODE_FAILED, note_no_run, patience
 from meadow.flower.reply_admission import ReplyAdmission, State, open_request
 
-DELIVERIES = 3  # of one request, which may be what brings the node down
+DELIVERIES = 3  # the most for one request, since the request itself may be what crashes the node
 
 
 @dataclass
@@ -42,38 +42,40 @@ class LongPoll:
         self.doorman = self.admission  # its released name
         self._posted: dict[int, Posted] = {}  # each node's latest request
         self._answered: set[str] = set()  # requests whose replies the run has yet to take
-        self._bells: dict[int, asyncio.Future[bool]] = {}
+        self._waiters: dict[int, asyncio.Future[bool]] = {}
 
     def post(self, request: PushObjectRequest, state: State, task: Task) -> PushObjectResponse:
-        """The last of a request's objects has the request's own id."""
+        """Store one object of a request. The last object has the request's own id, and wakes the node's poll."""
         response = runtime_handlers.push_object(request, state, task)
         if asked := state.message_ins_store.get(request.object_id):
             node_id = asked.metadata.dst_node_id
             if earlier := self._posted.get(node_id):  # a round loop that died has withdrawn nothing
                 self._withdraw(state, earlier.message_id)
             self._posted[node_id] = Posted(request.object_id)
-            self._ring(node_id)
+            self._wake(node_id)
         return response
 
     async def hand_to_node(self, request: PullMessagesRequest, state: State) -> PullMessagesResponse:
+        """Answer a node's poll with its open request, waiting for one if need be. The poll counts as a heartbeat."""
         node_id, again = request.node.node_id, EMPTY_HANDED in request.message_ids
         response = self._deliver(state, node_id, again)
         if not response.messages_list and await self._wait(node_id, patience(request.message_ids)):
             response = self._deliver(state, node_id, again)
         if again and (node := state.nodes[node_id]).status == NodeStatus.ONLINE:
             state.acknowledge_node_heartbeat(node_id, node.heartbeat_interval)
-        elif again and not response.messages_list:  # it has left meanwhile, or must join again after a silence
+        elif again and not response.messages_list:  # the node has left meanwhile, or timed out and must join again
             raise HTTPException(HTTPStatus.PRECONDITION_FAILED)
         if not state.run_ids or state._is_finished_run(next(reversed(state.run_ids))):
             note_no_run(response)
         return response
 
     async def hand_to_run(self, request: PullAppMessagesRequest, state: State, task: Task) -> PullAppMessagesResponse:
+        """Answer the round loop's poll with the replies that are complete, waiting for one if need be."""
         limit = patience(request.message_ids)
         asked = set(request.message_ids)
         if not asked & self._answered:
             await self._wait(SUPERLINK_NODE_ID, limit)
-        # Only in a lull does Flower look at them all, and answer for the nodes that have gone offline.
+        # Only when no reply is ready does Flower check every request, and answer for the nodes that have gone offline.
         with state.lock:
             replies = state.get_message_res(asked & self._answered or asked, task.run_id)
             settled = {reply.metadata.reply_to_message_id for reply in replies}
@@ -109,16 +111,16 @@ class LongPoll:
 
     def _note_reply(self, request_id: str) -> None:
         self._answered.add(request_id)
-        self._ring(SUPERLINK_NODE_ID)
+        self._wake(SUPERLINK_NODE_ID)
 
     async def _wait(self, node_id: int, limit: float) -> bool:
-        """Says whether something has come. A node's new poll ends its last one, whose connection may be dead."""
-        self._ring(node_id, with_news=False)
-        bell = self._bells[node_id] = asyncio.Future[bool]()
+        """Wait for a message, and return whether one came. Ends the node's last poll, whose connection may be dead."""
+        self._wake(node_id, has_message=False)
+        waiter = self._waiters[node_id] = asyncio.Future[bool]()
         with suppress(TimeoutError):
-            return await asyncio.wait_for(bell, limit)
+            return await asyncio.wait_for(waiter, limit)
         return False
 
-    def _ring(self, node_id: int, with_news: bool = True) -> None:
-        if (bell := self._bells.pop(node_id, None)) and not bell.done():
-            bell.set_result(with_news)
+    def _wake(self, node_id: int, has_message: bool = True) -> None:
+        if (waiter := self._waiters.pop(node_id, None)) and not waiter.done():
+            waiter.set_result(has_message)

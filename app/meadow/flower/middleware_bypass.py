@@ -24,7 +24,7 @@ from meadow.flower.bundles import RUNTIME, SUFFIX, bundle
 from meadow.flower.internals import require
 
 require(ProtobufTranslationMiddleware, "_parse_request")
-if "protobuf_request" not in authenticate_node.__code__.co_names:  # the attribute that `_call` sets for it
+if "protobuf_request" not in authenticate_node.__code__.co_names:  # `_call` sets this attribute
     raise DependencyError("flwr", "an authenticate_node that reads request.state.protobuf_request")
 
 Handler = Callable[..., Any]
@@ -33,9 +33,10 @@ parse = ProtobufTranslationMiddleware._parse_request
 
 class MiddlewareBypass:
     def __init__(self, app: ASGIApp, handlers: Mapping[str, Handler], bundled: Collection[str]) -> None:
-        """A handler takes the request and the state, and under RUNTIME the task. All run in the one event loop.
+        """`handlers` are by path. Each takes the request, the state and, under RUNTIME, the task.
 
-        The paths in `bundled` can also be called in bundles. Only the others' handlers may be asynchronous.
+        All run in the one event loop. The paths in `bundled` can also be called in bundles, so their handlers must be
+        synchronous.
         """
         self._app = app
         self._handlers = handlers
@@ -51,7 +52,7 @@ class MiddlewareBypass:
     async def _serve(self, http: Request) -> Response:
         path, body = http.scope["path"], await http.body()
         if path.endswith(SUFFIX):
-            calls = cast(BytesList, parse(body, BytesList)).vals or [b""]  # an empty one needs a key too
+            calls = cast(BytesList, parse(body, BytesList)).vals or [b""]  # an empty bundle is authenticated too
             response = bundle(self._call(http, path.removesuffix(SUFFIX), each) for each in calls)
         elif isawaitable(response := self._call(http, path, body)):
             response = await response

@@ -30,7 +30,7 @@ from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
 from meadow.protocol.pacing import Pace
 
-BRIEF_LIMIT = 0.7  # of the heartbeat's interval, which leaves time for another before we count as offline
+BRIEF_LIMIT = 0.7  # a short call's timeout, in heartbeat intervals. It leaves time to retry before we count as offline
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -56,7 +56,7 @@ class Delivery:
 
 
 class Answer:
-    """A reply on its way up."""
+    """A reply that is being uploaded."""
 
     def __init__(self, delivery: Delivery, reply: Message) -> None:
         # The server drops, in silence, a reply stamped by a wrong clock.
@@ -64,20 +64,20 @@ class Answer:
         reply.metadata.ttl = delivery.envelope.metadata.ttl
         self.delivery = delivery
         self.upload = Upload([reply])
-        self.unsent: list[str] | None = None  # until the server has said what it lacks
+        self.unsent: list[str] | None = None  # ids of objects. None until the server has said which it lacks
 
 
 class NodeApi:
     def __init__(self, server: str, ca: Path, key: ec.EllipticCurvePrivateKey) -> None:
         self._signer = Signer(key)
         trust = ssl.create_default_context(cafile=ca)
-        self._client, self._beats = (
+        self._client, self._heartbeats = (
             FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust) for _ in range(2)
         )
-        require(self._beats, "_client")
+        require(self._heartbeats, "_client")
         # Only heartbeats reuse a connection that has long been idle: if a router has dropped it, a transfer would
         # take long to find out.
-        self._beats._client = httpx.Client(verify=trust, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
+        self._heartbeats._client = httpx.Client(verify=trust, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
         self._brief_limit = BRIEF_LIMIT * Pace().heartbeat
         self.node_id = 0
         self.run_is_on = False  # as of the last poll
@@ -86,33 +86,36 @@ class NodeApi:
         return self._signer.server_time()
 
     def join(self, heartbeat: float) -> None:
-        """A heartbeat, where the server knows us already."""
+        """Send a heartbeat, or activate this node if the server does not know its id. `heartbeat` is the interval."""
         self._brief_limit = BRIEF_LIMIT * heartbeat
-        self._beats._client.timeout = httpx.Timeout(self._brief_limit)
+        self._heartbeats._client.timeout = httpx.Timeout(self._brief_limit)
         if self.node_id:
             with suppress(NotJoined):
                 beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=heartbeat)
-                if _call(self._beats.SendNodeHeartbeat, beat).success:
+                if _call(self._heartbeats.SendNodeHeartbeat, beat).success:
                     return
         request = ActivateNodeRequest(public_key=self._signer.public_key, heartbeat_interval=heartbeat)
-        self.node_id = _call(self._beats.ActivateNode, request).node_id
+        self.node_id = _call(self._heartbeats.ActivateNode, request).node_id
 
     def leave(self) -> None:
         _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
 
     def take(self, wait: float = 0) -> Delivery | None:
-        """Call it with no request in hand: the server then hands over any that is open. It counts as a heartbeat."""
+        """Poll for a request, for up to `wait` seconds. The poll counts as a heartbeat.
+
+        Call this only when no request is in progress, since the server delivers an unanswered request again.
+        """
         request = PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED, waiting(wait)])
         response: PullMessagesResponse = _call(partial(self._poll, limit=wait + self._brief_limit), request)
         self.run_is_on = run_is_on(response)
         return Delivery(response) if response.messages_list else None
 
     def fetch(self, delivery: Delivery) -> Message | None:
-        """None while the server is still uploading it."""
+        """Download the request, or return None while the server is still uploading it."""
         return delivery.download.advance(partial(_call, self._pull_objects))
 
     def send(self, answer: Answer) -> Answer:
-        """Carries on from where an earlier call was cut."""
+        """Upload the reply. After an interrupted call, send only what is left."""
         run_id, upload = answer.delivery.run_id, answer.upload
         if answer.unsent is None:
             request = PushMessagesRequest(

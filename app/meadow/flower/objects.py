@@ -1,4 +1,4 @@
-"""Flower moves a message as an envelope, then a tree of objects named by their hashes."""
+"""Uploads and downloads messages, which Flower moves as an envelope and a tree of objects named by their hashes."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -29,7 +29,7 @@ class Gone(Exception):
 
 
 class Upload:
-    """Messages taken apart for sending."""
+    """Messages split into envelopes and objects, for sending."""
 
     def __init__(self, messages: Iterable[Message]) -> None:
         self.envelopes: list[Any] = []
@@ -41,7 +41,7 @@ class Upload:
                 self.envelopes.append(message_to_proto(remove_content_from_message(message)))
                 self.trees.append(get_object_tree(message))
                 self.objects |= get_all_nested_objects(message)
-            # Later, each would hash all that it holds again.
+            # Serialise the parents now: outside this block, each would hash all its children again.
             self._parents = {key: each.deflate() for key, each in self.objects.items() if each.children}
 
     def content(self, object_id: str) -> bytes:
@@ -49,7 +49,7 @@ class Upload:
 
 
 class Download:
-    """A message that becomes visible before its sender has uploaded all of it."""
+    """A message that is being downloaded. It can be visible before its sender has uploaded all its objects."""
 
     def __init__(self, tree: ObjectTree, node_id: int, run_id: int) -> None:
         self.message_id = tree.object_id
@@ -59,7 +59,7 @@ class Download:
         self.size = 0
 
     def advance(self, pull_some: Callable[[Iterable[PullObjectRequest]], list[PullObjectResponse]]) -> Message | None:
-        """Takes what has arrived, without waiting. Returns the message once it is whole."""
+        """Download the objects that are available, without waiting. Return the message once it is complete."""
         while self._missing:
             for response in pull_some(PullObjectRequest(object_id=key, **self._address) for key in self._missing):
                 if not response.object_found:

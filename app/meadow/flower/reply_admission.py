@@ -1,7 +1,7 @@
 """The SuperLink's rules for what a device may send it.
 
 Flower stores any message of any size from a registered node, a request to another node included. It also shows a reply
-before it has arrived, so that a node's restart leaves a round waiting.
+before the upload is complete, so a node's restart would leave a round waiting.
 """
 
 import logging
@@ -46,7 +46,10 @@ class Reply:
 
 
 class ReplyAdmission:
-    """A device has one open request at a time, so the SuperLink holds at most one reply of each."""
+    """Handlers that accept from a device only one reply, of bounded size, to its open request.
+
+    A device has one open request at a time, so the SuperLink holds at most one reply for each device.
+    """
 
     def __init__(self, on_reply: Callable[[str], None]) -> None:
         """`on_reply` gets the id of each request that is answered."""
@@ -54,7 +57,7 @@ class ReplyAdmission:
         self._replies: dict[int, Reply] = {}  # by node
 
     def activate_node(self, request: ActivateNodeRequest, state: State) -> ActivateNodeResponse:
-        """A node that has restarted still counts as online, which Flower takes for a reason to refuse it."""
+        """Let a node join, even if it still counts as online after a restart. Flower would refuse such a node."""
         with state.lock:
             if (node_id := state.get_node_id_by_public_key(request.public_key)) is None:
                 raise HTTPException(HTTPStatus.PRECONDITION_FAILED)  # as Flower would, without a log line at each try
@@ -62,7 +65,7 @@ class ReplyAdmission:
             return activate_node(request, state)
 
     def push_messages(self, request: PushMessagesRequest, state: State) -> PushMessagesResponse:
-        """The reply is held back until its last object is here. Pushing it again carries its upload on."""
+        """Begin or resume a reply's upload. The reply stays hidden from the run until its last object is here."""
         node_id = request.node.node_id
         with state.lock:
             if not len(request.messages_list) == len(request.message_object_trees) == 1:
@@ -87,18 +90,19 @@ class ReplyAdmission:
             return PushMessagesResponse(results={tree.object_id: 0}, objects_to_push=wanted)
 
     def push_object(self, request: PushObjectRequest, state: State) -> PushObjectResponse:
+        """Store one object of a reply. The last one makes the reply visible to the run."""
         node_id = request.node.node_id
         with state.lock:
             if (reply := self._replies.get(node_id)) is None:
                 raise _refusal(state, node_id)
-            if request.object_id not in reply.missing:  # it was stored, and our answer lost
+            if request.object_id not in reply.missing:  # the object was stored, but our response was lost
                 return PushObjectResponse(stored=True)
             if (asked := open_request(state, node_id, reply.envelope.metadata.reply_to_message_id)) is None:
                 self._drop(state, node_id)
                 raise _refusal(state, node_id)
             try:
                 _store(state, reply, request, asked)
-                if not reply.missing and not self._hand_in(state, reply.envelope, asked):
+                if not reply.missing and not self._publish(state, reply.envelope, asked):
                     raise ValueError("its reply is wrongly addressed or stamped")
             except ValueError as error:
                 self.answer_for(state, asked, REJECTED, str(error))
@@ -106,10 +110,14 @@ class ReplyAdmission:
             return PushObjectResponse(stored=True)
 
     def confirm_message_received(self, *_: Any) -> ConfirmMessageReceivedResponse:
-        """Flower would delete whatever the node names. A request's objects go when it is answered or withdrawn."""
+        """Do nothing, where Flower would delete whatever the node names.
+
+        A request's objects are deleted when it is answered or withdrawn.
+        """
         return ConfirmMessageReceivedResponse()
 
     def answer_for(self, state: State, asked: Message, code: int, reason: str) -> None:
+        """Answer a request with an error, in its node's name."""
         node_id, error = asked.metadata.dst_node_id, Message(Error(code, reason), reply_to=asked)
         self._drop(state, node_id)
         error.metadata.created_at, error.metadata.ttl = asked.metadata.created_at, asked.metadata.ttl
@@ -117,9 +125,9 @@ class ReplyAdmission:
         state.object_store.preregister(asked.metadata.run_id, tree)
         state.object_store.put(tree.object_id, error.deflate())
         self._replies[node_id] = Reply(error, set())
-        self._hand_in(state, error, asked)
+        self._publish(state, error, asked)
 
-    def _hand_in(self, state: State, reply: Message, asked: Message) -> bool:
+    def _publish(self, state: State, reply: Message, asked: Message) -> bool:
         if taken := state.store_message_res(reply) is not None:
             state.object_store.delete(asked.metadata.message_id)
             self._on_reply(asked.metadata.message_id)
@@ -131,6 +139,7 @@ class ReplyAdmission:
 
 
 def open_request(state: State, node_id: int, message_id: str) -> Message | None:
+    """Return the request with this id, if it is addressed to the node and is neither answered nor withdrawn."""
     asked = state.message_ins_store.get(message_id)
     return asked if asked and asked.metadata.dst_node_id == node_id and message_id in state.object_store else None
 

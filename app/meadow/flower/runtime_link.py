@@ -1,4 +1,4 @@
-"""The Link of a deployed fleet, on the Runtime API. `Grid.pull_messages` would inflate all replies at once."""
+"""The Link of a deployed fleet. It calls the Runtime API, since `Grid.pull_messages` loads all replies at once."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -32,7 +32,7 @@ from meadow.trainer.wire import Packet
 
 require(HttpGrid, "_runtime_client")
 
-EXPIRY_MARGIN = 5.0  # so that a reply made just in time has not expired when we ask for it
+EXPIRY_MARGIN = 5.0  # added to a request's lifetime, so that a reply made just in time has not expired when we poll
 CUT_OFF = Failure("cut_off", "its upload was cut off")
 
 Request = TypeVar("Request")
@@ -107,15 +107,15 @@ class RuntimeLink:
             reply = self._receive(download := Download(tree, SUPERLINK_NODE_ID, self._run_id), asked.reply_limit)
             done.append(tree.object_id)
             if isinstance(reply, Failure):
-                done.append(request_id)  # the doorman does this only for one that the node has answered
+                done.append(request_id)  # the SuperLink itself deletes a request only if its node has answered
             else:
-                with suppress(KeyError, TypeError, ValueError):  # it has sent no telemetry, or nonsense
+                with suppress(KeyError, TypeError, ValueError):  # the device sent no telemetry, or malformed telemetry
                     reply.header["telemetry"] |= {"bytes_received": asked.size, "bytes_sent": download.size}
                     reply.header["telemetry"]["seconds"]["sending"] = upload_time(envelope.metadata.group_id)
             if download.size >= ENOUGH_BYTES:
                 self._discard(done)
             yield asked.device, reply
-            del reply  # before the next arrives
+            del reply  # free its memory before the next reply is downloaded
         self._discard(done)
 
     def withdraw(self) -> None:
@@ -143,7 +143,7 @@ class RuntimeLink:
         )
 
     def _call_for_each(self, keys: list[str], call: str, response_type: type, request: Callable[[str], Any]) -> None:
-        """Empties `keys`."""
+        """Make one call for each key, in bundles. This empties `keys`."""
         while keys:
             del keys[: len(self._call_bundled(call, response_type, map(request, keys)))]
 

@@ -18,7 +18,7 @@ class Signer:
     def __init__(self, key: ec.EllipticCurvePrivateKey) -> None:
         self._key = key
         self.public_key = public_key_to_bytes(key.public_key())
-        self._offset = time.time() - time.monotonic()  # until the server has answered once
+        self._offset = time.time() - time.monotonic()  # our own clock, until the server has answered once
 
     def server_time(self) -> float:
         return time.monotonic() + self._offset

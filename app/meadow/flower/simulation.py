@@ -24,14 +24,14 @@ WORKER_SET_UP = {"worker_process_setup_hook": "meadow.flower.lean_import.import_
 
 @contextmanager
 def ray_started(address: str | None, workers: int, scratch: Path) -> Iterator[float]:
-    """Yields how many of Ray's CPUs a worker is to take, so that there are about `workers` of them."""
+    """Start Ray, or attach to the cluster at `address`. Yield the CPUs per worker that give about `workers` workers."""
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
     if address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this keeps Ray on loopback
     import ray
 
     if address is None:
-        require("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")  # which the variable above sets
+        require("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")  # set by the variable above
         require("ray._private.node", "Node")
         require(ray._private.node.Node, "start_api_server")
         # Even with no dashboard and no statistics, Ray's API server asks cloud metadata addresses where it is.

@@ -15,7 +15,7 @@ GRANDCHILD_LIMIT = 3.0
 
 
 class Child:
-    """Its standard input is a lifeline: see `meadow.trainer.parent_watch`."""
+    """A child process. Its standard input closes when we die, which `meadow.trainer.parent_watch` waits for."""
 
     def __init__(
         self,
@@ -41,16 +41,16 @@ class Child:
         self.pid = self._process.pid
 
     def status(self, wait: float = 0) -> int | None:
-        """The exit status, or None if it is still running after `wait` seconds."""
+        """Return the exit status, or None if the child is still running after `wait` seconds."""
         with suppress(subprocess.TimeoutExpired):
             return self._process.wait(wait)
         return None
 
     def kill(self) -> None:
-        """Waits for what it started to follow. Nothing that we store needs a graceful exit."""
+        """Kill the child's process group, and wait briefly for its descendants. No stored state needs a clean exit."""
         if self._process.stdin is None or self._process.stdin.closed:
             return
-        with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group
+        with suppress(ProcessLookupError, PermissionError):  # macOS raises the latter for a dead group
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
         self._process.stdin.close()
@@ -69,6 +69,7 @@ def _is_in_use(log: Path) -> bool:
 
 
 def supervised_command(entry_point: str, *arguments: str | Path) -> list[str | Path]:
+    """Return the command that runs `MODULE:FUNCTION` in a process which dies with its parent."""
     # -P: a file in the user's folder must not shadow a module
     return [sys.executable, "-P", "-m", "meadow.process.supervised_entry", entry_point, *arguments]
 

@@ -1,4 +1,4 @@
-"""How a program in a container answers `fleet`: it is run with `OP JSON`, and prints lines of JSON."""
+"""The container's side of a call over `docker exec`: `fleet` runs a program with `OP JSON`, and reads lines of JSON."""
 
 import json
 import sys
@@ -9,6 +9,7 @@ from meadow.errors import MeadowError
 
 
 def answer(operation_named: Callable[[str], Any]) -> None:
+    """Run the operation that the command line names, and print each of its results, or its error."""
     try:
         result = operation_named(sys.argv[1])(**json.loads(sys.argv[2]))
         for each in result if isinstance(result, Iterator) else [result]:

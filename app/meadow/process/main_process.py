@@ -15,7 +15,7 @@ from meadow.process.offline import stay_offline
 
 @contextmanager
 def main_process() -> Iterator[None]:
-    """Logs to standard error, stays offline, and treats `docker stop` as Ctrl-C."""
+    """Log to standard error, keep Flower offline, and treat `docker stop` as Ctrl-C."""
     stay_offline()
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
@@ -35,7 +35,7 @@ def main_process() -> Iterator[None]:
 
 
 def limit_stopping(seconds: float) -> None:
-    """Ends the process this long after a signal to stop, which cannot interrupt a look-up of the server's name."""
+    """End the process this long after SIGINT or SIGTERM, since a signal cannot interrupt a DNS look-up."""
     signalled, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)

@@ -1,4 +1,4 @@
-"""Keeps Flower from calling out. Call `stay_offline` before importing `flwr`, which reads these once."""
+"""Keeps Flower from calling out. Call `stay_offline` before importing `flwr`, which reads the switches once."""
 
 import os
 
@@ -10,7 +10,7 @@ SWITCHES = {
 
 
 def stay_offline() -> None:
-    """Changes this process's environment, which its children inherit."""
+    """Set the switches in this process's environment, which its children inherit."""
     os.environ.update(SWITCHES)
     # With a proxy configured, requests to our own SuperLink would be sent to it.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")

@@ -1,4 +1,4 @@
-"""Runs an entry point so that it dies with its parent. The arguments are `MODULE:FUNCTION` and then its own."""
+"""Runs an entry point in a process that dies with its parent. It takes `MODULE:FUNCTION ARGUMENT...`."""
 
 import pkgutil
 import sys

@@ -1,4 +1,4 @@
-"""The owner's side of a trainer: starts it, asks it, and reports its death."""
+"""The parent's side of a trainer process: starts it, sends it requests, and reports its death."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def trainer_python() -> str:
 
 
 def tensorflow_environment() -> dict[str, str]:
-    """What the user has set stays."""
+    """Return TensorFlow's environment variables. A value that the user has set is kept."""
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "2"}
     # TensorFlow itself uses oneDNN only with AVX-512, though it is much faster on other x86 processors too.
     # A vendor's old TensorFlow can crash with it.
@@ -38,7 +38,7 @@ def tensorflow_environment() -> dict[str, str]:
 
 
 class Trainer:
-    """Started on first use, and again after it has died."""
+    """A trainer process, which is started on first use and again after it has died."""
 
     def __init__(
         self, gpu_options: dict[str, Any], log: Path | None = None, program: Sequence[str | Path] = ()
@@ -51,7 +51,7 @@ class Trainer:
         self._ready: object = None
 
     def start(self) -> tuple[Child, socket.socket]:
-        """Returns at once, while TensorFlow loads."""
+        """Start the process unless it is running, and return without waiting for TensorFlow to load."""
         if self._running and self._running[0].status() is not None:
             self.close()
         if self._running is None:
@@ -73,7 +73,7 @@ class Trainer:
             self._ready = running
 
     def loader(self, model_file: Path, seed: int, key: str, limit: float, private: bool = False) -> UserLoader:
-        """Run the `load_data` of that file here. The text of a `private` one's errors stays in the log."""
+        """Return a loader that runs the file's `load_data` here. If `private`, error text stays in the log."""
 
         def decode(path: Path, out: Path) -> None:
             code, model = str(model_file.parent), model_file.name
@@ -86,7 +86,10 @@ class Trainer:
     def ask(
         self, op: str, limit: float, weights: bytes | None = None, late: MeadowError | None = None, **arguments: Any
     ) -> Packet:
-        """Raises MeadowError if the request fails, or the trainer dies; and `late` once `limit` seconds pass."""
+        """Send a request and return the reply.
+
+        Raise MeadowError if the request fails or the trainer dies, and `late` once `limit` seconds pass.
+        """
         child, connection = self.start()
         connection.settimeout(max(limit, 0.001))
         stream = connection.makefile("rwb")
@@ -102,7 +105,7 @@ class Trainer:
             self.close()
             raise _death(status) from None
         finally:
-            with suppress(OSError):  # it may hold a request that can no longer be sent
+            with suppress(OSError):  # the stream may hold a request that can no longer be sent
                 stream.close()
         if "error" in reply.header:
             raise MeadowError(**reply.header["error"])

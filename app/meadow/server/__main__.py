@@ -31,12 +31,12 @@ def main() -> None:
     with main_process(), tempfile.TemporaryDirectory() as scratch:
         from meadow.server.launcher import Launcher, PublicEndpoint
 
-        door = PublicEndpoint(arguments.port, arguments.address)
-        with closing(Launcher(state, Path(scratch), Roster(state / "roster"), door, logs=None)) as launcher:
+        endpoint = PublicEndpoint(arguments.port, arguments.address)
+        with closing(Launcher(state, Path(scratch), Roster(state / "roster"), endpoint, logs=None)) as launcher:
             for folder in ("roster", "runs"):
                 (state / folder).mkdir(exist_ok=True)
             launcher.start()
-            log.info("Listening on port %d", door.port)
+            log.info("Listening on port %d", endpoint.port)
 
             def tend() -> bool:
                 time.sleep(TICK)
@@ -59,7 +59,7 @@ def _train(run: RunFolder, submit: Callable[[RunFolder], None], tend: Callable[[
         submit(run)
         while tend():
             pass
-        record = run.read()  # once the lock is gone, a check's folder may be deleted
+        record = run.read()  # once the lock is released, the folder of a `train --check` may be deleted
     log.info("Run %s: %s", run.path.name, record["error"]["message"] if record["error"] else record["status"])
 
 

@@ -1,6 +1,6 @@
 """What `fleet` asks of a deployed server, through `docker exec`: `python -m meadow.server.desk OP JSON`.
 
-Every answer is a line of JSON. It works on the state folder alone, so no control port has to be open.
+Every answer is a line of JSON. The program works on the state folder alone, so no control port has to be open.
 """
 
 import json
@@ -58,7 +58,7 @@ class Desk:
         self._roster.path(name).unlink(missing_ok=True)
 
     def submit(self, run_id: str) -> None:
-        """Takes a folder that has been put in `incoming`."""
+        """Queue a run whose folder has been uploaded to `incoming`."""
         with locked(self._runs):
             self._refuse_if_busy()
             self._delete_checks()
@@ -82,7 +82,7 @@ class Desk:
         return has_its_results(self._run(run_id))
 
     def delivered(self, run_id: str) -> None:
-        """An operator has seen how the run ended."""
+        """Record that an operator has seen how the run ended."""
         run = self._run(run_id)
         if run.read()["status"] not in UNFINISHED:
             run.update(delivered=True)
@@ -124,7 +124,7 @@ class Desk:
                 raise MeadowError(f"the run {run.path.name} is training", "Wait for it, or fleet stop.", "server_busy")
 
     def _delete_checks(self) -> None:
-        """The server holds a run's lock until it has finished with the folder. Such a check is deleted next time."""
+        """Move the runs of `train --check` to `incoming`, which `submit` deletes. A locked one waits for next time."""
         for run, record in self._all_runs(checks=True).items():
             if record.get("check"):
                 with suppress(BlockingIOError), locked(run.path):

@@ -27,23 +27,26 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PublicEndpoint:
-    """Where nginx lets devices in."""
+    """The port and the addresses at which devices reach nginx."""
 
     port: int
-    addresses: Sequence[str]  # what they dial, for the certificate
+    addresses: Sequence[str]  # the names in the server's certificate
 
 
 class Launcher:
-    """`state` is durable, and `scratch` need not be. Without a door, only loopback reaches the server."""
+    """The owner of the server's processes.
+
+    `state` is durable, and `scratch` need not be. Without a public endpoint, `door`, only loopback reaches the server.
+    """
 
     def __init__(
         self, state: Path, scratch: Path, roster: Roster, door: PublicEndpoint | None, logs: Path | None
     ) -> None:
-        self._state, self._scratch, self._roster, self._door, self._logs = state, scratch, roster, door, logs
+        self._state, self._scratch, self._roster, self._endpoint, self._logs = state, scratch, roster, door, logs
         self._services: dict[str, Child] = {}
         self._registered: dict[str, tuple[ec.EllipticCurvePublicKey | None, int | None]] = {}
         self._supervisor: Supervisor | None = None
-        self._standby: PreloadedLoop | None = None
+        self._preloaded: PreloadedLoop | None = None
         self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
         self.certificates = Certificates(state / "tls")
@@ -52,7 +55,7 @@ class Launcher:
         self._control = Control(self.address, self.certificates.ca)
 
     def start(self) -> None:
-        """Returns once devices can join."""
+        """Start the SuperLink, and nginx if there is a public endpoint. Return once devices can join."""
         tls = self.certificates
         command = supervised_command(
             SUPERLINK,
@@ -69,16 +72,16 @@ class Launcher:
                 raise MeadowError(f"the SuperLink did not start in {START_LIMIT:g} s", "See its log.", "server_died")
             time.sleep(0.05)
         self._register_roster()
-        if self._door:
+        if self._endpoint:
             folder = self._scratch / "nginx"
-            self._services["nginx"] = start_nginx(folder, self._door.port, self.address, tls, self._log("nginx"))
+            self._services["nginx"] = start_nginx(folder, self._endpoint.port, self.address, tls, self._log("nginx"))
 
     def preload_loop(self) -> PreloadedLoop:
-        """Call it between runs, to take some seconds off the next one's start."""
-        if self._standby and self._standby.child.status() is not None:
-            self._standby.close()
-            self._standby = None
-        if self._standby is None:
+        """Start the round loop's process unless one is waiting. Between runs, this saves the next run some seconds."""
+        if self._preloaded and self._preloaded.child.status() is not None:
+            self._preloaded.close()
+            self._preloaded = None
+        if self._preloaded is None:
             arguments = ("--runtime-api-address", self.address, "--root-certificates", self.certificates.ca)
             environment = {
                 "FLWR_HOME": str(self._scratch / "flower"),
@@ -86,8 +89,8 @@ class Launcher:
                 "MEADOW_CACHE": str(self._state / "cache"),
             }
             token = ("--token-file", self._scratch / "token")
-            self._standby = PreloadedLoop([*arguments, *token], environment, self._log("server"))
-        return self._standby
+            self._preloaded = PreloadedLoop([*arguments, *token], environment, self._log("server"))
+        return self._preloaded
 
     stand_by = preload_loop  # its released name
 
@@ -97,7 +100,10 @@ class Launcher:
         self._supervisor.tend()
 
     def tend(self) -> bool:
-        """Call it often. Says whether a run is going on, and raises MeadowError if a service has died."""
+        """Return whether a run is in progress, or raise MeadowError if a service has died.
+
+        Call this often: it also registers changes to the roster, and restarts a round loop that has died.
+        """
         self._check_services()
         self._register_roster()
         if self._supervisor and not self._supervisor.tend():
@@ -110,18 +116,18 @@ class Launcher:
     def close(self) -> None:
         if self._supervisor:
             self._supervisor.kill()
-        if self._standby:
-            self._standby.close()
+        if self._preloaded:
+            self._preloaded.close()
         for child in self._services.values():
             child.kill()
         self._control.close()
 
     def _start_loop(self, run: RunFolder) -> Child:
-        run.server_log.touch()  # so that a full disk is met here, where the Supervisor waits it out
+        run.server_log.touch()  # a full disk fails here, where the Supervisor can wait for room
         self.preload_loop().wait_until_loaded(START_LIMIT)  # on a slow server, the token would expire meanwhile
         write_bytes(self._scratch / "token", self._control.start_run().encode(), PRIVATE)
-        standby, self._standby = self.preload_loop(), None
-        return standby.start(run.path, run.server_log)
+        preloaded, self._preloaded = self.preload_loop(), None
+        return preloaded.start(run.path, run.server_log)
 
     def _check_services(self) -> None:
         for name, child in self._services.items():

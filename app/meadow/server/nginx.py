@@ -1,4 +1,4 @@
-"""nginx, in front of the SuperLink: Flower serves its Control API, without authentication, on the devices' port."""
+"""Runs nginx in front of the SuperLink, which serves its Control API without authentication on the devices' port."""
 
 import os
 from pathlib import Path
@@ -47,7 +47,7 @@ http {{
         ssl_protocols TLSv1.2 TLSv1.3;
         ssl_certificate "{certificate}";
         ssl_certificate_key "{key}";
-        # On the path as it was sent, which is what the SuperLink will get.
+        # Match the path as it was sent, which is what the SuperLink will get.
         if ($request_uri !~ "^/v1/fleet/[a-z-]+$") {{ return 404; }}
         location / {{
             client_max_body_size 512k;
@@ -69,8 +69,8 @@ http {{
 def start_nginx(folder: Path, port: int, superlink: str, certificates: Certificates, log: Path | None) -> Child:
     folder.mkdir(exist_ok=True)
     config = folder / "nginx.conf"
-    user = "user root;\n" if os.getuid() == 0 else ""  # or its workers become nobody, who cannot enter the folder
+    user = "user root;\n" if os.getuid() == 0 else ""  # else workers run as `nobody`, who cannot enter the folder
     tls = {"certificate": certificates.server, "key": certificates.server_key}
-    terms = {"key_header": KEY_HEADER.lower().replace("-", "_"), "KEEP_ALIVE": KEEP_ALIVE, "OPEN_FILES": OPEN_FILES}
-    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, **terms, **tls, **LIMITS))
+    shared = {"key_header": KEY_HEADER.lower().replace("-", "_"), "KEEP_ALIVE": KEEP_ALIVE, "OPEN_FILES": OPEN_FILES}
+    config.write_text(CONFIG.format(user=user, port=port, superlink=superlink, **shared, **tls, **LIMITS))
     return Child(["nginx", "-e", "stderr", "-p", folder, "-c", config], log)

@@ -1,4 +1,4 @@
-"""Who may join: a folder with a public key, `NAME.pub`, for each device."""
+"""The devices that may join: a folder with a public key, `NAME.pub`, for each."""
 
 import re
 from functools import lru_cache
@@ -22,7 +22,7 @@ class Roster:
         return sorted(file.stem for file in self.folder.glob("*.pub") if re.fullmatch(DEVICE_NAME, file.stem))
 
     def key(self, name: str) -> ec.EllipticCurvePublicKey | None:
-        """None if the file has gone, or holds no ECDSA key."""
+        """Return the device's key, or None if its file has gone or holds no ECDSA key."""
         try:
             return _parse(self.path(name).read_bytes())
         except OSError:

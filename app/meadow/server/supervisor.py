@@ -1,4 +1,4 @@
-"""Keeps a run's round loop going: starts it again after its death, and once a full disk has room."""
+"""Keeps a run's round loop going: restarts the loop after it dies, and once a full disk has room."""
 
 import logging
 import shutil
@@ -13,7 +13,7 @@ from meadow.runs.folder import RunFolder
 from meadow.runs.progress import Progress
 from meadow.runs.record import UNFINISHED
 
-DEATHS = 3  # in one round
+DEATHS = 3  # the run fails when the loop has died this often in one round
 ROOM = 1 << 20  # this much more free space is worth another try
 RETRY_FULL_DISK = 60.0  # a quota does not show as free space
 
@@ -29,14 +29,14 @@ class Supervisor:
     def __init__(
         self, run: RunFolder, start: Callable[[], Child], finish: Callable[[], None], unattended: bool
     ) -> None:
-        """`finish` follows each `start`. Only an `unattended` run waits for room on the disk."""
+        """`start` starts the loop, and `finish` is called after each end. Only an `unattended` run waits for room."""
         self._run, self._start, self._finish, self._unattended = run, start, finish, unattended
         self._loop: Child | None = None
         self._full: FullDisk | None = None
         self._died_after: list[int] = []
 
     def tend(self) -> bool:
-        """Says whether the run is going on."""
+        """Start, restart or stop the loop as needed, and return whether the run is still in progress."""
         try:
             return self._tend()
         except OSError as error:
@@ -64,7 +64,7 @@ class Supervisor:
                 self._after_death(status)
             elif self._has_room():
                 run.disk_full.unlink(missing_ok=True)
-                if run.read()["status"] == "running":  # the time that it was down is no round's
+                if run.read()["status"] == "running":  # downtime must not count towards a round's duration
                     run.update(launched=time.time())
                 self._loop, self._full = self._start(), None
         return self._is_unfinished()

@@ -25,7 +25,7 @@ def launcher(tmp_path_factory):
 
 @pytest.fixture
 def fleet(launcher, tmp_path):
-    """A Link as a ServerApp would have it, and the joined device `pi`."""
+    """Yield a Link, set up as in a ServerApp, and the joined device `pi`."""
     key = device_key(tmp_path / "key")
     launcher._roster.path("pi").write_bytes(public_line(key))
     launcher.tend()

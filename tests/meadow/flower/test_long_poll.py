@@ -20,7 +20,7 @@ pytestmark = pytest.mark.processes
 
 @pytest.fixture
 def meanwhile():
-    """Starts a call, and gives the server time to hold it."""
+    """Yield a function that starts a call in a thread, and checks that the server holds it open."""
 
     def start(call, *arguments):
         future = threads.submit(call, *arguments)

@@ -1,4 +1,4 @@
-"""What a real SuperLink takes from a device, and what it does for one that has restarted."""
+"""Which replies a real SuperLink accepts, and how it treats a device that has restarted."""
 
 import os
 
@@ -25,7 +25,7 @@ class Cut(BaseException):
 
 
 def cut_after(api, answer, call, times=1):
-    """The server gets the request, and the node never hears back."""
+    """Send the answer, but lose the server's response to the `times`-th `call`."""
     owner = api if call.startswith("_") else api._client
     real, calls = getattr(owner, call), iter(range(times - 1))
 
@@ -41,7 +41,7 @@ def cut_after(api, answer, call, times=1):
 
 
 def two_pieces():
-    return Packet({"from": "its first life"}, {"weights": os.urandom(2 * ENOUGH_BYTES)})
+    return Packet({"from": "before the restart"}, {"weights": os.urandom(2 * ENOUGH_BYTES)})
 
 
 def restart(fleet):
