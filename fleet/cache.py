@@ -1,4 +1,4 @@
-"""What this machine keeps between commands. All of it can be deleted."""
+"""This machine's cache between commands. All of it is safe to delete."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ def cache_folder(name: str) -> Path:
 
 @contextmanager
 def data_cache(spare: Path) -> Iterator[Path]:
-    """Where a one-machine run decodes its data. It gets `spare` while another run has the cache."""
+    """Yield the folder where a one-machine run decodes its data, or `spare` if the cache is locked or unwritable."""
     with ExitStack() as stack:
         try:
             (folder := cache_folder("data")).mkdir(0o700, parents=True, exist_ok=True)
@@ -25,6 +25,6 @@ def data_cache(spare: Path) -> Iterator[Path]:
         except OSError:
             folder = spare
         else:
-            for old in sorted(folder.iterdir(), key=lambda shelf: shelf.stat().st_mtime)[:-DATA_SETS_KEPT]:
+            for old in sorted(folder.iterdir(), key=lambda entry: entry.stat().st_mtime)[:-DATA_SETS_KEPT]:
                 shutil.rmtree(old, ignore_errors=True)
         yield folder

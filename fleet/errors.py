@@ -1,4 +1,4 @@
-"""How work on a host fails."""
+"""Errors from work on a host."""
 
 from meadow.errors import MeadowError
 
@@ -9,5 +9,5 @@ class Offline(MeadowError):
 
 
 def last_lines(text: str, count: int = 15) -> str:
-    """Indented, to follow a message."""
+    """Return the text's last lines, indented to follow an error message."""
     return "".join(f"\n    {line}" for line in text.strip().splitlines()[-count:])

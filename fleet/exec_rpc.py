@@ -1,4 +1,4 @@
-"""Asks a program in a container. meadow/process/exec_rpc.py is the other end."""
+"""Calls a program in a container over `docker exec`. The other end is meadow/process/exec_rpc.py."""
 
 import json
 from collections.abc import Iterator
@@ -19,14 +19,18 @@ PYTHON = ("/opt/meadow/bin/python", "-I", "-m")
 
 
 class Program:
+    """A Python module in a container, which answers with lines of JSON."""
+
     def __init__(self, host: Host, container: str, module: str, limit: float) -> None:
         self.host, self.container, self._module, self._limit = host, container, module, limit
 
     def ask(self, operation: str, /, **arguments: Any) -> Any:
+        """Call an operation, and return its last answer."""
         return list(self.listen(operation, **arguments))[-1]
 
     def listen(self, operation: str, /, **arguments: Any) -> Iterator[Any]:
-        command, answered, noise = [*PYTHON, self._module, operation, json.dumps(arguments)], False, []
+        """Call an operation, and yield each answer as it arrives."""
+        command, answered, other_lines = [*PYTHON, self._module, operation, json.dumps(arguments)], False, []
         with self.host.reporting():
             for line in self.host.docker.execute(self.container, command, self._limit):
                 if line.startswith('{"error"'):
@@ -35,11 +39,13 @@ class Program:
                     answered = True
                     yield json.loads(line)["answer"]
                 else:
-                    noise.append(line)
+                    other_lines.append(line)
         if not answered:
             self.host.require_link()
-            said = last_lines("\n".join(noise))
-            raise MeadowError(f"{self._module} gave no answer{said}", "See fleet logs, and run fleet deploy.", "host")
+            printed = last_lines("\n".join(other_lines))
+            raise MeadowError(
+                f"{self._module} gave no answer{printed}", "See fleet logs, and run fleet deploy.", "host"
+            )
 
 
 def probe(host: Host, container: str) -> Program:
@@ -51,11 +57,12 @@ def sensors(host: Host, container: str) -> Program:
 
 
 def desk(server: Host, container: str) -> Program:
+    """Return the server's control program, which submits, follows and stops runs, and enrols devices."""
     return Program(server, container, "meadow.server.desk", limit=120)
 
 
 def running_desk(crew: HostPool) -> Program:
-    """Raises MeadowError unless the server is up."""
+    """Return the server's control program. Raise MeadowError if the server is not running."""
     server, name = crew[SERVER], Names(crew.fleet.slug, SERVER).current
     with as_server_failure(), server.reporting():
         container = server.docker.find(name)
@@ -65,10 +72,10 @@ def running_desk(crew: HostPool) -> Program:
 
 
 def run_in_training(crew: HostPool) -> dict[str, Any] | None:
-    """Return the record of the run that is training. Raises MeadowError if a running server does not answer."""
+    """Return the record of the run that is training. Raise MeadowError if a running server does not answer."""
     with (server := crew[SERVER]).reporting():
         engine = look_at_engine(server, crew.fleet)
-    for container in engine.containers.values() if engine else ():  # a cut deploy leaves it under another name
+    for container in engine.containers.values() if engine else ():  # an interrupted deploy can leave another name
         if container.device == SERVER and container.state == "running":
             run: dict[str, Any] | None = desk(server, container.name).ask("status")["run"]
             if run and run["status"] in UNFINISHED:
@@ -77,7 +84,7 @@ def run_in_training(crew: HostPool) -> dict[str, Any] | None:
 
 
 def server_failure(error: MeadowError) -> MeadowError:
-    """Nothing can be done without the server, so its being offline is a failure."""
+    """Return the error as the server's. An offline server fails the command, since nothing works without it."""
     return MeadowError(
         f"the server: {error.message}", error.hint, "server_offline" if error.code == "offline" else error.code
     )

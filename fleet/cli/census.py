@@ -1,4 +1,4 @@
-"""Shows who holds how much of which labels."""
+"""Formats how many samples each user or device has, and of which labels."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -25,12 +25,12 @@ def census_lines(summary: Mapping[str, Any], holdings: Mapping[str, Mapping[str,
         for span, bar in zip(spans, bars, strict=True):
             lines.append(f"{span:>{width}}  {bar['users']:>5,}  {'#' * -(-BAR * bar['users'] // most)}".rstrip())
     names = sorted(holdings, key=natural)[:LISTED]
-    rows = [(printable(name), f"{holdings[name]['samples']:>7,}", _mix(holdings[name])) for name in names]
+    rows = [(printable(name), f"{holdings[name]['samples']:>7,}", _label_shares(holdings[name])) for name in names]
     lines += ["", *table_lines(("Name", "Samples", "Labels"), rows)]
     return lines + [f"and {len(holdings) - LISTED:,} more, which --json lists"] * (len(holdings) > LISTED)
 
 
-def _mix(holding: Mapping[str, Any]) -> str:
+def _label_shares(holding: Mapping[str, Any]) -> str:
     if (labels := holding["labels"]) is None or holding.get("target") == "values":
         return "quantities"
     counts = Counter(labels)

@@ -190,7 +190,7 @@ def _reading(path: Path, settings: Training, output: Output, use_loader: bool = 
 
 
 def _target(settings: Training, output: Output) -> str:
-    """The whole data set decides whether a share has classes."""
+    """Return the target setting for a share. The whole data set decides between classes and quantities."""
     return "values" if output.document["target"] == "values" else settings.target
 
 

@@ -49,8 +49,8 @@ def _build_named(names: list[str], file: Path | None, assignments: list[str], ou
     with output.command():
         fleet = load_config(file, assignments).fleet
         recipes = {name: named_recipe(name, fleet.build) for name in names}
-        with HostPool(fleet) as crew:
-            build_images(build_host(crew), fleet, recipes.values(), Narrator(output.console))
+        with HostPool(fleet) as pool:
+            build_images(build_host(pool), fleet, recipes.values(), Narrator(output.console))
         images = {name: image_name(fleet, recipe) for name, recipe in recipes.items()}
         output.document = {"status": "done", "images": images}
         output.console.print("\n".join(images.values()))

@@ -1,4 +1,4 @@
-"""A run's last lines: its result, whether that is worth anything, and how to go on after a failure."""
+"""A run's last lines: its result, any warnings about that result, and how to resume after a failure."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from fleet.cli.output import shown
 from fleet.cli.progress import result_text
 from meadow.runs.folder import RunFolder
 
-# The same settings, code and data would fail in the same way again.
+# Errors that would recur with the same settings, code and data.
 LASTING = ("input", "damaged", "trainer_error")
 
 
@@ -22,7 +22,7 @@ def last_lines(run: RunFolder) -> Iterator[str]:
 
 
 def afterword(run: RunFolder, record: Mapping[str, Any], resume_command: str) -> str:
-    """Offer `--resume` only where it can help."""
+    """Return the text that follows a failure. It offers `--resume` only where resuming can help."""
     error = record["error"] or {}
     codes = {each["left_out"] for each in error.get("devices", {}).values()} or {error.get("code")}
     return f"Logs are in {shown(run.logs)}." + f" To carry on: {resume_command}" * bool(codes - set(LASTING))

@@ -1,4 +1,4 @@
-"""What the commands for real machines have in common: the connections, live progress, and a result for each host."""
+"""What the commands for real machines share: connections, live progress, and a result for each host."""
 
 import threading
 import time
@@ -24,26 +24,26 @@ COLOURS = {"failed": "red", "offline": "yellow", "warning": "yellow"}
 
 
 class Narrator:
-    """Bars are up only while something is being sent, so that they never cover a question."""
+    """Prints each host's progress. Bars show only during a transfer, so that they never cover a prompt."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
         columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
         self._bars = Progress(*columns, console=console, transient=True)
         self._tasks: dict[str, TaskID] = {}
-        self._said_at: dict[str, float] = {}
-        self._turn = threading.Lock()
+        self._printed_at: dict[str, float] = {}
+        self._lock = threading.Lock()
 
     def say(self, host: str, text: str) -> None:
         self._console.print(f"{host}: {text}")
 
     def advance(self, host: str, what: str, done: int, total: int) -> None:
         if not self._console.is_terminal:
-            if time.monotonic() - self._said_at.setdefault(host, time.monotonic()) > LINE_EVERY:
-                self._said_at[host] = time.monotonic()
+            if time.monotonic() - self._printed_at.setdefault(host, time.monotonic()) > LINE_EVERY:
+                self._printed_at[host] = time.monotonic()
                 self.say(host, f"{what}, {size_text(done)} of {size_text(total)}")
             return
-        with self._turn:
+        with self._lock:
             if host not in self._tasks:
                 self._tasks[host] = self._bars.add_task(f"{host}: {what}", total=total, completed=done)
                 self._bars.start()
@@ -59,9 +59,11 @@ class Narrator:
 
 @dataclass(frozen=True)
 class Session:
+    """What one command works with: the config, the hosts' connections and the output."""
+
     config: Config
     crew: HostPool
-    names: list[str]  # those that --only selects, the server among them
+    names: list[str]  # the hosts that --only selects, which can include the server
     output: Output
     narrator: Narrator
 
@@ -77,12 +79,12 @@ def session(
     with (output := Output(as_json, debug)).command():
         config = load_fleet(file, assignments or ())
         names = select(config.fleet, only or ())
-        with HostPool(config.fleet) as crew, closing(Narrator(output.console)) as narrator:
-            yield Session(config, crew, names, output, narrator)
+        with HostPool(config.fleet) as pool, closing(Narrator(output.console)) as watcher:
+            yield Session(config, pool, names, output, watcher)
 
 
 def report(output: Output, results: Mapping[str, Outcome]) -> None:
-    """Prints the results, and makes them the command's."""
+    """Print the results, and record them as the command's exit status and JSON."""
     record_results(output, results)
     if results:
         output.console.print(results_text(results))

@@ -56,10 +56,10 @@ def up(
     $ fleet lab up
     $ fleet lab up --board pi --board pc
     """
-    with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as crew, crew.this_machine.reporting():
+    with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as pool, pool.this_machine.reporting():
         (boards, bases), file = read_boards(board or []), config or DEFAULT_FILE
         validate(Document({"build": {"network": build_network, "bases": (bases := {"debian": base, **bases})}}), ())
-        (lab := Lab(file, crew.this_machine)).up(boards, bases, build_network, Narrator(output.console))
+        (lab := Lab(file, pool.this_machine)).up(boards, bases, build_network, Narrator(output.console))
         output.document = {"status": "done", "containers": {name: f"{lab.name}.{name}" for name in ("server", *boards)}}
         output.console.print(f"The server and {', '.join(boards)} are up, and in {file}. Next: fleet deploy")
 
@@ -71,7 +71,7 @@ def down(config: ConfigFile = None, as_json: AsJson = False, debug: Debug = Fals
     Example:
     $ fleet lab down
     """
-    with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as crew, crew.this_machine.reporting():
-        stays = Lab(file := config or DEFAULT_FILE, crew.this_machine).down()
+    with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as pool, pool.this_machine.reporting():
+        stays = Lab(file := config or DEFAULT_FILE, pool.this_machine).down()
         output.document = {"status": "done"}
         output.console.print("The lab is gone." + (f" {file} stays, as it has your changes." if stays else ""))

@@ -1,4 +1,4 @@
-"""Where the command's words go. With `--json`, standard output holds one document and nothing else."""
+"""A command's output and exit status. With `--json`, standard output holds one document and nothing else."""
 
 import json
 import os
@@ -17,12 +17,12 @@ from rich.segment import Segment
 from meadow.errors import MeadowError
 
 INTERRUPTED = 130
-# Colour codes go whole, as logs are full of them. The last two ranges turn the direction of text.
+# Control characters, and whole colour codes, which logs are full of. The last two ranges change the text's direction.
 STEERING = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 class SafeConsole(Console):
-    """Much of what we print comes from devices, and none of it may steer the terminal."""
+    """A console that strips control characters, since much of what it prints comes from devices."""
 
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
         for segment in super().render(renderable, options):
@@ -38,11 +38,11 @@ class Output:
         self._errors = SafeConsole(stderr=True, **plain)
         self.document: dict[str, Any] = {}  # what --json prints
         self.status = 0
-        self.afterword = ""  # follows an error or an interruption
+        self.afterword = ""  # printed after an error or an interruption
 
     @contextmanager
     def command(self) -> Iterator[None]:
-        """Ends the process with the status that the block has earned."""
+        """Run the block as a command: report any error, print the JSON document if asked, and exit."""
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
                 signal.signal(ending, signal.default_int_handler)
@@ -73,7 +73,7 @@ class Output:
 
 
 def shown(path: Path) -> str:
-    """Relative to the current folder, if it is inside it."""
+    """Return the path for display: relative to the current folder, if it is inside that folder."""
     with suppress(ValueError):
         return os.fspath(path.relative_to(Path.cwd()))
     return os.fspath(path)

@@ -1,4 +1,4 @@
-"""Shows a run as it goes: a line for each round and device, and on a terminal, who is working now."""
+"""Shows a run's progress: each round with its devices, and on a terminal, which devices are working now."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -13,8 +13,8 @@ from rich.text import Text
 
 from fleet.cli.table import table_lines
 
-DEVICES_LISTED = 8  # a larger fleet is summed up, except for the devices that had trouble
-VALUES_LISTED = 10  # of a metric that has several
+DEVICES_LISTED = 8  # in a larger fleet, only the devices that had a problem are listed
+VALUES_LISTED = 10  # the most values to show of a vector metric
 UNREMARKABLE = ("not_sampled", "no_examples", "evaluate_only")
 
 
@@ -34,7 +34,7 @@ class ProgressView:
         self._live.stop()
 
     def show(self, news: Mapping[str, Any]) -> None:
-        """Takes what a Follower has read."""
+        """Print the notices and rounds that a Follower has read, and update the spinner."""
         for notice in news["notices"]:
             self._console.print(notice)
         for line in news["rounds"]:

@@ -53,5 +53,5 @@ def publish(
                 report(at.output, publishing.go_back(at.crew, at.devices))
                 return
             which = int(round) if round.isdecimal() else round
-            parcels = Packages(at.crew, folder, which, quantize, Path(scratch), at.output.console.print)
-            report(at.output, publishing.publish(at.crew, at.devices, parcels, "litert" if quantize else form))
+            packages = Packages(at.crew, folder, which, quantize, Path(scratch), at.output.console.print)
+            report(at.output, publishing.publish(at.crew, at.devices, packages, "litert" if quantize else form))

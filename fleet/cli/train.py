@@ -59,28 +59,28 @@ def train(
                 run_id = submit(desk, at.config, request, chosen, check=True)
             _check(at, desk, run_id)
             return
-        run_id, position = _begin(at, desk, request, run, chosen)
+        run_id, position = _start_or_attach(at, desk, request, run, chosen)
         at.output.document = desk.ask("record", run_id=run_id) if as_json else {}
         if detach:
             at.output.console.print("fleet train attaches to it, and fleet stop ends it.")
         else:
-            _see_through(at, desk, run_id, position, out or RUNS / run_id)
+            _follow_to_end(at, desk, run_id, position, out or RUNS / run_id)
 
 
-def _begin(
+def _start_or_attach(
     at: Session, desk: Program, request: Request, run: str | None, only: list[str] | None
 ) -> tuple[str, list[Any]]:
-    """Returns the run to follow, and from where."""
+    """Start, resume or attach to a run. Return its id, and the position to follow it from."""
     say, status = at.output.console.print, desk.ask("status")
     latest = status["run"]
     if latest and not latest.get("check") and not (request.resume or request.start_from):
         is_training, asked = latest["status"] in UNFINISHED, [[*request.assignments], only]
-        # The same command again attaches, also to a run that ended while nobody watched.
+        # Repeating the command attaches to the run, even to one that ended while nobody was following it.
         if (is_training or not latest.get("delivered")) and asked in ([[], None], latest["fleet"]["asked"]):
             say(f"Attaching to run {latest['id']}" if is_training else f"Run {latest['id']} ended while you were away")
             return latest["id"], [0, 0]
     if request.resume:
-        # Ids begin with the time. If the latest run cannot be read, an older one must not be taken for it.
+        # Ids begin with the time. If the latest run cannot be read, an older one must not be resumed instead.
         if not run and (newest := max(status.get("unreadable", ()), default="")) > (latest["id"] if latest else ""):
             raise unreadable(newest)
         record = remote.find_run(desk, run)
@@ -97,7 +97,7 @@ def _begin(
     return run_id, [0, 0]
 
 
-def _see_through(at: Session, desk: Program, run_id: str, position: list[Any], folder: Path) -> None:
+def _follow_to_end(at: Session, desk: Program, run_id: str, position: list[Any], folder: Path) -> None:
     output = at.output
     output.afterword = "The run carries on without you. fleet train attaches again, and fleet stop ends it."
     with ProgressView(desk.ask("record", run_id=run_id)["settings"]["rounds"], output.console) as view:

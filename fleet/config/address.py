@@ -1,4 +1,4 @@
-"""The address that devices dial."""
+"""The server's address, as devices connect to it."""
 
 import ipaddress
 import re
@@ -19,7 +19,7 @@ class Endpoint(NamedTuple):
 
 
 def endpoint(address: str) -> Endpoint:
-    """Raises ValueError with the rule."""
+    """Parse HOST or HOST:PORT. Raise ValueError, whose text says what an address should look like."""
     with suppress(ValueError):
         return Endpoint(str(ipaddress.ip_address(address)), DEFAULT_PORT)
     with suppress(ValueError):
@@ -32,7 +32,7 @@ def endpoint(address: str) -> Endpoint:
 
 
 def means_the_caller(host: str) -> bool:
-    """A device that dialled it would reach itself."""
+    """Whether the host is a loopback or unspecified address, at which a device would reach itself."""
     if re.fullmatch(r"(.*\.)?localhost(\.localdomain)?|ip6-(localhost|loopback)", host):
         return True
     with suppress(OSError):

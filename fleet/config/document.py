@@ -1,4 +1,4 @@
-"""YAML, read so that every key knows where it came from."""
+"""Reads YAML, and records the file and line of every key."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ import yaml
 from meadow.data import limits
 from meadow.errors import InputError
 
-SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # what a bare word stands for
-# `--set` takes these values as typed. They are whole paths, since a device may be named `data` too.
+SHORT_FORMS = {"optimizer": "name", "strategy": "name", "partition": "scheme"}  # the key that a bare word sets
+# `--set` keeps these keys' values as text. Whole paths are matched, since a device may be named `data` too.
 AS_TYPED = r"ssh_config|server/(address|data)|devices/[^/]+/data|training/(data|model|label)"
 
 MOST_BYTES, MOST_VALUES = 1_000_000, 200_000
@@ -22,7 +22,7 @@ TAG = "tag:yaml.org,2002:"
 
 
 class Loader(yaml.SafeLoader):
-    """Reads plain values as people mean them. YAML 1.1 has `off` as false, `1e-3` as text and `010` as eight."""
+    """A YAML loader without YAML 1.1's surprises: `off` as false, `1e-3` as text and `010` as eight."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -37,7 +37,10 @@ class Loader(yaml.SafeLoader):
         return node
 
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
-        """JSON escapes an emoji as two halves. PyYAML leaves them apart, and half a character cannot be saved."""
+        """Join surrogate pairs, which JSON writes for an emoji.
+
+        PyYAML leaves them apart, and they cannot be saved so.
+        """
         node = super().compose_scalar_node(anchor)
         try:
             node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
@@ -46,7 +49,7 @@ class Loader(yaml.SafeLoader):
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        """PyYAML trusts a tag such as `!!bool`, and fails in any way on a value that does not fit it."""
+        """Raise a YAML error for a value that does not fit a tag such as `!!bool`. PyYAML's own error can be any."""
         try:
             return super().construct_object(node, deep)
         except (AttributeError, LookupError, TypeError, ValueError):
@@ -77,11 +80,11 @@ class Document:
     origins: dict[KeyPath, Origin] = field(default_factory=dict)
 
     def origin(self, keys: KeyPath) -> Origin | None:
-        """That of the key, or else of the nearest key above it."""
+        """Return where the key was given, or else where its nearest parent was."""
         return next((self.origins[keys[:end]] for end in range(len(keys), 0, -1) if keys[:end] in self.origins), None)
 
     def set(self, assignment: str) -> None:
-        """Applies one `--set KEY=VALUE`."""
+        """Apply one `--set KEY=VALUE`."""
         place = f"--set {assignment}"
         key, equals, text = assignment.partition("=")
         keys = self._keys_of(key.strip())
@@ -94,7 +97,7 @@ class Document:
             inner = section.get(name)
             if name in SHORT_FORMS and isinstance(inner, str):
                 inner = {SHORT_FORMS[name]: inner}
-            section[name] = dict(inner) if isinstance(inner, dict) else {}  # a copy: YAML's aliases share theirs
+            section[name] = dict(inner) if isinstance(inner, dict) else {}  # copied, as aliases share a dict
             section = section[name]
             self.origins.setdefault(keys[:depth], Origin(place, Path.cwd()))
         section[keys[-1]] = value
@@ -102,7 +105,7 @@ class Document:
         self.origins[keys] = Origin(place, Path.cwd())
 
     def _keys_of(self, path: str) -> KeyPath:
-        """A key that is there may have dots of its own, as a device named pi.local has. The longest wins."""
+        """Split a dotted path into keys. An existing key can hold dots, as in pi.local, and the longest match wins."""
         keys: list[str] = []
         words, section = path.split("."), self.values
         while words:
@@ -128,7 +131,7 @@ def parse_values(text: str) -> Any:
 
 
 def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
-    """Fills in `lines`. `place` words a line's number for an error."""
+    """Parse YAML, and record each key's line in `lines`. `place` formats a line number for an error."""
     try:
         loader = Loader(source)
         if pasted := re.search(r"^([^#\n]*:| *)\xa0", loader.buffer, re.MULTILINE):
@@ -140,7 +143,7 @@ def _parse(source: str | bytes, place: Any, lines: dict[KeyPath, int]) -> Any:
             raise InputError(f"{place(1)}: {problem}, which is the most that Meadow takes", "Use fewer aliases.")
         return root and _build(loader, root, (), place, lines)
     except yaml.MarkedYAMLError as error:
-        # An unclosed bracket or quote is noticed later than where it is.
+        # An unclosed bracket or quote is noticed only further on, so report where it opens.
         unclosed = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
         mark = error.context_mark if unclosed else error.problem_mark
         hint = "Check the indentation, brackets and quotes, and put a space after each colon."

@@ -14,7 +14,7 @@ from meadow.files import write_bytes
 
 
 def written(value: Any) -> str:
-    """YAML on one line, quoted wherever it could be read as something else."""
+    """Return the value as one line of YAML, quoted wherever it could be read as something else."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{written(key)}: {written(entry)}" for key, entry in value.items()) + "}"
     if isinstance(value, list):
@@ -24,12 +24,12 @@ def written(value: Any) -> str:
 
 
 def _escaped(character: str) -> str:
-    """YAML refuses some characters that JSON leaves bare, and takes others for the end of a line."""
+    """Escape an unprintable character. JSON leaves some bare that YAML refuses, or reads as a line's end."""
     return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
 class Editor:
-    """Each change is read back. One that gives anything but what was meant is refused."""
+    """Edits a YAML file's text. Each edit is parsed again, and refused unless it gives the intended values."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -41,7 +41,7 @@ class Editor:
         self._text = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n") + "\n"
 
     def put(self, section: str, key: str, value: Any, comment: str = "") -> None:
-        """Adds a key that the section lacks."""
+        """Add a key that the section lacks."""
         meant = self._values()
         meant[section] = (meant.get(section) or {}) | {key: value}
         entry, text = f"{written(key)}: {written(value)}", self._text
@@ -51,7 +51,7 @@ class Editor:
             start, end, new = len(text), len(text), f"{section}:\n  {line}"
         elif not isinstance(node := found[1], yaml.MappingNode) or not node.value:
             start, end = found[0].end_mark.index, self._end_of_line(node)
-            # The empty value goes, but not the comments before it or between its brackets.
+            # Remove the empty value, but keep the comments before it or between its brackets.
             comments = "".join(re.findall(r"\s+#.*", text[start : node.end_mark.index]))
             new = f":{comments}{text[node.end_mark.index : end]}{' ' * (found[0].start_mark.column + 2)}{line}"
         elif node.flow_style:
@@ -101,7 +101,7 @@ class Editor:
         return found
 
     def _end_of_line(self, *nodes: yaml.Node) -> int:
-        """Of the last line that holds a part of them. A block's own end lies past the comments that follow it."""
+        """Return the end of the nodes' last line. A block's own end mark lies past the comments that follow it."""
         return self._text.index("\n", max(map(_last_index, nodes)) - 1) + 1
 
 

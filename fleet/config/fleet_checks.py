@@ -1,4 +1,4 @@
-"""What the commands for real machines need of the config, checked before any connection."""
+"""Checks the config for the commands that use real machines, before any connection is made."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,7 +46,7 @@ def check_deployable(config: Config) -> None:
 
 
 def select(fleet: Fleet, only: Sequence[str]) -> list[str]:
-    """The hosts that `--only` names, the server first. Without it, all."""
+    """Return the hosts that `--only` names, or all hosts if it names none. The server comes first."""
     labels = {SERVER: {SERVER}} | {name: {name, *device.tags} for name, device in fleet.devices.items()}
     known = set().union(*labels.values())
     wanted = {part.strip() for given in only for part in ([given] if given in known else given.split(","))}

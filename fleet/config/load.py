@@ -1,4 +1,4 @@
-"""From fleet.yaml and `--set` to a validated config."""
+"""Loads fleet.yaml, applies `--set`, and validates the result."""
 
 import os
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ class Config:
     document: Document
 
     def mistake(self, key: str | KeyPath, problem: str, hint: str) -> InputError:
-        """An error that points at where a key such as `training.data` was given."""
+        """Return an error that starts with where a key such as `training.data` was given."""
         origin = self.document.origins.get(tuple(key.split(".")) if isinstance(key, str) else key)
         return InputError(f"{origin.place}: {problem}" if origin else problem, hint)
 
 
 def load_config(file: Path | None, assignments: Sequence[str] = ()) -> Config:
-    """Without `file`, reads ./fleet.yaml if there is one."""
+    """Load and validate `file`, or by default ./fleet.yaml if it exists."""
     if file is not None and not file.is_file():
         raise InputError(f"the config file {file} does not exist", "Check --config.")
     file = file or DEFAULT_FILE
@@ -44,7 +44,7 @@ def validate(document: Document, assignments: Sequence[str]) -> Config:
         fleet = Fleet.model_validate(document.values)
     except ValidationError as invalid:
         raise explain(invalid, document) from None
-    # Paths on this machine become absolute, each from where it was given.
+    # Paths on this machine become absolute: relative to the config file, or for --set to the current folder.
     local_paths = [("training", "model", BUILT_IN_MODELS), ("training", "data", (SAMPLE,))]
     if fleet.server.ssh is None:
         local_paths.append(("server", "data", (SAMPLE,)))

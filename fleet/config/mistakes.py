@@ -1,4 +1,4 @@
-"""Words pydantic's findings for the person who wrote the config."""
+"""Turns pydantic's validation errors into messages for the person who wrote the config."""
 
 import difflib
 import re

@@ -9,7 +9,7 @@ from fleet.config.load import Config, load_config, validate
 from meadow.runs.record import RunRecord, settings_of
 from meadow.settings import Training
 
-# These decide what the weights and the data mean.
+# These settings cannot change within a run, since they decide what the weights and the data mean.
 FIXED = (
     *("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
     *("label", "inputs", "ignore", "categorical", "window", "image_size"),

@@ -1,4 +1,4 @@
-"""What a one-machine run is to do: checked before anything is written or started."""
+"""The user's request for a run, and the checks on it before anything is written or started."""
 
 import time
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ EXTRAS = {"local": {"tensorflow": "TensorFlow"}, "simulate": {"tensorflow": "Ten
 
 @dataclass(frozen=True)
 class Request:
-    """The command line."""
+    """A run's options from the command line."""
 
     config: Path | None = None
     assignments: Sequence[str] = ()
@@ -45,13 +45,13 @@ def data_path(setting: str) -> Path:
 
 
 def server_data(config: Config) -> str | None:
-    """A server that is reached over SSH has its data on another machine."""
+    """Return the path of the server's data on this machine. A server that is reached over SSH has none here."""
     server = config.fleet.server
     return str(data_path(server.data)) if server.data and server.ssh is None else None
 
 
 def file_values(request: Request) -> dict[str, Any]:
-    """What the config file alone says, by which a resumed run tells what has been edited since."""
+    """Return the config file's values without `--set`. A resumed run compares them to find later edits."""
     config = load_config(request.config)
     return {"training": config.fleet.training.model_dump(mode="json"), "server": {"data": server_data(config)}}
 

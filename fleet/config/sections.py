@@ -11,7 +11,7 @@ from meadow import formats
 from meadow.server.roster import DEVICE_NAME
 from meadow.settings import PER_DEVICE, Count, Duration, Section, Text, Training
 
-SERVER = "server"  # its name among the devices'
+SERVER = "server"  # the server's name in any list of hosts
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -30,7 +30,7 @@ def _is_dialable(address: str) -> str:
 
 def _as_size(rate: Any) -> str:
     size = str(rate).removesuffix("/s")
-    if re.search(r"(?<![\d.])\d{100}", size):  # ByteSize goes through a float, and lets its overflow out
+    if re.search(r"(?<![\d.])\d{100}", size):  # ByteSize goes through a float, and would raise OverflowError
         raise ValueError("should be a rate, such as 2MB/s")
     return size
 
@@ -44,7 +44,7 @@ HostPath = Annotated[str, _matching(r"[^\n\0]+", "should be a path on one line")
 Rate = Annotated[ByteSize, Field(ge=1000), BeforeValidator(_as_size)]
 OneOrMore = BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
 AsText = BeforeValidator(lambda text: str(text) if type(text) is int else text)
-MayBeEmpty = BeforeValidator(lambda section: {} if section is None else section)  # its keys are all commented out
+MayBeEmpty = BeforeValidator(lambda section: {} if section is None else section)  # if all its keys are commented out
 
 
 class Server(Section):
@@ -60,7 +60,7 @@ class Device(Section):
     role: Literal["train", "evaluate"] = "train"
     image: Literal["auto", "cpu", "cuda", "jetson"] = "auto"
     base: ImageName | None = None
-    models: HostPath | None = None  # where `publish` puts them
+    models: HostPath | None = None  # the folder where `publish` puts models
     training: Annotated[Training, MayBeEmpty] = Training()
 
     @property
@@ -102,7 +102,7 @@ class Fleet(Section):
 
     @property
     def slug(self) -> str:
-        """The name as Docker takes it. Different names give different ones."""
+        """The fleet's name in a form that Docker accepts. Different names give different slugs."""
         plain = "-".join(re.findall(r"[a-z0-9]+", self.name.lower()))[:40].strip("-")
         if plain == self.name:
             return plain

@@ -17,7 +17,7 @@ TEMPLATES = files("fleet") / "templates"
 def write_starter(
     file: Path, name: str | None, ssh: str | None, address: str | None, ssh_config: Path | None
 ) -> list[Path]:
-    """Returns the files that it wrote. It writes over none."""
+    """Write the config and a task.py, and return the files written. No existing file is overwritten."""
     if file.exists():
         raise InputError(f"{file} exists already", "Edit it, or add devices with fleet add.")
 

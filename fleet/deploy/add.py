@@ -1,4 +1,4 @@
-"""`fleet add`: looks at new devices, and writes them into fleet.yaml."""
+"""`fleet add`: inspects new devices, and writes them into fleet.yaml."""
 
 import ipaddress
 import re
@@ -30,14 +30,16 @@ grep -qF -- "$2" $file || { [ -z "$(tail -c 1 $file)" ] || echo; printf '%s\\n' 
 
 @dataclass(frozen=True)
 class Newcomers:
+    """The devices to add, as given on the command line."""
+
     logins: Sequence[str]
     name: str | None
-    keys: dict[str, object]  # the same for each: data, tags, role, image, base
+    keys: dict[str, object]  # config keys that every new device gets: data, tags, role, image, base
     install_key: bool
 
 
 def add_devices(crew: HostPool, file: Path, newcomers: Newcomers) -> tuple[dict[str, Outcome], str | None]:
-    """Also returns the server's address, if it was missing and could be found."""
+    """Add the devices to the file. Return each one's result, and the server's address if this call found it."""
     fleet, editor = crew.fleet, Editor(file)
     logins = _name_each(fleet, newcomers)
     entries = {name: {"ssh": login, **newcomers.keys} for name, login in logins.items() if name not in fleet.devices}
@@ -85,7 +87,7 @@ def add_devices(crew: HostPool, file: Path, newcomers: Newcomers) -> tuple[dict[
 
 
 def name_for(login: str, taken: Collection[str]) -> str:
-    """From what the user typed, never from the board's hostname, which cloned cards share."""
+    """Return an unused device name from the login. The board's hostname is not used: cloned SD cards share it."""
     host = re.sub(r"^(ssh://)?(.*@)?|(?<=[^:]):\d+$", "", login).strip("[]")
     with suppress(ValueError):
         host = str(ipaddress.ip_address(host)).replace(".", "-")
@@ -116,9 +118,9 @@ def _install_key(host: Host, fleet: Fleet) -> None:
     host.run(AUTHORISE, key, key.split()[1]).or_fail("the key could not be installed", "Check its ~/.ssh.")
 
 
-def _server_address(crew: HostPool, devices: dict[str, Machine]) -> str | None:
-    """The name that we reach the server by, or where the server is this machine, the address that a device sees."""
-    fleet = crew.fleet
+def _server_address(pool: HostPool, devices: dict[str, Machine]) -> str | None:
+    """Find an address for the server: the name that we reach it by, or else the IP address that SSH reports."""
+    fleet = pool.fleet
     candidates: list[str] = []
     if fleet.server.ssh is None:
         for login, machine in devices.items():
@@ -127,7 +129,7 @@ def _server_address(crew: HostPool, devices: dict[str, Machine]) -> str | None:
         candidates = [each for each in candidates if ":" not in each]  # a laptop's IPv6 address changes every day
     elif (target := resolve(fleet.server.ssh, fleet.ssh_config)).jump or means_the_caller(target.host):
         with suppress(MeadowError):
-            candidates += look_at_machine(crew[SERVER]).connection[2:3]
+            candidates += look_at_machine(pool[SERVER]).connection[2:3]
     else:
         candidates.append(target.host)
     return next((each for each in candidates if not means_the_caller(each) and "%" not in each), None)

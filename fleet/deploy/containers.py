@@ -1,4 +1,4 @@
-"""One device's containers on its host, or the server's."""
+"""Creates, starts, renames and removes the containers of one device, or of the server."""
 
 from contextlib import suppress
 
@@ -61,12 +61,12 @@ class Containers:
         )
 
     def start(self, name: str, ca: bytes | None = None) -> None:
-        """Stops the others first, since they share one key and one port."""
+        """Start the named container, after stopping the others: they share one key and one port."""
         engine = self.host.docker
         self.stop()
         container = engine.inspect_container(name)
         with suppress(Refusal):  # on a full disk, the container that served before can still start
-            self._hand_state_to(container["Config"]["User"], container["Image"])
+            self._chown_state(container["Config"]["User"], container["Image"])
         if ca:
             engine.write_files(name, STATE, {"ca.crt": ca})
         engine.start(name)
@@ -77,7 +77,7 @@ class Containers:
                 self.host.docker.stop(name, timeout=20)
 
     def promote(self) -> None:
-        """The candidate becomes the current container, and that the one to roll back to."""
+        """Make the candidate the current container, and keep the old current one for a rollback."""
         engine, names = self.host.docker, self.names
         if engine.find(names.current):
             self.remove(names.previous)
@@ -85,7 +85,7 @@ class Containers:
         engine.rename(names.candidate, names.current)
 
     def exchange(self) -> None:
-        """The current container and the previous one change places."""
+        """Swap the current container and the previous one."""
         self.host.docker.rename(self.names.previous, self.names.candidate)
         self.promote()
 
@@ -104,8 +104,8 @@ class Containers:
         with suppress(NotFound):
             self.host.docker.remove_volume(self.names.volume)
 
-    def _hand_state_to(self, owner: str, image: str) -> None:
-        """A new volume is root's, and another operator may log in as another user."""
+    def _chown_state(self, owner: str, image: str) -> None:
+        """Give the state volume to `owner`. A new volume is root's, and another operator may log in as another user."""
         engine, name = self.host.docker, self.names.helper
         self.remove(name)
         config = engine.create_host_config(

@@ -1,4 +1,4 @@
-"""The traps that a host's facts show. Pure, so that each has a test on recorded output."""
+"""Finds problems in a host's facts. The functions are pure, so that each has a test on recorded output."""
 
 import shlex
 from datetime import timedelta
@@ -18,7 +18,7 @@ TIGHT_MEMORY = 1.5 * 2**30
 DISK_FULL, DISK_LOW = 300e6, 3e9
 CUDA_LISTS = {"cuda.csv", "cudnn.csv"}
 CUDA_PACKAGES = "nvidia-container-csv-cuda nvidia-container-csv-cudnn"
-THROTTLING = {  # bits of `vcgencmd get_throttled`; sixteen higher, the same since boot
+THROTTLING = {  # by bit of `vcgencmd get_throttled`. Bit n + 16 means that it has happened since boot
     0: ("undervoltage", "its supply voltage is too low", "Use the official power supply and a short cable."),
     3: ("overheating", "it is slowed by heat", "Give it a heat sink or a fan."),
     2: ("throttled", "its processor is throttled", "Check its cooling and its power supply."),
@@ -60,7 +60,10 @@ def gpu_findings(machine: Machine, device: Device, recipe: Recipe) -> list[Findi
 
 
 def library_findings(machine: Machine, recipe: Recipe, gpu: str | None) -> list[Finding]:
-    """NVIDIA's r32 images hold no CUDA: its runtime mounts the host's, if the host has lists of those files."""
+    """Report a JetPack 4 host that lacks CUDA.
+
+    NVIDIA's r32 images hold no CUDA. The runtime mounts the host's, if the host has lists of those files.
+    """
     is_r32 = recipe.kind == "jetson" and machine.l4t is not None and machine.l4t.major == 32
     if not is_r32 or gpu == "off" or machine.host_libraries is None or machine.host_libraries >= CUDA_LISTS:
         return []

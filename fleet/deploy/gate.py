@@ -1,4 +1,4 @@
-"""What a started container must show before the rollout goes on."""
+"""The gate: the health checks that a started container must pass before the rollout goes on."""
 
 import time
 from collections.abc import Callable
@@ -20,6 +20,8 @@ Value = TypeVar("Value")
 
 
 class Gate:
+    """Waits for a container to pass each check. Raises MeadowError if the container ends or time runs out."""
+
     def __init__(self, host: Host, container: str, fleet: Fleet) -> None:
         self._host, self._container, self._fleet = host, container, fleet
 
@@ -37,7 +39,7 @@ class Gate:
 
         def is_online() -> bool:
             nonlocal dial_at
-            if time.monotonic() > dial_at:  # if the way is blocked, say how, and wait no longer
+            if time.monotonic() > dial_at:  # if the server is unreachable, fail now and with the reason
                 dial_server(self._host, self._container, self._fleet)
                 dial_at = time.monotonic() + DIAL_AFTER
             return self._exists(DEVICE_ONLINE)
@@ -47,7 +49,7 @@ class Gate:
     def _exists(self, file: str) -> bool:
         try:
             return list(self._host.docker.execute(self._container, ["ls", file], 60)) == [file]
-        except Refusal:  # it has stopped, which the next look reports
+        except Refusal:  # the container has stopped, which the next poll reports
             return False
 
     def _until(self, problem: str, look: Callable[[], Value | None], limit: float) -> Value:
@@ -64,11 +66,13 @@ class Gate:
 
 
 def dial_server(host: Host, container: str, fleet: Fleet) -> None:
+    """Raise MeadowError if the device's container cannot connect to the server."""
     address = endpoint(fleet.server.address or "")
     probe(host, container).ask("dial", host=address.host, port=address.port, ca=f"{STATE}/ca.crt")
 
 
 def train_convolution(host: Host, container: str, fleet: Fleet) -> dict[str, Any]:
+    """Train a small convolution in the container, or only load LiteRT on a device that evaluates."""
     if fleet.devices[host.name].role == "evaluate":
         return dict(probe(host, container).ask("load_litert"))
     return dict(probe(host, container).ask("convolve", gpu=fleet.training_of(host.name).gpu_options))

@@ -1,4 +1,4 @@
-"""What must hold before a fleet is changed."""
+"""Guards for commands that change a fleet: hold its lock, and refuse while a run is training."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +14,7 @@ from meadow.errors import MeadowError
 def changing(crew: HostPool, action: str) -> Iterator[None]:
     """Hold the fleet's lock. If it is lost, no further host is touched and the block ends with MeadowError.
 
-    The lock has a connection of its own, since setting the server up may renew the other.
+    The lock has a connection of its own, since setting the server up may reconnect the usual one.
     """
     with ExitStack() as stack:
         stack.callback((server := crew.new_host(SERVER, crew.fleet.server.ssh)).disconnect)

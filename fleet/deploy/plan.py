@@ -67,7 +67,7 @@ class Plan:
 
 
 def make_plans(fleet: Fleet, surveys: Mapping[str, Survey | MeadowError]) -> dict[str, Plan | MeadowError]:
-    """A host that cannot be deployed gets the reason in place of a plan."""
+    """Return each host's plan, or the error that keeps the host from being deployed."""
     seen = {name: found for name, found in surveys.items() if isinstance(found, Survey)}
     plans: dict[str, Plan | MeadowError] = {}
     for name, found in surveys.items():
@@ -138,7 +138,7 @@ def _set_up_steps(found: Survey, recipe: Recipe) -> list[Step]:
 
 
 def _strays(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> list[str]:
-    """Left by a device that was renamed or removed, or copied here with another's SD card."""
+    """Return the devices whose containers do not belong here: renamed, removed, or copied with an SD card."""
     here = surveys[name]
     present = {container.device for container in here.engine.containers.values()} if here.engine else set()
     elsewhere = {other for other, found in surveys.items() if found.machine.identity != here.machine.identity}
@@ -146,6 +146,7 @@ def _strays(fleet: Fleet, name: str, surveys: Mapping[str, Survey]) -> list[str]
 
 
 def _is_settled(names: Names, found: Survey, server: Survey | None) -> bool:
+    """Whether only the current container runs, and its keys match the server's."""
     containers = found.engine.containers if found.engine else {}
     previous = containers.get(names.previous)
     if not found.running or names.candidate in containers or (previous and previous.state == "running"):

@@ -18,7 +18,7 @@ from meadow.errors import InputError, MeadowError
 
 
 def take_down(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
-    """A stopped container stays stopped after a reboot. An unfinished run carries on at the next deploy."""
+    """Stop the hosts' containers, which stay stopped after a reboot. The next deploy resumes an unfinished run."""
 
     def stop(host: Host) -> Outcome:
         if not fleet_containers(host, crew.fleet):
@@ -31,7 +31,10 @@ def take_down(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
 
 
 def remove_devices(crew: HostPool, file: Path, names: Sequence[str]) -> dict[str, Outcome]:
-    """The key is revoked on the server, so the device need not be reached."""
+    """Revoke the devices' keys, and remove them from the file.
+
+    Keys are revoked on the server, so a device can be offline.
+    """
     fleet, editor = crew.fleet, Editor(file)
     for name in names:
         if name not in fleet.devices:

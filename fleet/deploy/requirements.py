@@ -1,4 +1,4 @@
-"""Set-ups on which a deploy cannot work. They are found from the facts, before anything is built or sent."""
+"""Refuses hosts on which a deploy cannot work. The checks use only facts, and run before anything is built or sent."""
 
 from fleet.config.address import endpoint
 from fleet.config.sections import SERVER, Fleet
@@ -51,14 +51,17 @@ def _check_port(fleet: Fleet, found: Survey) -> None:
 
 
 def _check_data(found: Survey) -> None:
-    """A container that has the mount already may keep it, so that its fleet can still be upgraded."""
+    """Raise if the data's mount would expose a private folder.
+
+    An existing mount may stay, so that its fleet can still be upgraded.
+    """
     folder = mounted_folder(found.machine)
     if folder and HOST_FILES + folder not in found.mounts and (error := exposure(found.machine)):
         raise error
 
 
 def _check_room(name: str, found: Survey, recipe: Recipe, pulls: bool) -> None:
-    """Skipped where the host may hold most of the layers already."""
+    """Raise if the image will not fit on the host. The check is skipped if the host may hold most layers already."""
     images, store, size = found.engine.images if found.engine else (), found.store, estimated_size(recipe)
     same_kind = f"/{recipe.kind}-{recipe.architecture}:"
     if store is None or store.free is None or any(same_kind in image for image in images):

@@ -19,7 +19,7 @@ from meadow.errors import MeadowError
 def roll_back(
     crew: HostPool, names: Sequence[str], chosen: bool, during_run: bool, watcher: Watcher
 ) -> dict[str, Outcome]:
-    """Undoes the latest deploy. Hosts that were `chosen` by name go back one step, whichever deploy that was."""
+    """Undo the latest deploy. With `chosen`, the named hosts go back one step, whichever deploy that was."""
     switch = Switch(crew, watcher)
 
     def back(host: Host) -> Outcome:
@@ -48,6 +48,6 @@ def roll_back(
 
 
 def _latest_deploy(found: Mapping[str, Mapping[str, Container] | MeadowError]) -> str | None:
-    """What has been rolled back from counts too, so that a second rollback goes no further."""
+    """Return when the latest deploy began. Rolled-back containers count too, so a second rollback goes no further."""
     seen = [containers for containers in found.values() if not isinstance(containers, MeadowError)]
     return max((container.deployed for containers in seen for container in containers.values()), default=None)

@@ -27,7 +27,7 @@ def plan(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     due = {name: plan for name, plan in plans.items() if isinstance(plan, Plan) and Step.SEND in plan.steps}
     obstacles = build_findings(crew, {name: plan.recipe for name, plan in due.items()})
     plans |= {name: replace(plan, warnings=plan.warnings + obstacles) for name, plan in due.items()}
-    return outcomes({name: _outlook(plan, "would change") for name, plan in plans.items()})
+    return outcomes({name: _pending_outcome(plan, "would change") for name, plan in plans.items()})
 
 
 def build(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
@@ -42,7 +42,7 @@ def build(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, O
 
 
 def deploy(crew: HostPool, names: Sequence[str], during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
-    """The server is always part of it, since no device can pass the gate without it."""
+    """Deploy the named hosts, and always the server, since no device can pass the gate without it."""
     with changing(crew, "deploy"):
         rollout = Rollout(crew, _survey(crew, [SERVER, *names]), watcher)
         if rollout.due and rollout.may_begin():
@@ -58,8 +58,10 @@ def deploy(crew: HostPool, names: Sequence[str], during_run: bool, watcher: Watc
 
 
 class Rollout:
+    """The state of one deploy: each host's facts, plan and result."""
+
     def __init__(self, crew: HostPool, surveys: dict[str, Survey | MeadowError], watcher: Watcher) -> None:
-        self._crew, self._fleet, self._surveys, self._watcher = crew, crew.fleet, surveys, watcher
+        self._pool, self._fleet, self._surveys, self._watcher = crew, crew.fleet, surveys, watcher
         self._plans = make_plans(crew.fleet, surveys)
         self._supply, self._switch = Supply(crew, watcher), Switch(crew, watcher)
         self._done: dict[str, Outcome | MeadowError] = {}
@@ -67,16 +69,20 @@ class Rollout:
 
     @property
     def due(self) -> dict[str, Plan]:
+        """The plans that have steps and have not been carried out yet."""
         plans = {name: plan for name, plan in self._plans.items() if isinstance(plan, Plan)}
         return {name: plan for name, plan in plans.items() if plan.steps and name not in self._done}
 
     def may_begin(self) -> bool:
-        """An unsupported board is refused before anything is changed."""
+        """Whether the server has a plan and every board is supported. Otherwise nothing may be changed."""
         mistakes = [plan for plan in self._plans.values() if isinstance(plan, MeadowError) and plan.code == "input"]
         return isinstance(self._plans[SERVER], Plan) and not mistakes
 
     def set_up_hosts(self) -> bool:
-        """Say whether the server was set up. Plans again, as a Docker that was out of reach may hold containers."""
+        """Run the steps that need root, and return whether the server was set up.
+
+        The hosts are then planned again, since a Docker that was out of reach may hold containers.
+        """
         due = {name: plan for name, plan in self.due.items() if set(plan.steps) & set(SET_UP)}
         self._set_up = {name: [step for step in plan.steps if step in SET_UP] for name, plan in due.items()}
 
@@ -85,18 +91,21 @@ class Rollout:
                 set_up(host, self._fleet, due[host.name], self._watcher)
             return survey(host, self._fleet)
 
-        self._surveys |= self._crew.each(due, prepare)
+        self._surveys |= self._pool.each(due, prepare)
         self._plans = make_plans(self._fleet, self._surveys)
         return SERVER in due and isinstance(self._surveys[SERVER], Survey)
 
     def build_images(self) -> None:
         recipes = {name: plan.recipe for name, plan in self.due.items() if Step.SEND in plan.steps}
         if self.may_begin() and recipes:
-            check_supply(self._crew, recipes)
+            check_supply(self._pool, recipes)
             self._supply.build(recipes.values())
 
     def waves(self) -> Iterator[list[str]]:
-        """The server, a canary for each image, then batches. A device that is offline proves nothing."""
+        """Yield the hosts to deploy together: the server, one canary for each image, then batches.
+
+        A canary that is offline proves nothing, so another device takes its place.
+        """
         if not self.may_begin():
             return
         if SERVER in self.due:
@@ -111,19 +120,21 @@ class Rollout:
 
     def carry_out(self, names: list[str]) -> None:
         due = self.due
-        self._done |= self._crew.each(names, lambda host: self._apply(host, due[host.name]))
+        self._done |= self._pool.each(names, lambda host: self._apply(host, due[host.name]))
 
     def prune(self) -> None:
-        """Last, since a host that builds holds other hosts' images until they are sent."""
+        """Remove unused images. This runs last, since the build host holds other hosts' images until they are sent."""
         wanted = {plan.spec.image for plan in self._plans.values() if isinstance(plan, Plan)}
         changed = [name for name, result in self._done.items() if isinstance(result, Outcome)]
-        self._crew.each(changed, lambda host: prune_images(host, self._fleet, wanted))
+        self._pool.each(changed, lambda host: prune_images(host, self._fleet, wanted))
         if self._supply.has_built and len(self._plans) > len(self._fleet.devices):
             with suppress(MeadowError), self._supply.source.reporting():
                 prune_images(self._supply.source, self._fleet, wanted)
 
     def results(self) -> dict[str, Outcome]:
-        return outcomes({name: self._done.get(name) or _outlook(plan, "skipped") for name, plan in self._plans.items()})
+        return outcomes(
+            {name: self._done.get(name) or _pending_outcome(plan, "skipped") for name, plan in self._plans.items()}
+        )
 
     def _has_failed(self) -> bool:
         return any(isinstance(result, MeadowError) and result.code != "offline" for result in self._done.values())
@@ -134,7 +145,7 @@ class Rollout:
             Containers(host, self._fleet.slug, stray).remove_with_key()
         if Step.CREATE in plan.steps or Step.REPLACE in plan.steps:
             sent = self._supply.deliver(host, plan.found.machine.identity, plan.recipe)
-            self._crew.require_lock()  # a transfer can take hours
+            self._pool.require_lock()  # a transfer can take hours
             gate = self._switch.to_new(host, plan.spec)
         elif Step.START in plan.steps or Step.RENEW in plan.steps:
             gate = self._switch.to_current(host)
@@ -146,11 +157,11 @@ class Rollout:
         return Outcome("changed", text, details, _warnings(plan))
 
 
-def _survey(crew: HostPool, names: Sequence[str]) -> dict[str, Survey | MeadowError]:
-    return crew.each(dict.fromkeys(names), lambda host: survey(host, crew.fleet))
+def _survey(pool: HostPool, names: Sequence[str]) -> dict[str, Survey | MeadowError]:
+    return pool.each(dict.fromkeys(names), lambda host: survey(host, pool.fleet))
 
 
-def _outlook(plan: Plan | MeadowError, pending: str) -> Outcome | MeadowError:
+def _pending_outcome(plan: Plan | MeadowError, pending: str) -> Outcome | MeadowError:
     if isinstance(plan, MeadowError):
         return plan
     if not plan.steps:

@@ -18,7 +18,7 @@ DOCKER_LIMIT = 90
 DAEMON_JSON = "/etc/docker/daemon.json"
 NVIDIA = {"path": "nvidia-container-runtime", "runtimeArgs": []}
 
-# It outlives a cut connection, since a half-run dpkg blocks every later one. The output waits in a file for that.
+# This script survives a lost connection, since an interrupted dpkg blocks every later one. So it logs to a file.
 APT = """
 trap '' HUP PIPE
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l
@@ -27,7 +27,7 @@ log=$(mktemp)
 { dpkg --configure -a; get update; %s; } >"$log" 2>&1
 status=$?; tail -n 15 "$log"; rm -f "$log"; exit $status
 """
-# Debian 13 has the command in a package of its own. $1 is set on the host that builds.
+# Debian 13 has the docker command in a package of its own. $1 is set on the host that builds.
 INSTALL_DOCKER = """get install --fix-broken docker.io && { command -v docker || get install docker-cli; } &&
 { [ -z "$1" ] || get install docker-buildx || true; }"""
 START_DOCKER = "if [ -d /run/systemd/system ]; then systemctl enable --now docker; else service docker start; fi"
@@ -59,7 +59,7 @@ def set_up(host: Host, fleet: Fleet, plan: Plan, watcher: Watcher) -> None:
 
 
 def with_nvidia_runtime(daemon_json: str) -> str:
-    """Keeps the rest: people have their data-root there."""
+    """Return daemon.json with NVIDIA's runtime added. Other settings, such as data-root, are kept."""
     try:
         settings = json.loads(daemon_json.strip() or "{}")
         settings.setdefault("runtimes", {}).setdefault("nvidia", NVIDIA)

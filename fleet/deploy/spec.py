@@ -1,4 +1,4 @@
-"""How a host's container is to be made."""
+"""The specification of a host's container: its image, command, user, mounts and network."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 
 IMAGE_USER = 10001
-FIRST_WITH_CLONE3 = (20, 10, 10)  # before it, Docker's seccomp profile keeps a current glibc from starting threads
+FIRST_WITH_CLONE3 = (20, 10, 10)  # in older Docker, the seccomp profile keeps a current glibc from starting threads
 # A card that is newer than TensorFlow compiles its kernels on first use. HOME is in memory, so keep them in /state.
 CUDA_CACHE = {"CUDA_CACHE_PATH": f"{STATE}/cuda-cache", "CUDA_CACHE_MAXSIZE": str(2 << 30)}
 
@@ -30,7 +30,7 @@ class Spec:
     environment: dict[str, str] = field(default_factory=dict)
     hosts: dict[str, str] = field(default_factory=dict)
     runtime: str | None = None
-    port: int | None = None  # published from a bridge network. Without one, it uses its host's network
+    port: int | None = None  # published from a bridge network. With None, the host's network is used
 
     @property
     def digest(self) -> str:
@@ -44,7 +44,7 @@ def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     return Spec(
         image=image_name(fleet, recipe),
         command=[f"--state={STATE}", f"--port={port}", f"--address={address.host}"],
-        uid=uid or IMAGE_USER,  # the open port is never root's
+        uid=uid or IMAGE_USER,  # root never serves the open port
         gid=gid if uid else IMAGE_USER,
         groups=_groups(found),
         data=data_folder(found) if fleet.server.data else None,
@@ -85,7 +85,7 @@ def data_folder(found: Survey) -> str | None:
 
 
 def _user(found: Survey) -> tuple[int, int]:
-    """Root only where we log in as root, and nobody else may read the data."""
+    """Return the container's uid and gid. A root login runs as root only if nobody else may read the data."""
     machine = found.machine
     if found.is_rootless:  # there, a container's root is the SSH user
         return 0, 0

@@ -1,4 +1,4 @@
-"""Puts a container into service. If it fails the gate, the one before it serves again."""
+"""Switches a host to another container. If that container fails the gate, the one before it is started again."""
 
 import threading
 import time
@@ -21,20 +21,20 @@ from fleet.hosts.watcher import Watcher
 from meadow.errors import MeadowError
 
 RETRY_EVERY = 5
-SERVER_SESSIONS = 4  # sshd allows ten a connection
+SERVER_SESSIONS = 4  # sshd allows ten sessions per connection
 
 
 class Switch:
     def __init__(self, crew: HostPool, watcher: Watcher) -> None:
         self._fleet, self._server, self._watcher = crew.fleet, crew[SERVER], watcher
         self._desk = desk(self._server, Names(self._fleet.slug, SERVER).current)
-        self._server_turn = threading.Semaphore(SERVER_SESSIONS)
+        self._server_sessions = threading.Semaphore(SERVER_SESSIONS)
         self._began = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._ca: bytes | None = None
         self._roster: dict[str, bytes] = {}
 
     def learn_keys(self) -> None:
-        """Call it once the server is up, and before any device."""
+        """Read the server's CA certificate and roster. Call this once the server is up, before switching any device."""
         with as_server_failure(), self._server.reporting():
             self._ca, self._roster = read_server_keys(self._server, self._desk.container)
 
@@ -42,7 +42,7 @@ class Switch:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
         containers.create_candidate(spec, self._began)
-        details = self._try(containers, containers.names.candidate)
+        details = self._start_and_check(containers, containers.names.candidate)
         containers.promote()
         flush(host)
         return details
@@ -50,14 +50,14 @@ class Switch:
     def to_current(self, host: Host) -> dict[str, Any]:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
-        details = self._try(containers, containers.names.current)
+        details = self._start_and_check(containers, containers.names.current)
         flush(host)
         return details
 
     def to_previous(self, host: Host) -> dict[str, Any]:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
-        details = self._try(containers, containers.names.previous)
+        details = self._start_and_check(containers, containers.names.previous)
         containers.exchange()
         flush(host)
         return details
@@ -65,7 +65,7 @@ class Switch:
     def revoke(self, name: str) -> None:
         self._desk.ask("revoke", name=name)
 
-    def _try(self, containers: Containers, name: str) -> dict[str, Any]:
+    def _start_and_check(self, containers: Containers, name: str) -> dict[str, Any]:
         host = containers.host
         self._watcher.say(host.name, "starting")
         try:
@@ -74,13 +74,13 @@ class Switch:
                 return self._pass_gate(host, name)
         except MeadowError as failure:
             message, hint, code = failure.message, failure.hint, failure.code
-            if isinstance(failure, Offline):  # training may be what took it down, so no other board is put at risk
+            if isinstance(failure, Offline):  # training may have crashed the board, so stop before risking others
                 message, code = f"it went offline at the gate: {message}", "gate"
                 hint = "Check its power supply and its memory with fleet doctor, and deploy again."
                 self._wait_for_return(host)
             elif "already allocated" in message or "address already in use" in message:
                 hint = "If another fleet or program has the port, give server.address another, as in NAME:9443."
-            message += self._retreat(containers, name)
+            message += self._roll_back(containers, name)
             raise MeadowError(message, hint, "gate" if code == "input" else code) from failure
 
     def _pass_gate(self, host: Host, name: str) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Switch:
             gate.server_is_up()
             return {}
         if (key := gate.public_key()) != self._roster.get(host.name):
-            with self._server_turn, as_server_failure():
+            with self._server_sessions, as_server_failure():
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
         trains = self._fleet.devices[host.name].role == "train"
@@ -106,8 +106,8 @@ class Switch:
                 return
             time.sleep(RETRY_EVERY)
 
-    def _retreat(self, containers: Containers, failed: str) -> str:
-        """Returns what there is to add to the error."""
+    def _roll_back(self, containers: Containers, failed: str) -> str:
+        """Restart the container that served before, and return text to add to the error message."""
         names, host, log, aftermath = containers.names, containers.host, "", ""
         try:
             with host.reporting():

@@ -1,4 +1,4 @@
-"""`fleet doctor`: the facts' findings, and then what only the running container can tell."""
+"""`fleet doctor`: finds problems in each host's facts, and then tests its running container."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -64,9 +64,9 @@ def _examine(host: Host, fleet: Fleet, is_training: bool) -> Examined:
     trains = is_server or fleet.devices[host.name].role == "train"
     findings += health_findings(machine, free_space(host, image_folder(host, found.engine)), trains)
     if not is_server or fleet.server.data:
-        told = {finding.message for finding in findings}
-        findings += [finding for finding in data_findings(machine, host.name) if finding.message not in told]
-    if found.engine or not (found.is_rootless or machine.docker_is_snap):  # deploy mends neither
+        reported = {finding.message for finding in findings}
+        findings += [finding for finding in data_findings(machine, host.name) if finding.message not in reported]
+    if found.engine or not (found.is_rootless or machine.docker_is_snap):  # deploy fixes neither
         findings += engine_findings(machine, found.engine)
     findings += certificate_findings(found.certificate_left)
     findings += _container_findings(host, fleet, found, is_training) if found.engine else []

@@ -1,4 +1,4 @@
-"""Which folder of a host its container may read. Code that the server sends can read all of that folder."""
+"""Decides which folder of a host its container may read. Code that the server sends can read all of that folder."""
 
 import shlex
 from pathlib import PurePosixPath
@@ -12,7 +12,7 @@ SYSTEM_FOLDERS = ("/etc", "/root", "/run", "/tmp", "/usr", "/var/lib", "/var/run
 
 
 def mounted_folder(machine: Machine) -> str | None:
-    """Return the folder to mount. For a file that is its folder: a mounted file misses a replacement by renaming."""
+    """Return the folder to mount. For a file, that is its parent: a file's own mount misses a replacement by rename."""
     path = machine.data_path
     return {"folder": path, "empty": path, "file": str(PurePosixPath(path).parent)}.get(machine.data)
 

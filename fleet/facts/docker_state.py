@@ -1,4 +1,4 @@
-"""What a host's Docker is, and what it holds of this fleet."""
+"""Facts about a host's Docker, and about this fleet's containers there."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ class Container:
     name: str
     device: str
     image: str
-    spec: str  # a digest of how it was made
+    spec: str  # the digest of its Spec
     state: str  # running, restarting, exited or created
     status: str  # in Docker's words
     deployed: str  # when the deploy that made it began

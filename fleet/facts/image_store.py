@@ -20,7 +20,7 @@ class ImageStore:
     folder: str
     free: int | None  # None where the host cannot see the disk
     shares_home_disk: bool
-    spooled: int = 0  # bytes that a cut transfer has left in the home folder
+    spooled: int = 0  # bytes that an interrupted transfer has left in the home folder
 
 
 def image_folder(host: Host, engine: EngineFacts | None) -> str:

@@ -1,4 +1,4 @@
-"""What a host is: one script, and a pure parser of what it prints."""
+"""Facts about a host: one shell script, and a pure parser of its output."""
 
 import re
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ DataState = Literal["folder", "file", "empty", "missing", "unreadable"]
 
 
 class Release(NamedTuple):
-    """Of Linux for Tegra."""
+    """A release of Linux for Tegra (L4T)."""
 
     major: int
     minor: int
@@ -75,9 +75,9 @@ class Machine:
     architecture: str  # as Docker names it
     bits: int
     model: str
-    chip: str | None  # a Jetson's
+    chip: str | None  # a Jetson's chip, such as tegra210
     l4t: Release | None
-    cards: tuple[str, ...]  # a PC's, from NVIDIA
+    cards: tuple[str, ...]  # a PC's NVIDIA cards
     memory: int | None
     throttled: int
     identity: str  # cloned SD cards share a hostname and a machine id, but never this
@@ -90,12 +90,12 @@ class Machine:
     socket_denied: bool
     docker_at_boot: bool
     home_free: int | None
-    connection: tuple[str, ...]  # our address and port, and its own, as it sees them
+    connection: tuple[str, ...]  # SSH_CONNECTION: our address and port, then the host's
     server_ip: str | None
     data: DataState
     data_path: str
-    data_owner: tuple[int, int] | None  # where we log in as root, and not everyone may read the data
-    clock_ahead: float  # of ours, in seconds
+    data_owner: tuple[int, int] | None  # set only if we log in as root, and not everyone may read the data
+    clock_ahead: float  # seconds ahead of this machine's clock
     home: str = ""
     data_has_keys: bool = False  # the data's folder has a .ssh folder in it
     docker_is_snap: bool = False
@@ -137,7 +137,7 @@ def _parse(output: str, now: float) -> Machine:
     uid, gid, *groups = map(int, fact["ids"].split())
     owner = re.match(r"(\d+) (\d+)\n.", fact["data_owner"])
     data, _, data_path = fact["data"].partition("\n")
-    # The time comes last: only its line's end shows that it is whole, and a logout script may print after it.
+    # The time comes last: only its newline shows that the output is whole. A logout script may print after it.
     time = re.match(r"\n(-?\d{1,20})\n", parts[-1])
     if time is None or parts[-2] != "time" or data not in get_args(DataState):
         raise ValueError

@@ -1,4 +1,4 @@
-"""Looks at a host, and changes nothing."""
+"""Gathers a host's facts, and changes nothing there."""
 
 import time
 from collections.abc import Mapping
@@ -22,13 +22,15 @@ from meadow.keys import time_left
 
 @dataclass(frozen=True)
 class Survey:
+    """All the facts about one host."""
+
     machine: Machine
     engine: EngineFacts | None = None  # None if Docker is missing, stopped or closed to this user
     current: Container | None = None
     ca: bytes | None = None
-    keys: Mapping[str, bytes] = field(default_factory=dict)  # public, by device: the server's roster, or a device's own
-    certificate_left: timedelta | None = None  # the server's, by this machine's clock
-    mounts: frozenset[str] = frozenset()  # the current container's, as it sees them
+    keys: Mapping[str, bytes] = field(default_factory=dict)  # public keys: the server's roster, or a device's own
+    certificate_left: timedelta | None = None  # until the server's certificate expires, by our clock
+    mounts: frozenset[str] = frozenset()  # mount points inside the current container
     store: ImageStore | None = None  # None once the host is deployed
 
     @property
@@ -60,7 +62,10 @@ def look_at_engine(host: Host, fleet: Fleet) -> EngineFacts | None:
 
 
 def fleet_containers(host: Host, fleet: Fleet) -> Mapping[str, Container]:
-    """Raises MeadowError if it has a Docker that does not answer, since that may hold some."""
+    """Return the fleet's containers on the host.
+
+    Raise MeadowError if an installed Docker does not answer, since it may hold some.
+    """
     if engine := look_at_engine(host, fleet):
         return engine.containers
     if host.run("command -v docker").status == 0:
@@ -86,7 +91,7 @@ def survey(host: Host, fleet: Fleet) -> Survey:
         left = None if certificate is None else time_left(certificate)
         return Survey(machine, engine, current, *read_server_keys(host, current.name), left, mounts)
     if machine.server_ip is None and server_name.endswith(".local"):
-        # mDNS misses now and then, which is no reason to take the address from a container that works.
+        # An mDNS lookup sometimes fails. Keep the address that the working container already has.
         pinned = inspected["HostConfig"]["ExtraHosts"] or ()
         machine = replace(machine, server_ip=dict(entry.split(":", 1) for entry in pinned).get(server_name))
     ca, key = (host.docker.read_files(current.name, f"{STATE}/{file}").get(file) for file in ("ca.crt", "key.pub"))
@@ -94,7 +99,7 @@ def survey(host: Host, fleet: Fleet) -> Survey:
 
 
 def read_server_keys(server: Host, container: str) -> tuple[bytes | None, dict[str, bytes]]:
-    """The CA's certificate and the roster."""
+    """Return the CA's certificate, and the devices' public keys by name."""
     ca = server.docker.read_files(container, f"{STATE}/tls/ca.crt").get("ca.crt")
     roster = server.docker.read_files(container, f"{STATE}/roster")
     return ca, {file.removesuffix(".pub"): key for file, key in roster.items() if not file.startswith(".")}

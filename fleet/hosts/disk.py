@@ -3,7 +3,7 @@
 from fleet.hosts.host import Host
 from meadow.errors import MeadowError
 
-SLOW_DISK = 3600  # the limit on saving, unpacking or checking gigabytes on an SD card
+SLOW_DISK = 3600  # seconds allowed for saving, unpacking or checking gigabytes on an SD card
 
 
 def shares_home_disk(host: Host, path: str) -> bool:
@@ -16,7 +16,7 @@ def shares_disk(host: Host, first: str, second: str) -> bool:
 
 
 def free_space(host: Host, path: str) -> int | None:
-    """None where the host cannot see it, as with Docker Desktop's own disk."""
+    """Return the free bytes at the path, or None if the host cannot see that disk, as with Docker Desktop."""
     found = host.run("cd; df -Pk \"$1\" | awk 'NR == 2 {print $(NF-2)}'", path).output.strip()
     return int(found) * 1024 if found.isdigit() else None
 

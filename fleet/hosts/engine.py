@@ -1,4 +1,4 @@
-"""Docker's SDK over our own connection. Its ssh:// takes no password, no jump host and no open connection."""
+"""Docker's SDK over our own connection. The SDK's ssh:// supports no password, jump host or open connection."""
 
 import io
 import socket
@@ -31,7 +31,7 @@ class Engine(docker.APIClient):  # type: ignore[misc]
         super().mount(prefix, self._adapter)
 
     def mounts(self, container: str) -> list[str]:
-        """Where its volumes and folders are, as it sees them."""
+        """Return the mount points inside the container."""
         return [mount["Destination"] for mount in self.inspect_container(container)["Mounts"]]
 
     def find(self, container: str) -> dict[str, Any] | None:
@@ -40,7 +40,7 @@ class Engine(docker.APIClient):  # type: ignore[misc]
         return None
 
     def read_files(self, container: str, path: str) -> dict[str, bytes]:
-        """A small file, or those in a folder, by name. The container need not be running."""
+        """Return a small file, or a folder's files, by name. The container need not be running."""
         try:
             pieces, _ = self.get_archive(container, path)
         except NotFound:
@@ -50,7 +50,7 @@ class Engine(docker.APIClient):  # type: ignore[misc]
             return {name.rpartition("/")[2]: file.read() for name, file in files if file}
 
     def write_files(self, container: str, folder: str, files: Mapping[str, bytes | None]) -> None:
-        """They belong to the container's user. None makes a folder."""
+        """Write files into the container, owned by its user. A content of None makes a folder."""
         uid = int(self.inspect_container(container)["Config"]["User"].partition(":")[0] or 0)
         content = io.BytesIO()
         with tarfile.open(fileobj=content, mode="w") as archive:
@@ -63,14 +63,20 @@ class Engine(docker.APIClient):  # type: ignore[misc]
         self.put_archive(container, folder, content.getvalue())
 
     def save_image(self, name: str, limit: float) -> Iterator[bytes]:
-        """The classic store is silent until it has exported all of it, for longer than the SDK's get_image waits."""
+        """Yield the image as an archive.
+
+        The SDK's get_image would time out, as the classic store is silent until it has exported everything.
+        """
         url = f"{self.base_url}/v{self.api_version}/images/get"
         with self.get(url, params={"names": name}, stream=True, timeout=limit) as response:
             self._raise_for_status(response)
             yield from response.iter_content(PIECE)
 
     def execute(self, container: str, command: Sequence[str], limit: float) -> Iterator[str]:
-        """Yields the lines that the command prints. The SDK's exec_start has no limit, and can lose early output."""
+        """Yield the lines that the command prints.
+
+        The SDK's exec_start has no time limit, and can lose early output.
+        """
         url = f"{self.base_url}/v{self.api_version}/exec/{self.exec_create(container, list(command))['Id']}/start"
         with self.post(url, json={"Tty": False}, stream=True, timeout=limit) as response:
             self._raise_for_status(response)
@@ -82,7 +88,7 @@ class Engine(docker.APIClient):  # type: ignore[misc]
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    """One pool for every URL: sshd allows only ten sessions a connection."""
+    """An HTTP adapter with one pool for all URLs, since sshd allows only ten sessions per connection."""
 
     def __init__(self, dial: Callable[[], Process]) -> None:
         class Connection(urllib3.connection.HTTPConnection):
@@ -104,7 +110,7 @@ class _Adapter(requests.adapters.HTTPAdapter):
 
 
 def _socket_to(process: Process) -> socket.socket:
-    """HTTP libraries want a real socket, which an SSH channel is not."""
+    """Return a socket that relays to the process. HTTP libraries need a real socket, not an SSH channel."""
     ours, theirs = socket.socketpair()
 
     def upward() -> None:

@@ -1,4 +1,7 @@
-"""A machine of the fleet. Scripts are fixed text, and users' words reach them only as $1, $2 and so on."""
+"""Runs scripts on one machine of the fleet.
+
+Scripts are fixed text: user input reaches them only as $1, $2 and so on.
+"""
 
 import os
 import shlex
@@ -50,31 +53,31 @@ class Host:
         return self._shell.start(f"{PATH}\nset -- {shlex.join(map(str, arguments))}\n{script}", limit)
 
     def run(self, script: str, *arguments: object, feed: Iterable[bytes] = (), limit: float = LIMIT) -> Result:
-        """`limit` is on silence, not on the whole."""
+        """Run a script to its end. `limit` is the longest silence in seconds, not the total time."""
         with self.reporting(), closing(self.start(script, *arguments, limit=limit)) as process:
             for piece in feed:
                 try:
                     process.stream.sendall(piece)
                 except TimeoutError:
                     raise
-                except OSError:  # it has ended, and its status says why
+                except OSError:  # the script has ended, and its status says why
                     break
             process.end_input()
             output = bytearray()
-            with suppress(ConnectionResetError):  # it left some of its input unread
+            with suppress(ConnectionResetError):  # the script left some of its input unread
                 for piece in process.output():
                     output += piece
             status, errors = process.wait()
             return Result(status, output.decode(errors="replace"), errors)
 
     def sudo(self, script: str, *arguments: object, limit: float = LIMIT) -> Result:
-        """The script's input is empty, so that the password can never become data."""
-        prefix, password = self._sudo = self._sudo or self._way_to_root()
+        """Run a script as root. Its standard input is empty, so that it can never read the password as data."""
+        prefix, password = self._sudo = self._sudo or self._sudo_method()
         as_root = f"exec </dev/null\n{PATH}\n{script}"
         return self.run(f'{prefix} sh -c {shlex.quote(as_root)} sh "$@"', *arguments, feed=[password], limit=limit)
 
     def require_link(self) -> None:
-        """Raises Offline if the connection is lost, which to Docker's client looks like any other failure."""
+        """Raise Offline if the connection is lost. Docker's client cannot tell that from any other failure."""
         self.run("true")
 
     def disconnect(self) -> None:
@@ -85,7 +88,7 @@ class Host:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Turns what the SSH and Docker libraries raise into MeadowError."""
+        """Turn the errors of the SSH and Docker libraries into MeadowError."""
         try:
             yield
         except Refusal as refusal:
@@ -101,7 +104,8 @@ class Host:
                 raise Offline("it stopped answering") from error
             raise MeadowError(f"it does not answer as it should: {error}", "See fleet doctor.", "host") from error
 
-    def _way_to_root(self) -> tuple[str, bytes]:
+    def _sudo_method(self) -> tuple[str, bytes]:
+        """Return the command prefix that gives root, and the password to feed it."""
         found = self.run('[ "$(id -u)" = 0 ] && echo root || { command -v sudo >/dev/null && sudo -n true; }')
         if found.status == 0:
             return ("" if found.output else "sudo -n"), b""

@@ -1,4 +1,4 @@
-"""One change to a fleet at a time. The lock is a file on the server, kept by a shell that ends when we do."""
+"""Allows one change to a fleet at a time. The lock is a file on the server, held by a shell that ends with us."""
 
 import getpass
 import os
@@ -34,12 +34,12 @@ class Lock:
 
     def __init__(self, process: Process) -> None:
         self._process = process
-        self._turn = threading.Lock()
+        self._mutex = threading.Lock()
         self._is_held = True
 
     def renew(self) -> bool:
-        """Say whether the lock is still ours."""
-        with self._turn:
+        """Renew the lock, and return whether it is still ours."""
+        with self._mutex:
             if self._is_held:
                 self._is_held = False
                 with suppress(*LINK_ERRORS):
@@ -53,11 +53,11 @@ class Lock:
             raise MeadowError(problem, "Check the connection to the server, and run this again.", "lock_lost")
 
     def release(self) -> None:
-        with self._turn, suppress(*LINK_ERRORS):
+        with self._mutex, suppress(*LINK_ERRORS):
             was_held, self._is_held = self._is_held, False
             self._process.end_input()
             if was_held:
-                list(self._process.output())  # so that the next command finds it free
+                list(self._process.output())  # wait, so that the next command finds the lock free
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a fleet's things are called on a host. Stored there, so a change needs a migration of formats.HOST."""
+"""The names of a fleet's containers, volumes and labels. Hosts store them, so a change must migrate formats.HOST."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class Names:
 
     @property
     def candidate(self) -> str:
-        """A container has this name until it has passed the gate."""
+        """The name of a new container until it has passed the gate."""
         return f"meadow-next.{self.fleet}.{self.host}"
 
     @property

@@ -12,7 +12,7 @@ PARTLY = 3
 
 @dataclass
 class Outcome:
-    status: str  # offline and failed count against the command
+    status: str  # offline and failed make the exit status nonzero
     text: str
     details: dict[str, Any] = field(default_factory=dict)  # for --json
     lines: list[str] = field(default_factory=list)  # shown under the text
@@ -29,7 +29,7 @@ class Outcome:
 
 
 def outcomes(results: Mapping[str, Outcome | MeadowError]) -> dict[str, Outcome]:
-    """An offline server is a failure: it does not leave the rest done."""
+    """Turn errors into outcomes. An offline server counts as failed, since the rest cannot be done without it."""
     known = {name: Outcome.of(result) for name, result in results.items()}
     if SERVER in known and known[SERVER].status == "offline":
         known[SERVER].status = "failed"

@@ -17,12 +17,14 @@ from fleet.ssh.prompts import Prompts
 from fleet.ssh.resolve import resolve
 from meadow.errors import MeadowError
 
-OPEN_FILES = 8192  # a host takes three, and a Mac starts with 256
+OPEN_FILES = 8192  # each host takes three, and a Mac's default limit is 256
 
 Value = TypeVar("Value")
 
 
 class HostPool:
+    """The server and the devices, by name. Parameters named `crew` take one of these."""
+
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self.lock: Lock | None = None  # set while a command changes the fleet
@@ -49,11 +51,12 @@ class HostPool:
         return self._hosts[name]
 
     def enlist(self, name: str, login: str | None) -> Host:
+        """Add a host to the pool, and return it."""
         self._hosts[name] = self.new_host(name, login)
         return self._hosts[name]
 
     def new_host(self, name: str, login: str | None) -> Host:
-        """With a connection of its own."""
+        """Return a host with a connection of its own, outside the pool."""
         if login is None:
             return Host(name, LocalShell(), self._prompts, None)
         target = cache(partial(resolve, login, self.fleet.ssh_config))
@@ -65,7 +68,10 @@ class HostPool:
             self.lock.require()
 
     def each(self, names: Iterable[str], work: Callable[[Host], Value]) -> dict[str, Value | MeadowError]:
-        """Finishes every host, whichever fail. Ctrl-C does not wait for them."""
+        """Run `work` on the hosts in parallel, and return each one's result or error.
+
+        A failure does not stop the other hosts. Ctrl-C does not wait for them.
+        """
 
         def attempt(name: str) -> Value | MeadowError:
             try:
@@ -76,5 +82,5 @@ class HostPool:
                 return error
 
         names = list(names)
-        with ThreadPool(max(1, min(len(names), self.fleet.deploy.parallel))) as pool:
-            return dict(zip(names, pool.map(attempt, names, chunksize=1), strict=True))
+        with ThreadPool(max(1, min(len(names), self.fleet.deploy.parallel))) as threads:
+            return dict(zip(names, threads.map(attempt, names, chunksize=1), strict=True))

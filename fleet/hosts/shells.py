@@ -38,12 +38,12 @@ class Process:
 
 class Shell(Protocol):
     def start(self, script: str, limit: float | None) -> Process:
-        """Reading or writing raises TimeoutError after `limit` seconds without progress."""
+        """Start a script. Reading or writing raises TimeoutError after `limit` seconds without progress."""
 
     def is_alive(self) -> bool: ...
 
     def disconnect(self) -> None:
-        """The next script connects again."""
+        """Close the connection. The next script connects again."""
 
 
 class LocalShell:
@@ -81,23 +81,25 @@ class SshShell:
         self._target = target
         self._connector = connector
         self._transport: paramiko.Transport | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def start(self, script: str, limit: float | None) -> Process:
-        with self._turn:
+        with self._lock:
             transport = self._transport = self._transport or self._connector.connect(self._target())
         channel = transport.open_session(timeout=EXIT_LIMIT)
         channel.settimeout(EXIT_LIMIT)
-        # Any login shell can run this. The marker tells its start-up files' output from ours.
+        # Any login shell can run this. The marker separates the output of its start-up files from ours.
         channel.exec_command(f"sh -c {quote(f'echo {BEGIN.decode()}{script}')}")
-        heard = b""
-        while not heard.endswith(BEGIN):
+        received = b""
+        while not received.endswith(BEGIN):
             if not (more := channel.recv(1)):
                 if not transport.is_active():
                     raise Offline("the connection was lost")
-                said = (heard + channel.recv_stderr(PIECE)).decode(errors="replace")
-                raise MeadowError(f"the login gives no shell{last_lines(said)}", "Log in with ssh to see why.", "login")
-            heard += more
+                printed = (received + channel.recv_stderr(PIECE)).decode(errors="replace")
+                raise MeadowError(
+                    f"the login gives no shell{last_lines(printed)}", "Log in with ssh to see why.", "login"
+                )
+            received += more
         channel.settimeout(limit)
 
         def wait() -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""Who is told how long work is going."""
+"""The interface through which long work reports its progress."""
 
 from typing import Protocol
 
@@ -7,4 +7,4 @@ class Watcher(Protocol):
     def say(self, host: str, text: str) -> None: ...
 
     def advance(self, host: str, what: str, done: int, total: int) -> None:
-        """Of bytes. `done == total` ends it."""
+        """Report a transfer's progress in bytes. `done == total` ends the transfer."""

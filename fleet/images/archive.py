@@ -1,4 +1,4 @@
-"""The small files that make a folder of layers into an archive that both of Docker's stores load."""
+"""Writes the index files that turn a folder of layers into an archive that both of Docker's stores can load."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ BLOBS = "blobs/sha256"
 
 
 def index_files(image: Image) -> dict[str, bytes]:
-    """The classic store reads manifest.json, and the containerd store index.json."""
+    """Return the index files by path. The classic store reads manifest.json, and the containerd store index.json."""
 
     def described(blob: bytes, kind: str) -> dict[str, object]:
         return {"mediaType": f"{OCI}.{kind}.v1+json", "digest": f"sha256:{_digest(blob)}", "size": len(blob)}

@@ -20,7 +20,7 @@ from fleet.images.recipe import Recipe
 from meadow.errors import MeadowError
 
 QUIET_LIMIT = 3600
-ROOM = {"server": 4e9, "cpu": 4e9, "evaluate": 2e9}  # with the build's cache
+ROOM = {"server": 4e9, "cpu": 4e9, "evaluate": 2e9}  # bytes needed to build, with the build cache
 ROOM_WITH_CUDA = 15e9
 ROOM_TO_REBUILD = 2e9  # the base is there, and the packages are cached unless they have changed
 BASE_LABEL = "org.opencontainers.image.base.name"
@@ -40,7 +40,7 @@ def build_host(crew: HostPool) -> Host:
 
 
 def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher: Watcher) -> list[Recipe]:
-    """Builds those that the host lacks, and returns them. With a registry, pushes all."""
+    """Build the images that the host lacks, and return their recipes. With a registry, push all the images."""
     with host.reporting():
         engine, missing = check_builder(host, fleet, recipes)
         network = "host" if missing and _needs_host_network(host, engine) else fleet.build.network
@@ -55,7 +55,7 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
 
 
 def check_builder(host: Host, fleet: Fleet, recipes: Collection[Recipe]) -> tuple[EngineFacts, list[Recipe]]:
-    """Return the host's Docker and the images that it lacks. Raises MeadowError if it cannot build them."""
+    """Return the host's Docker and the images that it lacks. Raise MeadowError if it cannot build them."""
     if (engine := look_at_engine(host, fleet)) is None:
         hint = f"Install and start Docker, and check that `docker info` works without sudo. {ELSEWHERE}"
         raise MeadowError(f"images are built on {host.name}, where Docker does not answer", hint, "build")
@@ -72,7 +72,7 @@ def room_to_build(host: Host, fleet: Fleet, recipe: Recipe) -> int:
 
 
 def is_rebuild(host: Host, fleet: Fleet, recipe: Recipe) -> bool:
-    """Jetson releases share a repository, so only an earlier image on the same base makes this a rebuild."""
+    """Whether the host has an earlier image on the same base. The name is not enough: Jetson releases share one."""
     repository = image_name(fleet, recipe).rpartition(":")[0]
     earlier = host.run('docker images --quiet --filter "label=$1" "$2"', f"{BASE_LABEL}={recipe.base}", repository)
     return earlier.status == 0 and bool(earlier.output.strip())
@@ -111,8 +111,8 @@ def _build(host: Host, fleet: Fleet, recipe: Recipe, network: str, watcher: Watc
                 watcher.say(host.name, f"  installing {stage.decode()}")
         status, _ = process.wait()
     if status:
-        said = last_lines(b"".join(log).decode(errors="replace"), 30)
-        raise MeadowError(f"the {recipe.kind} image did not build on {host.name}:{said}", _build_hint(said), "build")
+        tail = last_lines(b"".join(log).decode(errors="replace"), 30)
+        raise MeadowError(f"the {recipe.kind} image did not build on {host.name}:{tail}", _build_hint(tail), "build")
 
 
 def _build_hint(log: str) -> str:

@@ -1,4 +1,4 @@
-"""What an image is built from, taken from the installed package. Its digest is the image's tag."""
+"""An image's build context, taken from the installed package. The context's digest is the image's tag."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""An image as compressed layers, kept on this machine so that each is saved and compressed once."""
+"""Caches an image's compressed layers on this machine, so that each is saved and compressed once."""
 
 import gzip
 import json
@@ -27,8 +27,8 @@ GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5"
 
 @dataclass(frozen=True)
 class Layer:
-    diff_id: str  # of its content, the same in every store
-    digest: str  # of the compressed file
+    diff_id: str  # the digest of the content, the same in every store
+    digest: str  # the digest of the compressed file
     size: int
     unpacked: int
     compression: str
@@ -52,7 +52,7 @@ def fetch_image(source: Host, name: str) -> Image:
             with tempfile.TemporaryFile(dir=cache) as saved:
                 saved.writelines(source.docker.save_image(name, SLOW_DISK))
                 saved.seek(0)
-                _keep(saved, config, diff_ids)
+                _cache_archive(saved, config, diff_ids)
     for file in files:
         file.touch()
     for file in cache.iterdir():
@@ -61,8 +61,8 @@ def fetch_image(source: Host, name: str) -> Image:
     return Image(name, config.read_bytes(), [_layer(cache, diff_id) for diff_id in diff_ids])
 
 
-def _keep(saved: IO[bytes], config: Path, diff_ids: list[str]) -> None:
-    """Every Docker's archive has a manifest.json, whichever layout is around it."""
+def _cache_archive(saved: IO[bytes], config: Path, diff_ids: list[str]) -> None:
+    """Cache a saved image's layers and config. Every Docker's archive has a manifest.json, whatever its layout."""
     with tarfile.open(fileobj=saved) as archive:
 
         def opened(name: str) -> IO[bytes]:
@@ -72,12 +72,12 @@ def _keep(saved: IO[bytes], config: Path, diff_ids: list[str]) -> None:
         for diff_id, name in zip(diff_ids, manifest["Layers"], strict=True):
             file = config.with_name(f"{_hex(diff_id)}.layer")
             if not (file.exists() and file.with_suffix(".json").exists()):
-                _keep_layer(opened(name), file)
+                _cache_layer(opened(name), file)
         write_bytes(config, opened(manifest["Config"]).read())
 
 
-def _keep_layer(content: IO[bytes], file: Path) -> None:
-    """The classic store saves plain layers, and the containerd store compressed ones."""
+def _cache_layer(content: IO[bytes], file: Path) -> None:
+    """Cache a layer, compressed. The classic store saves plain layers, and the containerd store compressed ones."""
     compression = {GZIP: "gzip", ZSTD: "zstd"}.get(content.read(2))
     content.seek(0)
     with replacing(file) as draft, draft.open("wb") as kept:
@@ -96,7 +96,7 @@ def _keep_layer(content: IO[bytes], file: Path) -> None:
 
 
 def _compress(content: IO[bytes], packed: IO[bytes]) -> None:
-    """On every core, as gzip members in a row. The same layer always gives the same bytes."""
+    """Compress on every core, as consecutive gzip members. The same layer always gives the same bytes."""
     blocks = iter(lambda: content.read(BLOCK), b"")
     with ThreadPoolExecutor(os.cpu_count()) as cores:
         while some := list(islice(blocks, 32)):

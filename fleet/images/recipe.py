@@ -1,4 +1,4 @@
-"""Which image a host gets."""
+"""Chooses the image that a host gets."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ from meadow.errors import InputError
 DEBIAN = "debian:trixie-slim"
 LEAST_MEMORY = 700 * 2**20  # TensorFlow alone takes most of this. A board of 1 GB reports about 900 MB
 
-# NVIDIA's TensorFlow image for each run of releases, by the first of them.
+# NVIDIA's TensorFlow image for each range of L4T releases, keyed by the range's first release.
 VENDOR_BASES = {
     Release(32, 7): "nvcr.io/nvidia/l4t-tensorflow:r32.7.1-tf2.7-py3",
     Release(35, 0): "nvcr.io/nvidia/l4t-tensorflow:r35.3.1-tf2.11-py3",
@@ -87,7 +87,7 @@ def is_too_small_to_train(machine: Machine) -> bool:
 
 
 def choose_recipe(machine: Machine, device: Device, build: Build) -> Recipe:
-    """Raises InputError for a board that cannot do what its role asks."""
+    """Return the device's image recipe. Raise InputError if the board cannot do what its role needs."""
     check_processor(machine)
     if device.role == "evaluate":
         return replace(recipe_for("evaluate", machine.architecture, build), packages=())  # it runs no task.py

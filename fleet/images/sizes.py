@@ -1,4 +1,4 @@
-"""About how large an image will be, so that a lack of room is found before it is built."""
+"""Estimates an image's size, so that a lack of disk space is found before the build."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Gets images from where they are built to the hosts that need them, and clears the old ones away."""
+"""Delivers images from the build host to the hosts that need them, and removes old images."""
 
 import threading
 from collections import defaultdict
@@ -35,7 +35,7 @@ class Supply:
         self._images: dict[str, Image] = {}
         self._fetching = threading.Lock()
         self.has_built = False
-        # By identity, since two devices may be one machine.
+        # A lock for each machine, keyed by its identity, since two devices may be one machine.
         self.machines: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def build(self, recipes: Collection[Recipe]) -> None:
@@ -43,7 +43,7 @@ class Supply:
         self.has_built = True
 
     def deliver(self, host: Host, machine: str, recipe: Recipe) -> int:
-        """Returns the bytes sent."""
+        """Get the image onto the host, and return the number of bytes sent."""
         name, names = image_name(self._fleet, recipe), Names(self._fleet.slug, host.name)
         with self.machines[machine]:
             if has_arrived(host, names, name):
@@ -63,14 +63,14 @@ class Supply:
                     self.build([recipe])
                     self._watcher.say(self.source.name, f"compressing {name}")
                     self._images[name] = fetch_image(self.source, name)
-            except MeadowError as error:  # not the fault of the device that waits for it
+            except MeadowError as error:  # not the fault of the device that waits for the image
                 raise MeadowError(f"{self.source.name} gave no image: {error.message}", error.hint, "build") from error
             return self._images[name]
 
 
-def check_supply(crew: HostPool, recipes: Mapping[str, Recipe]) -> None:
+def check_supply(pool: HostPool, recipes: Mapping[str, Recipe]) -> None:
     """Raise MeadowError if these hosts' images cannot be built, or will not fit in this machine's layer cache."""
-    fleet, builder = crew.fleet, build_host(crew)
+    fleet, builder = pool.fleet, build_host(pool)
     with builder.reporting():
         engine, missing = check_builder(builder, fleet, recipes.values())
         sent = {recipe for name, recipe in recipes.items() if is_sent_its_image(fleet, name) and recipe in missing}
@@ -82,22 +82,22 @@ def check_supply(crew: HostPool, recipes: Mapping[str, Recipe]) -> None:
         cache = next(folder for folder in (cache_folder("layers"), *cache_folder("layers").parents) if folder.exists())
         if builder.login is None and shares_disk(builder, str(cache), image_folder(builder, engine)):
             needed += sum(room_to_build(builder, fleet, recipe) for recipe in missing)
-    require_space(crew.this_machine, str(cache), int(needed), "building and sending the images")
+    require_space(pool.this_machine, str(cache), int(needed), "building and sending the images")
 
 
-def build_findings(crew: HostPool, recipes: Mapping[str, Recipe]) -> list[Finding]:
-    """What `check_supply` objects to. A build.host without Docker is fine, since deploy installs it first."""
+def build_findings(pool: HostPool, recipes: Mapping[str, Recipe]) -> list[Finding]:
+    """Return `check_supply`'s error as a warning. A build.host without Docker is fine: deploy installs it first."""
     try:
-        with (builder := build_host(crew)).reporting():
-            if recipes and (builder.login is None or look_at_engine(builder, crew.fleet)):
-                check_supply(crew, recipes)
+        with (builder := build_host(pool)).reporting():
+            if recipes and (builder.login is None or look_at_engine(builder, pool.fleet)):
+                check_supply(pool, recipes)
     except MeadowError as error:
         return [Finding("warning", "build", f"its image cannot be built: {error.message}", error.hint)]
     return []
 
 
 def prune_images(host: Host, fleet: Fleet, keep: Collection[str] = ()) -> None:
-    """This fleet's images that no container uses. The container to roll back to keeps its own."""
+    """Remove this fleet's images that no container uses. The container kept for a rollback keeps its image."""
     used = {container["ImageID"] for container in host.docker.containers(all=True)}
     for image in host.docker.images():
         for name in image.get("RepoTags") or ():

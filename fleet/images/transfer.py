@@ -1,4 +1,4 @@
-"""Sends a host the layers that it lacks. They wait in a folder there, so that a cut transfer carries on."""
+"""Sends a host the layers that it lacks. They are spooled in a folder there, so an interrupted transfer resumes."""
 
 import io
 import tarfile
@@ -30,7 +30,7 @@ class Transfer:
         self._sent = 0
 
     def run(self) -> int:
-        """Returns the bytes sent."""
+        """Send and load the image, and return the number of bytes sent."""
         layers = self._image.layers
         missing = layers[self._layers_held() :]
         problem = self._deliver(missing)
@@ -44,7 +44,7 @@ class Transfer:
         return self._sent
 
     def _layers_held(self) -> int:
-        """A layer counts only on top of the same layers."""
+        """Count the image's first layers that the host has. A layer is reusable only on top of the same layers."""
         wanted, most = [layer.diff_id for layer in self._image.layers], 0
         for listed in self._host.docker.images():
             with suppress(NotFound):
@@ -54,7 +54,7 @@ class Transfer:
         return most
 
     def _deliver(self, layers: list[Layer]) -> str | None:
-        """Returns Docker's complaint, if it has one."""
+        """Send and load the layers. Return Docker's error, if there is one."""
         layers = list({layer.digest: layer for layer in layers}.values())
         self._spool(layers)
         if damaged := self._drop_damaged(layers):
@@ -99,7 +99,7 @@ class Transfer:
                     stored.or_fail("the image could not be stored", "Check the disk of its home folder.")
 
     def _spooled(self) -> dict[str, int]:
-        """Also clears out what belongs to other images."""
+        """Return the size of each spooled layer, and delete the files of other images."""
         script = IN_SPOOL + (
             'cd blobs/sha256; for file in *; do case " $* " in *" $file "*) echo "$file" $(wc -c <"$file") ;; '
             '*) rm -f "$file" ;; esac; done'
@@ -109,7 +109,10 @@ class Transfer:
         return {name: int(size) for name, size in map(str.split, lines)}
 
     def _drop_damaged(self, layers: list[Layer]) -> list[Layer]:
-        """A power cut can leave a file with the right size and the wrong content."""
+        """Delete and return the layers with a wrong checksum.
+
+        A power cut can leave the right size but wrong content.
+        """
         script = IN_SPOOL + (
             'cd blobs/sha256; shift; for file; do [ "$(sha256sum <"$file")" = "$file  -" ] || '
             '{ rm -f "$file"; echo "$file"; }; done'
@@ -119,7 +122,7 @@ class Transfer:
 
 
 def has_arrived(host: Host, names: Names, image: str) -> bool:
-    """A transfer that was cut while it unpacked may have left the name without the layers."""
+    """Whether the host has the whole image. An interrupted unpacking can leave the name without the layers."""
     try:
         host.docker.inspect_image(image)
     except NotFound:
@@ -135,7 +138,10 @@ def has_arrived(host: Host, names: Names, image: str) -> bool:
 
 
 def _why_unusable(host: Host, names: Names, image: str) -> str | None:
-    """The containerd store loads an image even when a layer is missing, so make a container to see."""
+    """Try to create a container, and return any error.
+
+    The containerd store loads an image even with a layer missing.
+    """
     with suppress(NotFound):
         host.docker.remove_container(names.helper, force=True)
     try:

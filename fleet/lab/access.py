@@ -18,7 +18,7 @@ def new_key_pair() -> tuple[bytes, bytes]:
 
 
 def write_access(folder: Path, ports: Mapping[str, int]) -> dict[str, dict[str, bytes]]:
-    """Returns the files that each host needs."""
+    """Write the lab's SSH files into the folder, and return the files that each host needs."""
 
     def quoted(name: str) -> str:
         return '"' + str(folder.absolute() / name).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -1,4 +1,4 @@
-"""What each kind of practice host pretends to be. All have this machine's processor, and no GPU."""
+"""The boards that practice hosts imitate. All have this machine's processor, and no GPU."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from meadow.errors import InputError
 @dataclass(frozen=True)
 class Board:
     kind: str
-    stem: str  # of its name
+    stem: str  # the start of the host's name, as in pi-1
     model: str = ""
     chip: str = ""
     release: str = ""
@@ -41,7 +41,7 @@ DEFAULT_BOARDS = ("pi", "pi", "pc")
 
 
 def read_boards(wanted: list[str]) -> tuple[dict[str, Board], dict[str, str]]:
-    """From KIND or KIND=BASE: the boards by name, and the bases by kind."""
+    """Parse each KIND or KIND=BASE. Return the boards by name, and the base images by kind."""
     boards: dict[str, Board] = {}
     bases: dict[str, str] = {}
     for kind, _, base in (each.partition("=") for each in wanted or DEFAULT_BOARDS):

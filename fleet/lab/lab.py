@@ -66,7 +66,7 @@ class Lab:
             raise
 
     def down(self) -> bool:
-        """Says whether the config stays, which it does if it is not as the lab wrote it."""
+        """Remove the lab. Return whether its config file was kept, which it is if the user has changed it."""
         self._require_docker()
         engine, ours = self._here.docker, {"label": f"{LABEL}={self.name}"}
         for container in engine.containers(all=True, filters=ours):
@@ -131,8 +131,8 @@ class Lab:
             return host.run("docker version" if hosts[host.name].has_docker else "true").status == 0
 
         ends, engine = time.monotonic() + START_LIMIT, self._here.docker
-        with HostPool(load_fleet(self._file).fleet) as crew:
-            while waiting := [name for name, answer in crew.each(hosts, is_up).items() if answer is not True]:
+        with HostPool(load_fleet(self._file).fleet) as pool:
+            while waiting := [name for name, answer in pool.each(hosts, is_up).items() if answer is not True]:
                 container = f"{self.name}.{waiting[0]}"
                 if time.monotonic() > ends or not engine.inspect_container(container)["State"]["Running"]:
                     log = last_lines(engine.logs(container).decode(errors="replace"))

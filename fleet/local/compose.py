@@ -14,7 +14,7 @@ from meadow.runs.folder import RunFolder
 from meadow.server.launcher import Launcher, PublicEndpoint
 from meadow.server.roster import Roster
 
-# compose.yaml mounts and dials these.
+# These paths and this address must match compose.yaml.
 STATE = Path("/state")
 SHARED = Path("/shared")  # devices only read it
 ROSTER = Roster(Path("/roster"))
@@ -34,7 +34,7 @@ def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
 
 
 def _wait_for_keys(names: list[str], limit: float) -> None:
-    """A device is known once it has made its key. Those that are slower than this join a later round."""
+    """Wait up to `limit` seconds for each device to make its key. Slower devices join a later round."""
     ends = time.monotonic() + limit
     while set(names) - set(ROSTER.names()) and time.monotonic() < ends:
         time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""A data set on this machine, outside any run: for `data inspect`, `data split` and `data push --split`."""
+"""Opens and splits a data set on this machine, outside any run: for `data inspect`, `split` and `push --split`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from meadow.user_code import read_user_code
 
 
 def loader_file(settings: Training) -> Path | None:
-    """The model's file, if it defines `load_data`."""
+    """Return the model's file if it defines `load_data`."""
     file = Path(settings.model)
     return file if file.suffix == ".py" and file.is_file() and read_user_code(file).loads_data else None
 
@@ -38,7 +38,7 @@ def opened(source: Path, settings: Training, on_progress: OnProgress, use_loader
 
 
 def write_shares(whole: Dataset, source: Path, folder: Path, names: Sequence[str], settings: Training) -> list[Dataset]:
-    """A folder for each name."""
+    """Divide the data set, and write each name's share to `folder/NAME`."""
     shares = divide(whole, [folder / name for name in names], settings.partition, settings.seed)
     for share in shares:
         write_share(share, source, share.folder)

@@ -19,7 +19,7 @@ POOLED = {"strategy": "fedavg", "min_devices": 1, "min_evaluate_devices": 1, "mi
 
 @contextmanager
 def new_run(request: Request) -> Iterator[RunFolder]:
-    """Holds the run's lock. A run that a mistake ends before any training leaves no folder to get in the way."""
+    """Create a run's folder, and yield it locked. An input error before any training removes the folder again."""
     config = load_config(request.config, request.assignments)
     if request.centralized:
         config = _pooled(config)
@@ -61,14 +61,14 @@ def new_run(request: Request) -> Iterator[RunFolder]:
 
 
 def _pooled(config: Config) -> Config:
-    """A natural partition stays, since it names a column that is not an input."""
+    """Return the config for centralized training. A natural partition stays: it names a column that is no input."""
     settings = config.fleet.training
     changes = POOLED | ({} if settings.partition.scheme == "natural" else {"partition": "iid"})
     return replace(config, fleet=config.fleet.model_copy(update={"training": settings.overridden(changes)}))
 
 
 def _devices(request: Request, config: Config) -> int | None:
-    """None for as many as the data has users."""
+    """Return the number of devices, or None for one device for each user in the data."""
     if request.centralized:
         return 1
     one_for_each_user = request.simulated and config.fleet.training.partition.scheme == "natural"

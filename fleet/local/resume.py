@@ -1,4 +1,4 @@
-"""Takes up an earlier one-machine run: with its own settings, plus `--set` and later edits of the config file."""
+"""Resumes an earlier one-machine run: with its own settings, plus `--set` and later edits of the config file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from meadow.runs.integrity import has_its_results, require_resumable
 
 @contextmanager
 def resumed_run(request: Request) -> Iterator[RunFolder]:
-    """Holds the run's lock, and changes nothing unless all is well."""
+    """Yield the run to resume, locked. Its record changes only after every check has passed."""
     if request.start_from:
         raise InputError("--resume carries a run on, and --from starts a new one", "Give only one of them.")
     run = _find(request)
@@ -44,7 +44,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
 def _find(request: Request) -> RunFolder:
     if request.out is None:
         runs = runs_in(RUNS)
-        for other in unreadable_runs(RUNS, runs):  # if that is the latest, an older run must not be taken for it
+        for other in unreadable_runs(RUNS, runs):  # if the latest run is unreadable, do not resume an older one
             if not runs or other.rounds.stat().st_mtime_ns > runs[-1].record.stat().st_mtime_ns:
                 raise unreadable(str(other.path))
         if not runs:

@@ -1,4 +1,4 @@
-"""The user's files that a run starts from. They are checked and copied, so that later edits do not reach it."""
+"""The user's files that a run starts from. They are checked and copied, so later edits do not affect the run."""
 
 import zipfile
 from contextlib import suppress

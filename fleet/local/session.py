@@ -26,7 +26,7 @@ TICK = 0.1
 
 @contextmanager
 def opened(request: Request) -> Iterator[RunFolder]:
-    """However the block ends, the run's status says so, and a failure is raised as MeadowError."""
+    """Yield a new or resumed run. Record an interruption or error in its status, and raise a run's failure."""
     with (resumed_run if request.resume else new_run)(request) as run:
         try:
             yield run

@@ -1,4 +1,4 @@
-"""Readies a one-machine run's data: decodes it, tries the model on it, and gives each device its share."""
+"""Prepares a one-machine run's data: decodes it, tries the model on it, and gives each device its share."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -25,7 +25,7 @@ from meadow.user_code import read_user_code
 def share_out(
     run: RunFolder, folder: Path, cache: Path, on_tick: Callable[[], None], meanwhile: Callable[[], None]
 ) -> None:
-    """Each device's share becomes `folder/NAME`. `meanwhile` is called while TensorFlow loads."""
+    """Write each device's share to `folder/NAME`. `meanwhile` is called while TensorFlow loads."""
     settings, is_new = run.settings(), not run.initial.exists()
     with closing(Trainer(CPU_ONLY, run.logs / "check.log")) as trainer:
         if is_new:
@@ -44,7 +44,10 @@ def share_out(
 def _try_the_model(
     run: RunFolder, trainer: Trainer, whole: Dataset, on_tick: Callable[[], None], meanwhile: Callable[[], None]
 ) -> None:
-    """The server would find a mistake too, but only after every device had loaded TensorFlow."""
+    """Build the model now, to fail early.
+
+    The server would find a mistake only after every device had loaded TensorFlow.
+    """
     settings = run.settings()
     schema, notices = first_schema(run, {settings.data: describe(whole, settings.target)})
     meanwhile()

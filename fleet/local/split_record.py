@@ -1,4 +1,4 @@
-"""Where this machine remembers which examples are training data, and which test data."""
+"""Locates this machine's record of which examples are training data, and which are test data."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def record_file(data: Path, origin: SplitOrigin, spare: Path) -> Path:
 
 @contextmanager
 def run_record(run: RunFolder, data: Path, origin: SplitOrigin | None, spare: Path) -> Iterator[Path | None]:
-    """Yield the record to split by. The run keeps a copy, which `--resume` and `--from` go by on any machine."""
+    """Yield the record to split by. The run keeps a copy, which `--resume` and `--from` use on any machine."""
     if origin is None:
         yield None
         return

@@ -16,7 +16,7 @@ SETTLED = 60  # seconds after which a folder that is in use has surely been lock
 
 @contextmanager
 def workspace(within: Path | None = None) -> Iterator[Path]:
-    """Also removes those that killed runs have left."""
+    """Yield a new locked temporary folder, after removing any that killed runs have left."""
     for other in (within or Path(tempfile.gettempdir())).glob(f"{PREFIX}*"):
         with suppress(OSError):
             if other.stat().st_uid == os.getuid() and time.time() - other.stat().st_mtime > SETTLED:

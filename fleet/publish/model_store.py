@@ -1,4 +1,4 @@
-"""A device's published models: numbered folders, and a link `current` that only ever names a whole one."""
+"""A device's published models: numbered folders, and a link `current` that always points to a complete one."""
 
 import json
 from contextlib import suppress
@@ -18,7 +18,7 @@ KEPT = 5
 OPEN = r"""cd; path=${1#\~/}; mkdir -p -- "$path" && cd -- "$path" && [ -w . ] && pwd -P"""
 STAGE = f"""cd "$1" && rm -rf {INCOMING} && mkdir {INCOMING} && tar -xmf - -C {INCOMING} --no-same-owner &&
 chmod -R a+rX {INCOMING}"""
-# A rename is the one step that no reader and no power cut can see half of.
+# A rename is atomic, so neither a reader nor a power cut can find the link half changed.
 POINT = 'point() { sync && ln -sfn "$1" .next && mv -T .next current && sync && echo "$1"; }\n'
 ADOPT = f"""{POINT}cd "$1" || exit
 versions() {{ ls | grep -x '[1-9][0-9]*' | sort -n; }}
@@ -51,7 +51,7 @@ class ModelStore:
         return None
 
     def stage(self, archive: Path, throttle: Throttle) -> str:
-        """Returns where it is."""
+        """Unpack the archive into a staging folder on the device, and return that folder's path."""
         require_space(self._host, self.folder, archive.stat().st_size, "the model")
         with archive.open("rb") as file:
             stored = self._host.run(STAGE, self.folder, feed=throttle.pieces(file, lambda _: None))

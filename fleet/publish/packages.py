@@ -28,7 +28,7 @@ class Package:
 
 
 class Packages:
-    """The server exports a run of its own, so that this machine needs no TensorFlow."""
+    """Exports and packs a run on demand. The server exports its own runs, so this machine needs no TensorFlow."""
 
     def __init__(
         self,
@@ -44,15 +44,15 @@ class Packages:
         if self._server is None:
             require_extra("local")
         self._made: dict[str, Package | MeadowError] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def get(self, form: str) -> Package:
-        with self._turn:
+        with self._lock:
             if form not in self._made:
                 self._say(f"Exporting as {form}")
                 try:
                     self._made[form] = self._pack(form)
-                except MeadowError as error:  # the server's being offline is not the device's
+                except MeadowError as error:  # an offline server must not mark the device as offline
                     code = "server_offline" if error.code == "offline" else error.code
                     self._made[form] = MeadowError(f"as {form}: {error.message}", error.hint, code)
         if isinstance(made := self._made[form], MeadowError):
@@ -74,10 +74,11 @@ class Packages:
         return Package(archive, json.loads((folder / "meadow.json").read_bytes()))
 
 
-def _server_with(crew: HostPool, run: RunFolder) -> Program | None:
+def _server_with(pool: HostPool, run: RunFolder) -> Program | None:
+    """Return the server's exporter, if the server has this same run."""
     here = run.read()
     with suppress(MeadowError):
-        desk = running_desk(crew)
+        desk = running_desk(pool)
         if desk.ask("record", run_id=here["id"])["launched"] == here["launched"]:
             return Program(desk.host, desk.container, "meadow.export", EXPORT_LIMIT)
     return None

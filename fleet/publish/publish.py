@@ -15,12 +15,12 @@ from fleet.publish.packages import Package, Packages
 from fleet.publish.trial import try_model
 from meadow.errors import MeadowError
 
-FORMATS = ("litert", "savedmodel")  # those that a device's image can run, and so check
+FORMATS = ("litert", "savedmodel")  # the formats that a device's image can run, and so check
 IDENTITY = ("run", "round", "model_format", "quantize")
 
 
 def formats_for(role: str, has_gpu: bool) -> tuple[str, ...]:
-    """LiteRT is the lighter, and does not use NVIDIA's GPUs."""
+    """Return the formats to try, best first. LiteRT is lighter, but does not use NVIDIA's GPUs."""
     return FORMATS[:1] if role == "evaluate" else FORMATS[::-1] if has_gpu else FORMATS
 
 
@@ -31,22 +31,22 @@ def publish(crew: HostPool, names: Sequence[str], parcels: Packages, form: str |
         containers = Containers(host, crew.fleet.slug)
         if containers.names.current not in fleet_containers(host, crew.fleet):
             raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
-        deployed, shelf = host.docker.inspect_container(containers.names.current), ModelStore(host, crew.fleet)
+        deployed, store = host.docker.inspect_container(containers.names.current), ModelStore(host, crew.fleet)
         suited = formats_for(crew.fleet.devices[host.name].role, deployed["HostConfig"]["Runtime"] == "nvidia")
         failures: list[MeadowError] = []
         for each in [form] if form else suited:
             try:
-                if _is_current(shelf, parcel := parcels.get(each)):
-                    return _outcome(shelf, "unchanged")
-                checked = try_model(containers, deployed, shelf.stage(parcel.archive, throttle))
+                if _is_current(store, package := parcels.get(each)):
+                    return _outcome(store, "unchanged")
+                checked = try_model(containers, deployed, store.stage(package.archive, throttle))
             except Offline:
                 raise
             except MeadowError as error:
-                shelf.discard_staged()
+                store.discard_staged()
                 failures.append(error)
                 continue
-            shelf.adopt_staged()
-            outcome = _outcome(shelf, "changed", checked)
+            store.adopt_staged()
+            outcome = _outcome(store, "changed", checked)
             outcome.lines = [f"{suited[0]} was passed over: {failure.message}" for failure in failures]
             return outcome
         raise MeadowError(
@@ -58,22 +58,22 @@ def publish(crew: HostPool, names: Sequence[str], parcels: Packages, form: str |
 
 def go_back(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     def restore(host: Host) -> Outcome:
-        (shelf := ModelStore(host, crew.fleet)).go_back()
-        return _outcome(shelf, "changed")
+        (store := ModelStore(host, crew.fleet)).go_back()
+        return _outcome(store, "changed")
 
     return outcomes(crew.each(names, restore))
 
 
-def _is_current(shelf: ModelStore, parcel: Package) -> bool:
-    current = shelf.current()
-    return current is not None and all(current.facts.get(key) == parcel.facts[key] for key in IDENTITY)
+def _is_current(store: ModelStore, package: Package) -> bool:
+    current = store.current()
+    return current is not None and all(current.facts.get(key) == package.facts[key] for key in IDENTITY)
 
 
-def _outcome(shelf: ModelStore, status: str, checked: dict[str, Any] | None = None) -> Outcome:
-    if (current := shelf.current()) is None:
-        raise MeadowError(f"{shelf.folder}/current has lost its meadow.json", "Publish a run again.", "host")
+def _outcome(store: ModelStore, status: str, checked: dict[str, Any] | None = None) -> Outcome:
+    if (current := store.current()) is None:
+        raise MeadowError(f"{store.folder}/current has lost its meadow.json", "Publish a run again.", "host")
     facts = {key: current.facts.get(key) for key in IDENTITY}
-    text = f"{shelf.folder}/current is {'still ' * (status == 'unchanged')}version {current.number}: "
+    text = f"{store.folder}/current is {'still ' * (status == 'unchanged')}version {current.number}: "
     text += f"round {facts['round']} of {facts['run']}, as {facts['model_format']}"
     text += f", within {checked['difference']:.1g} of Keras there" if checked else ""
-    return Outcome(status, text, {"folder": shelf.folder, "version": current.number, **facts, **(checked or {})})
+    return Outcome(status, text, {"folder": store.folder, "version": current.number, **facts, **(checked or {})})

@@ -15,7 +15,7 @@ LIMIT = 900
 
 
 def try_model(containers: Containers, deployed: dict[str, Any], folder: str) -> dict[str, Any]:
-    """`deployed` is the device's container, whose image, user and GPU it borrows."""
+    """Check the model in a temporary container, with the image, user and GPU of the `deployed` container."""
     engine, name, given = containers.host.docker, containers.names.helper, deployed["HostConfig"]
     config = engine.create_host_config(
         mounts=[Mount("/model", folder, type="bind", read_only=True)],

@@ -1,4 +1,4 @@
-"""`fleet data inspect` across the fleet: each device reads its own data, and sends counts alone."""
+"""`fleet data inspect` across the fleet: each device reads its own data, and sends only counts."""
 
 import base64
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def count_on_devices(crew: HostPool, names: Sequence[str], watcher: Watcher) -> 
     if file := loader_file(settings):
         loader = [Path(file).name, base64.b64encode(read_user_code(file).zipped()).decode()]
 
-    # A device that has not been upgraded takes no newer key.
+    # A device that has not been upgraded refuses newer keys, so leave out those at their default.
     unset = {key for key in AS_IN_0_2 if getattr(settings, key) == getattr(Training(), key)}
     stated = settings.model_dump(mode="json", exclude=unset)
 

@@ -16,9 +16,9 @@ from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
 from meadow.errors import InputError, MeadowError
 
-Files = dict[str, Path]  # by their place in the device's folder
+Files = dict[str, Path]  # by path within the device's folder
 
-# The files are unpacked apart and then moved, so that a cut leaves no half of one.
+# Files are unpacked in a separate folder and then moved, so that an interruption leaves no partial file.
 UNPACK = r"""cd "$1" && rm -rf .meadow-incoming && mkdir .meadow-incoming && cd .meadow-incoming && tar -xmf - &&
 rm .whole && sync && find . -type d \
   -exec sh -c 'mkdir -p "../$0" && find "$0" -maxdepth 1 -type f -print0 | xargs -0r mv -ft "../$0"' {} \; &&
@@ -86,7 +86,7 @@ def _make_room(host: Host, found: Survey, folder: str, files: Files, replace: bo
 
 
 def _as_tar(files: Files, throttle: Throttle, count: Callable[[int], None]) -> Iterator[bytes]:
-    """Piece by piece, since a data set may not fit in memory. The last entry shows that nothing was cut off."""
+    """Stream the files as a tar archive, since they may not fit in memory. A last entry marks it as complete."""
     for name, path in files.items():
         (member := tarfile.TarInfo(name)).size = path.stat().st_size
         yield member.tobuf()

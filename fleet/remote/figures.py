@@ -1,4 +1,4 @@
-"""A device's telemetry in words, for `fleet status`."""
+"""Formats a device's telemetry for `fleet status`."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress

@@ -27,17 +27,17 @@ class Log:
         self._host = host
         self._container = Names(fleet, host.name).current
         self._ahead = int(host.run("date +%s").output) + 0.5 - time.time()
-        self._ahead *= abs(self._ahead) > 2  # less is the error of measuring
-        self._newest = 0.0  # by its clock
+        self._ahead *= abs(self._ahead) > 2  # a smaller offset is measurement error
+        self._newest = 0.0  # the latest line's time, by the host's clock
 
     def recent(self, count: int) -> list[Line]:
-        """Call it before `follow`, even for no lines."""
+        """Return the last `count` lines. Call this before `follow`, even with 0: it sets where following starts."""
         output = self._host.docker.logs(self._container, timestamps=True, tail=max(count, 1))
         lines = list(self._lines(output))
         return lines if count else []
 
     def follow(self) -> Iterator[Line]:
-        """Without end: a device that reboots is picked up again."""
+        """Yield new lines for ever, and reconnect if the device reboots."""
         while True:
             try:
                 with self._host.reporting():

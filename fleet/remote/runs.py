@@ -1,4 +1,4 @@
-"""The runs on the server: following one, and copying one here."""
+"""Follows a run on the server, and copies one to this machine."""
 
 import shutil
 import tarfile
@@ -21,7 +21,7 @@ RECONNECT_EVERY = 3
 
 
 def find_run(desk: Program, run_id: str | None) -> RunRecord:
-    """The record of that run, or of the latest."""
+    """Return the record of the named run, or else of the latest."""
     if run_id:
         return cast(RunRecord, desk.ask("record", run_id=Path(run_id).name))
     if not (runs := desk.ask("runs")):
@@ -30,7 +30,7 @@ def find_run(desk: Program, run_id: str | None) -> RunRecord:
 
 
 def follow(desk: Program, run_id: str, position: list[int | None], say: Callable[[str], None]) -> Iterator[Any]:
-    """Yields news until the run ends, across lost connections and restarts of the server."""
+    """Yield progress until the run ends, across lost connections and restarts of the server."""
     lost_at = None
     while True:
         try:
@@ -58,7 +58,7 @@ def check_destination(folder: Path, run_id: str | None) -> None:
 
 
 def pull(desk: Program, run_id: str, folder: Path) -> RunFolder:
-    """Over an earlier copy of the same run, it leaves the user's own files alone."""
+    """Copy the run into the folder. In an earlier copy of the same run, the user's own files are kept."""
     check_destination(folder, run_id)
     copy_out(desk, f"{STATE}/runs/{run_id}", folder)
     return RunFolder(folder)
@@ -69,7 +69,7 @@ def copy_out(server: Program, source: str, folder: Path) -> None:
         saved.writelines(server.host.docker.get_archive(server.container, source)[0])
         saved.seek(0)
         with tarfile.open(fileobj=saved) as archive:
-            # A run's record first, so that the next pull knows a folder that this one left half filled.
+            # Copy run.json first, so that the next pull recognises the folder if this pull is interrupted.
             for member in sorted(archive, key=lambda member: member.name != f"{Path(source).name}/run.json"):
                 parts = Path(member.name).parts[1:]
                 if member.isfile() and not {"..", "__pycache__"} & set(parts) and (file := archive.extractfile(member)):
@@ -79,7 +79,7 @@ def copy_out(server: Program, source: str, folder: Path) -> None:
 
 
 def check_results(record: dict[str, Any], lines: list[dict[str, Any]], devices: list[str]) -> dict[str, Outcome]:
-    """How each device did in a `--check`."""
+    """Return each device's result in a `--check` run."""
     failures = (record["error"] or {}).get("devices") or {}
     results = {}
     for name in devices:

@@ -1,4 +1,4 @@
-"""`fleet status`: each host as SSH finds it, and as the server knows it."""
+"""`fleet status`: each host's state, from SSH and from the server."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,14 +19,14 @@ from meadow.runs.record import UNFINISHED
 
 
 def fleet_status(crew: HostPool, names: Sequence[str]) -> tuple[dict[str, Outcome], dict[str, Any] | None, str | None]:
-    """Also returns the run that is training, or else the latest, and what it is doing."""
+    """Return each host's status, the current or else the latest run, and what that run is doing."""
 
     readings: dict[str, dict[str, Any]] = {}
 
     def look(host: Host) -> Container | None:
         container = fleet_containers(host, crew.fleet).get(Names(crew.fleet.slug, host.name).current)
         if container and container.state == "running" and host.name != SERVER:
-            with suppress(MeadowError):  # it may be stopping
+            with suppress(MeadowError):  # the container may be stopping
                 readings[host.name] = sensors(host, container.name).ask("read")
         return container
 
@@ -52,7 +52,7 @@ def fleet_status(crew: HostPool, names: Sequence[str]) -> tuple[dict[str, Outcom
 
 def _status(name: str, found: Container | MeadowError | None, connected: bool, doing: str | None) -> Outcome:
     if isinstance(found, MeadowError):
-        if connected:  # it trains all the same
+        if connected:  # the device can train without SSH
             return Outcome("online", f"online, but not by SSH: {found.message}", {"activity": doing})
         return Outcome.of(found)
     if found is None:

@@ -1,4 +1,4 @@
-"""Hands a run to the server, which trains it from then on by itself."""
+"""Submits a run to the server, which then trains it without this machine."""
 
 import tempfile
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from meadow.runs.progress import Progress
 from meadow.runs.record import LaunchFields, RunRecord, as_in_0_2, is_from_0_2, new_run_id
 from meadow.settings import AS_IN_0_2, Training
 
-# One step on every device that is there, with no long wait for those that are not.
+# The settings of `--check`: one step on every online device, with no long wait for the others.
 CHECK = {
     **{"rounds": 1, "fraction": 1.0, "evaluate_fraction": 1.0, "grace": 10, "wait_limit": 20, "compare_local": False},
     **{"min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1},
@@ -29,7 +29,7 @@ MORE_DEVICES = "Lower it, or add devices that train."
 
 
 def submit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, check: bool) -> str:
-    """Returns the run's id."""
+    """Submit a new run, and return its id."""
     settings, run_id = config.fleet.training, new_run_id()
     if check:
         settings = settings.overridden(CHECK)
@@ -51,7 +51,7 @@ def submit(desk: Program, config: Config, request: Request, only: Sequence[str] 
 
 
 def resubmit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, record: RunRecord) -> bool:
-    """Says whether there was anything left to do."""
+    """Resume a run on the server. Return False if it has nothing left to do."""
     fields = _fields(desk, config, request, only)
     then, now = record["fleet"]["config_file"], fields["fleet"]["config_file"]
     assignments = [each for each in request.assignments if each.strip().startswith("training")]
@@ -66,7 +66,7 @@ def resubmit(desk: Program, config: Config, request: Request, only: Sequence[str
 
 
 def _has_results(desk: Program, record: RunRecord) -> bool:
-    """A server of Meadow 0.2 cannot be asked."""
+    """Whether the run's results exist. A Meadow 0.2 server cannot be asked, so assume that they do."""
     return _is_0_2(desk) or bool(desk.ask("has_results", run_id=record["id"]))
 
 
@@ -75,7 +75,7 @@ def _is_0_2(desk: Program) -> bool:
 
 
 def _for_0_2(run: RunFolder) -> None:
-    """A server that has not been upgraded trains by its own rules, and takes no newer setting."""
+    """Rewrite the run for a Meadow 0.2 server, which trains by its own rules and accepts no newer setting."""
     settings, fix = run.settings(), "Run fleet deploy to upgrade it."
     for key, old in AS_IN_0_2.items():
         if getattr(settings, key) not in (old, getattr(Training(), key)):
@@ -93,7 +93,7 @@ def _training_devices(config: Config, only: Sequence[str] | None) -> int:
 
 def _fields(desk: Program, config: Config, request: Request, only: Sequence[str] | None) -> LaunchFields:
     fleet = config.fleet
-    # Without what differs from one operator's laptop to another's.
+    # Leave out what differs from one operator's laptop to another's.
     in_file = load_config(request.config).fleet.training.model_dump(mode="json", exclude={"data", "partition"})
     in_file["model"] = Path(in_file["model"]).name
     in_file["strategy"]["name"] = Path(in_file["strategy"]["name"]).name
@@ -106,7 +106,7 @@ def _fields(desk: Program, config: Config, request: Request, only: Sequence[str]
 
 
 def _server_data(desk: Program, config: Config) -> str:
-    """As the server's container sees it."""
+    """Return the path of the server's data inside its container."""
     with desk.host.reporting():
         found, mounts = survey(desk.host, config.fleet), desk.host.docker.mounts(desk.container)
     if (folder := data_folder(found)) is None:

@@ -1,4 +1,4 @@
-"""From runs' folders to the report's files."""
+"""Builds the report's files from the runs' folders."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def build_report(
 
 
 def _named(folders: Sequence[RunFolder]) -> dict[str, RunFolder]:
-    """Each run once, by as much of the end of its path as tells it from the others."""
+    """Name each distinct run by the shortest end of its path that tells the runs apart."""
     by_path = {folder.path.resolve(): folder for folder in folders}
     depth = 1
     while len({path.parts[-depth:] for path in by_path}) < len(by_path):

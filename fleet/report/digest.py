@@ -1,4 +1,4 @@
-"""Cuts the tables that have no bound down to what a page can show. The CSV files have them whole."""
+"""Shortens unbounded tables to what a page can show. The CSV files have them in full."""
 
 from collections import Counter
 from typing import Any
@@ -15,7 +15,7 @@ OTHERS = "(all others)"
 
 
 def spread(run: Run) -> tables.Table:
-    """For each metric and round, the range that holds eight devices in ten, or all where there are fewer."""
+    """Return each metric's 10th and 90th percentile over devices, by round. For a few devices, that is their range."""
     table: tables.Table = {}
     for metric, scores in under("test", run.grid.columns).items():
         rows = [row[present(row)] for row in scores]
@@ -26,7 +26,7 @@ def spread(run: Run) -> tables.Table:
 
 
 def label_mix(run: Run) -> dict[str, Any] | None:
-    """Examples by device, of the commonest classes."""
+    """Return each device's number of examples in the commonest classes."""
     held = {name: {str(label): n for label, n in each.labels or ()} for name, each in run.holdings.items()}
     held = {name: held[name] for name in run.grid.devices if sum(held.get(name, {}).values())}
     totals: Counter[str] = Counter()
@@ -44,7 +44,7 @@ def label_mix(run: Run) -> dict[str, Any] | None:
 
 
 def confusion(run: Run) -> dict[str, Any] | None:
-    """Among the classes that take part in most mistakes."""
+    """Return the confusion matrix of the classes that are involved in the most mistakes."""
     if not run.confusion:
         return None
     mistakes = sorted((cell for cell in run.confusion.cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
@@ -68,7 +68,7 @@ def confusion(run: Run) -> dict[str, Any] | None:
 
 
 def faults(run: Run) -> dict[str, Any]:
-    """A row for each device and kind of fault, the most frequent first."""
+    """Return a row for each device and kind of fault, the most frequent first."""
     rounds: dict[tuple[str, str], set[int]] = {}
     latest: dict[tuple[str, str], Fault] = {}
     for fault in run.grid.faults:

@@ -32,7 +32,7 @@ class Fault:
 
 
 class Grid:
-    """Columns: `seconds/PHASE`, `seconds/busy`, `test/METRIC`, `train/METRIC`, `examples/DUTY` and the readings."""
+    """Arrays by key: `seconds/PHASE`, `seconds/busy`, `test/METRIC`, `train/METRIC`, `examples/PART` and readings."""
 
     def __init__(self) -> None:
         self.devices: list[str] = []
@@ -45,7 +45,10 @@ class Grid:
         self._rows: list[tuple[list[str], dict[str, Values]]] = []
 
     def add(self, number: int, devices: Mapping[str, Any]) -> None:
-        """Keeps only numbers: the lines of a thousand devices would fill a laptop's memory."""
+        """Add a round.
+
+        Only its numbers are kept, since the lines of a thousand devices would fill a laptop's memory.
+        """
         trained = [device.get("train") or {} for device in devices.values()]
         tested = [device.get("evaluate") or {} for device in devices.values()]
         measured = [device.get("telemetry") or {} for device in devices.values()]
@@ -70,7 +73,7 @@ class Grid:
         self._rows.append((list(devices), row))
 
     def close(self, other_devices: Iterable[str]) -> None:
-        """Lines the rounds up, since devices join and leave. A column with no value at all is dropped."""
+        """Align the rounds into arrays, since devices join and leave. A column with no value at all is dropped."""
         self.devices = sorted(set(other_devices).union(*(names for names, _ in self._rows)), key=natural_order)
         place = {name: index for index, name in enumerate(self.devices)}
         for index, (names, row) in enumerate(self._rows):
@@ -85,7 +88,7 @@ class Grid:
     def __getitem__(self, key: str) -> Values:
         return self.columns[key] if key in self.columns else np.full((len(self._rows), len(self.devices)), np.nan)
 
-    def _note(self, number: int, name: str, duty: str, entry: Mapping[str, Any]) -> None:
+    def _note(self, number: int, name: str, task: str, entry: Mapping[str, Any]) -> None:
         if (code := entry.get("left_out")) is None:
             if entry.get("computed_on"):
                 self.computed_on[name] = str(entry["computed_on"])
@@ -94,7 +97,7 @@ class Grid:
         elif code == "evaluate_only":
             self.evaluate_only.add(name)
         elif code not in NO_FAULT:
-            self.faults.append(Fault(number, name, duty, str(code), entry.get("reason") or "", entry.get("hint") or ""))
+            self.faults.append(Fault(number, name, task, str(code), entry.get("reason") or "", entry.get("hint") or ""))
 
 
 def _picked(entries: list[Any], key: str) -> Values:
@@ -126,5 +129,5 @@ def present(values: Values) -> NDArray[np.bool_]:
 
 
 def listed(values: Values) -> list[Any]:
-    """With None for what is absent, and whole numbers as such."""
+    """Return the values as a list, with None for NaN and integers for whole numbers."""
     return [None if value != value else int(value) if value.is_integer() else value for value in values.tolist()]

@@ -1,10 +1,10 @@
-"""Which way is up. A metric that is not known here is shown, and never judged."""
+"""Knows whether higher or lower is better for a metric. An unknown metric is shown, but never judged."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-MOST_VALUES = 20  # of a vector metric, since each gets a chart
+MOST_VALUES = 20  # the most values to keep of a vector metric, since each gets a chart
 HIGHER = re.compile(
     r"((sparse|categorical|binary|top_\w+)_)*accuracy|acc|auc|precision|recall|(f1|r2)(_score)?|psnr|ssim"
 )
@@ -12,12 +12,12 @@ LOWER = re.compile(r"loss|mae|mse|rmse|mape|msle|(root_)?mean_(absolute|squared)
 
 
 def direction(metric: str) -> int:
-    """1 where higher is better, -1 where lower is, and otherwise 0."""
+    """Return 1 if higher is better, -1 if lower is, and otherwise 0."""
     return 1 if HIGHER.fullmatch(metric.lower()) else -1 if LOWER.fullmatch(metric.lower()) else 0
 
 
 def judged_by(metrics: Iterable[str]) -> str | None:
-    """The loss means least to a reader, so it is the last resort."""
+    """Return the metric to rank by. The loss means least to a reader, so it is the last resort."""
     known = (name for name in metrics if direction(name))
     return min(known, key=lambda name: (name == "loss", name != "accuracy", name), default=None)
 

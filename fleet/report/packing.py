@@ -9,12 +9,15 @@ import numpy as np
 from fleet.report.grid import Values
 from fleet.report.run import Run
 
-DROPPED_BITS = 12  # of float32's 24, which leaves the three digits that the page shows
+DROPPED_BITS = 12  # out of float32's 24 bits of precision, which leaves the three digits that the page shows
 LARGEST = 1e38
 
 
 def packed_grids(runs: Sequence[Run], room: int) -> list[dict[str, str | None]]:
-    """A column that does not fit in `room` bytes is None. The timeline's own columns are always kept."""
+    """Return each run's packed columns.
+
+    A column that does not fit in `room` bytes is None, unless the timeline needs it.
+    """
     columns = [{"missed": _missed(run), **run.grid.columns} if run.grid.columns else {} for run in runs]
     grids: list[dict[str, str | None]] = [{} for _ in runs]
     for key in sorted(dict.fromkeys(key for each in columns for key in each), key=_rank):
@@ -42,7 +45,7 @@ def _missed(run: Run) -> Values:
 
 
 def _pack(values: Values) -> str:
-    """Rounded float32, a device after another, with like bytes together as they then compress well."""
+    """Encode the values as rounded float32, device by device. Bytes are grouped by position, which compresses well."""
     bits = values.T.ravel().clip(-LARGEST, LARGEST).astype("<f4").view("<u4")
     rounded = ((bits + (1 << DROPPED_BITS - 1)) >> DROPPED_BITS << DROPPED_BITS).astype("<u4")
     return base64.b64encode(zlib.compress(rounded.view(np.uint8).reshape(-1, 4).T.tobytes(), 4)).decode()

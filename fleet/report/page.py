@@ -77,7 +77,7 @@ def _cards(findings: list[Finding]) -> str:
 
 
 def _embedded(document: Any) -> str:
-    """With no `<`, nothing in it can end its script element."""
+    """Return JSON for a script element, with `<` escaped so that no text can end the element."""
     return json.dumps(document, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 

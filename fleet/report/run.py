@@ -18,7 +18,7 @@ from meadow.runs.folder import RunFolder
 from meadow.runs.progress import NOTICES
 from meadow.runs.record import RunRecord
 
-SOURCES = {"test": "metrics", "server": "server_metrics", "train": "train_metrics"}  # the most telling first
+SOURCES = {"test": "metrics", "server": "server_metrics", "train": "train_metrics"}  # the most informative first
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
 
 Part = TypeVar("Part")
@@ -42,7 +42,7 @@ class Baseline(BaseModel):
 class Confusion(BaseModel):
     round: int
     cells: list[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]  # true, predicted, count
-    spare: list[tuple[NonNegativeInt, NonNegativeInt]] = []  # true and count, where an output of no class won
+    spare: list[tuple[NonNegativeInt, NonNegativeInt]] = []  # true class and count, where an unused output won
 
 
 class Alone(BaseModel):
@@ -82,11 +82,11 @@ class Run:
         return list(dict.fromkeys(key for metrics in self.metrics for key in metrics))
 
     def source(self) -> str | None:
-        """Whose data the run is judged on."""
+        """Return which data the run is judged on: test, server or train."""
         return next((source for source in SOURCES if present(self.curve(f"{source}/loss")).any()), None)
 
     def latest(self, source: str) -> tuple[int, dict[str, float]]:
-        """The last round with metrics from there, and those."""
+        """Return the last round that has metrics from the source, and those metrics."""
         for number in range(self.rounds, 0, -1):
             if found := under(source, self.metrics[number - 1]):
                 return number, found
@@ -98,7 +98,7 @@ def under(source: str, keyed: Mapping[str, Part]) -> dict[str, Part]:
 
 
 def read_run(folder: RunFolder, name: str, with_rounds: bool = True) -> Run:
-    """A damaged file costs the report only the part that it feeds, and is named in `unreadable`."""
+    """Read a run for the report. A damaged file is skipped, and named in `unreadable`."""
     run = Run(name, folder.path, folder.read())
     if not isinstance(run.record.get("settings"), dict) or not isinstance(run.record.get("status"), str):
         raise InputError(f"{folder.record} is damaged: it lacks the settings or the status", "Restore it from a copy.")
@@ -120,7 +120,7 @@ def read_run(folder: RunFolder, name: str, with_rounds: bool = True) -> Run:
     run.confusion = optional(folder.confusion, lambda read: _confusion(read, len(run.classes)))
     run.notices = list(_notices(folder.logs / NOTICES))
     run.baseline = optional(folder.baseline, lambda read: Baseline(**read))
-    if folder.schema.exists() and not run.classes and not run.unreadable:  # whole numbers were counted, in vain
+    if folder.schema.exists() and not run.classes and not run.unreadable:  # the labels counted were quantities
         run.holdings = {name: Holding(train=each.train, test=each.test) for name, each in run.holdings.items()}
     if with_rounds:
         _read_rounds(folder.rounds, run)
@@ -174,7 +174,7 @@ def _notices(path: Path) -> Iterator[tuple[float, str]]:
 
 
 def _whole_lines(path: Path) -> Iterator[bytes]:
-    """A live run may be in the middle of its last."""
+    """Yield the file's complete lines. A live run may still be writing the last one."""
     if path.exists():
         with path.open("rb") as file:
             yield from (line for line in file if line.endswith(b"\n"))

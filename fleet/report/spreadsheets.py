@@ -17,7 +17,7 @@ TABLES = (
     *(tables.rounds, tables.devices, tables.device_rounds, tables.labels),
     *(tables.confusion, tables.faults, tables.notices, tables.settings),
 )
-# Also after the marks at which some spreadsheets start a new cell, whatever the quotes say.
+# Matches where a formula could start: at a cell's start, or where some spreadsheets split a cell despite its quotes.
 FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
 
 
@@ -33,17 +33,17 @@ def write_csv(runs: Sequence[Run], findings: Mapping[str, list[Finding]], folder
 def _write(path: Path, by_run: Mapping[str, tables.Table]) -> None:
     header = list(dict.fromkeys(key for table in by_run.values() for key in table))
     if not header:
-        path.unlink(missing_ok=True)  # an earlier report's would pass for this one's
+        path.unlink(missing_ok=True)  # an earlier report's file would be mistaken for this one's
         return
     # Excel needs the byte-order mark to read UTF-8.
     with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, ["run", *header]))
+        writer.writerow(map(_escape_formula, ["run", *header]))
         for name, table in by_run.items():
             if table:
-                columns = [map(_inert, table[key]) if key in table else repeat(None) for key in header]
-                writer.writerows(zip(repeat(_inert(name)), *columns))
+                columns = [map(_escape_formula, table[key]) if key in table else repeat(None) for key in header]
+                writer.writerows(zip(repeat(_escape_formula(name)), *columns))
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     return FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell

@@ -60,7 +60,7 @@ def devices(run: Run) -> Table:
 
 
 def device_rounds(run: Run) -> Table:
-    """A row wherever a device has a figure."""
+    """Return a row for each round and device that has a figure."""
     grid = run.grid
     if not grid.columns:
         return {}

@@ -18,11 +18,11 @@ from fleet.report.grid import present
 from fleet.report.run import Run
 
 SUFFIX = ".meadow"
-DEVICES_WITH_CURVES = 20  # more would swamp TensorBoard, and have the histograms
+DEVICES_WITH_CURVES = 20  # more curves would swamp TensorBoard, so a larger fleet gets only histograms
 
 
 def write_tensorboard(runs: Sequence[Run], findings: Mapping[str, list[Finding]], folder: Path) -> None:
-    for earlier in folder.glob(f"*/events.out.tfevents.*{SUFFIX}"):  # TensorBoard would draw both
+    for earlier in folder.glob(f"*/events.out.tfevents.*{SUFFIX}"):  # TensorBoard would draw old and new together
         earlier.unlink()
         with suppress(OSError):
             earlier.parent.rmdir()

@@ -1,4 +1,4 @@
-"""Numbers and names as a person would write them."""
+"""Formats numbers and names as a person would write them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ NAMES_SHOWN = 3
 
 
 def natural_order(name: str) -> tuple[str, str]:
-    """pi-2 comes before pi-10."""
+    """Return a sort key that puts pi-2 before pi-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name), name
 
 
@@ -35,6 +35,7 @@ def amount(value: float, unit: str) -> str:
 
 
 def some(names: Sequence[str]) -> str:
+    """Join the first few names, and count the rest."""
     shown = [*names[:NAMES_SHOWN], f"{len(names) - NAMES_SHOWN:,} more"] if len(names) > NAMES_SHOWN else names
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 

@@ -17,7 +17,7 @@ def exporter_of(run: RunFolder) -> Iterator[Exporter]:
 
 
 def _log(run: RunFolder) -> Path | None:
-    """None for a run that may only be read."""
+    """Return the export's log file, or None if the run's folder is read-only."""
     with suppress(OSError):
         run.logs.mkdir(exist_ok=True)
         (log := run.logs / "export.log").touch()

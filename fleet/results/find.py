@@ -1,4 +1,4 @@
-"""RUN, as `report`, `export` and `publish` take it: an id or a folder, and by default the latest."""
+"""Finds the RUN that `report`, `export` and `publish` take: an id or a folder, and by default the latest."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from meadow.runs.record import UNFINISHED
 
 
 def find_run(named: str | None, config: Path | None = None) -> RunFolder:
-    """A fleet's run is pulled if it is not here, or was still training when it was last pulled."""
+    """Return the run's folder. A fleet's run is pulled if it is not here, or was still training when last pulled."""
     here = _here(named)
     is_stale = here is not None and "fleet" in here.read() and here.read()["status"] in UNFINISHED
     if (here is None or is_stale or named is None) and _is_deployable(config):
@@ -45,8 +45,8 @@ def _is_deployable(config: Path | None) -> bool:
 
 def _from_server(config: Path | None, named: str | None, here: RunFolder | None) -> RunFolder:
     known = here.read() if here else None
-    with HostPool(load_fleet(config).fleet) as crew:
-        desk = running_desk(crew)
+    with HostPool(load_fleet(config).fleet) as pool:
+        desk = running_desk(pool)
         record = remote.find_run(desk, known["id"] if known and named else named)
         if here and known and known["id"] == record["id"]:
             is_current = known["status"] not in UNFINISHED and known["launched"] == record["launched"]

@@ -1,4 +1,4 @@
-"""A model.keras whose run's folder is gone, made to look like a run so that it can be exported."""
+"""Wraps a model.keras that has no run folder in a temporary run, so that it can be exported."""
 
 import tempfile
 from collections.abc import Iterator

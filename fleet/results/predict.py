@@ -1,4 +1,4 @@
-"""Tries a model on files: an export, a run, or a run's model.keras."""
+"""Runs a model on files. The model is an export, a run, or a run's model.keras."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +48,7 @@ def predict_files(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> tuple[list[dict[str, Any]], Findings]:
-    """A prediction for each example that can be read, and what is to be said of the rest."""
+    """Return a prediction for each readable example, and findings about the examples that were not."""
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{decimal!r} is not a decimal mark", "Give --decimal point or comma.")
     try:
@@ -71,7 +71,7 @@ def predict_files(
 
 
 def interpret(outputs: Array, classes: Sequence[int | str], kind: str | None = None) -> list[dict[str, Any]]:
-    """Each example's `output`, and for a classifier its `class` and that one's `probability`.
+    """Return each example's `output`, and for a classifier also its `class` and `probability`.
 
     `kind` is the schema's `outputs`. Without it, the outputs' range says whether they are probabilities.
     """
@@ -79,7 +79,7 @@ def interpret(outputs: Array, classes: Sequence[int | str], kind: str | None = N
     if not classes:
         return meanings
     scores = outputs.reshape(len(outputs), -1).astype(float)
-    if kind == "class":  # shared between the two nearest classes
+    if kind == "class":  # the output is a class's number: split the probability between the two nearest
         scores = (1 - np.abs(scores.clip(0, len(classes) - 1) - np.arange(len(classes)))).clip(0)
     else:
         scores = probabilities(scores, kind == "logits" if kind else not are_probabilities(scores))
@@ -125,7 +125,7 @@ def _of_export(folder: Path, stack: ExitStack) -> Predictor:
     require_packages(*["onnxruntime"] * (kind == "onnx"))
     try:
         return Predictor(schema, reading, open_model(folder).predict)
-    except Exception as error:  # each runtime has its own kinds
+    except Exception as error:  # each runtime raises its own exception types
         raise InputError(f"{folder} does not load: {error}", "Export the model again.") from None
 
 
@@ -133,7 +133,7 @@ def _of_file(file: Path, stack: ExitStack) -> Predictor:
     run, reading = RunFolder(file.parent), None
     if file.name == run.model.name and run.record.is_file():
         if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
-            return _of_run(run, number, stack)  # which has the code of any custom layer
+            return _of_run(run, number, stack)  # the run has the code of any custom layer
         reading = reading_of(run)
     schema = embedded_schema(file)
     return Predictor(schema, reading or Reading(**schema.reading), _in_tensorflow(file, schema, stack))

@@ -1,6 +1,6 @@
-"""The self-test's report. It is meant for strangers, so it names no host, address or path of the user's.
+"""The self-test's report. It is meant to be shared, so it names none of the user's hosts, addresses or paths.
 
-Devices are numbered. An error's message can hold any of those, so only its code is given.
+Devices are numbered. An error's message can reveal such details, so only its code is given.
 """
 
 import platform

@@ -26,22 +26,22 @@ from meadow.errors import MeadowError
 from meadow.process.trainer import FIRST_STEP_LIMIT, START_LIMIT
 from meadow.selftest.job import EXAMPLES, Job
 
-JOB = Job(Path(STATE, "selftest"))  # as every container sees it
+JOB = Job(Path(STATE, "selftest"))  # the path inside every container
 
 Files = dict[str, bytes | None]  # by path within the job's folder. None is a folder
 
 
-def run_selftest(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
-    with changing(crew, "selftest"):  # so that no run starts meanwhile
-        desk = running_desk(crew)
-        with as_server_failure(), crew[SERVER].reporting():
-            if run := run_in_training(crew):
+def run_selftest(pool: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+    with changing(pool, "selftest"):  # so that no run starts meanwhile
+        desk = running_desk(pool)
+        with as_server_failure(), pool[SERVER].reporting():
+            if run := run_in_training(pool):
                 hint = "A second TensorFlow could take the memory that it needs. Wait for it, or fleet stop."
                 raise MeadowError(f"the run {run['id']} is training", hint, "server_busy")
             watcher.say(SERVER, "training the sample for a few steps")
-            server, files = _make_reference(crew[SERVER], desk.container, crew.fleet)
+            server, files = _make_reference(pool[SERVER], desk.container, pool.fleet)
             online = desk.ask("status")["online"]
-        devices = crew.each(names, lambda host: _test_device(host, crew.fleet, files, host.name in online, watcher))
+        devices = pool.each(names, lambda host: _test_device(host, pool.fleet, files, host.name in online, watcher))
     return outcomes({SERVER: server, **devices})
 
 

@@ -6,7 +6,8 @@ from fleet.hosts.disk import size_text
 from fleet.hosts.outcome import Outcome
 from meadow.errors import MeadowError
 
-# As a share of the change that training made. CPUs agree far more closely, but recent GPUs multiply with 10 bits.
+# The largest difference in weights allowed, as a share of the change that training made.
+# CPUs agree far more closely, but recent GPUs multiply with 10 bits of precision.
 TOLERANCE = 0.02
 SENSORS = {"temperature_c": "temperature", "gpu_load": "GPU load", "power_watts": "power", "throttled": "throttling"}
 

@@ -21,17 +21,20 @@ DEAD_AFTER = 60
 LINK_LOST = (OSError, EOFError, paramiko.SSHException)
 LOGIN_TRIES = 4  # a host key, a passphrase and a password can each outlast a connection
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its threads print tracebacks
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # otherwise its threads print tracebacks
 
 
 class Connector:
     def __init__(self, prompts: Prompts) -> None:
         self._prompts = prompts
         self._jumps: dict[Target, paramiko.Transport] = {}
-        self._jump_turn = threading.RLock()
+        self._jump_lock = threading.RLock()
 
     def connect(self, target: Target, is_jump: bool = False) -> paramiko.Transport:
-        """Raises Offline if the host is not reached, and MeadowError if it is but will not do."""
+        """Connect and log in.
+
+        Raise Offline if the host is unreachable, and MeadowError if its key or the login fails.
+        """
         try:
             transport = self._log_in(target, is_jump, LOGIN_TRIES)
         except socket.gaierror:
@@ -48,7 +51,7 @@ class Connector:
             transport.close()
 
     def _log_in(self, target: Target, is_jump: bool, tries: int) -> paramiko.Transport:
-        """Connect again if sshd hung up while we waited for the user: it allows two minutes for a login."""
+        """Log in, and reconnect if sshd hung up while we waited for the user. It allows two minutes for a login."""
         known, transport = host_keys.known_keys(target), paramiko.Transport(self._reach(target))
         waits = self._prompts.waits
         try:
@@ -66,7 +69,7 @@ class Connector:
 
     def _reach(self, target: Target) -> Any:
         if target.jump:
-            with self._jump_turn:
+            with self._jump_lock:
                 if target.jump not in self._jumps or not self._jumps[target.jump].is_active():
                     self._jumps[target.jump] = self.connect(target.jump, is_jump=True)
             ends = (target.host, target.port), ("127.0.0.1", 0)
@@ -87,7 +90,10 @@ class Connector:
 
 
 def _dial(target: Target) -> socket.socket:
-    """Try IPv4 first. `fleet add` takes our end as the server's address, and an IPv6 one is often temporary."""
+    """Open a socket, trying IPv4 first.
+
+    `fleet add` takes our end as the server's address, and an IPv6 address is often temporary.
+    """
     found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
     *others, last = (
         socket.getnameinfo(address, socket.NI_NUMERICHOST)[0]  # keeps the interface of a link-local address

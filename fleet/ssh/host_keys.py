@@ -1,4 +1,4 @@
-"""A known host must show its known key. An unknown one is confirmed."""
+"""Verifies SSH host keys. A known host must show its known key, and the user confirms an unknown one."""
 
 import os
 import shlex
@@ -20,7 +20,10 @@ class KnownKey(NamedTuple):
 
 
 def known_keys(target: Target) -> list[KnownKey]:
-    """ssh-keygen knows hashed names and patterns, and paramiko's reader fails on a certificate authority's line."""
+    """Return the target's keys in known_hosts, as ssh-keygen finds them.
+
+    ssh-keygen handles hashed names and patterns, and paramiko's reader fails on a certificate authority's line.
+    """
     keys = []
     for file in (str(file) for file in target.known_hosts if file.is_file()):
         found = subprocess.run(["ssh-keygen", "-F", target.known_as, "-f", file], capture_output=True, text=True)

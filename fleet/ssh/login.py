@@ -17,7 +17,7 @@ from meadow.errors import MeadowError
 
 
 class Agent(AgentSSH):
-    """paramiko's own knows only SSH_AUTH_SOCK, not IdentityAgent."""
+    """An SSH agent on a given socket. Paramiko's own class knows only SSH_AUTH_SOCK, not IdentityAgent."""
 
     def __init__(self, connection: socket.socket) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ def log_in(transport: paramiko.Transport, target: Target, prompts: Prompts, is_j
         return transport.is_authenticated()
 
     if {"password", "keyboard-interactive"} & set(methods):
-        # Boards share a password far more often than not. A jump host never gets theirs.
+        # Boards usually share a password, so it is reused. A jump host is never sent the boards' password.
         kind = f"login {target if is_jump else target.user}"
         if password := prompts.unlock(kind, f"Password of {target}", fits):
             if not is_jump:
@@ -58,7 +58,7 @@ def log_in(transport: paramiko.Transport, target: Target, prompts: Prompts, is_j
 
 
 def public_key(target: Target) -> str | None:
-    """The first that a login would offer, as a line of authorized_keys."""
+    """Return the first public key that a login would offer, as a line of authorized_keys."""
     for file in target.identities:
         if (public := Path(f"{file}.pub")).is_file():
             return public.read_text().strip()
@@ -66,7 +66,7 @@ def public_key(target: Target) -> str | None:
 
 
 def _keys(target: Target, prompts: Prompts) -> Iterator[paramiko.PKey]:
-    """Lazily, so that no passphrase is asked for that is not needed."""
+    """Yield the keys to try, lazily, so that the user is asked for a passphrase only if it is needed."""
     named = {file: _public_blob(file) for file in target.identities}
     offered = set()
     for key in _agent_keys(target, first=set(named.values())):
@@ -110,7 +110,7 @@ def _opens(file: Path, passphrase: str) -> bool:
 
 @lru_cache  # a passphrase is slow to check, by design
 def _load(file: Path, passphrase: str | None) -> paramiko.PKey | None:
-    """Raises TypeError if it needs a passphrase and has none."""
+    """Load a private key, or return None if that fails. Raise TypeError if it needs a passphrase and has none."""
     with suppress(ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
         return paramiko.PKey.from_path(file, passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
     return None

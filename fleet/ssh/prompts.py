@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 TRIES = 3
-GUESSES = 2  # sshd hangs up after a few wrong ones
+GUESSES = 2  # known secrets to try before asking, since sshd hangs up after a few wrong ones
 
 
 class Prompts:
     def __init__(self) -> None:
         self.possible = sys.stdin is not None and sys.stdin.isatty()
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._secrets: dict[str, list[str]] = {}
         self._answers: dict[str, str] = {}  # by question
         self._declined: set[str] = set()
@@ -23,7 +23,7 @@ class Prompts:
 
     @property
     def waits(self) -> int:
-        """How often this thread has waited for the user, for its own question or for another's."""
+        """How often this thread has waited for the user, on its own question or on another thread's."""
         return int(getattr(self._of_thread, "waits", 0))
 
     def confirm(self, question: str) -> bool:
@@ -37,7 +37,7 @@ class Prompts:
         self._secrets.setdefault(kind, []).append(secret)
 
     def unlock(self, kind: str, question: str, fits: Callable[[str], bool]) -> str | None:
-        """Tries the secrets of this kind that are known, and then asks. An empty answer gives up."""
+        """Return a secret that `fits`: try the known ones of this kind, and then ask. An empty answer gives up."""
         tried: list[str] = []
 
         def untried() -> list[str]:
@@ -56,7 +56,7 @@ class Prompts:
     @contextmanager
     def _waiting_for_user(self) -> Iterator[None]:
         self._of_thread.waits = self.waits + self.possible
-        with self._turn:
+        with self._lock:
             yield
 
     def _keep(self, kind: str, question: str, secret: str) -> str:
@@ -73,7 +73,7 @@ class Prompts:
             try:
                 if fits(secret):
                     return self._keep(kind, question, secret)
-            except Exception:  # the connection timed out meanwhile, so keep the answer for the next ones to try
+            except Exception:  # the connection timed out meanwhile, so keep the answer for the next connection
                 self._keep(kind, question, secret)
                 raise
             print("That was not accepted.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What the user's SSH config says about a destination. We ask OpenSSH, since paramiko ignores Include."""
+"""Resolves a destination through the user's SSH config. OpenSSH does the work, since paramiko ignores Include."""
 
 import re
 import subprocess
@@ -15,8 +15,8 @@ class Target:
     host: str
     port: int
     user: str
-    known_as: str  # in known_hosts
-    known_hosts: tuple[Path, ...]  # the first takes new keys
+    known_as: str  # the host's name in known_hosts
+    known_hosts: tuple[Path, ...]  # new keys go into the first file
     accepts_new_keys: bool
     identities: tuple[Path, ...]
     identities_only: bool

@@ -17,8 +17,8 @@ def test_a_board_under_a_gigabyte_is_added_to_evaluate(tmp_path, monkeypatch, ki
     board = machine(PI, memory=f"MemTotal: {kilobytes} kB")
     monkeypatch.setattr(add, "look_at_machine", lambda *_: board)
     (file := tmp_path / "fleet.yaml").write_text("server: {ssh: box, address: box.local}\n")
-    with HostPool(load_config(file).fleet) as crew:
-        results, _ = add.add_devices(crew, file, add.Newcomers(["pi@zero"], None, {"data": "/data"}, False))
+    with HostPool(load_config(file).fleet) as pool:
+        results, _ = add.add_devices(pool, file, add.Newcomers(["pi@zero"], None, {"data": "/data"}, False))
     plans = make_plans(
         load_config(file).fleet, {"server": Survey(machine(PC), engine()), "zero": Survey(board, engine())}
     )
@@ -30,8 +30,8 @@ def test_a_board_under_a_gigabyte_is_added_to_evaluate(tmp_path, monkeypatch, ki
 def test_only_an_address_that_lasts_becomes_the_servers(tmp_path, monkeypatch, ours, address):
     monkeypatch.setattr(add, "look_at_machine", lambda *_: machine(PI, connection=f"{ours} 50000 board 22"))
     (file := tmp_path / "fleet.yaml").write_text("name: orchard\n")
-    with HostPool(load_config(file).fleet) as crew:
-        assert add.add_devices(crew, file, add.Newcomers(["pi@pi"], None, {"data": "/data"}, False))[1] == address
+    with HostPool(load_config(file).fleet) as pool:
+        assert add.add_devices(pool, file, add.Newcomers(["pi@pi"], None, {"data": "/data"}, False))[1] == address
 
 
 def test_ssh_tries_ipv4_first_and_then_ipv6(monkeypatch):

@@ -43,7 +43,7 @@ def test_a_board_is_described():
 @pytest.mark.parametrize(
     "board, changes, problem, fix",
     [
-        (PI, {"bits": "32"}, "32-bit", "64-bit"),  # uname says aarch64 all the same
+        (PI, {"bits": "32"}, "32-bit", "64-bit"),  # uname still says aarch64
         (PI, {"machine": "armv7l", "bits": ""}, "32-bit", "64-bit"),
         (PI, {"memory": "MemTotal:  427072 kB"}, "417 MB", "role: evaluate"),
         (PC, {"machine": "riscv64"}, "riscv64", "ARM64"),
@@ -102,7 +102,7 @@ def test_the_named_images_are_those_that_boards_get():
         (THOR, {}, [("warning", "gpu_unused", "r39.2")]),
     ],
 )
-def test_each_trap_has_a_finding_and_a_fix(board, changes, expected):
+def test_each_problem_has_a_finding_and_a_fix(board, changes, expected):
     found = machine(board, **changes)
     findings = health_findings(found, None) + data_findings(found, "a") + engine_findings(found, engine())
     findings += gpu_findings(found, Device(), choose_recipe(found, Device(), Build()))

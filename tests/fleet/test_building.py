@@ -1,4 +1,4 @@
-"""The commands that building gives Docker, where the real thing needs a registry or a broken machine."""
+"""The commands that a build gives Docker, in cases where a real one needs a registry or a broken machine."""
 
 import io
 import tarfile
@@ -34,9 +34,9 @@ def build(tmp_path, monkeypatch):
     monkeypatch.setattr("fleet.hosts.disk.free_space", lambda *_: 50e9)
 
     def run(name, **keys):
-        crew = HostPool(Fleet.model_validate({"build": keys}))
-        (supply := Supply(crew, QUIET)).build([recipe := named_recipe(name, crew.fleet.build)] * 2)
-        return supply, image_name(crew.fleet, recipe)
+        pool = HostPool(Fleet.model_validate({"build": keys}))
+        (supply := Supply(pool, QUIET)).build([recipe := named_recipe(name, pool.fleet.build)] * 2)
+        return supply, image_name(pool.fleet, recipe)
 
     return run
 
@@ -98,7 +98,7 @@ def test_jetpack_6_builds_on_its_hosts_network_with_docker_28(build, monkeypatch
 def test_the_laptops_cache_must_have_room_before_the_build(build, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("fleet.hosts.disk.free_space", lambda _, path: 10e9 if path == str(tmp_path) else 99e9)
-    crew = HostPool(Fleet())
-    assert build_findings(crew, {"pi": named_recipe("cpu-arm64", Build())}) == []
-    [finding] = build_findings(crew, {"xavier": named_recipe("jetson-r35", Build())})
+    pool = HostPool(Fleet())
+    assert build_findings(pool, {"pi": named_recipe("cpu-arm64", Build())}) == []
+    [finding] = build_findings(pool, {"xavier": named_recipe("jetson-r35", Build())})
     assert f"in {tmp_path} on this machine, which has 10.0 GB free" in finding.message

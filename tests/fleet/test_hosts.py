@@ -30,7 +30,7 @@ def here(tmp_path, monkeypatch):
     return HostPool(Fleet()).this_machine
 
 
-def test_words_stay_words(here):
+def test_arguments_reach_a_script_unchanged(here):
     assert here.run('printf "%s|" "$@"', AWKWARD, "", "a\nb").output == f"{AWKWARD}||a\nb|"
     assert not Path("ran").exists()
 
@@ -79,12 +79,12 @@ def test_a_lock_names_its_holder_and_expires(here):
 
 
 def test_a_lost_lock_stops_the_work_and_fails_the_command():
-    crew, touched = HostPool(Fleet(name=f"test-{uuid.uuid4().hex}")), []
-    lock = Path("/tmp/meadow-locks", crew.fleet.slug)
-    with pytest.raises(MeadowError, match="lock on the fleet was lost"), changing(crew, "deploy"):
-        crew.each(["server"], lambda _: touched.append("before"))
+    pool, touched = HostPool(Fleet(name=f"test-{uuid.uuid4().hex}")), []
+    lock = Path("/tmp/meadow-locks", pool.fleet.slug)
+    with pytest.raises(MeadowError, match="lock on the fleet was lost"), changing(pool, "deploy"):
+        pool.each(["server"], lambda _: touched.append("before"))
         lock.write_text("another operator, since ours expired")
-        after = crew.each(["server"], lambda _: touched.append("after"))
+        after = pool.each(["server"], lambda _: touched.append("after"))
     assert (touched, after["server"].code) == (["before"], "lock_lost")
     assert "another operator" in lock.read_text()
     lock.unlink()

@@ -22,13 +22,13 @@ def models(tmp_path):
 
 
 @pytest.fixture
-def shelf(models):
-    with HostPool(fleet := Fleet.model_validate({"devices": {"pi": {"models": str(models)}}})) as crew:
-        yield ModelStore(crew.new_host("pi", None), fleet)
+def store(models):
+    with HostPool(fleet := Fleet.model_validate({"devices": {"pi": {"models": str(models)}}})) as pool:
+        yield ModelStore(pool.new_host("pi", None), fleet)
 
 
 @pytest.fixture
-def publish(shelf, tmp_path):
+def publish(store, tmp_path):
     def put(run, cut=False):
         (folder := tmp_path / "export").mkdir(exist_ok=True)
         (folder / "meadow.json").write_text(json.dumps({"run": run}))
@@ -37,13 +37,13 @@ def publish(shelf, tmp_path):
             packed.add(folder, ".")
         if cut:
             archive.write_bytes(archive.read_bytes()[:300_000])
-        shelf.stage(archive, Throttle(None))
-        shelf.adopt_staged()
+        store.stage(archive, Throttle(None))
+        store.adopt_staged()
 
     return put
 
 
-def test_a_reader_sees_whole_models_while_they_are_published_and_taken_back(shelf, publish, models):
+def test_a_reader_sees_whole_models_while_they_are_published_and_taken_back(store, publish, models):
     seen, done = [], threading.Event()
 
     def read():
@@ -57,19 +57,19 @@ def test_a_reader_sees_whole_models_while_they_are_published_and_taken_back(shel
     publish("b")
     with pytest.raises(MeadowError, match="could not be stored"):
         publish("c", cut=True)
-    shelf.go_back()
+    store.go_back()
     was_reading = reader.is_alive()
     done.set()
     reader.join()
-    assert (was_reading, set(seen), shelf.current().facts) == (True, {True}, {"run": "a"})
+    assert (was_reading, set(seen), store.current().facts) == (True, {True}, {"run": "a"})
 
 
-def test_going_back_skips_a_version_that_was_taken_back(shelf, publish):
-    for step in (lambda: publish("a"), lambda: publish("b"), shelf.go_back, lambda: publish("c"), shelf.go_back):
+def test_going_back_skips_a_version_that_was_taken_back(store, publish):
+    for step in (lambda: publish("a"), lambda: publish("b"), store.go_back, lambda: publish("c"), store.go_back):
         step()
-    assert (shelf.current().number, shelf.current().facts) == ("1", {"run": "a"})
+    assert (store.current().number, store.current().facts) == ("1", {"run": "a"})
     with pytest.raises(MeadowError, match="no earlier version"):
-        shelf.go_back()
+        store.go_back()
 
 
 def test_old_versions_go_and_the_users_folders_stay(publish, models):

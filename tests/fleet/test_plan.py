@@ -127,7 +127,7 @@ def test_fleets_know_their_own_images():
 
 @pytest.fixture
 def roll_out(monkeypatch):
-    """The order of a rollout, with the work on each host left out."""
+    """Return a function that gives a rollout's order, with the work on each host left out."""
 
     def run(boards, fails=None):
         def apply(_, host, plan):
@@ -138,8 +138,8 @@ def roll_out(monkeypatch):
         monkeypatch.setattr(Rollout, "_apply", apply)
         monkeypatch.setattr(Switch, "learn_keys", lambda _: None)
         surveys = {name: Survey(machine(board), engine(runtimes=["nvidia"])) for name, board in boards.items()}
-        crew = HostPool(fleet(*boards, deploy={"batch": 2}))
-        rollout, waves = Rollout(crew, {"server": SERVER, **surveys}, watcher=None), []
+        pool = HostPool(fleet(*boards, deploy={"batch": 2}))
+        rollout, waves = Rollout(pool, {"server": SERVER, **surveys}, watcher=None), []
         for wave in rollout.waves():
             waves.append(" ".join(wave))
             rollout.carry_out(wave)

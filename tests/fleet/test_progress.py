@@ -61,11 +61,11 @@ def test_a_large_fleet_lists_only_trouble():
     ]
 
 
-def test_a_devices_text_cannot_steer_the_terminal():
-    sly = "a\x1b]0;title\x07\x1b[2J\x9b2J\r\x08\u202e\ud800\x1b[31m[red]z"
+def test_a_devices_text_cannot_control_the_terminal():
+    hostile = "a\x1b]0;title\x07\x1b[2J\x9b2J\r\x08\u202e\ud800\x1b[31m[red]z"
     screen = io.StringIO()
     console = SafeConsole(file=screen, force_terminal=True, color_system=None, markup=False, width=200, _environ={})
-    console.print(sly)
-    console.print(results_text({"pi": Outcome("ok", sly, {}, [sly])}))
+    console.print(hostile)
+    console.print(results_text({"pi": Outcome("ok", hostile, {}, [hostile])}))
     assert screen.getvalue().replace("\n", "").isprintable()
     assert screen.getvalue().count("[red]z") == 3

@@ -93,7 +93,7 @@ def test_compiled_cuda_kernels_outlive_a_restart():
         (XAVIER, 20, {}, "23.8 GB in /var/lib/containerd"),
         (XAVIER, 25, {}, None),
         (XAVIER, 20, {"shares_home_disk": False}, None),
-        (XAVIER, 20, {"spooled": 5e9}, None),  # of a transfer that was cut
+        (XAVIER, 20, {"spooled": 5e9}, None),  # left by an interrupted transfer
         (PI, 1, {}, "2.0 GB"),
         (PI, 3, {}, None),
     ],

@@ -1,4 +1,4 @@
-"""Making a run's folder, and taking one up again."""
+"""Creating a run's folder, and resuming a run."""
 
 import os
 from pathlib import Path
@@ -32,7 +32,7 @@ def test_an_existing_run_or_any_other_content_is_never_overwritten():
         start(out=Path())
 
 
-def test_a_run_that_is_training_cannot_be_taken_up_twice():
+def test_a_run_that_is_training_cannot_be_resumed():
     with start().locked(), pytest.raises(InputError, match="training now"):
         resume()
 

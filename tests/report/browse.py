@@ -88,7 +88,7 @@ def zoom(page):
 
 
 def use_controls(page):
-    """Takes the last option of every choice, goes to round 1, and turns the page dark."""
+    """Pick the last option of every choice, go to round 1, and switch to the dark theme."""
     for place in range(page.locator("select").count()):
         if place < page.locator("select").count():  # another run may have fewer
             select = page.locator("select").nth(place)

@@ -40,7 +40,7 @@ def line(devices=None, seconds=2.0, **parts):
 
 
 def write_run(path, lines, settings=(), files=(), **record):
-    """`files` holds the JSON documents beside run.json, by their stem."""
+    """Write a run's folder. `files` holds the JSON documents beside run.json, by their stem."""
     path.mkdir(parents=True)
     run = RunFolder(path)
     run.create(path.name, Training(), **{"status": "completed"} | record)
@@ -55,7 +55,7 @@ def write_run(path, lines, settings=(), files=(), **record):
 
 
 def write_fleet(path, names, rounds, classes=tuple("abcdefghij"), metric="accuracy", seed=0, **options):
-    """Has every figure, with noise in each. The first device is slow and hot, and the last drops out."""
+    """Write a run with every figure, and noise in each. The first device is slow and hot, and the last drops out."""
     chance = random.Random(seed)
     held = {name: [[label, int(300 * chance.random() ** 4) + 1] for label in classes[:100]] for name in names}
     ease = {name: chance.uniform(0.7, 1) for name in names}

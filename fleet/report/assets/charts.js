@@ -1,4 +1,4 @@
-// Plotly, in the page's colours.
+// Helpers that draw Plotly charts in the page's colours.
 
 const COLOURS = ["#2f83c9", "#e58a1f", "#2ba272", "#c9629f", "#8a72d6", "#3fb5c4", "#b59a1c", "#d9594c", "#8d6e5a", "#88929c"];
 const NAMED_ROWS = 30; // more names than this cannot be read on an axis
@@ -13,7 +13,7 @@ const heightFor = (rows) => Math.max(240, 110 + 17 * Math.min(rows, NAMED_ROWS))
 const shades = () => [[0, themed("low")], [0.5, themed("middle")], [1, themed("high")]];
 const hovers = (texts) => ({ hovertext: texts, hoverinfo: "text" });
 
-// `describe` gives the traces and the layout. It is asked again whenever the chart is drawn.
+// Returns a chart's element. `describe` returns the traces and the layout, and is called on every draw.
 function chart(describe, onClick) {
   const holder = element("div", { className: "chart" });
   holder.draw = async () => {
@@ -37,7 +37,7 @@ function chart(describe, onClick) {
   return holder;
 }
 
-// Names stand at numbered places, since Plotly would take some names for numbers or dates.
+// Returns an axis with names at numbered positions, since Plotly would take some names for numbers or dates.
 function namedAxis(names, more = {}) {
   const ticks = names.length <= NAMED_ROWS + 1
     ? { tickvals: places(names), ticktext: names.map((name) => label(name)), ticks: "outside", tickcolor: "transparent" }

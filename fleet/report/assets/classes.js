@@ -1,4 +1,4 @@
-// Who holds which classes, and which the model confuses.
+// Charts of each device's classes, and of the classes that the model confuses.
 
 function classesSection({ labels, confusion }) {
   if (!labels && !confusion) return null;
@@ -17,7 +17,7 @@ function classesSection({ labels, confusion }) {
   );
 }
 
-// The column of pooled classes takes no part in the scale, which it would swamp.
+// Returns a heatmap of each row's shares. The colour scale ignores the "all others" column, which would swamp it.
 function sharesMap(counts, describe, inCell) {
   const totals = counts.map((row) => row.reduce((sum, count) => sum + count, 0));
   const shares = counts.map((row, y) => row.map((count) => (totals[y] ? count / totals[y] : null)));
@@ -35,7 +35,7 @@ function sharesMap(counts, describe, inCell) {
 }
 
 function labelMix({ devices, classes, examples }) {
-  // Many devices are grouped by their main class, which turns noise into a pattern.
+  // Many devices are grouped by their main class, so that a pattern shows.
   const main = examples.map((row) => {
     const most = Math.max(...row.slice(0, NAMED_ROWS));
     return row.indexOf(most) - most / row.reduce((sum, count) => sum + count, 1);

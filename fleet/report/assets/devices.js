@@ -25,7 +25,7 @@ function devicesSection(run) {
 
 const metricTitle = (metric, direction) => label(metric, 40) + [", lower is better", "", ", higher is better"][direction + 1];
 
-// Named bars for a few devices, and a ranked curve for many.
+// Returns named bars for a few devices, or a ranked curve for many.
 function byDevice(run, key, sign, title, detail = () => "") {
   const values = run.devices[key] ?? [];
   const rows = ranked(values, sign).filter((device) => !isAbsent(values[device]));

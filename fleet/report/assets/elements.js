@@ -1,4 +1,4 @@
-// The page's parts. Strings become text nodes, never markup.
+// Builds the page's elements. Strings become text nodes, never markup.
 
 const ROWS_AT_ONCE = 20;
 
@@ -25,7 +25,7 @@ function choice(title, options, choose, chosen = 0) {
 
 const places = (values) => values.map((_, place) => place);
 
-// The places of the values, lowest first for a sign of 1. What is absent comes last.
+// Returns the values' indices in order, lowest first if `sign` is 1. Absent values come last.
 function ranked(values, sign = 1) {
   const compare = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b);
   const known = places(values).filter((place) => !isAbsent(values[place]));
@@ -35,7 +35,7 @@ function ranked(values, sign = 1) {
 
 const columnsOf = (table) => Object.entries(table).map(([key, values]) => ({ key, title: titleOf(key), values }));
 
-// Sorts by a click on a heading. A long one can be searched, and shows more on request.
+// Returns a table that sorts by a click on a heading. A long table can be searched, and shows more rows on request.
 function table(columns, atOnce = ROWS_AT_ONCE) {
   const [body, more] = [element("tbody"), element("button")];
   let [order, limit, sought] = [places(columns[0].values), atOnce, ""];

@@ -46,7 +46,7 @@ function formatted(key, value) {
   return unit === "B" || unit === "J" ? amount(value, unit) : `${figure(value)} ${unit}`.trim();
 }
 
-// Plotly reads tags and entities in every label, so each name that it gets goes through one of these.
+// Plotly reads tags and entities in every label, so every name passes through `literal` or `label`.
 const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 function label(text, longest = 24) {
   const letters = [...text];

@@ -2,7 +2,7 @@
 
 const PHASES = [["receiving", 5], ["preparing", 4], ["evaluating", 2], ["training", 0], ["sending", 1], ["waiting", 9]];
 
-// Undoes packing.py. Gives a row of rounds for each device.
+// Decodes a column that packing.py packed. Returns a row of rounds for each device.
 async function unpacked(text, rounds) {
   const compressed = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
   const stream = new Blob([compressed]).stream().pipeThrough(new DecompressionStream("deflate"));
@@ -85,7 +85,7 @@ function roundsMap(run, grid, { key, all }) {
 
 function roundBars(run, grid, { round, all }) {
   const at = (key, device) => grid.get(key)?.[device][round - 1];
-  // One that never answered is the slowest of all.
+  // A device that never answered counts as the slowest.
   const busy = run.devices.device.map((_, device) => {
     const seconds = at("seconds/busy", device);
     return isAbsent(seconds) && at("missed", device) ? Number.MAX_VALUE : seconds;

@@ -1,4 +1,4 @@
-"""What a report opens with. A finding is made only where the run's figures bear it out."""
+"""The findings that open a report. A finding is made only where the run's figures support it."""
 
 from fleet.report.findings import fairness, health, learning, pace, trivial_model
 from fleet.report.findings.finding import Finding
@@ -22,7 +22,7 @@ def findings_of(run: Run) -> list[Finding]:
 
 
 def verdicts(run: Run) -> list[Finding]:
-    """Return those that a run prints when it ends. They need none of its rounds."""
+    """Return the findings that a run prints when it ends. They do not need the run's rounds."""
     questions = (
         trivial_model.baseline,
         trivial_model.never_predicted,

@@ -1,4 +1,4 @@
-"""How the model serves each device, and whether federating was worth it."""
+"""Findings on how well the model serves each device, and whether federating helped."""
 
 import numpy as np
 
@@ -8,13 +8,16 @@ from fleet.report.metrics import direction, judged_by
 from fleet.report.run import Run, under
 from fleet.report.words import count, figure, some
 
-FAR_BEHIND = 0.1  # of the median device's score
+FAR_BEHIND = 0.1  # a gap, as a share of the median device's score
 FEW_EXAMPLES = 30
 UNUSUAL_MIX = 0.3  # the share of a device's labels that would have to change to match the fleet's
 
 
 def worst_served(run: Run) -> Finding | None:
-    """Only among the devices that scored the latest model: an earlier round's score says little about it."""
+    """Name the device with the worst score.
+
+    Only the latest scored round counts, as earlier scores are of other models.
+    """
     number, _ = run.latest("test")
     if not number or not (metric := judged_by(under("test", run.grid.columns))):
         return None

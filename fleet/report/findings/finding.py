@@ -1,4 +1,4 @@
-"""One answer, in plain words."""
+"""One conclusion about a run, in plain words."""
 
 from dataclasses import dataclass
 from typing import Literal

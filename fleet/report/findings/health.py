@@ -1,4 +1,4 @@
-"""Heat, power, absences, and what the run cost."""
+"""Findings on heat, power, dropouts, and what the run cost."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ HOT = 80  # °C, where a Raspberry Pi begins to slow down
 def heat(run: Run) -> Finding | None:
     peaks = dict(zip(run.grid.devices, highest(run.grid["temperature_c"]).tolist(), strict=True))
     peaks = {name: peak for name, peak in peaks.items() if not np.isnan(peak)}
-    # A weak supply sets the other flags too, and has a finding of its own.
+    # A weak power supply sets the other flags too, and has a finding of its own.
     slowed = {
         name: sum("soft_temperature_limit" in flags or "undervoltage" not in flags for flags in rounds.values())
         for name, rounds in run.grid.throttling.items()
@@ -38,14 +38,16 @@ def heat(run: Run) -> Finding | None:
 
 
 def power(run: Run) -> Finding | None:
-    sags = {
+    low_voltage = {
         name: sum("undervoltage" in flags for flags in by_round.values())
         for name, by_round in run.grid.throttling.items()
     }
-    if not any(sags.values()):
+    if not any(low_voltage.values()):
         return None
-    name, *others = sorted(filter(sags.__getitem__, sags), key=lambda name: -sags[name])
-    detail = f"Its voltage was too low in {sags[name]} of {count(run.rounds, 'round')}. Check its supply and cable."
+    name, *others = sorted(filter(low_voltage.__getitem__, low_voltage), key=lambda name: -low_voltage[name])
+    detail = (
+        f"Its voltage was too low in {low_voltage[name]} of {count(run.rounds, 'round')}. Check its supply and cable."
+    )
     if others:
         detail += f" Also short: {some(others)}."
     return Finding("power", "warning", f"{name} is short of power", detail, name)

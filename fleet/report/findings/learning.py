@@ -1,4 +1,4 @@
-"""What came of a run, whether more rounds would help, and which of several runs did best."""
+"""Findings on a run's result, whether more rounds would help, and which of several runs did best."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ STATES = {
     "stopped": "The run was stopped, and --resume carries it on.",
 }
 FEWEST_ROUNDS = 3
-NOTABLE = 0.01  # of the loss
+NOTABLE = 0.01  # the least relative change in the loss that counts
 NOISY = 0.05
 
 
@@ -53,7 +53,10 @@ def result(run: Run) -> Finding:
 
 
 def trend(run: Run) -> Finding | None:
-    """Goes by the loss, which is the one figure that is always better lower."""
+    """Report whether the run is still improving.
+
+    This uses the loss, the one metric for which lower is always better.
+    """
     if not (source := run.source()):
         return None
     curve = run.curve(f"{source}/loss")
@@ -61,19 +64,19 @@ def trend(run: Run) -> Finding | None:
     if len(losses) < FEWEST_ROUNDS:
         return Finding("trend", "plain", "Too early to say whether it is improving", "That takes three scored rounds.")
     recent = min(len(losses), max(4, len(losses) // 4))
-    change, doubt = _relative_change(rounds[-recent:], losses[-recent:])
+    change, margin = _relative_change(rounds[-recent:], losses[-recent:])
     loss = "training loss" if source == "train" else "loss"
     course = f"from {figure(losses[-recent])} in round {rounds[-recent]} to {figure(losses[-1])} in round {rounds[-1]}"
     lowest = f"It was lowest in round {rounds[losses.argmin()]}, at {figure(losses.min())}."
     steps = np.diff(losses[-recent:])
-    if change < -NOTABLE and (change < -doubt or (steps < 0).all()):
+    if change < -NOTABLE and (change < -margin or (steps < 0).all()):
         return Finding("trend", "good", "Still improving", f"The {loss} fell {course}. More rounds should help.")
-    if change > NOTABLE and (change > doubt or (steps > 0).all()):
+    if change > NOTABLE and (change > margin or (steps > 0).all()):
         training = run.curve("train/loss")
         overfits = training[rounds[-1] - 1] < training[rounds[-recent] - 1]
         advice = "The training loss still falls, so it may overfit." if overfits else "Try a lower learning_rate."
         return Finding("trend", "warning", "Getting worse", f"The {loss} rose {course}. {lowest} {advice}")
-    if doubt > NOISY:
+    if margin > NOISY:
         span = f"between {figure(losses[-recent:].min())} and {figure(losses[-recent:].max())}"
         detail = f"Since round {rounds[-recent]}, the {loss} has swung {span}. {lowest}"
         return Finding("trend", "warning", "Too unsteady to say whether it is improving", detail)
@@ -81,7 +84,7 @@ def trend(run: Run) -> Finding | None:
 
 
 def _relative_change(rounds: NDArray[np.intp], losses: Values) -> tuple[float, float]:
-    """Along a fitted line, and twice the standard error of that."""
+    """Return the loss's relative change along a fitted line, and twice the standard error of that change."""
     slope, intercept = np.polyfit(rounds, losses, 1)
     scatter = np.sqrt(np.sum((losses - slope * rounds - intercept) ** 2) / (len(losses) - 2))
     scale = (rounds[-1] - rounds[0]) / (np.abs(losses).mean() or 1)
@@ -99,14 +102,14 @@ def comparison(runs: Sequence[Run]) -> Finding | None:
             scores = [figure(results[name][metric]) for name in ranked]
             leaders = ranked[: scores.count(scores[0])]
             detail = f"On {where}: {', '.join(f'{name} {score}' for name, score in zip(ranked, scores, strict=True))}."
-            if unlike := _unlike(scored):
+            if unlike := _differing_settings(scored):
                 detail += f" The runs differ in {some(unlike)}, so they may not be comparable."
             headline = f"{some(leaders)} {'has' if len(leaders) == 1 else 'share'} the best {metric}"
             return Finding("comparison", "plain", headline, detail)
     return Finding("comparison", "plain", "The runs cannot be ranked", "They have no result of the same kind.")
 
 
-def _unlike(runs: Sequence[Run]) -> list[str]:
+def _differing_settings(runs: Sequence[Run]) -> list[str]:
     settings = [run.record["settings"] | {"rounds done": run.rounds} for run in runs]
     keys = ("data", "holdout", "label", "loss", "rounds done")
     return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]

@@ -1,4 +1,4 @@
-"""Which device the others wait for, and why."""
+"""Finds the straggler, which is the device that the others wait for, and why it is slow."""
 
 from collections import Counter
 
@@ -9,8 +9,8 @@ from fleet.report.grid import PHASES, Grid, Values, highest, median, present
 from fleet.report.run import Run
 from fleet.report.words import amount, count, duration, some
 
-SLOWER = 1.25  # than the others, before it is worth a word
-SHARE_OF_ROUND = 0.1  # what waiting for it must cost, likewise
+SLOWER = 1.25  # a straggler takes at least this many times as long as the others
+SHARE_OF_ROUND = 0.1  # waiting for a straggler costs at least this share of a round
 
 
 def straggler(run: Run) -> Finding | None:
@@ -59,7 +59,7 @@ def _late(name: str, late: list[tuple[int, str]], rounds: int) -> Finding:
 
 
 def _against_others(grid: Grid, values: Values, place: int) -> tuple[float, float]:
-    """Medians. Its peers are the devices that train, where there are any."""
+    """Return the device's median, and the median of the others. Only devices that train count, if there are any."""
     typical = median(values)
     others = present(typical) & (np.arange(len(typical)) != place)
     training = others & present(grid["examples/train"]).any(0)

@@ -1,4 +1,4 @@
-"""Whether a result that looks good is any: against a trivial model, and class by class."""
+"""Findings on whether a good-looking result is real: against a trivial model, and class by class."""
 
 import math
 from collections import Counter
@@ -8,11 +8,11 @@ from fleet.report.run import Run
 from fleet.report.words import figure, some
 
 HANDFUL = 10  # training examples
-NOTABLE = 0.02  # of the trivial model's error
+NOTABLE = 0.02  # the least improvement that counts, as a share of the trivial model's error
 
 
 def baseline(run: Run) -> Finding | None:
-    """The trivial model gives every test example the same answer, the best one that there is."""
+    """Compare the model with a trivial one, which gives the best constant answer to every test example."""
     if run.confusion:
         true, right = Counter(dict(run.confusion.spare)), 0
         for actual, predicted, count in run.confusion.cells:
@@ -50,7 +50,7 @@ def never_predicted(run: Run) -> Finding | None:
 
 
 def scarce_classes(run: Run) -> Finding | None:
-    """Only classes that occur count: label 7 gives a model an output 6 too."""
+    """Warn of classes with few or no examples. Only classes that occur count, as label 7 also creates an output 6."""
     counted = [each for each in run.holdings.values() if each.labels and each.train_labels is not None]
     trained, tested = Counter[str](), Counter[str]()
     for holding in counted:
