@@ -40,7 +40,7 @@ def main() -> None:
             record, seconds = fleet("train")
             print(f"Training: accuracy {record['metrics']['accuracy']:.4f} in {seconds:.0f} s")
             changed = shutil.copytree(Path(meadow.__file__).parent, Path(folder, "changed", "meadow"))
-            with (changed / "pacing.py").open("a") as file:
+            with (changed / "protocol/pacing.py").open("a") as file:
                 file.write("CHANGED = True\n")
             deploy("After a one-line change", PYTHONPATH=str(changed.parent))
         finally:

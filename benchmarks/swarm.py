@@ -15,7 +15,7 @@ from meadow.protocol.records import from_records, to_records, versions
 from meadow.trainer.wire import Packet
 
 DATA = {"train": 100, "test": 100, "eight_bit_images": False, "target_shape": [1], "label_kind": "whole"}
-TRAINER = {"pid": 1, "tensorflow": "", "data_loads": 1, "traces": {}}
+TRAINER = {"pid": 1, "tensorflow": ""}
 FIGURES = {"examples": 100, "metrics": {"loss": 1.0}, "seconds": 0, "computed_on": "nothing", "trainer": TRAINER}
 
 app = ClientApp()

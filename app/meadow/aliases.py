@@ -25,6 +25,7 @@ MODULES = {
     "fleet.remote.asking": "fleet.exec_rpc",
     "fleet.report.board_logs": "fleet.report.tensorboard",
     "meadow.answering": "meadow.process.exec_rpc",
+    "meadow.client.held_weights": "meadow.compat.aggregation",
     "meadow.client.inputs": "meadow.client.input_cache",
     "meadow.client.preparation": "meadow.data.preparation",
     "meadow.compression": "meadow.aggregation.codec",
@@ -42,37 +43,38 @@ MODULES = {
     "meadow.offline": "meadow.process.offline",
     "meadow.pacing": "meadow.protocol.pacing",
     "meadow.processes": "meadow.process.children",
-    "meadow.server.aggregation": "meadow.aggregation.pipeline",
+    "meadow.server.aggregation": "meadow.compat.aggregation",
     "meadow.server.checkpoints": "meadow.runs.checkpoints",
-    "meadow.server.comparison": "meadow.rounds.compare_local",
+    "meadow.server.comparison": "meadow.compat.loop",
     "meadow.server.conduct": "meadow.rounds.run",
     "meadow.server.data_plan": "meadow.rounds.data_plan",
     "meadow.server.definition": "meadow.runs.definition",
-    "meadow.server.duty": "meadow.rounds.round_task",
-    "meadow.server.exchange": "meadow.rounds.exchange",
+    "meadow.server.duty": "meadow.compat.tasks",
+    "meadow.server.exchange": "meadow.compat.devices",
     "meadow.server.failures": "meadow.rounds.failures",
     "meadow.server.follow": "meadow.runs.follow",
-    "meadow.server.harvest": "meadow.aggregation.accumulator",
+    "meadow.server.harvest": "meadow.compat.aggregation",
     "meadow.server.history": "meadow.runs.history",
-    "meadow.server.job": "meadow.rounds.run_config",
+    "meadow.server.job": "meadow.compat.tasks",
     "meadow.server.link": "meadow.rounds.link",
-    "meadow.server.members": "meadow.rounds.admission",
-    "meadow.server.meter": "meadow.rounds.meter",
+    "meadow.server.members": "meadow.compat.devices",
+    "meadow.server.meter": "meadow.protocol.telemetry",
     "meadow.server.model": "meadow.rounds.server_model",
-    "meadow.server.progress": "meadow.runs.progress",
-    "meadow.server.quorum": "meadow.rounds.participants",
+    "meadow.server.progress": "meadow.runs.history",
+    "meadow.server.quorum": "meadow.compat.loop",
     "meadow.server.replies": "meadow.protocol.replies",
-    "meadow.server.rounds": "meadow.rounds.loop",
+    "meadow.server.rounds": "meadow.compat.loop",
     "meadow.server.run_folder": "meadow.runs.folder",
-    "meadow.server.run_inputs": "meadow.rounds.run_inputs",
-    "meadow.server.scoring": "meadow.rounds.evaluate_only",
-    "meadow.server.shipping": "meadow.aggregation.weight_transfer",
+    "meadow.server.run_inputs": "meadow.rounds.exchange",
+    "meadow.server.scoring": "meadow.compat.loop",
+    "meadow.server.shipping": "meadow.compat.aggregation",
     "meadow.server.standby": "meadow.server.preloaded_loop",
     "meadow.server.tallies": "meadow.rounds.report_data",
     "meadow.server.versions": "meadow.rounds.versions",
     "meadow.service": "meadow.process.main_process",
     "meadow.simulation.batch": "meadow.protocol.batch",
     "meadow.simulation.worker": "meadow.client.simulation_worker",
+    "meadow.strategies.mean": "meadow.strategies.fedavg",
     "meadow.tether": "meadow.process.supervised_entry",
     "meadow.threads": "meadow.process.threads",
     "meadow.trainer.blueprint": "meadow.trainer.tensorflow.blueprint",
@@ -94,6 +96,11 @@ MODULES = {
     "meadow.trainer_process": "meadow.process.trainer",
 }
 
+
+def _now_in(module: str, names: str) -> Dict[str, str]:
+    return {name: f"{module}:{name}" for name in names.split()}
+
+
 # Released module -> the names that today's module no longer has, each with its `NAME` or `MODULE:NAME` now.
 NAMES: Dict[str, Dict[str, str]] = {
     "fleet.hosts.crew": {"Crew": "HostPool"},
@@ -101,6 +108,8 @@ NAMES: Dict[str, Dict[str, str]] = {
     "fleet.publish.parcels": {"Parcel": "Package", "Parcels": "Packages"},
     "fleet.publish.shelf": {"Shelf": "ModelStore"},
     "fleet.remote.asking": {"blaming_the_server": "as_server_failure"},
+    "meadow.client.device": _now_in("meadow.client.work", "PARTS"),
+    "meadow.client.held_weights": _now_in("meadow.aggregation.weight_transfer", "MissingWeights"),
     "meadow.client.inputs": {"Inputs": "InputCache"},
     "meadow.data.glance": {"glance": "inspect_data"},
     "meadow.data.readers.survey": {"Survey": "ColumnTypes"},
@@ -110,17 +119,32 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.flower.fast_lane": {"FastLane": "MiddlewareBypass"},
     "meadow.flower.mailroom": {"Mailroom": "LongPoll"},
     "meadow.processes": {"tethered": "supervised_command"},
-    "meadow.protocol": {
-        name: f"meadow.protocol.records:{name}"
-        for name in (
-            *("PROTOCOL", "HEAD", "INLINE_BYTES", "CHUNK_BYTES", "HEADER_BYTES", "FRAMING", "Chunks", "OtherProtocol"),
-            *("versions", "size_of", "update_size", "reply_limit", "to_records", "from_records"),
-        )
+    "meadow.protocol": _now_in(
+        "meadow.protocol.records",
+        "PROTOCOL HEAD INLINE_BYTES CHUNK_BYTES HEADER_BYTES FRAMING Chunks OtherProtocol versions size_of update_size "
+        "reply_limit to_records from_records",
+    ),
+    "meadow.server.aggregation": {
+        **_now_in("meadow.aggregation.pipeline", "DEVICE_OPTIONS OWN_HINT"),
+        **_now_in("meadow.rounds.metrics", "average_metrics"),
     },
+    "meadow.server.comparison": _now_in("meadow.rounds.compare_local", "NEVER_TRAINED"),
     "meadow.server.conduct": {"conduct": "execute_run"},
+    "meadow.server.duty": _now_in("meadow.rounds.round_task", "CHANCES ABSENCES GROWTH NOT_SAMPLED NO_EXAMPLES"),
+    "meadow.server.exchange": _now_in("meadow.rounds.exchange", "WORKING LACKS LOOK_EVERY REPORTING_TIME"),
     "meadow.server.launcher": {"Door": "PublicEndpoint"},
+    "meadow.server.members": {
+        **_now_in("meadow.rounds.admission", "FIRST_WAIT LATER_WAIT ANSWER_MARGIN"),
+        **_now_in("meadow.rounds.participants", "PREPARING"),
+    },
+    "meadow.server.meter": _now_in("meadow.rounds.metrics", "Meter SUMMED HIGHEST"),
+    "meadow.server.progress": _now_in("meadow.runs.preparing", "Preparing NOTICE_EVERY"),
+    "meadow.server.quorum": {"TROUBLES_TOLD": "meadow.rounds.participants:FAILURES_SHOWN"},
+    "meadow.server.scoring": _now_in("meadow.rounds.evaluate_only", "EVALUATE_ONLY"),
     "meadow.server.standby": {"Standby": "PreloadedLoop"},
+    "meadow.server.versions": {"FIX": "UPGRADE"},
     "meadow.service": {"service": "main_process"},
+    "meadow.settings": _now_in("meadow.rounds.round_task", "Value value_in_round"),
     "meadow.trainer.task": {"save_user_data": "meadow.trainer.user_task:save_user_data"},
 }
 

@@ -14,7 +14,7 @@ from typing import Any
 
 @contextmanager
 def replacing(path: Path, prefix: str = ".draft-") -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` if the block ends well."""
+    """Yield a path to write. The file there takes the place of `path` if the block ends well."""
     draft = path.with_name(prefix + path.name)
     try:
         yield draft
@@ -35,6 +35,10 @@ def write_json(path: Path, document: Any, indent: int | None = 2) -> None:
     write_bytes(path, json.dumps(document, indent=indent, allow_nan=False).encode() + b"\n")
 
 
+def update_json(path: Path, fields: dict[str, Any]) -> None:
+    write_json(path, json.loads(path.read_bytes()) | fields)
+
+
 def append_json_line(path: Path, document: Any) -> None:
     with path.open("a") as file:
         file.write(json.dumps(document, allow_nan=False) + "\n")
@@ -42,7 +46,7 @@ def append_json_line(path: Path, document: Any) -> None:
 
 
 def end_last_line(path: Path) -> None:
-    """So that a line cut short by a crash does not spoil the next."""
+    """End a line that a crash has cut short, so that it does not spoil the next."""
     with path.open("ab+") as file:
         file.seek(max(0, file.tell() - 1))
         if file.read(1) not in (b"", b"\n"):
@@ -51,7 +55,7 @@ def end_last_line(path: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Raises BlockingIOError if another process has it. The lock ends with its process, so none goes stale."""
+    """Lock a folder, or raise BlockingIOError if another process has it. A lock ends with its process."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -31,15 +31,6 @@ AS_IN_0_2 = {"missing": "drop", "subfolders": False, "encoding": "utf-8", "time"
 SWITCHED = {True: "int8", "on": "int8", False: "none", "off": "none", "float32": "none", None: "none"}
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 BUDGET_OF_DEADLINE = 0.8
-
-Value = TypeVar("Value")
-
-
-def value_in_round(setting: Value | dict[int, Value], number: int) -> Value:
-    """A schedule's entry holds from its round until the next entry."""
-    if isinstance(setting, dict):
-        return setting[max(start for start in setting if start <= number)]
-    return setting
 
 
 def _seconds(value: Any) -> Any:
@@ -270,8 +261,12 @@ class Training(Section):
         return Training.model_validate(self.model_dump() | changes) if changes else self
 
     @property
+    def first_learning_rate(self) -> float | None:
+        return self.learning_rate[1] if isinstance(self.learning_rate, dict) else self.learning_rate
+
+    @property
     def gpu_options(self) -> dict[str, Any]:
-        """As a trainer takes them."""
+        """The GPU settings, as a trainer takes them."""
         return {"gpu": self.gpu, "gpus": self.gpus, "memory_mb": self.gpu_memory_mb, "xla": self.xla}
 
     @property

@@ -10,7 +10,7 @@ from benchmarks.speed.figures import MB, member, spread, table
 SIZES = (3, 30)
 INPUTS = [17_300]  # `mlp` then has 3.5 million weights
 ROUNDS, COMPARED = 14, 4
-PROCESSES = {"The round loop": "server.standby", "The SuperLink": "flower.superlink:main"}
+PROCESSES = {"The round loop": "server.preloaded_loop", "The SuperLink": "flower.superlink:main"}
 
 
 def peaks(count: int) -> dict[str, list[float]]:

@@ -17,8 +17,9 @@ from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.rounds.first_schema import first_schema
 from meadow.runs.definition import choose_image_shape, initialise, model_file
 from meadow.runs.folder import RunFolder
+from meadow.runs.history import Progress
 from meadow.runs.origin import reading_of, released_examples
-from meadow.runs.progress import Preparing, Progress
+from meadow.runs.preparing import Preparing
 from meadow.user_code import read_user_code
 
 

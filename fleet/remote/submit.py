@@ -16,7 +16,7 @@ from fleet.local.run_files import read_run_files
 from meadow.errors import InputError
 from meadow.files import write_json
 from meadow.runs.folder import RunFolder
-from meadow.runs.progress import Progress
+from meadow.runs.history import Progress
 from meadow.runs.record import LaunchFields, RunRecord, as_in_0_2, is_from_0_2, new_run_id
 from meadow.settings import AS_IN_0_2, Training
 

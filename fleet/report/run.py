@@ -15,7 +15,7 @@ from fleet.report.metrics import single_values
 from meadow import formats
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder
-from meadow.runs.progress import NOTICES
+from meadow.runs.history import NOTICES
 from meadow.runs.record import RunRecord
 
 SOURCES = {"test": "metrics", "server": "server_metrics", "train": "train_metrics"}  # the most informative first

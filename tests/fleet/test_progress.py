@@ -10,7 +10,7 @@ from fleet.cli.progress import ProgressView, device_rows
 from fleet.hosts.outcome import Outcome
 from meadow.runs.folder import RunFolder
 from meadow.runs.follow import Follower
-from meadow.runs.progress import Progress
+from meadow.runs.history import Progress
 from meadow.settings import Training
 
 TRAINED = {"train": {"examples": 2000, "seconds": 1.25, "computed_on": "GPU:0"}}

@@ -47,7 +47,7 @@ def test_it_takes_fewer_bytes_from_round_2_and_ends_near_float32(run, kind, shar
 
 def test_the_run_keeps_the_very_weights_that_the_devices_scored(run):
     done = run(compression="int8")
-    assert done.boards["device-1"].device._held[1]._weights.tobytes() == final(done).tobytes()
+    assert done.boards["device-1"].device._stages["compression"]._held.tobytes() == final(done).tobytes()
 
 
 @pytest.mark.parametrize("kind, then", [("int8", ["packed", "weights"]), ("float16", ["packed"])])
@@ -79,8 +79,11 @@ def test_a_device_that_keeps_nothing_gets_whole_weights_and_sends_few_bytes(run)
 @pytest.mark.parametrize("how, reason", [("cut", "wrong shape"), ("nan", "NaN")])
 def test_a_bad_compressed_update_is_rejected_by_name(run, how, reason):
     def spoil(board, reply):
-        held = board.device._held[1]
-        packed = reply.blobs["packed"][:99] if how == "cut" else held.pack((held._weights * np.nan).tobytes())
+        stage = board.device._stages["compression"]
+        diverged = (
+            stage.write_reply(Packet({}, {"weights": (stage._held * np.nan).tobytes()}), {}) if how == "nan" else None
+        )
+        packed = diverged.blobs["packed"] if diverged else reply.blobs["packed"][:99]
         return Packet(reply.header, {"packed": packed})
 
     done = run(compression="int8", faults={"device-1": in_exchange(2, spoil)})

@@ -5,7 +5,7 @@ import pytest
 from fleet.remote.figures import figure_lines
 from meadow.client.sensors import Sensors, cpu_load
 from meadow.client.telemetry import summarise
-from meadow.rounds.meter import Meter
+from meadow.rounds.metrics import Meter
 from meadow.trainer.wire import Packet
 
 

@@ -5,9 +5,10 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from meadow.aggregation.pipeline import Aggregation, average_metrics
+from meadow.aggregation.pipeline import Accumulator, Aggregation
 from meadow.errors import MeadowError
 from meadow.protocol.replies import Figures, Result
+from meadow.rounds.metrics import average_metrics
 from meadow.runs.checkpoints import Checkpoint
 from meadow.settings import Strategy
 from meadow.strategies.catalogue import BUILT_IN
@@ -41,10 +42,10 @@ def start(weights=(0,) * SIZE, kinds=("trainable",) * SIZE):
 
 def advance(name, results, current=None, **options):
     aggregation, current = Aggregation(Strategy(name=name, **options), Path()), current or start()
-    harvest = aggregation.harvest(current)
+    accumulator = Accumulator(len(current.weights), aggregation.mean_only)
     for device, result in results.items():
-        harvest.take(device, result)
-    return aggregation.advance(current, harvest.updates())
+        accumulator.add([(device, result)])
+    return aggregation.advance(current, accumulator.updates())
 
 
 def assert_is_the_exact_mean(got, values, counts):

@@ -53,7 +53,7 @@ def test_the_run_carries_on_by_itself_and_ends_with_the_weights_of_plain_keras(l
     (lab.folder / "wide.py").write_text(TASK)
     lab.fleet("train", "--detach", *(f"--set=training.{key}={value}" for key, value in JOB.items()))
     draft, after = (f"{RUNS}/*/checkpoints/{name}" for name in (".draft-round-*", "round-000002.npz"))
-    with server.losing_power_while_writing(draft, "server.standby", after):
+    with server.losing_power_while_writing(draft, "server.preloaded_loop", after):
         pass
     server.power_on()
     assert server.run("cat unsynced", check=False) == ""

@@ -17,7 +17,7 @@ def digest(weights: Flat) -> str:
 
 
 class Codec:
-    """Statistics travel as they are, since a rounded variance could be negative."""
+    """Packs the trainable weights. Statistics travel unrounded, since a rounded variance could be negative."""
 
     def __init__(self, kind: str, manifest: Manifest) -> None:
         self._type, self._largest = np.dtype(LEVELS[kind][0]), LEVELS[kind][1]
@@ -40,7 +40,7 @@ class Codec:
         return b"".join([*(coder.compress(part.tobytes()) for part in parts), coder.flush()])
 
     def unpack(self, packed: bytes, base: Flat) -> Flat:
-        """Gives the same bits on every processor. Raises ValueError if it is not of this model."""
+        """Return the weights, bit for bit the same on every processor. Raise ValueError if they do not fit."""
         floats = self._blocks + len(base) - self._count
         size = 4 * floats + self._count * self._type.itemsize
         try:
@@ -58,16 +58,16 @@ class Codec:
 
 
 class ErrorFeedback:
-    """Adds what rounding took from one message to the next, so that small changes add up and are not lost."""
+    """Adds each message's rounding error to the next, so that small changes add up and are not lost."""
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._owed: Flat | np.float32 = np.float32(0)
+        self._residual: Flat | np.float32 = np.float32(0)
 
     def pack(self, weights: Flat, base: Flat) -> tuple[bytes, Flat]:
-        """The message, and the weights that its reader will have."""
+        """Return the message, and the weights that its reader will have."""
         with np.errstate(all="ignore"):
-            meant = weights + self._owed
+            meant = weights + self._residual
             read = self._codec.unpack(packed := self._codec.pack(meant, base), base)
-            self._owed = np.nan_to_num(meant - read, posinf=0, neginf=0)
+            self._residual = np.nan_to_num(meant - read, posinf=0, neginf=0)
         return packed, read

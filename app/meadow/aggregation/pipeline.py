@@ -1,7 +1,5 @@
-"""Runs the settings' strategy on a round's results."""
+"""From the devices' replies to the next weights: through the stages, into the sum, and through the strategy."""
 
-import importlib.util
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,38 +8,107 @@ from typing import Any
 
 import numpy as np
 
-from meadow.aggregation.accumulator import Harvest
+from meadow.aggregation.stages import Options, stage_class
+from meadow.aggregation.user_strategy import OWN_HINT, import_strategy
 from meadow.errors import InputError, MeadowError
+from meadow.protocol.replies import Failure, Result
+from meadow.protocol.requests import Train
 from meadow.runs.checkpoints import Checkpoint, trainable_mask
 from meadow.settings import Strategy
-from meadow.strategies import FedAvg, Update
 from meadow.strategies.catalogue import BUILT_IN, NEED_ONLY_THE_MEAN
+from meadow.strategies.fedavg import RunningMean, Update
 from meadow.trainer.errors import summary, user_line
+from meadow.trainer.wire import Packet
 
 DEVICE_OPTIONS = ("mu", "loss_before")
-OWN_HINT = "docs/strategies.md shows how to write one."
+
+
+class Accumulator:
+    """Collects a round's updates. With `mean_only` it keeps their sum alone, so memory does not grow with the fleet."""
+
+    def __init__(self, size: int, mean_only: bool) -> None:
+        self._mean = RunningMean(size) if mean_only else None
+        self._kept: dict[str, Update] = {}
+
+    def add(self, results: Iterable[tuple[str, Result]]) -> None:
+        for name, result in results:
+            assert result.weights is not None
+            figures = result.figures
+            update = Update(name, result.weights, figures.examples, figures.metrics, figures.done or 1.0)
+            if self._mean:
+                self._mean.add(update.weights, update.mean_weight)
+            else:
+                self._kept[name] = update
+            del result, update  # before the next arrives
+
+    def updates(self) -> list[Update]:
+        if self._mean:
+            return [Update("all", self._mean.value(), 1)]
+        return [self._kept[name] for name in sorted(self._kept)]
+
+
+class Stages:
+    """The server's side of a run's stages."""
+
+    def __init__(self, options: Mapping[str, Options], start: Checkpoint) -> None:
+        self._stages = {name: stage_class(name)(each, start.manifest) for name, each in options.items()}
+        for name, stage in self._stages.items():
+            stage.state.update(start.stage_state.get(name, {}))
+        self._on_the_mean = [stage for stage in self._stages.values() if stage.needs_the_mean()]
+        self._current, self.whole = start, start.weights.tobytes()
+
+    def request(self, name: str) -> Packet:
+        """Return the current weights as they go to a device, with each stage's options as the header."""
+        options, blobs = {}, {"weights": self.whole}
+        for key, stage in reversed(self._stages.items()):
+            options[key], blobs = stage.write_request(name, blobs, self._current)
+        return Packet(options, blobs)
+
+    def receive(self, name: str, reply: Packet | Failure) -> Packet | Failure:
+        """Return a device's reply with its update as plain weights."""
+        for stage in self._stages.values():
+            reply = stage.read_reply(name, reply, self._current)
+        return reply
+
+    def combine(self, accumulator: Accumulator) -> list[Update]:
+        """Return the updates for the strategy."""
+        updates = accumulator.updates()
+        for stage in self._on_the_mean:
+            (mean,) = updates
+            updates = [replace(mean, weights=stage.read_mean(mean.weights, self._current))]
+        return updates
+
+    def advance(self, aggregated: Checkpoint) -> Checkpoint:
+        """Return the checkpoint that the run keeps, and send its weights from now on."""
+        for stage in reversed(self._stages.values()):
+            aggregated = stage.finish_round(aggregated, self._current)
+        state = {name: dict(stage.state) for name, stage in self._stages.items() if stage.state}
+        self._current, self.whole = replace(aggregated, stage_state=state), aggregated.weights.tobytes()
+        return self._current
 
 
 class Aggregation:
+    """Applies the run's strategy, and checks what it returns."""
+
     def __init__(self, setting: Strategy, code: Path) -> None:
         """`code` holds the run's copy of a strategy of the user's own."""
         self._name, self._code = Path(setting.name).name, code
-        with self._blaming_the_user():
-            kind = _import(code, *setting.own) if setting.own else BUILT_IN[setting.name]
+        self.mean_only = self._name in NEED_ONLY_THE_MEAN
+        with self._naming_the_users_line():
+            kind = import_strategy(code, *setting.own) if setting.own else BUILT_IN[setting.name]
             self._strategy = kind(**setting.options)
             self.device_options = dict(self._strategy.device_options())
         if unknown := self.device_options.keys() - DEVICE_OPTIONS:
             raise InputError(f"training.strategy: devices have no option {min(unknown)!r}", OWN_HINT)
-
-    def harvest(self, current: Checkpoint) -> Harvest:
-        return Harvest(len(current.weights), mean_only=self._name in NEED_ONLY_THE_MEAN)
+        with self._naming_the_users_line():  # an option of the wrong type is found now, and not in round 1
+            Train(epochs=1, batch_size=1, learning_rate=None, seed=0, **self.device_options)
 
     def advance(self, current: Checkpoint, updates: Sequence[Update]) -> Checkpoint:
-        """A server's optimizer moves the trainable weights alone: it could make a variance negative."""
+        """Return the next checkpoint. Statistics skip the strategy's step, which could make a variance negative."""
         strategy, trainable = self._strategy, trainable_mask(current.manifest)
         strategy.round, weights = current.round + 1, np.empty_like(current.weights)
         strategy.state.update({name: value.copy() for name, value in current.state.items()})
-        with self._blaming_the_user(), np.errstate(all="ignore"):
+        with self._naming_the_users_line(), np.errstate(all="ignore"):
             before = current.weights[trainable].astype(np.float64)
             weights[trainable] = self._checked(strategy.step(before, _part_of(updates, trainable)), len(before))
             if count := int(np.count_nonzero(~trainable)):
@@ -60,7 +127,7 @@ class Aggregation:
         return weights
 
     @contextmanager
-    def _blaming_the_user(self) -> Iterator[None]:
+    def _naming_the_users_line(self) -> Iterator[None]:
         try:
             yield
         except (MeadowError, MemoryError):
@@ -72,29 +139,6 @@ class Aggregation:
             raise InputError(f"{place}: {summary(error)}", "Fix that, and start again.") from None
 
 
-def average_metrics(reports: Iterable[tuple[Mapping[str, float], int]]) -> dict[str, float]:
-    """Each metric over the devices that report it, weighted by their examples."""
-    by_name: dict[str, list[tuple[float, int]]] = {}
-    for metrics, examples in reports:
-        for name, value in metrics.items():
-            by_name.setdefault(name, []).append((value, examples))
-    return {
-        name: float(np.average([v for v, _ in pairs], weights=[n for _, n in pairs])) for name, pairs in by_name.items()
-    }
-
-
 def _part_of(updates: Sequence[Update], chosen: Any) -> list[Update]:
     chosen = slice(None) if chosen.all() else chosen  # a slice copies nothing
     return [replace(update, weights=update.weights[chosen]) for update in updates]
-
-
-def _import(folder: Path, file: str, name: str) -> type[FedAvg]:
-    sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True  # the folder is a run's inputs
-    spec: Any = importlib.util.spec_from_file_location(f"meadow_user_{Path(file).stem}", folder / Path(file).name)
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    kind = getattr(module, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, FedAvg)):
-        raise InputError(f"training.strategy: {name} is not a subclass of meadow.strategies.FedAvg", OWN_HINT)
-    return kind

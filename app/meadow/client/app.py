@@ -25,7 +25,7 @@ app = ClientApp()
 sensors = cache(Sensors)
 
 
-@cache  # one a process, so that its trainer stays warm
+@cache  # one device for each process, so that its trainer stays warm
 def _device(role: object, cache_folder: Path, stays_up: bool) -> Device:
     return (Evaluator if role == "evaluate" else Device)(cache_folder, stays_up)
 
@@ -39,7 +39,7 @@ def handle(message: Message, context: Context) -> Message:
         request, config = from_records(message.content), context.node_config
     except OtherProtocol as other:
         log.warning("%s. Run fleet deploy.", other)
-        return Message(to_records(Packet({}, {})), reply_to=message)  # its head tells the server our version
+        return Message(to_records(Packet({}, {})), reply_to=message)  # the records carry our version
     if "data" in config:
         with Recording(sensors()) as recording:
             reply = device_for(config).answer(request, _path(config["data"]))

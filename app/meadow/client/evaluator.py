@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from meadow.client.device import Device
+from meadow.client.handlers import HANDLERS, describe_data
+from meadow.client.work import Work
 from meadow.errors import InputError, MeadowError
 from meadow.export.runtimes import LiteModel
 from meadow.process.trainer import CPU_ONLY, Trainer
+from meadow.protocol.requests import Context, Request
 from meadow.trainer.batches import Encoder, Examples, is_yes_or_no
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.predictions import class_scores, value_scores
@@ -18,34 +21,40 @@ from meadow.trainer.wire import Packet
 AT_ONCE = 8  # examples, for the least memory
 
 
+def _describe(work: Work, request: Request, reply: Packet) -> None:
+    describe_data(work, request, reply)
+    if "describe" in reply.header:
+        reply.header["describe"]["evaluate_only"] = True
+
+
+def _evaluate(work: Work, request: Request, reply: Packet) -> None:
+    part, started = request.evaluate, time.monotonic()
+    if part is None or "litert" not in request.blobs:
+        raise InputError("its role has changed to evaluate during the run", "Stop the run, and resume it.")
+    schema, examples = work.definition["schema"], Examples(work.dataset.files("test"))
+    limit = work.context.limit
+    scores = score(request.blobs["litert"], examples, schema, limit, part.batch_size, part.steps, part.logits)
+    reply.header["evaluate"] = scores | {
+        "seconds": round(time.monotonic() - started, 3),
+        "computed_on": "LiteRT",
+        "trainer": {"pid": os.getpid(), "tensorflow": ""},
+    }
+
+
 class Evaluator(Device):
-    def answer(self, request: Packet, data: Path) -> Packet:
-        """It uses its test part, or all of its data where it has none."""
-        options = request.header["data"]
-        if options["load_data_in"]:
+    """Scores on its test part, or on all of its data where it has no such part."""
+
+    handlers = dict.fromkeys(HANDLERS, _evaluate) | {"describe": _describe}  # `_evaluate` refuses the other parts
+
+    def _answer(self, request: Request, context: Context, path: Path) -> Packet:
+        if context.data.load_data_in:
             hint = "Store its data in a format that Meadow reads itself, or give it role: train."
-            return Packet({"error": InputError("it only evaluates, and cannot run load_data", hint).to_json()}, {})
-        options = options | {"reading": options["reading"] | {"holdout": 1}}
-        reply = super().answer(Packet(request.header | {"data": options}, request.blobs), data)
-        if "describe" in reply.header:
-            reply.header["describe"]["evaluate_only"] = True
-        return reply
+            raise InputError("it only evaluates, and cannot run load_data", hint)
+        data = context.data.model_copy(update={"reading": context.data.reading | {"holdout": 1}})
+        return super()._answer(request, context.model_copy(update={"data": data}), path)
 
-    def _trainer_for(self, header: dict[str, Any]) -> Trainer:
+    def _trainer_for(self, context: Context) -> Trainer:
         return Trainer(CPU_ONLY)  # never started
-
-    def _work(self, request: Packet, trainer: Trainer, path: Path, reply: Packet) -> None:
-        header, started = request.header, time.monotonic()
-        if "litert" not in request.blobs:
-            raise InputError("its role has changed to evaluate during the run", "Stop the run, and resume it.")
-        schema = self._definition(header)["schema"]
-        examples = Examples(self._dataset(header, path, trainer).files("test"))
-        scores = score(request.blobs["litert"], examples, schema, header["limit"], **header["evaluate"])
-        reply.header["evaluate"] = scores | {
-            "seconds": round(time.monotonic() - started, 3),
-            "computed_on": "LiteRT",
-            "trainer": {"pid": os.getpid(), "tensorflow": "", "data_loads": 1, "traces": {}},
-        }
 
 
 def score(

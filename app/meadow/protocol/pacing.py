@@ -1,5 +1,6 @@
-"""How often to ask again, and to show that we are alive."""
+"""How often a node retries a call, and sends a heartbeat."""
 
+from functools import cache
 from typing import NamedTuple, Self
 
 RETRIES_A_SECOND = 200  # of the whole fleet
@@ -11,11 +12,12 @@ class Pace(NamedTuple):
     heartbeat: float = 10.0  # Flower's least. A node is offline after two of them.
 
     @classmethod
+    @cache
     def for_fleet(cls, devices: int) -> Self:
-        """A large fleet's uploads can fill the server's link, and hold heartbeats up."""
+        """Slow down as the fleet grows, since its uploads can fill the server's link and delay heartbeats."""
         return cls(max(0.05, devices / RETRIES_A_SECOND), min(max(10.0, devices / 5), 1800.0))
 
 
 def pause(shortest: float, waited: float) -> float:
-    """Backs off so that noticing an event late adds at most a twentieth to the wait for it."""
+    """Return how long to sleep before the next look. The pause adds at most a twentieth to the whole wait."""
     return max(shortest, min(waited / 20, SLOWEST_POLL))

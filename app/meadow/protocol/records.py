@@ -1,4 +1,4 @@
-"""What the server and a device say to each other: a Packet, carried in a Flower message's records."""
+"""Carries a request or a reply, as a Packet, in the records of a Flower message."""
 
 import json
 import math
@@ -7,10 +7,14 @@ from importlib.metadata import version
 
 from flwr.app import ConfigRecord, RecordDict
 
+from meadow.protocol.requests import FIRST_CAPABILITIES
 from meadow.trainer.wire import Packet
 from meadow.version import VERSION
 
 PROTOCOL = 2
+# Meadow 0.2 ignores a key that it does not know, but refuses another protocol. So a request that needs more than 0.2
+# can do is marked with this in place of the number.
+WITH_NEEDS = f"{PROTOCOL}+needs"
 HEAD = "meadow"
 # Each record costs a request each way. Small blobs ride with the header; large ones get records of their own,
 # which the SuperLink stores once however many devices they go to.
@@ -36,7 +40,7 @@ def size_of(packet: Packet) -> int:
 
 
 def update_size(request: Packet) -> int:
-    """The bytes of the weights that it asks for, before any compression."""
+    """Return the size in bytes of the update that a request asks for, before any compression."""
     header = request.header
     if "train" not in header:
         return 0
@@ -46,15 +50,16 @@ def update_size(request: Packet) -> int:
 
 
 def reply_limit(request: Packet) -> int:
-    """The most bytes that an honest reply can have."""
+    """Return the most bytes that an honest reply can have."""
     weights = update_size(request)
     return weights + weights // 1000 + HEADER_BYTES + FRAMING
 
 
 def to_records(packet: Packet, shared: Chunks | None = None) -> RecordDict:
-    """Packets that are given the same `shared` have their large blobs cut, and later hashed, only once."""
+    """Encode a packet. Packets that are given the same `shared` have each large blob cut and hashed only once."""
     records, shared = RecordDict(), {} if shared is None else shared
-    head = ConfigRecord({"protocol": PROTOCOL, "version": VERSION})
+    is_plain = FIRST_CAPABILITIES.issuperset(packet.header.get("needs") or ())
+    head = ConfigRecord({"protocol": PROTOCOL if is_plain else WITH_NEEDS, "version": VERSION})
     chunks = {}
     for name, blob in packet.blobs.items():
         if len(blob) <= INLINE_BYTES:
@@ -72,10 +77,10 @@ def to_records(packet: Packet, shared: Chunks | None = None) -> RecordDict:
 
 
 def from_records(records: RecordDict, most: float = math.inf) -> Packet:
-    """Raises ValueError for anything but a packet of our protocol, whose blobs have at `most` so many bytes."""
+    """Decode a packet. Raise ValueError if it is not of our protocol, or if its blobs have over `most` bytes."""
     try:
         head = records.config_records[HEAD]
-        if head["protocol"] != PROTOCOL:
+        if head["protocol"] not in (PROTOCOL, WITH_NEEDS):
             theirs = f"Meadow {head.get('version', 'of another version')!s:.40} speaks protocol {head['protocol']!s:.9}"
             raise OtherProtocol(f"{theirs}, and Meadow {VERSION} speaks {PROTOCOL}")
         header, chunks = json.loads(str(head["json"]))

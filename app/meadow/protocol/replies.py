@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from meadow.data import limits
 from meadow.data.description import Description
+from meadow.protocol.requests import UPGRADE
 from meadow.text import printable
 from meadow.trainer.wire import Packet
 
@@ -16,7 +17,12 @@ DIVERGED = "Lower training.learning_rate, and check that the data is scaled."
 LARGEST = float(np.finfo(np.float32).max)
 
 
-Text = Annotated[str, AfterValidator(printable)]
+def _safe_to_print(text: str) -> str:
+    """Clean a device's text. Nearly all is clean already, and a large fleet sends thousands of names a round."""
+    return text if len(text) < 1000 and text.isprintable() else printable(text)
+
+
+Text = Annotated[str, AfterValidator(_safe_to_print)]
 Tally = Annotated[int, Field(ge=0, le=limits.EXAMPLES)]
 Metrics = dict[str, Any]  # a number, or a list of them
 Side = Annotated[int, Field(ge=1)]
@@ -84,7 +90,7 @@ class ReportedError(BaseModel):
 
 
 class Pending(BaseModel):
-    """The data is not ready yet. With `image_shapes`, it waits for the run to choose one."""
+    """The data is not ready yet. If `image_shapes` is given, the device waits for the run to choose a shape."""
 
     done: Annotated[float, Field(ge=0, le=1)] = 0
     image_shapes: Annotated[list[tuple[Side, Side, Literal[1, 3]]], Field(max_length=200)] | None = None
@@ -116,7 +122,7 @@ def read_evaluation(reply: Packet | Failure, part: str = "evaluate") -> Result |
 
 
 def read_update(reply: Packet | Failure, size: int) -> Result | Failure:
-    """`size` is the number of weights that the model sends."""
+    """Check a training reply. `size` is the number of weights that the model sends."""
     figures = _read_figures(reply, "train")
     if isinstance(figures, Failure):
         return figures
@@ -151,6 +157,8 @@ def _read(reply: Packet | Failure, part: str, form: type[Part]) -> Part | Failur
     if isinstance(reply, Failure):
         return Failure(reply.code, printable(reply.reason), reply.hint)
     header: dict[str, Any] = reply.header
+    if not header:  # how Meadow 0.2 answers a request that is marked WITH_NEEDS
+        return Failure("version", "its Meadow is too old for what the run needs", UPGRADE)
     try:
         if part not in header and "error" in header:
             error = ReportedError.model_validate(header["error"])

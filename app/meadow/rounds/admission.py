@@ -1,7 +1,8 @@
-"""Which devices can take part: those that are online, whose data fits the run, and that can build its model."""
+"""Admits a device to a run if its data fits the schema and it can build the model."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from meadow.data.description import Description
 from meadow.data.prepare import STOPPING_TIME, read_blocks
@@ -10,196 +11,159 @@ from meadow.errors import InputError
 from meadow.process.trainer import PREPARE_LIMIT
 from meadow.protocol.pacing import pause
 from meadow.protocol.replies import Failure, Pending, read_description, read_trial
+from meadow.protocol.requests import Describe, Request
 from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.failures import by_reason, devices_failed, too_few_devices
-from meadow.rounds.link import OFFLINE, Link, Presence
-from meadow.rounds.round_task import Strikes
+from meadow.rounds.participants import Devices
+from meadow.rounds.report_data import record_holdings
 from meadow.rounds.versions import other_versions
-from meadow.runs.progress import Preparing, Progress
+from meadow.runs.folder import RunFolder
+from meadow.runs.history import Progress
 from meadow.settings import Training
 from meadow.text import list_names
 from meadow.trainer.wire import Packet
 
-PREPARING = Failure("preparing", "it is still preparing its data")
-# How long a device works on its data before it says how far it is: at first, and while rounds wait for it.
+# Seconds that a device works on its data before it reports how far it is: at first, and while rounds wait for it.
 FIRST_WAIT, LATER_WAIT = 2.0, 0.2
 ANSWER_MARGIN = 60.0
 OLD_SPLIT = "an older Meadow reads the data, so test examples change side as it grows. Run fleet deploy."
 
 
-class Members:
-    def __init__(
-        self,
-        link: Link,
-        exchange: Exchange,
-        settings: Training,
-        progress: Progress,
-        plan: DataPlan,
-        schema: Schema | None,
-        on_admitted: Callable[[dict[str, Description]], None],
-    ) -> None:
-        self._link = link
-        self._exchange = exchange
-        self._settings = settings
-        self._progress = progress
-        self._plan = plan
-        self.schema = schema  # None until it is frozen
-        self.presence = Presence(frozenset(), frozenset())
-        self.described: dict[str, Description] = {}
-        self.evaluators: dict[str, Description] = {}  # kept apart, since they count towards no minimum
-        self._on_admitted = on_admitted
-        self._preparing = Preparing(progress)
-        self._preparing_since: dict[str, float] = {}
-        self._refusals = Strikes()
-        self._trial: Packet | None = None
-        self._is_resumed = schema is not None
-        self.under_way = False  # from then on, no newcomer holds the others up for longer than a round may take
+@dataclass(frozen=True)
+class Admission:
+    """The rules of one phase of a run. What is known of the devices outlasts them, in `devices`."""
+
+    run: RunFolder
+    devices: Devices
+    exchange: Exchange
+    settings: Training
+    progress: Progress
+    plan: DataPlan
+    schema: Schema | None  # None until the devices have agreed on one
+    is_resumed: bool
+    trial: Request | None = None  # what a device must pass, if the model is a saved one
+    under_way: bool = False  # once rounds run, no newcomer may hold them up past the deadline
 
     def gather(self) -> None:
-        """Waits for every known device during the grace period, and after it for the minimum."""
-        settings, started = self._settings, time.monotonic()
+        """Wait for every known device during the grace period, and after it for the minimum."""
+        devices, settings, started = self.devices, self.settings, time.monotonic()
         needed, announced = settings.devices_needed_to_start, False
         while True:
             waited = time.monotonic() - started
-            known, online, _ = self._look()
+            known, online, _ = devices.look()
             if len(online) >= needed and (online == known or waited >= min(settings.grace, settings.wait_limit)):
-                ready = self.ready()
-                if self._preparing.done:
+                ready = devices.ready(self)
+                if devices.preparing.done:
                     continue  # a class that only one device has must still reach the schema
                 if len(ready) >= needed:
                     break
                 self._give_up_if_hopeless()
             if waited >= settings.wait_limit:
-                raise too_few_devices(f"The run needs {needed} device(s) to start", self.absent())
+                raise too_few_devices(f"The run needs {needed} device(s) to start", devices.absent())
             if waited >= settings.grace and not announced:
                 announced = True
-                self._progress.notice(f"Waiting for {list_names(sorted(self.absent())) or 'more devices'}")
-            self._progress.show(
-                "Waiting for devices", {n: "online" if n in online else "offline" for n in sorted(known)}
-            )
+                self.progress.notice(f"Waiting for {list_names(sorted(devices.absent())) or 'more devices'}")
+            states = {name: "online" if name in online else "offline" for name in sorted(known)}
+            self.progress.show("Waiting for devices", states)
             time.sleep(pause(0.1, waited))
-        if self.presence.online != self.presence.known:
-            self._progress.notice(f"Starting without {list_names(sorted(self.presence.known - self.presence.online))}")
+        if offline := sorted(devices.presence.known - devices.presence.online):
+            self.progress.notice(f"Starting without {list_names(offline)}")
         self._check_enough_test_data()
 
-    def require(self, trial: Packet) -> None:
-        """Every device must pass `trial`: those that are here now, and each that comes later."""
-        self._trial = trial
-        self._try_the_model(sorted(self.described))
+    def try_the_model(self) -> None:
+        """Give the trial to the devices that were admitted before the model was built."""
+        self._try_the_model(sorted(self.devices.described))
         self._give_up_if_hopeless()
 
-    def ready(self) -> dict[str, Description]:
-        """Looks again at who is online, and asks newcomers about their data."""
-        newcomers = sorted(self._look().online - {*self.described, *self.evaluators} - self._refusals.out)
-        self._preparing.update(self._admit(newcomers) if newcomers else {})
-        return {name: data for name, data in sorted(self.described.items()) if name in self.presence.online}
-
-    def absent(self) -> dict[str, Failure]:
-        """Every known device that is offline, refused or not ready yet, with the reason."""
-        offline = dict.fromkeys(self.presence.known - self.presence.online, OFFLINE)
-        return self._refusals.failures | dict.fromkeys(self._preparing.done, PREPARING) | offline
-
-    def _look(self) -> Presence:
-        self.presence = known, online, rejoined = self._link.devices()
-        # It may come back mended, unless it was our request that brought it down.
-        restarted = [
-            name for name, why in self._refusals.failures.items() if name in rejoined and why.code != "node_error"
-        ]
-        self._refusals.pardon([*(self._refusals.failures.keys() - online), *restarted])
-        for admitted in (self.described, self.evaluators):
-            for name in [name for name in admitted if name not in known]:
-                del admitted[name]
-        for name in self._preparing_since.keys() - online:
-            del self._preparing_since[name]
-        for name in rejoined:  # a deploy may have changed its role
-            self.evaluators.pop(name, None)
-        return self.presence
-
-    def _limit(self, at_the_start: float) -> float:
-        return min(self._settings.deadline, at_the_start) if self.under_way else at_the_start
-
-    def _admit(self, names: list[str]) -> dict[str, float]:
-        """Returns how far those are that have not finished preparing their data."""
-        limit = self._limit(self._settings.prepare_limit + ANSWER_MARGIN)
-        wait = LATER_WAIT if self.under_way and self._preparing.done.keys() >= set(names) else FIRST_WAIT
-        request = Packet({"describe": {"wait": min(wait, limit / 2)}}, {})
-        activity = None if self._preparing.done else "Reading data"
-        replies = dict(sorted(self._exchange.ask(dict.fromkeys(names, request), limit, activity)))
+    def admit(self, names: list[str]) -> dict[str, float]:
+        """Admit or refuse these devices. Return how far those are that are still preparing their data."""
+        devices, replies = self.devices, self._describe(names)
         answers = {name: read_description(reply) for name, reply in replies.items()}
         answers |= self._overdue(answers)
+        answers |= self._misfits(answers)
         pending = {name: answer for name, answer in answers.items() if isinstance(answer, Pending)}
         if stored := [each.image_shapes for each in pending.values() if each.image_shapes is not None]:
-            self._plan.settle_image_shape([shape for shapes in stored for shape in shapes])
-        refused = {name: answer for name, answer in answers.items() if isinstance(answer, Failure)}
-        admitted: dict[str, Description] = {}
-        for name, answer in answers.items():
-            if not isinstance(answer, Description):
-                continue
-            if self.schema and (misfit := self.schema.misfit(answer)):
-                refused[name] = Failure(
-                    "input", misfit, "Prepare its data as on the other devices, or start a new run."
-                )
-            else:
-                admitted[name] = (self.evaluators if answer.evaluate_only else self.described)[name] = answer
-                self._progress.findings(name, answer.findings)
-        self._refuse(refused)
-        self._name_other_versions({name: replies[name] for name in admitted})
-        if (old := [name for name in admitted if admitted[name].overview is None]) and not self._plan.reading.is_0_2:
-            self._progress.notice(f"Warning: on {list_names(old)}, {OLD_SPLIT}")
-        self._refusals.pardon(admitted.keys() & self.evaluators)
+            self.plan.settle_image_shape([shape for shapes in stored for shape in shapes])
+        admitted = {name: answer for name, answer in answers.items() if isinstance(answer, Description)}
+        for name, data in admitted.items():
+            (devices.evaluators if data.evaluate_only else devices.described)[name] = data
+            self.progress.findings(name, data.findings)
+        self._refuse({name: answer for name, answer in answers.items() if isinstance(answer, Failure)})
+        self._warn_of_versions(admitted, replies)
+        devices.refusals.reset(admitted.keys() & devices.evaluators)
         if admitted:
-            self._on_admitted(admitted)
-        self._try_the_model([name for name in names if name in self.described])
+            self._record(admitted)
+        self._try_the_model([name for name in names if name in devices.described])
         return {name: each.done for name, each in pending.items()}
+
+    def _describe(self, names: list[str]) -> dict[str, Packet | Failure]:
+        limit, preparing = self._limit(self.settings.prepare_limit + ANSWER_MARGIN), self.devices.preparing.done
+        wait = LATER_WAIT if self.under_way and preparing.keys() >= set(names) else FIRST_WAIT
+        requests = dict.fromkeys(names, Request(describe=Describe(wait=min(wait, limit / 2))))
+        return dict(sorted(self.exchange.ask(requests, limit, None if preparing else "Reading data")))
+
+    def _limit(self, at_the_start: float) -> float:
+        return min(self.settings.deadline, at_the_start) if self.under_way else at_the_start
 
     def _overdue(self, answers: Mapping[str, Description | Pending | Failure]) -> dict[str, Failure]:
         """Return a failure for each device that is still preparing after the limit. Its read may be blocked."""
-        now, limit, overdue = time.monotonic(), self._settings.prepare_limit, {}
+        now, limit, overdue = time.monotonic(), self.settings.prepare_limit, {}
         for name, answer in answers.items():
-            since = self._preparing_since.pop(name, now)
+            since = self.devices.preparing_since.pop(name, now)
             if isinstance(answer, Pending) and now - since > limit + STOPPING_TIME:
                 error = read_blocks(limit)
                 overdue[name] = Failure(error.code, error.message, error.hint)
             elif isinstance(answer, Pending):
-                self._preparing_since[name] = since
+                self.devices.preparing_since[name] = since
         return overdue
 
-    def _try_the_model(self, names: list[str]) -> None:
-        if self._trial and names:
-            replies = self._exchange.ask(
-                dict.fromkeys(names, self._trial), self._limit(PREPARE_LIMIT), "Trying the model"
-            )
-            self._refuse({name: failure for name, reply in replies if (failure := read_trial(reply))})
-        self._refusals.pardon([name for name in names if name in self.described])
+    def _misfits(self, answers: Mapping[str, Description | Pending | Failure]) -> dict[str, Failure]:
+        return {
+            name: Failure("input", misfit, "Prepare its data as on the other devices, or start a new run.")
+            for name, answer in answers.items()
+            if self.schema and isinstance(answer, Description) and (misfit := self.schema.misfit(answer))
+        }
 
-    def _name_other_versions(self, replies: dict[str, Packet | Failure]) -> None:
-        stated = {name: reply.header.get("versions") for name, reply in replies.items() if isinstance(reply, Packet)}
-        for line in by_reason(
-            {name: other for name, each in stated.items() if (other := other_versions(each))}, with_hints=True
-        ):
-            self._progress.notice(line)
+    def _record(self, admitted: dict[str, Description]) -> None:
+        record_holdings(self.run, admitted)
+
+    def _try_the_model(self, names: list[str]) -> None:
+        if self.trial and names:
+            requests, limit = dict.fromkeys(names, self.trial), self._limit(PREPARE_LIMIT)
+            replies = self.exchange.ask(requests, limit, "Trying the model")
+            self._refuse({name: failure for name, reply in replies if (failure := read_trial(reply))})
+        self.devices.refusals.reset([name for name in names if name in self.devices.described])
+
+    def _warn_of_versions(self, admitted: dict[str, Description], replies: dict[str, Packet | Failure]) -> None:
+        packets = {name: reply for name in admitted if isinstance(reply := replies[name], Packet)}
+        others = {name: why for name, each in packets.items() if (why := other_versions(each.header.get("versions")))}
+        for line in by_reason(others, with_hints=True):
+            self.progress.notice(line)
+        if (old := [name for name in admitted if admitted[name].overview is None]) and not self.plan.reading.is_0_2:
+            self.progress.notice(f"Warning: on {list_names(old)}, {OLD_SPLIT}")
 
     def _refuse(self, failures: dict[str, Failure]) -> None:
-        news = {name: failure for name, failure in failures.items() if failure != self._refusals.failures.get(name)}
+        refusals = self.devices.refusals
+        news = {name: failure for name, failure in failures.items() if failure != refusals.failures.get(name)}
         for name, failure in failures.items():
-            self._refusals.add(name, failure)
-            self.described.pop(name, None)
+            refusals.add(name, failure)
+            self.devices.described.pop(name, None)
         for line in by_reason(news, with_hints=True):
-            self._progress.notice(f"Refused {line}")
+            self.progress.notice(f"Refused {line}")
 
     def _give_up_if_hopeless(self) -> None:
-        out = self._refusals.out
-        if self._is_resumed:  # a deploy during the run upgrades the server first
-            out = {name for name in out if self._refusals.failures[name].code != "version"}
-        if out and len(self.presence.known - out - set(self.evaluators)) < self._settings.devices_needed_to_start:
-            raise devices_failed("The run cannot start", self._refusals.failures)
+        devices, out = self.devices, self.devices.refusals.out
+        if self.is_resumed:  # a deploy during the run upgrades the server first
+            out = {name for name in out if devices.refusals.failures[name].code != "version"}
+        if out and len(devices.presence.known - out - set(devices.evaluators)) < self.settings.devices_needed_to_start:
+            raise devices_failed("The run cannot start", devices.refusals.failures)
 
     def _check_enough_test_data(self) -> None:
-        having = sum(data.test > 0 for data in self.described.values())
-        if self._settings.evaluate_fraction and having < self._settings.min_evaluate_devices and not self.absent():
+        settings, having = self.settings, sum(data.test > 0 for data in self.devices.described.values())
+        if settings.evaluate_fraction and having < settings.min_evaluate_devices and not self.devices.absent():
             raise InputError(
                 f"{having} device(s) have test examples, and training.min_evaluate_devices is "
-                f"{self._settings.min_evaluate_devices}",
+                f"{settings.min_evaluate_devices}",
                 "Add data, or set training.evaluate_fraction to 0.",
             )

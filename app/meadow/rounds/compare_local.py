@@ -1,35 +1,40 @@
 """`compare_local`: each device trains alone from the run's first weights, for the rounds that it took part in."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from meadow import formats
-from meadow.aggregation.pipeline import DEVICE_OPTIONS
+from meadow.data.description import Description
 from meadow.files import write_json
 from meadow.protocol.replies import Failure, read_evaluation
-from meadow.rounds.admission import Members
+from meadow.protocol.requests import Request
 from meadow.rounds.exchange import Exchange
-from meadow.rounds.round_task import NO_EXAMPLES
-from meadow.rounds.run_config import Job
+from meadow.rounds.round_task import NO_EXAMPLES, evaluate_request, train_request
+from meadow.rounds.run_config import RunConfig
 from meadow.runs.checkpoints import Checkpoint, load_checkpoint
-from meadow.runs.folder import RunFolder
-from meadow.trainer.wire import Packet
 
 NEVER_TRAINED = Failure("not_sampled", "it trained in no round")
 
 
-def compare_with_alone(run: RunFolder, job: Job, final: Checkpoint, members: Members, exchange: Exchange) -> None:
-    ready = members.ready()
-    rounds: dict[str, list[int]] = {name: [] for name in ready}
+def compare_local(
+    config: RunConfig,
+    final: Checkpoint,
+    ready: Mapping[str, Description],
+    absent: dict[str, Failure],
+    exchange: Exchange,
+) -> None:
+    """Write alone.json, with each device's score of the final model and of the model that it trained alone."""
+    run, rounds = config.run, {name: list[int]() for name in ready}
     for line in run.read_rounds():
         for name in rounds:
             rounds[name] += [line["round"]] * ("examples" in line["devices"].get(name, {}).get("train", {}))
-    left_out = members.absent() | {name: NEVER_TRAINED for name in ready if not rounds[name]}
+    left_out = absent | {name: NEVER_TRAINED for name in ready if not rounds[name]}
     left_out |= {name: NO_EXAMPLES for name, data in ready.items() if not data.test}
     blobs = {"weights": final.weights.tobytes(), "initial": load_checkpoint(run.initial).weights.tobytes()}
-    requests = {name: Packet(_request(job, name, rounds[name]), blobs) for name in ready if name not in left_out}
+    requests = {name: _request(config, name, rounds[name], blobs) for name in ready if name not in left_out}
 
     devices: dict[str, Any] = {name: why.to_json() for name, why in left_out.items()}
-    limit = job.settings.deadline * (1 + max(map(len, rounds.values()), default=0))
+    limit = config.settings.deadline * (1 + max(map(len, rounds.values()), default=0))
     for name, reply in exchange.ask(requests, limit, "Training each device alone") if requests else ():
         federated, alone = read_evaluation(reply), read_evaluation(reply, "alone")
         if isinstance(federated, Failure):
@@ -42,7 +47,6 @@ def compare_with_alone(run: RunFolder, job: Job, final: Checkpoint, members: Mem
     write_json(run.alone, {"format": formats.RUN, "devices": dict(sorted(devices.items()))})
 
 
-def _request(job: Job, name: str, rounds: list[int]) -> dict[str, Any]:
-    training = (job.training(number, name) for number in rounds)
-    plain = [{key: value for key, value in each.items() if key not in DEVICE_OPTIONS} for each in training]
-    return {"evaluate": job.evaluation(job.settings.rounds, name), "alone": plain}
+def _request(config: RunConfig, name: str, rounds: list[int], blobs: dict[str, bytes]) -> Request:
+    alone = [train_request(config, number, name, alone=True) for number in rounds]
+    return Request(evaluate=evaluate_request(config, config.settings.rounds, name), alone=alone, blobs=blobs)

@@ -1,41 +1,67 @@
-"""One exchange: ask some devices, and wait until all have answered or the time is up."""
+"""One exchange: send some devices a request each, and wait until all have answered or the time is up."""
 
+import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from meadow.protocol.pacing import Pace
 from meadow.protocol.replies import Failure
+from meadow.protocol.requests import Context, Request
+from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.link import Link
-from meadow.rounds.meter import Meter
-from meadow.rounds.run_inputs import RunInputs
-from meadow.runs.progress import Progress
+from meadow.rounds.metrics import Meter
+from meadow.rounds.run_config import RunConfig
+from meadow.runs.history import Progress
 from meadow.trainer.wire import Packet
 
 WORKING = "working"
 LACKS = {"missing_inputs", "missing_weights"}
-LOOK_EVERY = 0.5  # for devices that have gone offline
-REPORTING_TIME = 2.0  # a device stops this much early, so that the reason still arrives
+LOOK_EVERY = 0.5  # seconds between checks for devices that have gone offline
+REPORTING_TIME = 2.0  # a device stops this much early, so that its reason still arrives
+
+Replies = Iterator[tuple[str, Packet | Failure]]
+
+
+class RunInputs:
+    """The blobs that a device needs once in a run: the user's code, the model's definition and frozen weights."""
+
+    def __init__(self) -> None:
+        self.digests: dict[str, str] = {}
+        self._blobs: dict[str, bytes] = {}
+        self._sent: dict[str, set[str]] = {}
+
+    def add(self, name: str, blob: bytes) -> None:
+        self._blobs[name] = blob
+        self.digests[name] = hashlib.sha256(blob).hexdigest()
+
+    def unsent_to(self, device: str) -> dict[str, bytes]:
+        """Return the blobs that a device has not been sent, and count them as sent."""
+        sent = self._sent.setdefault(device, set())
+        blobs = {name: blob for name, blob in self._blobs.items() if name not in sent}
+        sent.update(blobs)
+        return blobs
+
+    def forget(self, device: str) -> None:
+        self._sent.pop(device, None)
 
 
 class Exchange:
-    def __init__(
-        self, link: Link, inputs: RunInputs, header_for: Callable[[str], dict[str, Any]], progress: Progress
-    ) -> None:
-        """`header_for` gives what goes into every request to a device."""
-        self._link = link
-        self._inputs = inputs
-        self._header_for = header_for
-        self._progress = progress
+    def __init__(self, link: Link, inputs: RunInputs, config: RunConfig, plan: DataPlan, progress: Progress) -> None:
+        self._link, self._inputs, self._config, self._plan, self._progress = link, inputs, config, plan, progress
         self.meter = Meter()
 
     def ask(
-        self, requests: Mapping[str, Packet], limit: float, activity: str | None, whole_weights: bytes = b""
-    ) -> Iterator[tuple[str, Packet | Failure]]:
-        """Yields each device's answer as it comes. Without an `activity`, what was shown before stays.
+        self, requests: Mapping[str, Request], limit: float, activity: str | None, whole_weights: bytes = b""
+    ) -> Replies:
+        """Yield each device's answer once, as it comes. Without an `activity`, the progress shown before stays.
 
         `whole_weights` go to a device that cannot read the compressed ones in its request.
         """
+        packets = {name: self._encode(request) for name, request in requests.items()}
+        return self._ask(packets, limit, activity, whole_weights)
+
+    def _ask(self, requests: Mapping[str, Packet], limit: float, activity: str | None, whole_weights: bytes) -> Replies:
         started, patience = time.monotonic(), self._link.time_for(len(requests), limit)
         states = dict.fromkeys(requests, WORKING)
         sent_twice: set[str] = set()
@@ -54,8 +80,9 @@ class Exchange:
                     if "missing_inputs" in reply.header:
                         self._inputs.forget(name)
                     header, blobs = requests[name]
-                    again = Packet(header, {"weights": whole_weights} if "compression" in header else blobs)
-                    self._send({name: again}, min(limit, max(0, patience - waited)), pace)
+                    if "compression" in header:
+                        blobs = {key: blobs[key] for key in blobs.keys() - {"packed"}} | {"weights": whole_weights}
+                    self._send({name: Packet(header, blobs)}, min(limit, max(0, patience - waited)), pace)
                 else:
                     states[name] = "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"
                     yield name, reply
@@ -65,13 +92,24 @@ class Exchange:
         yield from ((name, late) for name, state in states.items() if state == WORKING)
 
     def _send(self, requests: Mapping[str, Packet], limit: float, pace: Pace) -> None:
-        common = {
-            "inputs": self._inputs.digests,
-            "limit": limit - min(REPORTING_TIME, limit / 10),
-            "pace": pace,
-        }
-        packets = {
-            name: Packet(self._header_for(name) | common | request.header, request.blobs | self._inputs.unsent_to(name))
-            for name, request in requests.items()
-        }
+        device_limit, packets = limit - min(REPORTING_TIME, limit / 10), {}
+        for name, (header, blobs) in requests.items():
+            context = self._context(name, list(header), device_limit, pace)
+            packets[name] = Packet(context | header, blobs | self._inputs.unsent_to(name))
         self._link.send(packets, limit)
+
+    def _context(self, name: str, asked: list[str], limit: float, pace: Pace) -> dict[str, Any]:
+        config = self._config
+        return Context(
+            run=config.run_id,
+            data=self._plan.options(name),
+            gpu=config.device_gpu.get(name, config.gpu),
+            inputs=self._inputs.digests,
+            limit=limit,
+            pace=pace,
+            needs=sorted({*asked, *config.stages}),  # so a device that lacks a stage is refused when it joins
+        ).model_dump()
+
+    @staticmethod
+    def _encode(request: Request) -> Packet:
+        return Packet(request.stages | request.model_dump(exclude_unset=True), request.blobs)

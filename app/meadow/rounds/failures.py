@@ -8,7 +8,7 @@ from meadow.text import list_names
 
 
 def by_reason(failures: Mapping[str, Failure], with_hints: bool = False) -> list[str]:
-    """A line for each reason, with the devices that share it."""
+    """Return a line for each reason, with the devices that share it."""
     names: dict[str, list[str]] = {}
     for name, failure in sorted(failures.items()):
         reason = f"{failure.reason}. {failure.hint}" if with_hints and failure.hint else failure.reason

@@ -17,20 +17,20 @@ OFFLINE = Failure("offline", "it is offline")
 
 
 class LinkBroken(Exception):
-    """The transport has given the run up, as it does when the server has slept. A new one can carry on."""
+    """The transport has dropped the run, as it does when the server has slept. A new link can carry the run on."""
 
 
 class Link(Protocol):
     def devices(self) -> Presence: ...
 
     def time_for(self, requests: int, limit: float) -> float:
-        """How long to wait for so many answers, each of which may take `limit` seconds."""
+        """Return how long to wait for so many answers, each of which may take `limit` seconds."""
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
-        """A request that is not answered within `limit` seconds expires."""
+        """Send the requests. One that is not answered within `limit` seconds expires."""
 
     def poll(self, wait: float = 0) -> Iterator[tuple[str, Packet | Failure]]:
-        """The answers that are whole by now, each once. It may `wait` so many seconds for the first."""
+        """Yield each answer that is whole by now, once. Wait up to `wait` seconds for the first."""
 
     def withdraw(self) -> None:
-        """Drops every open request, so that a busy device builds no backlog and a late answer never counts."""
+        """Drop every open request, so that a busy device builds no backlog and a late answer never counts."""

@@ -1,104 +1,102 @@
-"""The round loop."""
+"""The round loop, and the line that it writes for each round."""
 
-import math
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
-from meadow.aggregation.accumulator import Harvest
-from meadow.aggregation.weight_transfer import shipping_for
-from meadow.protocol.replies import read_evaluation, read_update
-from meadow.rounds.evaluate_only import Scoring
-from meadow.rounds.meter import Meter
-from meadow.rounds.metrics import Pooled, pool
-from meadow.rounds.participants import Quorum
+from meadow.aggregation.pipeline import Accumulator, Stages
+from meadow.rounds.evaluate_only import EvaluateOnly
+from meadow.rounds.metrics import Meter, Pooled, pool, summed_states
+from meadow.rounds.participants import Participants
 from meadow.rounds.report_data import record_baseline, record_confusion
-from meadow.rounds.round_task import Duty
-from meadow.rounds.run_config import Job
+from meadow.rounds.round_task import EvaluationTask, RoundTask, TrainingTask
+from meadow.rounds.run_config import RunConfig
 from meadow.rounds.server_model import ServerModel
 from meadow.runs.checkpoints import Checkpoint
 from meadow.runs.history import History
-from meadow.seeds import derive_seed
+
+Line = dict[str, Any]
 
 
 def run_rounds(
-    job: Job, current: Checkpoint, quorum: Quorum, scoring: Scoring, model: ServerModel, history: History, meter: Meter
+    config: RunConfig,
+    current: Checkpoint,
+    participants: Participants,
+    evaluate_only: EvaluateOnly,
+    model: ServerModel,
+    history: History,
+    meter: Meter,
 ) -> Checkpoint:
-    """One exchange evaluates round N and trains round N+1, since both start from the same weights."""
-    shipping = shipping_for(job.settings.compression, current)
-    while history.last_line["round"] < job.settings.rounds:
-        harvest = job.aggregation.harvest(current)
-        training = _training(job, current, harvest) if current.round < job.settings.rounds else None
+    """Train from `current` to the last round, and return that round's checkpoint.
 
-        if history.last_line["round"] < current.round:
-            evaluation = _evaluation(job, current.round)
-            quorum.reach(evaluation, shipping, alongside=training)
-            line = _with_evaluation(current.line, evaluation, quorum)
-            line |= _pooled(evaluation, model, current).to_json()
-            for name, entries in scoring.entries(current).items():
-                line["devices"][name] = line["devices"][name] | entries
-            line["server_metrics"] = model.evaluate(current)
-            if training is None:  # no later round will count this time
-                line["seconds"] = round(line["seconds"] + history.lap(), 3)
-                line = meter.charge(line)
-                record_confusion(job.run, current.round, evaluation.results.values())
-                record_baseline(job.run, current.round, evaluation.results.values())
-            history.add_line(line)
+    One message asks a device to evaluate round N and to train round N+1, since both start from the same weights.
+    """
+    last, strategy, stages = config.settings.rounds, config.aggregation, Stages(config.stages, current)
+    lines = Lines(config, participants, model, history, meter)
+    while history.last_line["round"] < last:
+        training = TrainingTask(config, current) if current.round < last else None
+        accumulator = Accumulator(len(current.weights), strategy.mean_only)
 
-        if training is not None:
-            quorum.reach(training, shipping)
-            results = _pooled(training, model, current).to_json("train_")
-            results |= _steps_so_far(job, current, training)
-            current = shipping.advance(job.aggregation.advance(current, harvest.updates()))
-            current = replace(current, line=meter.charge(_line(training, quorum, history.lap()) | results))
+        if history.last_line["round"] < current.round:  # the current weights have no score yet
+            evaluation = EvaluationTask(config, current)
+            accumulator.add(participants.ask(evaluation, stages, alongside=training))
+            small_devices = evaluate_only.entries(current) if participants.devices.evaluators else {}
+            history.add_line(lines.after_evaluation(current, evaluation, small_devices))
+
+        if training:
+            accumulator.add(participants.ask(training, stages))  # asks nobody if the quorum is already there
+            updates = stages.combine(accumulator)
+            stepped = stages.advance(strategy.advance(current, updates))
+            current = replace(stepped, line=lines.after_training(current, training))
             history.add_checkpoint(current)
+            del updates  # the next round's need the memory
     return current
 
 
-def _training(job: Job, current: Checkpoint, harvest: Harvest) -> Duty:
-    settings, number = job.settings, current.round + 1
-    rank = partial(derive_seed, settings.seed, "sample to train", number)
-    read = partial(read_update, size=len(current.weights))
-    arguments = partial(job.training, number, steps_before=current.line.get("steps", 0))
-    return Duty("train", number, settings.fraction, settings.min_devices, rank, arguments, read, keep=harvest.take)
+@dataclass(frozen=True)
+class Lines:
+    """Writes a round's line for rounds.jsonl in two halves. The first half waits in the round's checkpoint."""
 
+    config: RunConfig
+    participants: Participants
+    model: ServerModel
+    history: History
+    meter: Meter
 
-def _pooled(duty: Duty, model: ServerModel, current: Checkpoint) -> Pooled:
-    return pool(duty.figures(), lambda states: model.metric_results(current, states))
+    def after_training(self, before: Checkpoint, training: TrainingTask) -> Line:
+        results = self._pooled(training, before).to_json("train_") | self._steps_so_far(before, training)
+        line = {
+            "round": training.round,
+            "seconds": self.history.lap(),
+            "metrics": {},
+            "server_metrics": {},
+            "train_metrics": {},
+            "devices": {name: {"train": entry} for name, entry in self.participants.outcomes(training).items()},
+        }
+        return self.meter.charge(line | results)
 
+    def after_evaluation(self, current: Checkpoint, evaluation: EvaluationTask, evaluate_only: Line) -> Line:
+        """Return the whole line. `evaluate_only` holds the entries of the devices that only evaluate."""
+        devices = dict(current.line["devices"])
+        for name, entry in self.participants.outcomes(evaluation).items():
+            devices[name] = devices.get(name, {}) | {"evaluate": entry} | evaluate_only.get(name, {})
+        line = current.line | self._pooled(evaluation, current).to_json()
+        line["devices"] = dict(sorted(devices.items()))
+        line["server_metrics"] = self.model.evaluate(current)
+        if current.round == self.config.settings.rounds:  # no later round will count this time
+            line["seconds"] = round(line["seconds"] + self.history.lap(), 3)
+            line = self.meter.charge(line)
+            record_confusion(self.config.run, current.round, evaluation.results.values())
+            record_baseline(self.config.run, current.round, evaluation.results.values())
+        return line
 
-def _steps_so_far(job: Job, before: Checkpoint, training: Duty) -> dict[str, int]:
-    """A learning-rate schedule moves on by the devices' mean number of steps, so that all start a round alike."""
-    taken = [(each.steps, each.examples) for each in training.figures() if each.steps is not None]
-    if not taken or job.is_0_2:
-        return {}
-    mean = sum(steps * examples for steps, examples in taken) / sum(examples for _, examples in taken)
-    return {"steps": before.line.get("steps", 0) + round(mean)}
+    def _pooled(self, task: RoundTask, current: Checkpoint) -> Pooled:
+        states = summed_states(figures := task.figures())
+        return pool(figures, self.model.metric_results(current, states) if states else {})
 
-
-def _evaluation(job: Job, number: int) -> Duty:
-    fraction = job.settings.evaluate_fraction
-    minimum = job.settings.min_evaluate_devices if fraction else 0
-    rank = partial(derive_seed, job.settings.seed, "sample to evaluate", number)
-    most = job.settings.max_evaluate_devices if number < job.settings.rounds else math.inf
-    return Duty(
-        "evaluate", number, fraction, minimum, rank, partial(job.evaluation_in_round, number), read_evaluation, most
-    )
-
-
-def _line(training: Duty, quorum: Quorum, seconds: float) -> dict[str, Any]:
-    return {
-        "round": training.round,
-        "seconds": seconds,
-        "metrics": {},
-        "server_metrics": {},
-        "train_metrics": {},
-        "devices": {name: {"train": entry} for name, entry in quorum.entries(training).items()},
-    }
-
-
-def _with_evaluation(line: dict[str, Any], evaluation: Duty, quorum: Quorum) -> dict[str, Any]:
-    devices = dict(line["devices"])
-    for name, entry in quorum.entries(evaluation).items():
-        devices[name] = devices.get(name, {}) | {"evaluate": entry}
-    return line | {"devices": dict(sorted(devices.items()))}
+    def _steps_so_far(self, before: Checkpoint, training: TrainingTask) -> dict[str, int]:
+        """Move a learning-rate schedule on by the devices' mean number of steps, so that all start a round alike."""
+        taken = [(each.steps, each.examples) for each in training.figures() if each.steps is not None]
+        if not taken or self.config.is_0_2:
+            return {}
+        mean = sum(steps * examples for steps, examples in taken) / sum(examples for _, examples in taken)
+        return {"steps": before.line.get("steps", 0) + round(mean)}

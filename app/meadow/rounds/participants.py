@@ -1,94 +1,151 @@
-"""Asks devices until a round's duties have their minimum of answers."""
+"""The devices of a run: which can take part now, and asking them until a task has its quorum of answers."""
 
 import time
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
-from meadow.aggregation.weight_transfer import Shipping
+from meadow.aggregation.pipeline import Stages
+from meadow.data.description import Description
 from meadow.protocol.pacing import pause
-from meadow.protocol.replies import Failure
-from meadow.rounds.admission import Members
+from meadow.protocol.replies import Failure, Result
+from meadow.protocol.requests import Request
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.failures import by_reason, devices_failed, too_few_devices
-from meadow.rounds.round_task import Duty
-from meadow.runs.progress import Progress
+from meadow.rounds.link import OFFLINE, Link, Presence
+from meadow.rounds.round_task import Attempts, RoundTask
+from meadow.runs.history import Progress
+from meadow.runs.preparing import Preparing
 from meadow.settings import Training
-from meadow.trainer.wire import Packet
 
-TROUBLES_TOLD = 5  # at once, in one exchange. The round's line, which comes a round later, has them all
+PREPARING = Failure("preparing", "it is still preparing its data")
+FAILURES_SHOWN = 5  # as notices, in one exchange. The round's line has them all
+
+Updates = Iterator[tuple[str, Result]]
 
 
-class Quorum:
-    def __init__(self, members: Members, exchange: Exchange, settings: Training, progress: Progress) -> None:
-        self._members = members
-        self._exchange = exchange
-        self._settings = settings
-        self._progress = progress
-        self._troubles: dict[str, Failure | None] = {}
+class Devices:
+    """What the server knows of each device. `Admission` decides which are admitted."""
 
-    def reach(self, goal: Duty, shipping: Shipping, alongside: Duty | None = None) -> None:
-        """Returns when `goal` is met, which it may be already. Raises MeadowError if it cannot be.
+    def __init__(self, link: Link, progress: Progress) -> None:
+        self._link = link
+        self.presence = Presence(frozenset(), frozenset())
+        self.described: dict[str, Description] = {}  # the admitted devices that train
+        self.evaluators: dict[str, Description] = {}  # kept apart, since they count towards no minimum
+        self.refusals = Attempts()
+        self.preparing = Preparing(progress)
+        self.preparing_since: dict[str, float] = {}
 
-        `alongside` shares the first exchange's messages. Answers are kept from one exchange to the next, since
-        they all start from the same weights.
+    def look(self) -> Presence:
+        """Ask the link who is online, and forget what no longer holds."""
+        self.presence = known, online, rejoined = self._link.devices()
+        # A restart may have fixed a device, unless our request caused the restart.
+        refused = self.refusals.failures
+        restarted = [name for name, why in refused.items() if name in rejoined and why.code != "node_error"]
+        self.refusals.reset([*(refused.keys() - online), *restarted])
+        for admitted in (self.described, self.evaluators):
+            for name in admitted.keys() - known:
+                del admitted[name]
+        for name in self.preparing_since.keys() - online:
+            del self.preparing_since[name]
+        for name in rejoined:  # a deploy may have changed its role
+            self.evaluators.pop(name, None)
+        return self.presence
+
+    def ready(self, admission: "Admits") -> dict[str, Description]:
+        """Admit any newcomers, and return the devices that can train or evaluate now."""
+        if newcomers := sorted(self.look().online - {*self.described, *self.evaluators} - self.refusals.out):
+            self.preparing.update(admission.admit(newcomers))
+        else:
+            self.preparing.done = {}
+        return {name: data for name, data in sorted(self.described.items()) if name in self.presence.online}
+
+    def absent(self) -> dict[str, Failure]:
+        """Return every known device that is offline, refused or not ready yet, with the reason."""
+        offline = dict.fromkeys(self.presence.known - self.presence.online, OFFLINE)
+        return self.refusals.failures | dict.fromkeys(self.preparing.done, PREPARING) | offline
+
+
+class Admits(Protocol):
+    def admit(self, names: list[str]) -> dict[str, float]:
+        """Admit or refuse these devices. Return how far those are that are still preparing their data."""
+
+
+class Participants:
+    def __init__(
+        self, devices: Devices, admission: Admits, exchange: Exchange, settings: Training, progress: Progress
+    ) -> None:
+        self.devices, self._admission, self._exchange = devices, admission, exchange
+        self._settings, self._progress = settings, progress
+        self._last_failures: dict[str, Failure | None] = {}
+
+    def ask(self, task: RoundTask, stages: Stages, alongside: RoundTask | None = None) -> Updates:
+        """Ask devices until `task` has its quorum, and yield each accepted update. Raise MeadowError if it cannot.
+
+        `alongside` shares the first messages. Its answers still count later, since both start from the same weights.
         """
         short_since: float | None = None
         announced = None
-        while not goal.met:
-            ready = self._members.ready()
-            chosen = [(duty, duty.choose(self._able(duty, ready))) for duty in (goal, alongside) if duty]
+        while not task.met:
+            ready = self.devices.ready(self._admission)
+            chosen = [(each, each.choose(_able(each, ready))) for each in (task, alongside) if each]
             if chosen[0][1]:
-                self._ask(chosen, shipping)
+                yield from self._ask_once(chosen, stages)
                 alongside = None
-            if goal.met:
+            if task.met:
                 break
-            self._give_up_if_hopeless(goal)
+            self._give_up_if_hopeless(task)
             short_since = short_since or time.monotonic()
-            waited, missing = time.monotonic() - short_since, self._missing(goal)
-            shortfall = f"Round {goal.round} needs {goal.minimum} device(s) to {goal.op}"
+            waited, missing = time.monotonic() - short_since, self._missing(task)
+            shortfall = f"Round {task.round} needs {task.minimum} device(s) to {task.op}"
             if waited >= self._settings.wait_limit:
                 raise too_few_devices(f"{shortfall}, and has waited {waited:.0f} s", missing)
             if missing != announced:
                 announced = missing
                 self._progress.notice(f"{shortfall}. Waiting for {'; '.join(by_reason(missing)) or 'more devices'}")
-            self._progress.show(f"Round {goal.round}: paused", {name: why.code for name, why in missing.items()})
+            self._progress.show(f"Round {task.round}: paused", {name: why.code for name, why in missing.items()})
             time.sleep(pause(0.2, waited))
 
-    def entries(self, duty: Duty) -> dict[str, dict[str, Any]]:
-        """Every known device's part in the duty."""
-        absent, able = self._members.absent(), self._able(duty, self._members.described)
-        return {name: duty.entry(name, absent, able) for name in self._members.presence.known | set(duty.results)}
+    def outcomes(self, task: RoundTask) -> dict[str, dict[str, Any]]:
+        """Return each known device's figures in a task, or why it has none."""
+        absent, able = self.devices.absent(), _able(task, self.devices.described)
+        return {name: task.entry(name, absent, able) for name in self.devices.presence.known | set(task.results)}
 
-    def _ask(self, chosen: list[tuple[Duty, list[str]]], shipping: Shipping) -> None:
-        requests: dict[str, Packet] = {}
-        for duty, names in chosen:
+    def _ask_once(self, chosen: list[tuple[RoundTask, list[str]]], stages: Stages) -> Updates:
+        tasks: dict[str, list[RoundTask]] = {}
+        for task, names in chosen:
             for name in names:
-                requests.setdefault(name, shipping.request(name)).header[duty.op] = duty.arguments(name)
+                tasks.setdefault(name, []).append(task)
+        requests = {name: _request(name, tasks[name], stages) for name in sorted(tasks)}
         last = chosen[-1][0]
         activity = f"Round {last.round}/{self._settings.rounds}: {'training' if last.op == 'train' else 'evaluating'}"
-        told = 0
-        requests = dict(sorted(requests.items()))
-        for name, reply in self._exchange.ask(requests, self._settings.deadline, activity, shipping.whole):
-            reply = shipping.receive(name, reply)
-            data, duties = self._members.described[name], (d for d, _ in chosen if d.op in requests[name].header)
-            outcomes = [duty.record(name, reply, getattr(data, duty.part)) for duty in duties]
-            failure = next((outcome for outcome in outcomes if isinstance(outcome, Failure)), None)
-            if failure and failure != self._troubles.get(name) and told < TROUBLES_TOLD:
-                told += 1
+        shown = 0
+        for name, reply in self._exchange.ask(requests, self._settings.deadline, activity, stages.whole):
+            reply, data = stages.receive(name, reply), self.devices.described[name]
+            outcomes = [task.record(name, reply, getattr(data, task.part)) for task in tasks[name]]
+            yield from ((name, each) for each in outcomes if isinstance(each, Result) and each.weights is not None)
+            failure = next((each for each in outcomes if isinstance(each, Failure)), None)
+            if failure and failure != self._last_failures.get(name) and shown < FAILURES_SHOWN:
+                shown += 1
                 self._progress.notice(f"{name}: {failure.reason}. {failure.hint}".strip())
-            self._troubles[name] = failure
-            del reply  # before the next arrives
+            self._last_failures[name] = failure
+            del reply, outcomes  # before the next arrives
 
-    def _give_up_if_hopeless(self, duty: Duty) -> None:
-        """A device that has been here may come back. One that never came does not hold up the bad news."""
-        could = self._able(duty, self._members.described) - duty.strikes.out
-        if duty.strikes.out and len(could) < duty.minimum:
-            what = f"Round {duty.round} failed, as too few devices could {duty.op}"
-            raise devices_failed(what, duty.strikes.failures)
+    def _give_up_if_hopeless(self, task: RoundTask) -> None:
+        """Raise if too few admitted devices have an attempt left. A device that never joined is not waited for."""
+        if task.attempts.out and len(_able(task, self.devices.described) - task.attempts.out) < task.minimum:
+            what = f"Round {task.round} failed, as too few devices could {task.op}"
+            raise devices_failed(what, task.attempts.failures)
 
-    def _missing(self, duty: Duty) -> dict[str, Failure]:
-        missing = duty.strikes.failures | self._members.absent()
-        return {name: why for name, why in sorted(missing.items()) if name not in duty.results}
+    def _missing(self, task: RoundTask) -> dict[str, Failure]:
+        missing = task.attempts.failures | self.devices.absent()
+        return {name: why for name, why in sorted(missing.items()) if name not in task.results}
 
-    @staticmethod
-    def _able(duty: Duty, devices: dict[str, Any]) -> set[str]:
-        return {name for name, data in devices.items() if getattr(data, duty.part) > 0}
+
+def _request(name: str, tasks: list[RoundTask], stages: Stages) -> Request:
+    options, blobs = stages.request(name)
+    parts: dict[str, Any] = {task.op: task.request_for(name) for task in tasks}
+    return Request(**parts, stages=options, blobs=blobs)
+
+
+def _able(task: RoundTask, devices: Mapping[str, Description]) -> set[str]:
+    return {name for name, data in devices.items() if getattr(data, task.part) > 0}

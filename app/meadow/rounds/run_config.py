@@ -1,46 +1,25 @@
-"""What a run asks of each device."""
-
-from typing import Any
+"""What stays the same in every round of a run. It is read from the run's folder once."""
 
 from meadow.aggregation.pipeline import Aggregation
+from meadow.aggregation.stages import stage_class, stages_of
+from meadow.errors import InputError
 from meadow.runs.folder import RunFolder, is_from_0_2
-from meadow.seeds import derive_seed
-from meadow.settings import Training, value_in_round
+from meadow.strategies.catalogue import NEED_ONLY_THE_MEAN
 
 
-class Job:
+class RunConfig:
     def __init__(self, run: RunFolder) -> None:
-        record, self.settings = run.read(), run.settings()
-        self.run, self.is_0_2 = run, is_from_0_2(record)
-        self.aggregation = Aggregation(self.settings.strategy, run.strategy)
-        self._own = {name: self.settings.overridden(changes) for name, changes in record["overrides"].items()}
-        self._is_check = record.get("check", False)
-
-    def gpu_options(self, name: str) -> dict[str, Any]:
-        return self._of(name).gpu_options
-
-    def training(self, number: int, name: str, steps_before: int = 0) -> dict[str, Any]:
-        settings = self._of(name)
-        arguments = {
-            "epochs": value_in_round(settings.epochs, number),
-            "batch_size": value_in_round(settings.batch_size, number),
-            "learning_rate": value_in_round(settings.learning_rate, number),
-            "seed": derive_seed(settings.seed, "train", number, name),
-            **self.aggregation.device_options,
-            **({"steps_before": steps_before} if steps_before else {}),
-        }
-        if self._is_check:
-            return arguments | {"epochs": 1, "steps": 1}
-        return arguments | ({"time_budget": settings.time_budget} if settings.time_budget else {})
-
-    def evaluation(self, number: int, name: str) -> dict[str, Any]:
-        settings = self._of(name)
-        steps = 1 if self._is_check else value_in_round(settings.evaluate_steps, number)
-        return {"batch_size": value_in_round(settings.batch_size, number), "steps": steps}
-
-    def evaluation_in_round(self, number: int, name: str) -> dict[str, Any]:
-        is_last = number == self.settings.rounds and not self._is_check
-        return self.evaluation(number, name) | ({"confusion": True} if is_last else {})
-
-    def _of(self, name: str) -> Training:
-        return self._own.get(name, self.settings)
+        """Raise InputError if the strategy cannot be loaded, or cannot work with a stage."""
+        record, settings = run.read(), run.settings()
+        self.run, self.run_id, self.settings = run, record["id"], settings
+        self.device_settings = {name: settings.overridden(changes) for name, changes in record["overrides"].items()}
+        self.gpu = settings.gpu_options
+        self.device_gpu = {name: each.gpu_options for name, each in self.device_settings.items()}
+        self.is_0_2 = is_from_0_2(record)
+        self.is_check = record.get("check", False)  # `fleet train --check` takes one step on each device
+        self.aggregation = Aggregation(settings.strategy, run.strategy)
+        self.stages = stages_of(settings)
+        for name in self.stages:
+            if stage_class(name).needs_the_mean() and not self.aggregation.mean_only:
+                problem = f"{name} works on the mean of the updates, and the strategy needs each device's own"
+                raise InputError(problem, f"Set training.strategy to one of {', '.join(NEED_ONLY_THE_MEAN)}.")

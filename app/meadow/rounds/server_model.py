@@ -22,9 +22,9 @@ from meadow.export.exporter import Exporter
 from meadow.files import is_whole_zip, replacing, write_bytes, write_json
 from meadow.process.trainer import PREPARE_LIMIT, Trainer
 from meadow.protocol.replies import Failure, Metrics, read_evaluation
+from meadow.rounds.exchange import RunInputs
 from meadow.rounds.metrics import States
-from meadow.rounds.round_task import CHANCES
-from meadow.rounds.run_inputs import RunInputs
+from meadow.rounds.round_task import CHANCES, value_in_round
 from meadow.runs.checkpoints import Checkpoint, load_checkpoint
 from meadow.runs.definition import (
     choose_image_shape,
@@ -35,8 +35,8 @@ from meadow.runs.definition import (
     shared_definition,
 )
 from meadow.runs.folder import RunFolder
-from meadow.runs.progress import Progress
-from meadow.settings import BUILT_IN_MODELS, Training, value_in_round
+from meadow.runs.history import Progress
+from meadow.settings import BUILT_IN_MODELS, Training
 from meadow.trainer.wire import Packet
 from meadow.user_code import read_user_code
 
@@ -70,7 +70,7 @@ class ServerModel:
         return choose_image_shape(self._trainer, self._run, self._settings, stored)
 
     def describe_own_data(self, reading: Reading, on_progress: OnProgress) -> Description | None:
-        """Its test part is used, or all of it where it has none."""
+        """Prepare the server's data, if any. Its test part is used, or all of it where it has no such part."""
         record = self._run.read()
         if record["server_data"] is None:
             return None
@@ -83,9 +83,9 @@ class ServerModel:
         return describe(self._dataset, self._settings.target)
 
     def define(self, schema: Schema) -> Schema:
-        """Makes the initial weights if the run has none yet, and gives the devices' inputs what they lack.
+        """Make the initial weights if the run has none yet, and add the model to the devices' inputs.
 
-        Returns the schema as it is once the model has shown which inputs it scales itself.
+        Return the schema as it is once the model has shown which inputs it scales itself.
         """
         settings, run = self._settings, self._run
         if is_new := not run.initial.exists():
@@ -109,7 +109,7 @@ class ServerModel:
         return {**reply["metrics"], **reply["vectors"]}
 
     def trial(self) -> Packet | None:
-        """For a saved model, a request that fails unless a device's layers compute what ours do."""
+        """For a saved model, return a request that fails unless a device's layers compute what ours do."""
         if not saved_model(self._run, self._settings):
             return None
         initial = load_checkpoint(self._run.initial)
@@ -117,7 +117,7 @@ class ServerModel:
         return Packet({"fingerprint": {"expected": expected}}, {"weights": initial.weights.tobytes()})
 
     def evaluate(self, checkpoint: Checkpoint) -> Metrics:
-        """Empty if the server has no data."""
+        """Return the metrics on the server's data, or nothing if the server has no data."""
         if self._dataset is None:
             return {}
         batch_size = value_in_round(self._settings.batch_size, checkpoint.round)
@@ -129,7 +129,7 @@ class ServerModel:
         return result.figures.all_metrics
 
     def as_litert(self, checkpoint: Checkpoint) -> Packet:
-        """With what a device needs to read its outputs."""
+        """Convert the model to LiteRT. The header tells a device how to read the outputs."""
         self._exporter = self._exporter or Exporter(self._run)
         return Packet(self._ask("output_kind", checkpoint).header, {"litert": self._exporter.litert(checkpoint)})
 
@@ -169,7 +169,7 @@ class ServerModel:
         for note in reply.header["notes"]:
             Progress(self._run).notice(note)
         schema = schema.model_copy(update={"outputs": reply.header["outputs"]})
-        if not self._run.earlier.exists():  # or the weights need the scaling that they had
+        if not self._run.earlier.exists():  # weights from an earlier run keep their scaling
             schema = schema.leaving_raw(reply.header["scaled_by_model"])
             schema.divide_by = TO_16_BIT if reply.header.get("expects_eight_bits") else schema.divide_by
         write_json(self._run.schema, schema.model_dump())

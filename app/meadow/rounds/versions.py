@@ -4,22 +4,22 @@ from collections.abc import Mapping
 
 from meadow.protocol.records import OtherProtocol, versions
 from meadow.protocol.replies import Failure
+from meadow.protocol.requests import UPGRADE
 from meadow.text import printable
 
 NAMES = {"meadow": "Meadow", "flwr": "Flower"}
-FIX = "Run fleet deploy, or install the server's version beside its SuperNode."
 
 
 def other_protocol(other: OtherProtocol) -> Failure:
-    return Failure("version", f"it cannot work with the server: {other}", FIX)
+    return Failure("version", f"it cannot work with the server: {other}", UPGRADE)
 
 
 def other_versions(theirs: object) -> Failure | None:
-    """No reason to refuse a device, since it speaks our protocol."""
+    """Return a warning if the device's version differs. It still takes part."""
     stated = theirs if isinstance(theirs, Mapping) else {}
     differences = [
         f"{NAMES[package]} {printable(str(stated[package]))[:40]}, and the server {ours}"
         for package, ours in versions().items()
         if stated.get(package, ours) != ours
     ]
-    return Failure("version", f"it runs {'; '.join(differences)}", FIX) if differences else None
+    return Failure("version", f"it runs {'; '.join(differences)}", UPGRADE) if differences else None

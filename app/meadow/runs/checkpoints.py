@@ -1,7 +1,7 @@
 """Checkpoints: NPZ files, whose checksums show damage and which hold no pickles.
 
-Sampling is a function of the seed and the round, so the weights, the strategy's arrays and the round's number are all
-the state there is.
+Sampling is a function of the seed and the round, so the only state is the weights, the round's number, and the
+arrays of the strategy and the stages.
 """
 
 import json
@@ -24,6 +24,7 @@ Flat = NDArray[np.float32]
 Manifest = list[dict[str, Any]]
 
 STRATEGY = "strategy."
+STAGE = "stage."
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Checkpoint:
     manifest: Manifest
     line: dict[str, Any]  # the round's line so far: its evaluation comes with the next round's training
     state: dict[str, NDArray[Any]] = field(default_factory=dict)  # the strategy's
+    stage_state: dict[str, dict[str, NDArray[Any]]] = field(default_factory=dict)  # by stage
 
     @property
     def has_frozen(self) -> bool:
@@ -42,11 +44,12 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         state = {"format": formats.CHECKPOINT, "round": self.round, "manifest": self.manifest, "line": self.line}
         arrays: dict[str, Any] = {STRATEGY + name: value for name, value in self.state.items()}
+        arrays |= {f"{STAGE}{name}.{key}": each[key] for name, each in self.stage_state.items() for key in each}
         with replacing(path) as draft:
             np.savez(draft, weights=self.weights, state=np.frombuffer(json.dumps(state).encode(), np.uint8), **arrays)
 
     def tensors(self, frozen: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        """Every tensor, in the manifest's order."""
+        """Return every tensor, in the manifest's order."""
         tensors, start, others = [], 0, iter(frozen)
         for entry in self.manifest:
             if entry["kind"] == "frozen":
@@ -70,10 +73,15 @@ def load_checkpoint(path: Path) -> Checkpoint:
                 raise Damaged(path)
             state, weights = json.loads(archive["state"].tobytes()), archive["weights"]
             kept = {name.removeprefix(STRATEGY): archive[name] for name in archive.files if name.startswith(STRATEGY)}
+            of_stages: dict[str, dict[str, NDArray[Any]]] = {}
+            for name in archive.files:
+                if name.startswith(STAGE):
+                    _, stage, key = name.split(".", 2)
+                    of_stages.setdefault(stage, {})[key] = archive[name]
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise Damaged(path) from None
     formats.check_format(state, formats.CHECKPOINT, path)
-    return Checkpoint(state["round"], weights, state["manifest"], state["line"], kept)
+    return Checkpoint(state["round"], weights, state["manifest"], state["line"], kept, of_stages)
 
 
 class Checkpoints:
@@ -88,7 +96,7 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def newest(self, at_most: float = math.inf) -> tuple[Checkpoint | None, list[int]]:
-        """The newest whole checkpoint, and the rounds of the damaged ones after it."""
+        """Return the newest whole checkpoint, and the rounds of the damaged ones after it."""
         damaged: list[int] = []
         for number in reversed(self.rounds()):
             if number <= at_most:
@@ -105,6 +113,6 @@ class Checkpoints:
 
 
 def trainable_mask(manifest: Manifest) -> NDArray[np.bool_]:
-    """Over the flat weights, which leave out the frozen tensors."""
+    """Return which of the flat weights are trainable. The flat weights leave out the frozen tensors."""
     moving = [entry for entry in manifest if entry["kind"] != "frozen"]
     return np.repeat([e["kind"] == "trainable" for e in moving], [math.prod(e["shape"]) for e in moving])

@@ -14,7 +14,7 @@ from meadow.process.trainer import PREPARE_LIMIT, Trainer
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import earlier_of
 from meadow.seeds import derive_seed
-from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS, Training, value_in_round
+from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS, Training
 from meadow.trainer.wire import Packet
 
 
@@ -36,7 +36,7 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
         "loss": settings.loss,
         "metrics": settings.metrics,
         "optimizer": settings.optimizer and settings.optimizer.model_dump(),
-        "learning_rate": value_in_round(settings.learning_rate, 1),
+        "learning_rate": settings.first_learning_rate,
         "xla": settings.xla,
     }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from meadow.runs.folder import UNFINISHED, RunFolder
-from meadow.runs.progress import NOTICES, NOW
+from meadow.runs.history import NOTICES, NOW
 
 
 class Follower:

@@ -1,17 +1,50 @@
-"""A run's durable progress: its checkpoints and its lines, written in an order that a crash cannot muddle.
+"""What a run writes to its folder as it goes: its finished rounds, and its progress."""
 
-A round's checkpoint is written when it is trained, and its line when it is evaluated, one exchange later.
-"""
-
+import json
 import time
+from collections.abc import Mapping
 from typing import Any
 
+from meadow.data.dataset import Findings
+from meadow.data.description import NAMED
+from meadow.files import append_json_line, end_last_line, update_json
 from meadow.runs.checkpoints import Checkpoint, Checkpoints, load_checkpoint
 from meadow.runs.folder import RunFolder
-from meadow.runs.progress import Progress
+
+NOW = "progress.json"
+NOTICES = "notices.jsonl"
+
+
+class Progress:
+    """What a run is doing now, and its notices. They are files, so anyone can start to follow a run at any time."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._logs = run.logs
+        self._shown = ""
+        end_last_line(self._logs / NOTICES)
+
+    def show(self, activity: str, devices: Mapping[str, str]) -> None:
+        text = json.dumps({"activity": activity, "devices": devices})
+        if text != self._shown:
+            draft = self._logs / f".{NOW}"  # not synced: it is of no use after a crash
+            draft.write_text(text)
+            draft.replace(self._logs / NOW)
+            self._shown = text
+
+    def notice(self, text: str) -> None:
+        append_json_line(self._logs / NOTICES, {"time": time.time(), "text": text})
+
+    def findings(self, whose: str, findings: Findings) -> None:
+        if lines := findings.shortened(NAMED).lines():
+            self.notice("\n".join(line if line.startswith(" ") else f"{whose}: {line}" for line in lines))
 
 
 class History:
+    """The checkpoints and the rounds' lines, written in an order that a crash cannot muddle.
+
+    A round's checkpoint is written when it is trained, and its line when it is evaluated, one exchange later.
+    """
+
     def __init__(self, run: RunFolder, keep: int) -> None:
         self._run = run
         self._keep = keep
@@ -23,7 +56,7 @@ class History:
         self._lap_started = time.monotonic() - max(0, time.time() - run.read()["launched"])
 
     def recover(self, rounds: int, progress: Progress) -> Checkpoint:
-        """Where to carry on from. Lines of rounds that must be done again are dropped.
+        """Return the checkpoint to carry on from, and drop the lines of rounds that must be done again.
 
         Call `require_resumable` first, which refuses to drop more than a crash explains.
         """
@@ -42,7 +75,7 @@ class History:
         return checkpoint
 
     def lap(self) -> float:
-        """Seconds since the last call."""
+        """Return the seconds since the last call."""
         started, self._lap_started = self._lap_started, time.monotonic()
         return round(self._lap_started - started, 3)
 
@@ -51,7 +84,7 @@ class History:
         self._checkpoints.keep_only({self._best(), *range(checkpoint.round - self._keep + 1, checkpoint.round + 1)})
 
     def add_line(self, line: dict[str, Any]) -> None:
-        self._run.append_round(line)
+        append_json_line(self._run.rounds, line)
         self._count(line)
         self._summarise()
 
@@ -67,4 +100,5 @@ class History:
 
     def _summarise(self) -> None:
         completed = self.last_line["round"]
-        self._run.update(rounds_completed=completed, best_round=self._best(), seconds=round(self._seconds, 3))
+        summary = {"rounds_completed": completed, "best_round": self._best(), "seconds": round(self._seconds, 3)}
+        update_json(self._run.record, summary)

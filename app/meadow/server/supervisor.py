@@ -10,7 +10,7 @@ from typing import NamedTuple
 from meadow.errors import MeadowError
 from meadow.process.children import Child, describe_exit
 from meadow.runs.folder import RunFolder
-from meadow.runs.progress import Progress
+from meadow.runs.history import Progress
 from meadow.runs.record import UNFINISHED
 
 DEATHS = 3  # the run fails when the loop has died this often in one round

@@ -29,7 +29,7 @@ NEED_ONLY_THE_MEAN = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedadagrad", "
 
 
 def check_built_in(name: str, options: Mapping[str, Any]) -> None:
-    """Raises ValueError, worded to follow "It"."""
+    """Raise ValueError if the name or an option is wrong. The message is worded to follow the word "It"."""
     if name not in BUILT_IN:
         nearest = difflib.get_close_matches(name.lower(), BUILT_IN, 1, 0.75)
         raise ValueError(f"should be {', '.join(nearest or BUILT_IN)}, or FILE.py:CLASS for your own")

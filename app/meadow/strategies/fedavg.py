@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from meadow.strategies.mean import RunningMean
-
 Vector = NDArray[Any]
-LEAST_DONE = 0.1  # or a device that took one step would hold the model where it is
+LEAST_DONE = 0.1  # bounds that weight, or a device that took one step would hold the model in place
+AT_ONCE = 1 << 14  # values that fit the processor's cache
 
 
 @dataclass(frozen=True)
@@ -24,34 +23,74 @@ class Update:
     done: float = 1.0  # the share of its steps that it took within the time budget
 
     @property
-    def say(self) -> float:
-        """Its weight in the mean. A device that was cut short has moved less far, and makes up for it here."""
+    def mean_weight(self) -> float:
+        """The update's weight in the mean. It is raised if the time budget cut the training short."""
         return self.examples / math.sqrt(max(self.done, LEAST_DONE))
+
+    say = mean_weight  # its released name
 
 
 class FedAvg:
-    """The updates come sorted by device, so their order of arrival cannot matter."""
+    """Takes the weighted mean of the updates. They come sorted by device, so their order of arrival cannot matter."""
 
     round = 0  # the round being aggregated
 
     @cached_property
     def state(self) -> dict[str, Vector]:
-        """What must outlast a round. It is saved with each checkpoint."""
+        """Arrays that must outlast a round. They are saved with each checkpoint."""
         return {}
 
     def device_options(self) -> dict[str, Any]:
-        """`mu` adds FedProx's term to the devices' loss, and `loss_before` adds that figure to their metrics."""
+        """Return options for the devices: `mu` for FedProx's term, or `loss_before` to have that metric reported."""
         return {}
 
     def combine(self, updates: Sequence[Update]) -> Vector:
-        """The devices' consensus. Statistics, such as batch normalisation's, get this alone."""
+        """Combine the updates into one vector. Statistics, such as batch normalisation's, go through this alone."""
         if len(updates) == 1:
             return updates[0].weights.astype(np.float64)
         mean = RunningMean(len(updates[0].weights))
         for update in updates:
-            mean.add(update.weights, update.say)
+            mean.add(update.weights, update.mean_weight)
         return mean.value()
 
     def step(self, weights: Vector, updates: Sequence[Update]) -> Vector:
-        """The next trainable weights, from those that the round began with."""
+        """Return the next trainable weights, from those that the round began with."""
         return self.combine(updates)
+
+
+class RunningMean:
+    """A weighted mean that takes one vector at a time, in any order."""
+
+    def __init__(self, size: int) -> None:
+        self._sum, self._weight = _Sum(size), _Sum(1)
+
+    def add(self, vector: NDArray[Any], weight: float) -> None:
+        self._sum.add(vector, weight)
+        self._weight.add(np.ones(1), weight)
+
+    def value(self) -> NDArray[np.float64]:
+        total = self._sum.total()
+        total /= self._weight.total()
+        return total
+
+
+class _Sum:
+    """A sum that keeps what each addition rounds away (Knuth's two-sum).
+
+    It is exact, and the same in any order, unless its terms differ by a factor of about 1e13 or more.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._rounded, self._lost = np.zeros(size), np.zeros(size)
+
+    def add(self, vector: NDArray[Any], factor: float) -> None:
+        for start in range(0, len(vector), AT_ONCE):
+            part = slice(start, start + AT_ONCE)
+            before, term = self._rounded[part], vector[part] * np.float64(factor)
+            after = before + term
+            taken = after - before
+            self._lost[part] += (before - (after - taken)) + (term - taken)
+            self._rounded[part] = after
+
+    def total(self) -> NDArray[np.float64]:
+        return self._rounded + self._lost

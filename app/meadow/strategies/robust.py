@@ -29,7 +29,7 @@ class TrimmedMean(FedAvg):
 
 
 def _mean_of_the_middle(updates: Sequence[Update], cut: int) -> Vector:
-    """For each weight, without its `cut` largest and `cut` smallest values."""
+    """Average each weight over the devices, without its `cut` largest and `cut` smallest values."""
     means, step = np.empty(len(updates[0].weights)), max(1, VALUES_AT_ONCE // len(updates))
     for start in range(0, len(means), step):
         values = np.sort([update.weights[start : start + step] for update in updates], axis=0)

@@ -80,7 +80,7 @@ class Board:
                 "metrics": {"loss": abs(float(weights[0]) - 2), "step": self.step},
                 "seconds": 0,
                 "computed_on": "CPU:0",
-                "trainer": {"pid": 1, "tensorflow": "", "data_loads": 1, "traces": {}},
+                "trainer": {"pid": 1, "tensorflow": ""},
             }
         if "train" in header:
             reply.blobs["weights"] = (weights + np.float32(self.step)).tobytes()

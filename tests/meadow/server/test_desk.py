@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from meadow.errors import MeadowError
-from meadow.rounds.run_config import Job
+from meadow.rounds.round_task import train_request
+from meadow.rounds.run_config import RunConfig
 from meadow.runs.folder import RunFolder, read_runs
 from meadow.server.desk import Desk
 from meadow.settings import Training
@@ -75,6 +76,5 @@ def test_a_follower_carries_on_where_another_left_off(desk, tmp_path):
 
 def test_a_devices_own_settings_override_the_fleets(new_run):
     (run := new_run(batch_size=64, epochs=3)).update(overrides={"pi": {"batch_size": {"1": 8, "2": 16}}})
-    job = Job(run)
-    asked = [job.training(2, name) for name in ("pi", "nano")]
-    assert [(each["batch_size"], each["epochs"]) for each in asked] == [(16, 3), (64, 3)]
+    asked = [train_request(RunConfig(run), 2, name) for name in ("pi", "nano")]
+    assert [(each.batch_size, each.epochs) for each in asked] == [(16, 3), (64, 3)]

@@ -7,7 +7,7 @@ from meadow import files
 from meadow.errors import InputError
 from meadow.runs.checkpoints import Damaged, load_checkpoint
 from meadow.runs.follow import Follower
-from meadow.runs.progress import Progress
+from meadow.runs.history import Progress
 from tests.meadow.server.scripted import Board, PowerCut
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from meadow.protocol.replies import read_update
-from meadow.rounds import loop as rounds
+from meadow.rounds import round_task
 from meadow.rounds.link import OFFLINE
 from meadow.trainer.wire import Packet
 from tests.meadow.server.scripted import Board
@@ -234,7 +234,7 @@ def test_a_mean_is_taken_with_one_update_in_memory(new_run, monkeypatch, strateg
         counts.append(sum(each() is not None for each in alive))
         return result
 
-    monkeypatch.setattr(rounds, "read_update", read_and_count)
+    monkeypatch.setattr(round_task, "read_update", read_and_count)
     new_run(strategy=strategy).train({name: Board() for name in "abcdefgh"}).weight()
     assert max(counts) == held
 

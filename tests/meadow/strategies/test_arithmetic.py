@@ -7,7 +7,7 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from meadow.aggregation.pipeline import average_metrics
+from meadow.rounds.metrics import average_metrics
 from meadow.strategies import Update
 from meadow.strategies.catalogue import BUILT_IN
 

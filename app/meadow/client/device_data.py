@@ -1,0 +1,58 @@
+"""A device's data during a run. The files are read once, and then stay as they were for the run."""
+
+from functools import partial
+from pathlib import Path
+
+from meadow.data.dataset import Dataset
+from meadow.data.description import describe
+from meadow.data.options import Reading
+from meadow.data.preparation import Preparation
+from meadow.data.prepare import UserLoader, prepare
+from meadow.data.schema import Schema
+from meadow.errors import InputError
+from meadow.protocol.requests import Context
+
+
+class DeviceData:
+    def __init__(self, cache: Path, stays_up: bool) -> None:
+        self._cache, self._stays_up = cache, stays_up
+        self._preparation: Preparation | None = None
+        self.datasets: dict[Path, Dataset] = {}  # a simulation's worker holds one for each device
+
+    @property
+    def is_preparing(self) -> bool:
+        return self._preparation is not None
+
+    def read(self, path: Path, context: Context, loader: UserLoader | None, wait: float) -> Dataset | float:
+        """Return the data, or the share that is done if preparing takes over `wait` seconds."""
+        preparation = self._start(path, context, loader)
+        if not preparation.wait(wait if self._stays_up else None):
+            return preparation.done
+        self._preparation = None
+        self.datasets[path] = preparation.result.result()
+        return self.datasets[path]
+
+    def read_again(self, path: Path, context: Context, loader: UserLoader | None, schema: Schema) -> Dataset:
+        """Read the data after a restart. Raise InputError if the files have changed and no longer fit the run."""
+        preparation, self._preparation = self._start(path, context, loader), None
+        dataset = preparation.dataset()
+        if misfit := schema.misfit(describe(dataset, context.data.target)):
+            raise InputError(f"its data has changed, and {misfit}", "Start a new run, with --from to keep the weights.")
+        self.datasets[path] = dataset
+        return dataset
+
+    def cancel(self) -> None:
+        if self._preparation:
+            self._preparation.cancel()
+        self._preparation = None
+
+    def _start(self, path: Path, context: Context, loader: UserLoader | None) -> Preparation:
+        purpose = (context.run, path, context.data)
+        if self._preparation and self._preparation.purpose == purpose:
+            return self._preparation
+        self.cancel()
+        reading = Reading(**context.data.reading)
+        sides = self._cache / "splits" / reading.split.file_name() if reading.split else None
+        work = partial(prepare, path, self._cache / "data", reading, loader, sides=sides)
+        self._preparation = Preparation(purpose, work, context.data.limit)
+        return self._preparation

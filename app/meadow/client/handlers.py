@@ -1,0 +1,66 @@
+"""What a device does with each part of a request. A handler adds its answer to the reply."""
+
+from collections.abc import Callable
+
+from meadow.client.work import Work
+from meadow.data.dataset import Dataset
+from meadow.data.description import describe
+from meadow.data.readers.images import ShapeNeeded
+from meadow.protocol.records import versions
+from meadow.protocol.requests import Request
+from meadow.trainer.wire import Packet
+
+Handler = Callable[[Work, Request, Packet], None]
+
+
+def describe_data(work: Work, request: Request, reply: Packet) -> None:
+    assert request.describe
+    try:
+        found = work.data.read(work.path, work.context, work.loader(), request.describe.wait)
+    except ShapeNeeded as needed:
+        reply.header["pending"] = {"image_shapes": needed.stored}
+        return
+    if isinstance(found, Dataset):
+        reply.header.update(describe=describe(found, work.context.data.target).model_dump(), versions=versions())
+    else:
+        reply.header["pending"] = {"done": found}
+
+
+def fingerprint(work: Work, request: Request, reply: Packet) -> None:
+    assert request.fingerprint
+    reply.header["fingerprint"] = work.ask_trainer("fingerprint", request.blobs["weights"], request.fingerprint).header
+
+
+def evaluate(work: Work, request: Request, reply: Packet) -> None:
+    assert request.evaluate
+    reply.header["evaluate"] = work.ask_trainer("evaluate", request.blobs["weights"], request.evaluate).header
+
+
+def train(work: Work, request: Request, reply: Packet) -> None:
+    """Train. The evaluation in the same request comes out of the time budget, but leaves at least half of it."""
+    part = request.train
+    assert part
+    if part.time_budget and "evaluate" in reply.header:
+        left = max(part.time_budget - reply.header["evaluate"]["seconds"], part.time_budget / 2)
+        part = part.model_copy(update={"time_budget": left})
+    reply.header["train"], blobs = work.ask_trainer("train", request.blobs["weights"], part)
+    reply.blobs.update(blobs)
+
+
+def train_alone(work: Work, request: Request, reply: Packet) -> None:
+    assert request.alone is not None and request.evaluate
+    weights, steps = request.blobs["initial"], 0
+    for part in request.alone:
+        trained = work.ask_trainer("train", weights, part.model_copy(update={"steps_before": steps}))
+        weights, steps = trained.blobs["weights"], steps + trained.header.get("steps", 0)
+    reply.header["alone"] = work.ask_trainer("evaluate", weights, request.evaluate).header
+
+
+# By the request's field, in the order in which they run.
+HANDLERS: dict[str, Handler] = {
+    "describe": describe_data,
+    "fingerprint": fingerprint,
+    "evaluate": evaluate,
+    "train": train,
+    "alone": train_alone,
+}

@@ -1,0 +1,72 @@
+"""One request on a device, with the data, the model and the trainer that its handlers use."""
+
+import json
+import time
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from meadow.client.device_data import DeviceData
+from meadow.client.input_cache import InputCache
+from meadow.data.dataset import Dataset
+from meadow.data.options import Reading
+from meadow.data.prepare import UserLoader
+from meadow.data.schema import Schema
+from meadow.process.trainer import Trainer
+from meadow.protocol.requests import Context, Part
+from meadow.trainer.wire import Packet
+
+PARTS = {"evaluate": "test", "train": "train"}  # the part of the data that each operation uses
+
+
+@dataclass(frozen=True)
+class Work:
+    context: Context
+    path: Path  # of the data
+    data: DeviceData
+    inputs: InputCache
+    code: Path | None  # the folder of the user's code
+    trainer: Trainer
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        """The model's definition, as the trainer takes it."""
+        files = {name: str(self.inputs.path(digest)) for name, digest in self.context.inputs.items()}
+        return _read_json(files["model"]) | {
+            "xla": self.context.gpu["xla"],
+            "code": self.code and str(self.code),
+            "frozen": files["frozen"],
+            "blueprint": files.get("blueprint"),
+        }
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        if self.path in self.data.datasets:
+            return self.data.datasets[self.path]
+        return self.data.read_again(self.path, self.context, self.loader(), Schema(**self.definition["schema"]))
+
+    def loader(self) -> UserLoader | None:
+        """Return the user's `load_data`, if the run has one."""
+        options = self.context.data
+        if not (options.load_data_in and self.code):
+            return None
+        file, seed = self.code / options.load_data_in, Reading(**options.reading).seed
+        return self.trainer.loader(file, seed, self.context.run, options.limit, private=True)
+
+    def ask_trainer(self, op: str, weights: bytes, part: Part) -> Packet:
+        dataset, ends, arguments = self.dataset, self._ends, part.model_dump(exclude_unset=True)
+        if op in PARTS:
+            arguments["data"] = dataset.files(PARTS[op]) | {"run": self.context.run, "private": True}
+        return self.trainer.ask(op, ends - time.monotonic(), weights, definition=self.definition, **arguments)
+
+    @cached_property
+    def _ends(self) -> float:
+        """The request's deadline. Loading TensorFlow does not count, or a slow board would never get past it."""
+        self.trainer.wait_until_ready()
+        return time.monotonic() + self.context.limit
+
+
+@lru_cache(maxsize=1)
+def _read_json(path: str) -> dict[str, Any]:
+    return dict(json.loads(Path(path).read_bytes()))

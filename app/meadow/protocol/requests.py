@@ -1,0 +1,107 @@
+"""What the server can ask of a device.
+
+On the wire, a request is one flat header: its context, its parts, and the options of each stage under the stage's name.
+`needs` lists the parts and stages. A device refuses a request that holds anything it does not know.
+"""
+
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from meadow.errors import MeadowError
+from meadow.protocol.pacing import Pace
+from meadow.trainer.wire import Packet
+
+# What Meadow 0.2 can do. It does not read `needs`, so `records` keeps any other request from it.
+FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", "alone", "compression"})
+UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."
+
+
+class Part(BaseModel):
+    """A part of a request. Only the fields that were set are sent."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Describe(Part):
+    """Prepare the data, and describe it."""
+
+    wait: float  # seconds, before the device answers that it is still preparing
+
+
+class Fingerprint(Part):
+    """Check that each layer computes what it does on the server."""
+
+    expected: Any
+
+
+class Evaluate(Part):
+    """Score the weights on the test data."""
+
+    batch_size: int | str
+    steps: int | None
+    confusion: bool = False  # also count which classes are confused
+    logits: bool = False  # for a LiteRT model: whether its outputs are logits
+
+
+class Train(Part):
+    """Train from the weights, and send the result."""
+
+    epochs: int
+    batch_size: int | str
+    learning_rate: float | None
+    seed: int
+    steps: int | None = None
+    steps_before: int = 0  # how far the learning-rate schedule has come
+    time_budget: float | None = None
+    mu: float | None = 0
+    loss_before: bool = False
+
+
+class Request(Part):
+    """What one device is asked to do in one message."""
+
+    describe: Describe | None = None
+    fingerprint: Fingerprint | None = None
+    evaluate: Evaluate | None = None
+    train: Train | None = None
+    alone: list[Train] | None = None  # train these rounds from the blob `initial`, and then evaluate
+    stages: Annotated[dict[str, dict[str, Any]], Field(exclude=True)] = {}
+    blobs: Annotated[dict[str, bytes], Field(exclude=True)] = {}
+
+
+class DataOptions(Part):
+    """How the run reads data."""
+
+    load_data_in: str | None  # the user's file that defines load_data
+    limit: float = 3600.0  # seconds, for preparing
+    target: str = "auto"
+    reading: dict[str, Any]
+
+
+class Context(Part):
+    """What goes with every request of a run."""
+
+    run: str
+    data: DataOptions
+    gpu: dict[str, Any]
+    inputs: dict[str, str]  # the digests of the code, the model's definition and the frozen weights
+    limit: float = 0  # seconds, for training and evaluating
+    pace: Pace = Pace()
+    needs: list[str] | None = None  # a 0.2 server sends none
+
+
+def read_request(packet: Packet, parts: Collection[str], stages: Collection[str]) -> tuple[Request, Context]:
+    """Parse a request for a device that has these parts and stages. Raise MeadowError if it needs more."""
+    header = packet.header
+    asked = {key: value for key, value in header.items() if key not in Context.model_fields}
+    if lacking := sorted({*asked, *(header.get("needs") or ())} - {*parts, *stages}):
+        raise MeadowError(f"its Meadow lacks {', '.join(lacking)}, which the run needs", UPGRADE, "version")
+    options = {name: asked.pop(name) for name in stages if name in asked}
+    try:
+        context = Context(**{key: header[key] for key in header.keys() & Context.model_fields})
+        return Request(**asked, stages=options, blobs=packet.blobs), context
+    except ValidationError as invalid:
+        where = ".".join(map(str, invalid.errors()[0]["loc"]))
+        raise MeadowError(f"its Meadow does not understand the request's {where}", UPGRADE, "version") from None
