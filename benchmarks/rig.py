@@ -11,7 +11,8 @@ from benchmarks.common import wait_for
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
 from meadow.process.children import Child, free_port, supervised_command
-from meadow.runs.folder import UNFINISHED, RunFolder, new_run_id
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import UNFINISHED, new_run_id
 from meadow.settings import Training
 
 

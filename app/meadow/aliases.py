@@ -140,6 +140,7 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.server.meter": _now_in("meadow.rounds.metrics", "Meter SUMMED HIGHEST"),
     "meadow.server.progress": _now_in("meadow.runs.preparing", "Preparing NOTICE_EVERY"),
     "meadow.server.quorum": {"TROUBLES_TOLD": "meadow.rounds.participants:FAILURES_SHOWN"},
+    "meadow.server.run_folder": _now_in("meadow.runs.record", "UNFINISHED new_run_id"),
     "meadow.server.scoring": _now_in("meadow.rounds.evaluate_only", "EVALUATE_ONLY"),
     "meadow.server.standby": {"Standby": "PreloadedLoop"},
     "meadow.server.versions": {"FIX": "UPGRADE"},

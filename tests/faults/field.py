@@ -12,7 +12,8 @@ from pathlib import Path
 from fleet.config.load import load_config
 from fleet.local.run_files import read_run_files
 from meadow.runs.checkpoints import load_checkpoint
-from meadow.runs.folder import UNFINISHED, RunFolder, new_run_id
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import UNFINISHED, new_run_id
 from tests.support import ROOT, small_images, wait_for
 
 HERE = Path(__file__).parent

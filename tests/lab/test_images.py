@@ -6,7 +6,8 @@ import uuid
 import pytest
 
 from meadow.keys import device_key, public_line
-from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import UNFINISHED
 from meadow.settings import Training
 from tests.lab.practice import FLEET
 from tests.support import lines_of, record_of, small_images, wait_for

@@ -13,8 +13,9 @@ from meadow.data.description import Description
 from meadow.errors import InputError
 from meadow.files import write_json
 from meadow.protocol.replies import Result
-from meadow.runs.folder import RunFolder, is_from_0_2
+from meadow.runs.folder import RunFolder
 from meadow.runs.origin import first_split
+from meadow.runs.record import is_from_0_2
 
 
 def record_holdings(run: RunFolder, devices: Mapping[str, Description]) -> None:

@@ -3,7 +3,8 @@
 from meadow.aggregation.pipeline import Aggregation
 from meadow.aggregation.stages import stage_class, stages_of
 from meadow.errors import InputError
-from meadow.runs.folder import RunFolder, is_from_0_2
+from meadow.runs.folder import RunFolder
+from meadow.runs.record import is_from_0_2
 from meadow.strategies.catalogue import NEED_ONLY_THE_MEAN
 
 

@@ -10,10 +10,7 @@ from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.files import append_json_line, file_digest, locked, sync_tree, write_bytes, write_json
-from meadow.runs.record import UNFINISHED as UNFINISHED
-from meadow.runs.record import LaunchFields, RunRecord, UpdateFields, as_in_0_2, new_record, settings_of
-from meadow.runs.record import is_from_0_2 as is_from_0_2
-from meadow.runs.record import new_run_id as new_run_id
+from meadow.runs.record import LaunchFields, RunRecord, UpdateFields, as_in_0_2, is_from_0_2, new_record, settings_of
 from meadow.settings import Training
 
 

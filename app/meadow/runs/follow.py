@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from meadow.runs.folder import UNFINISHED, RunFolder
+from meadow.runs.folder import RunFolder
 from meadow.runs.history import NOTICES, NOW
+from meadow.runs.record import UNFINISHED
 
 
 class Follower:
