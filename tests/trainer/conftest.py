@@ -25,7 +25,7 @@ class Refused(Exception):
 
 
 class Bench:
-    """A trainer's service with one model, asked as its owner would ask."""
+    """A trainer's service with one model, asked as its parent process would ask."""
 
     def __init__(self, folder, model="cnn", source=None, schema=(), **definition):
         self.folder = folder

@@ -22,19 +22,20 @@ from meadow.export.unsupported_layer import refusal
 from meadow.files import write_json
 from meadow.trainer.errors import Refusal, summary
 
-MADE_UP = 32  # examples, where there are no real ones
-IN_THE_SAMPLE = 4
+MADE_UP = 32  # synthetic examples, used where there are no real ones
+IN_THE_SAMPLE = 4  # examples stored with the export, for check.py
 ONE_AT_A_TIME = "Give it one example at a time: in a batch, each answer depends on the other examples."
-BY_LAYER = 4  # the examples that differ most
+BY_LAYER = 4  # examples compared layer by layer: those that differ most
 
 
 def make_export(
     subject: SourceModel, about: dict[str, Any], folder: Path, real: list[Array] | None, tolerance: float, layers: bool
 ) -> dict[str, Any]:
+    """Write the model, its manifest and its sample to `folder`, and return how the export compares with Keras."""
     converter = Converter(about["model_format"], about["quantize"])
     manifest = about | describe_export(subject, converter.format)
-    invented = synthetic_inputs(subject, MADE_UP)
-    examples = subject.shaped(real) if real else invented
+    synthetic = synthetic_inputs(subject, MADE_UP)
+    examples = subject.shaped(real) if real else synthetic
     if np.isnan(expected := subject.predict(examples)).any():
         raise Refusal("the model's predictions are not numbers", "Export an earlier --round.", code="diverged")
     manifest |= {"one_at_a_time": True} if subject.at_once == 1 else {}
@@ -50,7 +51,7 @@ def make_export(
         with converting(subject, converter, examples):
             tapped = tap_keras(model) if isinstance(model, KerasModel) else tap_converted(subject, converter, examples)
         by_layer = compare_layers(subject, tapped, worst, tolerance)
-    on_sample = _write_sample(subject, model, invented, folder / SAMPLE, tolerance)
+    on_sample = _write_sample(subject, model, synthetic, folder / SAMPLE, tolerance)
     write_json(folder / MANIFEST, manifest | {"output_shape": list(expected.shape[1:]), "tolerance": on_sample})
 
     path, own = folder / manifest["file"], manifest.get("custom_objects")
@@ -72,7 +73,7 @@ def make_export(
 
 @contextmanager
 def converting(subject: SourceModel, converter: Converter, examples: list[Array]) -> Iterator[None]:
-    """Turns a converter's failure into a refusal that names the layer."""
+    """Turn a converter's failure into a refusal that names the layer."""
     with unrolled(subject.model) if converter.quantize == "int8" else nullcontext():
         try:
             yield
@@ -96,10 +97,10 @@ def _write_model(subject: SourceModel, converter: Converter, path: Path, example
 
 
 def _write_sample(subject: SourceModel, model: Model, inputs: list[Array], path: Path, tolerance: float) -> float:
-    """Returns the tolerance for it.
+    """Write the sample that check.py runs, and return the tolerance for that check.
 
-    Made-up inputs can lie outside the ranges that int8 was calibrated for. So those that the export handles best are
-    kept, and the tolerance is never less than twice the difference that they show here.
+    Synthetic inputs can lie outside the ranges that int8 was calibrated for. So the sample keeps those that the export
+    handles best, and the tolerance is at least twice the difference that they show here.
     """
     found, expected = model.predict(inputs), subject.predict(inputs)
     kept = _by_difference(found, expected)[:IN_THE_SAMPLE]
@@ -113,5 +114,5 @@ def _write_sample(subject: SourceModel, model: Model, inputs: list[Array], path:
 
 
 def _by_difference(found: Array, expected: Array) -> Array:
-    """The examples' indices, from the closest to the furthest."""
+    """Return the examples' indices, from the smallest difference to the largest."""
     return np.argsort([largest_difference(*pair) for pair in zip(found, expected, strict=True)], kind="stable")

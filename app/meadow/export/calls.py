@@ -16,7 +16,7 @@ class Call(NamedTuple):
     layer: Any
     arguments: tuple[Any, ...]
     options: dict[str, Any]
-    output: Any  # the first, where there are several
+    output: Any  # the first output, where there are several
 
     @property
     def tensors(self) -> list[Any]:
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 
 def record_calls(model: Any, run: Callable[[], object]) -> list[Call]:
-    """In the order in which they happen, whether `run` computes or is being traced."""
+    """Call `run`, eagerly or while tracing, and return the model's layer calls in the order in which they happen."""
     calls: list[Call] = []
     counts: Counter[int] = Counter()
     outermost = tf.compat.v1.get_default_graph()

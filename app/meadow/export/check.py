@@ -1,6 +1,6 @@
-"""Tries an export on its sample, where it is to be used: `python check.py FOLDER`.
+"""Runs an export on its sample, on the machine that will use it: `python check.py FOLDER`.
 
-It is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
+This file is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 
 
 def check(folder: Path) -> Dict[str, Any]:
-    """Exits with one line if the model does not run here, or gives other outputs than Keras did."""
+    """Return the difference from Keras. Exit with one line if the model does not run here, or differs too much."""
     from meadow.export.runtimes import SAMPLE, largest_difference, open_model, read_manifest
 
     try:

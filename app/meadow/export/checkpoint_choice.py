@@ -1,4 +1,4 @@
-"""Which of a run's checkpoints is meant, or whether its model.keras must stand in for the final one."""
+"""Chooses the checkpoint that `--round` means, and says when the run's model.keras must replace the final one."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,7 +11,7 @@ from meadow.text import list_names
 
 
 def choose_checkpoint(run: RunFolder, round: str | int) -> Checkpoint:
-    """The final round of a run that has not completed is its newest whole checkpoint."""
+    """Load the checkpoint of `round`. For a run that has not completed, `final` is the newest undamaged one."""
     record, checkpoints = run.read(), Checkpoints(run.checkpoints)
     if round not in ("final", "best") and not str(round).isdecimal():
         raise InputError(f"{round!r} is not a round", "Give --round final, best or a number.")

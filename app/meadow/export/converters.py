@@ -20,7 +20,7 @@ class Converter:
     quantize: str | None = None
 
     def convert(self, graph: Graph, path: Path, examples: list[Array]) -> Model:
-        """Raises whatever the converter or the runtime does. int8 is calibrated on `examples`."""
+        """Write the graph to `path` and open it. int8 is calibrated on `examples`. Any converter's error passes on."""
         model: Model
         if self.format == "litert":
             path.write_bytes(content := to_litert(graph, self.quantize, examples))
@@ -31,14 +31,14 @@ class Converter:
         else:
             _to_saved_model(graph, path)
             model = SavedModel(path, graph.inputs)
-        model.outputs([each[:1] for each in examples])  # some operations are missed only when they run
+        model.outputs([each[:1] for each in examples])  # some missing operations show only when the model runs
         return model
 
 
 def _to_onnx(graph: Graph, path: Path) -> None:
-    import tf2onnx  # the server's image has none
+    import tf2onnx  # imported here, since the server's image lacks it
 
-    # Frozen first, or the tensors that a layer keeps beside its weights would become inputs.
+    # Freeze first, or the tensors that a layer keeps beside its weights would become inputs.
     frozen, signature = graph.frozen(batch=None), graph.traced(batch=None).input_signature
     traced = tf.function(lambda *tensors: frozen(*tensors), input_signature=signature, autograph=False)
     tf2onnx.convert.from_function(traced, signature, opset=ONNX_OPSET, output_path=str(path))

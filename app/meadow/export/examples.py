@@ -1,4 +1,4 @@
-"""A seeded choice of real examples, to calibrate a model on and to compare it with Keras."""
+"""Draws a seeded sample of real examples, for calibrating an export and comparing it with Keras."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +25,7 @@ MOST_VALUES = 20_000_000  # fewer examples are taken where they are large
 
 
 def real_examples(path: Path, run: RunFolder, schema: Schema, trainer: Trainer, scratch: Path) -> list[Array]:
-    """An array for each input, as an export takes it. Images and tables need no labels."""
+    """Return an array for each input, as an export takes it. Images and tables need no labels."""
     if not path.exists():
         raise InputError(f"{path} does not exist on this machine", "Give --data a file or a folder of examples.")
     settings, random = run.settings(), np.random.RandomState(0)
@@ -42,7 +42,7 @@ def real_examples(path: Path, run: RunFolder, schema: Schema, trainer: Trainer, 
 
 
 def _some_of(batches: Iterable[list[Array]], count: int, random: np.random.RandomState) -> list[Array]:
-    """Each example draws a lot and the lowest stay, so that a long table is never held whole."""
+    """Return a random sample of `count` examples. Reservoir sampling keeps a long table from being held whole."""
     kept: list[Array] = []
     for arrays in batches:
         drawn = [random.rand(len(arrays[0])), *arrays]

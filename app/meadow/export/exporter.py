@@ -28,6 +28,8 @@ SAMPLE_DATA = "sample"  # as training.data names it
 
 
 class PastTolerance(MeadowError):
+    """An export's outputs differ from Keras's by more than the tolerance."""
+
     def __init__(self, result: dict[str, Any], layers: bool) -> None:
         by = "values that are not numbers" if result["difference"] is None else f"{result['difference']:.3g}"
         problem = (
@@ -41,7 +43,7 @@ class PastTolerance(MeadowError):
 
 
 class Worker(Trainer):
-    """The child process: see worker.py."""
+    """Starts and asks the child process that converts and runs models, whose own side is in worker.py."""
 
     def __init__(self, log: Path | None) -> None:
         super().__init__(CPU_ONLY, log, supervised_command("meadow.export.worker:main"))
@@ -64,7 +66,7 @@ class Worker(Trainer):
 
 
 class Exporter:
-    """Its methods raise MeadowError. One thread at a time may use it."""
+    """Exports one run's model, or predicts with it. Methods raise MeadowError, and are not thread-safe."""
 
     def __init__(self, run: RunFolder, log: Path | None = None, sample: Path | None = None) -> None:
         """Without `log`, TensorFlow writes to standard error. `sample` is where Meadow's sample data is."""
@@ -76,12 +78,12 @@ class Exporter:
         self._worker.close()
 
     def litert(self, checkpoint: Checkpoint) -> bytes:
-        """The float32 model as the trainer feeds it, so without a table's scaling."""
+        """Return the float32 LiteRT model. It takes inputs as the trainer gives them, so it does not scale a table."""
         reply = self._worker.request("litert", checkpoint.weights.tobytes(), definition=self._definition(checkpoint))
         return reply.blobs["model"]
 
     def predict(self, checkpoint: Checkpoint, arrays: list[Array]) -> Array:
-        """Keras's outputs, for inputs as an export takes them."""
+        """Return Keras's outputs, for inputs as an export takes them."""
         weights = checkpoint.weights.tobytes()
         return self._worker.predict("predict", arrays, weights, definition=self._definition(checkpoint))
 
@@ -95,7 +97,7 @@ class Exporter:
         layers: bool = False,
         tolerance: float | None = None,
     ) -> dict[str, Any]:
-        """Returns how the export compares with Keras. One that is past the tolerance is not kept."""
+        """Write the export and return how it compares with Keras. Past the tolerance, raise and keep nothing."""
         check_target(format, quantize)
         if tolerance is not None and not 0 < tolerance < math.inf:
             raise InputError(f"{tolerance} cannot be a tolerance", "Give a number above 0, such as 0.001.")
@@ -157,7 +159,7 @@ class Exporter:
         }
 
     def _gather(self, schema: Schema, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:
-        """Writes real examples to `scratch`, if there are any. Returns where they are from, and notes."""
+        """Write real examples to `scratch`, if there are any. Return the path that they came from, and any notes."""
         notes: list[str] = []
         for source in [data] if data else self._own_data():
             try:

@@ -14,7 +14,7 @@ from meadow.runs.folder import RunFolder
 
 
 def default_folder(run: RunFolder, format: str, quantize: str | None, number: int | None) -> Path:
-    """`number` is the round, unless that is the final one."""
+    """Return the folder for an export without `--out`. `number` is the round, or None for the final one."""
     return run.exports / "-".join(filter(None, [format, quantize, f"round-{number}" if number else None]))
 
 
@@ -28,7 +28,7 @@ def require_replaceable(folder: Path) -> None:
 
 @contextmanager
 def replacing_folder(folder: Path) -> Iterator[Path]:
-    """Yields an empty folder, which takes the place of `folder` if the block ends well."""
+    """Yield an empty folder, which replaces `folder` if the block raises nothing."""
     draft, old = (folder.with_name(f".{what}-{secrets.token_hex(4)}") for what in ("draft", "old"))
     draft.mkdir(parents=True)
     try:

@@ -26,7 +26,7 @@ Tapped = Callable[[list[Array]], Outputs]
 def compare_layers(
     subject: SourceModel, tapped: Tapped, examples: list[Array], tolerance: float
 ) -> list[dict[str, Any]]:
-    """In the order in which the layers run."""
+    """Return each layer's difference from Keras, in the order in which the layers run."""
     layers: dict[tuple[int, int], dict[str, Any]] = {}
     pairs: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
     for index in range(len(examples[0])):
@@ -43,6 +43,7 @@ def compare_layers(
 
 
 def tap_converted(subject: SourceModel, converter: Converter, calibration: list[Array]) -> Tapped:
+    """Return a function that gives every layer's output in the converted model, for one example."""
     keys: list[tuple[int, int]] = []
 
     def every_output(tensors: list[Any]) -> list[Any]:
@@ -56,6 +57,8 @@ def tap_converted(subject: SourceModel, converter: Converter, calibration: list[
 
 
 def tap_keras(loaded: KerasModel) -> Tapped:
+    """Return a function that gives every layer's output in the loaded Keras model, for one example."""
+
     def outputs(example: list[Array]) -> Outputs:
         batch = loaded.arranged([each.reshape(1, *shape) for each, shape in zip(example, loaded.shapes, strict=True)])
         calls = record_calls(without_scaling(loaded.model), lambda: loaded.model(batch, training=False))

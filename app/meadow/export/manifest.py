@@ -1,4 +1,4 @@
-"""What meadow.json tells a program of the model beside it."""
+"""Builds meadow.json, which tells a program how to prepare inputs for the exported model."""
 
 from typing import Any
 
@@ -27,7 +27,9 @@ def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, An
     divided = f"divided by {form['divide_by']:g}" if form["divide_by"] != 1 else "not scaled"
     if schema["columns"]:
         steps = "Raw values in the order of `features`. COLUMN=CATEGORY is 1 where the row has that category, else 0."
-        return {"kind": "table", "features": schema["features"], "preprocessing": steps} | _mending(schema, steps)
+        return {"kind": "table", "features": schema["features"], "preprocessing": steps} | _cleaning_rules(
+            schema, steps
+        )
     if schema["characters"] is not None:
         steps = "Each character is 1 plus its place in `characters`. Pad with 0 at the front."
         return {"kind": "text", "characters": schema["characters"], "preprocessing": steps}
@@ -40,24 +42,24 @@ def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, An
     return {"kind": "numbers", "preprocessing": f"Values as in the training data, {divided}."}
 
 
-def _mending(schema: dict[str, Any], steps: str) -> dict[str, Any]:
-    """What a program must do with missing and wild values, since the model does neither."""
+def _cleaning_rules(schema: dict[str, Any], steps: str) -> dict[str, Any]:
+    """Return how a program must treat missing values and outliers, since the model handles neither."""
     columns = schema["columns"]
     found = {
         "carry": {each["name"]: each["carry"] for each in columns if each.get("carry")},
         "fill": {each["name"]: each["fill"] for each in columns if each.get("fill") is not None},
         "clip": {each["name"]: each["clip"] for each in columns if each.get("clip")},
     }
-    mending: dict[str, Any] = {key: values for key, values in found.items() if values}
-    if "carry" in mending:
+    rules: dict[str, Any] = {key: values for key, values in found.items() if values}
+    if "carry" in rules:
         steps += " For a missing value, repeat the column's last reading for up to `carry` rows."
-    if "fill" in mending:
+    if "fill" in rules:
         is_series = len(schema["input_shape"]) > 1
         steps += (
             " Skip a window with a longer gap, and use `fill` for a column that is always empty."
             if is_series
             else " For a value that is still missing, use the column's `fill`."
         )
-    if "clip" in mending:
+    if "clip" in rules:
         steps += " Keep the columns in `clip` within those bounds."
-    return mending | {"preprocessing": steps}
+    return rules | {"preprocessing": steps}

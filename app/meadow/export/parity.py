@@ -1,4 +1,4 @@
-"""How close an export's outputs are to Keras's, and how fast they come."""
+"""Measures how close an export's outputs are to Keras's, and its latency."""
 
 import math
 import statistics
@@ -15,7 +15,10 @@ TIMED_SECONDS = 1.0
 
 
 def compare(found: Array, expected: Array, tolerance: float) -> dict[str, Any]:
-    """`difference` is None where it is not a number, which JSON could not hold."""
+    """Return the largest `difference`, the `tolerance` scaled to the outputs, and whether the export `diverges`.
+
+    A difference that is not finite becomes None, since JSON cannot hold it.
+    """
     difference = largest_difference(found, expected)
     allowed = tolerance * float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
     shown = difference if math.isfinite(difference) else None
@@ -23,7 +26,7 @@ def compare(found: Array, expected: Array, tolerance: float) -> dict[str, Any]:
 
 
 def agreement(found: Array, expected: Array, has_classes: bool) -> float | None:
-    """The share of equal choices. None for a model that predicts quantities, and so chooses nothing."""
+    """Return the share of predictions on which both choose the same class, or None if the model predicts quantities."""
     if found.shape != expected.shape or not (has_classes or are_choices(expected)):
         return None
     if expected[0].size == 1:
@@ -37,13 +40,13 @@ def are_probabilities(outputs: Array) -> bool:
 
 
 def are_choices(outputs: Array) -> bool:
-    """As after a softmax."""
+    """Whether the outputs look like class probabilities, as a softmax gives them."""
     is_wide = outputs.ndim > 1 and outputs.shape[-1] > 1
     return is_wide and are_probabilities(outputs) and np.allclose(outputs.sum(-1), 1, atol=1e-3)
 
 
 def latency_ms(model: Model, examples: list[Array]) -> float:
-    """The median for one example, once the model is warm."""
+    """Return the median time to predict one example, once the model is warm."""
     example = [each[:1] for each in examples]
     model.predict(example)
     times: list[float] = []

@@ -1,4 +1,4 @@
-"""A table's rows as a model's raw features, read as in training but with no need of a label."""
+"""Reads a table's rows as a model's raw features, as training does, but needs no label."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +21,10 @@ FAR_OFF = 1000  # standard deviations
 
 
 def read_rows(file: Path, schema: Schema, decoding: Decoding) -> Iterator[tuple[list[str], Array]]:
-    """A window is named by its last line. It never spans two users, an unreadable row or a gap in time."""
+    """Yield batches of examples with their places in the file.
+
+    A window's place is its last line. A window never spans two users, an unreadable row or a gap in time.
+    """
     (sheet := open_sheet(file, decoding, [column.name for column in schema.columns])).require_text()
     length = schema.input_shape[0] if len(schema.input_shape) > 1 else 1
     x, lines, series = _series(sheet, schema, decoding)
@@ -29,7 +32,7 @@ def read_rows(file: Path, schema: Schema, decoding: Decoding) -> Iterator[tuple[
     is_whole = np.ones(len(x), bool)
     for place, column in enumerate(schema.columns):
         x[:, place] = carried_forward(x[:, place], series, column.carry)
-        if len(schema.input_shape) > 1 and not np.isnan(x[:, place]).all():  # a dead sensor gets the mean
+        if len(schema.input_shape) > 1 and not np.isnan(x[:, place]).all():  # an empty column gets the mean
             is_whole &= ~np.isnan(x[:, place])
         _note_far_off(x[:, place], column, lines, sheet, decoding)
     for line in lines[~is_whole].tolist():
@@ -51,14 +54,14 @@ def read_rows(file: Path, schema: Schema, decoding: Decoding) -> Iterator[tuple[
 
 def _series(sheet: Sheet, schema: Schema, decoding: Decoding) -> tuple[Array, Array, Array]:
     """Return the readable rows in time order: their values, their lines and their series."""
-    survey, reading = ColumnTypes(decoding), decoding.reading
-    for rows, _ in sheet.batches():  # every column, since any may show what the file means by a comma
-        survey.count(sheet, rows, sheet.positions)
+    column_types, reading = ColumnTypes(decoding), decoding.reading
+    for rows, _ in sheet.batches():  # read every column, since any may show whether a comma is the decimal mark
+        column_types.count(sheet, rows, sheet.positions)
     needs_order = len(schema.input_shape) > 1 or any(column.carry for column in schema.columns)
-    clock, users = survey.clock(sheet.positions) if needs_order else Clock(), dict[str, int]()
+    clock, users = column_types.clock(sheet.positions) if needs_order else Clock(), dict[str, int]()
     batches = []
     for rows, _ in sheet.batches(report=True):
-        cells = Cells(sheet, rows, survey)
+        cells = Cells(sheet, rows, column_types)
         x = np.stack([_values(cells, column) for column in schema.columns], axis=1, dtype=np.float32)
         cells.settle(x, decoding)
         owners = [users.setdefault(tidy(cell), len(users)) for cell in cells.text(key_of(reading.user_column or ""))]
@@ -78,7 +81,7 @@ def _values(cells: Cells, column: SchemaColumn) -> Array:
     known = {each: code for code, each in enumerate(column.categories)}
     codes = np.array([known.get(category(cell), np.nan) for cell in cells.text(key)])
     for index in np.flatnonzero(np.isnan(codes)).tolist():
-        found = category(cells.text(key)[index])[:40]  # predicting happens where the data is
+        found = category(cells.text(key)[index])[:40]  # safe to quote: this runs where the data is
         cells.unusable.setdefault(index, f"{column.name} is {found!r}, which the model was not trained on")
     return codes
 

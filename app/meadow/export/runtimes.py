@@ -13,12 +13,14 @@ AT_ONCE = 32  # examples
 
 
 class Model:
+    """An exported model, opened in its format's runtime."""
+
     runtime: str
     shapes: List[List[int]]  # of each input, without the batch
     at_once = AT_ONCE
 
     def predict(self, arrays: List[Any]) -> Any:
-        """Takes an array for each input, with any number of examples."""
+        """Return the first output, given an array for each input with any number of examples."""
         if len(arrays) != len(self.shapes):
             raise ValueError(f"the model takes {len(self.shapes)} input(s), not {len(arrays)}")
         arrays = [shaped(array, shape) for array, shape in zip(arrays, self.shapes)]
@@ -28,7 +30,7 @@ class Model:
         return np.concatenate([self.outputs([each[at : at + self.at_once] for each in arrays])[0] for at in starts])
 
     def outputs(self, batch: List[Any]) -> List[Any]:
-        """Every output, for up to `at_once` examples in float32."""
+        """Return every output, for up to `at_once` examples in float32."""
         raise NotImplementedError
 
 
@@ -86,7 +88,7 @@ class SavedModel(Model):
 
 class KerasModel(Model):
     def __init__(self, model: Any, inputs: List[Dict[str, Any]], arrangement: Any) -> None:
-        """`arrangement` is what the model is called with, with each input's place where its array goes."""
+        """Wrap `model`. `arrangement` is the structure that it is called with, holding each input's index."""
         import tensorflow as tf
 
         self.runtime, self.shapes = f"Keras {tf.keras.__version__}", [each["shape"] for each in inputs]
@@ -108,7 +110,7 @@ def read_manifest(folder: Path) -> Dict[str, Any]:
 
 
 def open_model(folder: Path, custom_objects: Optional[Dict[str, Any]] = None) -> Model:
-    """`custom_objects` are for a Keras model with classes or functions of the user's own."""
+    """Open the export in `folder`. A Keras model with the user's own classes or functions needs `custom_objects`."""
     manifest = read_manifest(folder)
     model = _open(folder, manifest, custom_objects)
     model.at_once = 1 if manifest.get("one_at_a_time") else model.at_once
@@ -128,13 +130,13 @@ def _open(folder: Path, manifest: Dict[str, Any], custom_objects: Optional[Dict[
 
 
 def shaped(array: Any, shape: List[int]) -> Any:
-    """An array of another size is left to the runtime, since a model may take images of any size."""
+    """Return float32 examples in `shape`. Examples of another size keep theirs: a model may take any size of image."""
     values = np.ascontiguousarray(array, "float32")
     return values.reshape((len(values), *shape)) if np.prod(values.shape[1:]) == np.prod(shape) else values
 
 
 def largest_difference(found: Any, expected: Any) -> float:
-    """Infinite where the shapes differ, or where only one of the two has a number."""
+    """Return the largest absolute difference. It is infinite if the shapes differ, or either array holds NaN."""
     found, expected = np.asarray(found, "float64"), np.asarray(expected, "float64")
     if found.shape != expected.shape:
         return float("inf")

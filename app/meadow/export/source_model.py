@@ -19,12 +19,12 @@ PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 @dataclass(frozen=True)
 class Graph:
-    """What a converter takes."""
+    """A model as a function of tensors, which is what a converter takes."""
 
     function: Callable[[list[Any]], list[Any]]
-    inputs: list[dict[str, Any]]  # each one's name and shape
+    inputs: list[dict[str, Any]]  # each input's name and shape
     scale: tuple[Array, Array] | None = None  # a table's mean and deviation, for the converter to put in front
-    free_shape: list[int | None] | None = None  # of a lone input, where the model takes several sizes
+    free_shape: list[int | None] | None = None  # the only input's shape, if the model takes several sizes
 
     def scaled(self, arrays: list[Any]) -> list[Any]:
         return arrays if self.scale is None else [(arrays[0] - self.scale[0]) / self.scale[1]]
@@ -33,7 +33,7 @@ class Graph:
         return replace(self, scale=None)
 
     def traced(self, batch: int | None) -> Any:
-        """With the scaling. With a fixed batch, every size is fixed."""
+        """Return a `tf.function` that includes the scaling. With a fixed `batch`, every other size is fixed too."""
         shapes = [self.free_shape] if self.free_shape and batch is None else [each["shape"] for each in self.inputs]
         specs = [
             tf.TensorSpec([batch, *shape], tf.float32, each["name"])
@@ -46,7 +46,7 @@ class Graph:
         return tf.function(run, input_signature=specs)
 
     def frozen(self, batch: int | None) -> Any:
-        """Weights become constants, which leaves no variable operation for an old TensorFlow to lack."""
+        """Return the traced function with constant weights, since an old TensorFlow may lack variable operations."""
         concrete = self.traced(batch).get_concrete_function()
         definition = concrete.graph.as_graph_def()
         nodes = [*definition.node, *(node for each in definition.library.function for node in each.node_def)]
@@ -77,13 +77,13 @@ class SourceModel:
         return [shaped(array, each["shape"]) for array, each in zip(arrays, self.graph.inputs, strict=True)]
 
     def predict(self, arrays: list[Array]) -> Array:
-        """Keras's own answer, with nothing traced or converted."""
+        """Return Keras's own outputs, with nothing traced or converted."""
         arrays = self.graph.scaled(self.shaped(arrays))
         self.at_once = 1 if self._mixes_examples(arrays) else AT_ONCE
         return self._in_batches(arrays, self.at_once)
 
     def _mixes_examples(self, arrays: list[Array]) -> bool:
-        """Whether an answer depends on the others in its batch. A board predicts one example at a time."""
+        """Whether an example's output depends on the others in its batch. A board predicts one example at a time."""
         if has_batch_floor(self.model):
             return True
         some = [each[:PROBED] for each in arrays]
@@ -96,11 +96,11 @@ class SourceModel:
 
 
 def has_batch_floor(model: Any) -> bool:
-    """Whether it has a MelSpectrogram in decibels, whose floor follows the loudest example of the batch."""
+    """Whether the model has a MelSpectrogram in decibels, whose floor follows the loudest example of the batch."""
     return any(getattr(layer, "power_to_db", False) for layer in model._flatten_layers())
 
 
 def _identifiers(names: list[str]) -> list[str]:
-    """Names that every format keeps as they are."""
+    """Return the names if every format keeps them as they are, and otherwise input_0, input_1 and so on."""
     is_plain = all(re.fullmatch("[a-z][a-z0-9_]*", name) for name in names)
     return names if is_plain else [f"input_{place}" for place in range(len(names))]

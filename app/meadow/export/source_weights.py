@@ -29,7 +29,7 @@ class Source:
 
 
 def saved_model_source(run: RunFolder, round: str | int) -> Source | None:
-    """Return the run's model.keras as the source, if it is of that round and the run has lost what else would do."""
+    """Return the run's model.keras as the source, if it is of that round and the checkpoint or definition is lost."""
     record, settings = run.read(), run.settings()
     if str(round) not in ("final", str(record["model_round"])):
         return None

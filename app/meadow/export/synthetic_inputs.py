@@ -40,7 +40,7 @@ def _column(column: dict[str, Any], rows: tuple[int, ...], random: np.random.Ran
 
 
 def _vocabulary(subject: SourceModel, place: int) -> int | None:
-    """The size of the embedding that an input goes straight into, if it does."""
+    """Return the vocabulary size of the embedding that an input goes straight into, or None."""
     probe = [np.full((1, *form["shape"]), at == place, np.float32) for at, form in enumerate(subject.inputs.forms)]
     sizes = [
         call.layer.input_dim

@@ -1,11 +1,11 @@
-"""What a model can be exported as, and how close to Keras each must come."""
+"""The export formats and quantizations, and how close to Keras's outputs each must come."""
 
 from importlib.util import find_spec
 
 from meadow.errors import InputError
 
 FILES = {"keras": "model.keras", "savedmodel": "saved_model", "litert": "model.tflite", "onnx": "model.onnx"}
-# Each is multiplied by Keras's largest output where that is above 1: float32 cannot hold a price to 1e-4.
+# A tolerance is multiplied by Keras's largest output where that is above 1: float32 cannot hold a price to 1e-4.
 TOLERANCES = {None: 1e-4, "float16": 0.02, "int8": 0.2}
 ONNX_PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
 

@@ -15,7 +15,7 @@ from meadow.export.source_model import Graph
 
 
 def to_litert(graph: Graph, quantize: str | None = None, calibration: list[Array] | None = None) -> bytes:
-    """Inputs and outputs are float32, however the rest is quantized."""
+    """Return the LiteRT model. Its inputs and outputs are float32, however the rest is quantized."""
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.unscaled().frozen(batch=1)])
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -30,7 +30,7 @@ def to_litert(graph: Graph, quantize: str | None = None, calibration: list[Array
 
 @contextmanager
 def unrolled(model: Any) -> Iterator[None]:
-    """Calibration does not see inside a loop, so for int8 a recurrent layer's steps are written out."""
+    """Unroll the model's recurrent layers for the block, since int8 calibration does not see inside a loop."""
     with ExitStack() as stack:
         for layer in model._flatten_layers():
             if isinstance(layer, tf.keras.layers.RNN):
@@ -39,7 +39,10 @@ def unrolled(model: Any) -> Iterator[None]:
 
 
 def _with_scaling(content: bytes, mean: Array, deviation: Array) -> bytes:
-    """Added after quantizing: raw columns differ too much in size for int8, and may overflow float16."""
+    """Put the scaling in front of a converted model.
+
+    This comes after quantizing, since raw columns differ too much in size for int8, and may overflow float16.
+    """
     model = lite.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
     scaled = int(graph.inputs[0])

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 
 
 def as_inputs(schema: Schema, stored: Any) -> list[Array]:
-    """As an export takes them: images are scaled, and a table's values stay raw."""
+    """Return stored values as an export takes them: images are scaled, and a table's values stay raw."""
     arranged = Inputs(schema.model_dump(), None).of(stored)
     return list(arranged) if isinstance(arranged, tuple) else [arranged]
 
@@ -56,7 +56,7 @@ class Unlabelled:
             self.takes = f"a .npy file of examples of the shape {tuple(schema.input_shape)}"
 
     def files_in(self, path: Path) -> list[Path]:
-        """Those whose names show that they are of the model's kind."""
+        """Return the files at `path` whose names show that they hold the model's kind of input."""
         if self._schema.columns and path.suffix.lower() != ".npy":
             logs = log_files.find_logs(path, subfolders=True)
             return list(filter(log_files.is_surely_a_log, logs)) or logs
@@ -65,7 +65,7 @@ class Unlabelled:
         return [path] if path.suffix.lower() in (*self._suffixes, ".npy") else []
 
     def batches(self, files: Sequence[Path]) -> Iterator[Batch]:
-        """What cannot be read goes into `findings`. Raises InputError if that is everything."""
+        """Yield the files' examples, and list unreadable ones in `findings`. Raise InputError if none can be read."""
         arrays = [file for file in files if file.suffix.lower() in (".npy", ".npz")]
         others = [file for file in files if file.suffix.lower() not in (".npy", ".npz")]
         found = False
@@ -139,7 +139,7 @@ class Unlabelled:
 
 
 class _InPlace(Decoding):
-    """Nothing is written, and files are named as the user named them."""
+    """A decoding that writes nothing, and names files as the user named them."""
 
     def shown(self, file: Path) -> str:
         return str(file).encode(errors="replace").decode()
@@ -153,7 +153,7 @@ def _image_shape(schema: Schema) -> images.Shape | None:
 
 
 def _examples_in(array: Array, shape: list[int]) -> Array:
-    """One example or many, with or without axes of length 1."""
+    """Return a batch of that `shape`, from an array of one example or many, with or without axes of length 1."""
     wanted = [size for size in shape if size != 1]
     if not any([size for size in found if size != 1] == wanted for found in (array.shape[1:], array.shape)):
         raise ValueError(f"it has the shape {array.shape}")

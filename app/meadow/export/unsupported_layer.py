@@ -19,7 +19,7 @@ LACKING = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)|impl
 
 
 def refusal(subject: SourceModel, converter: Converter, examples: list[Array], error: Exception) -> Refusal:
-    """`error` is what converting the whole model raised."""
+    """Return a Refusal that names the layer at fault, if one is. `error` is what converting the whole model raised."""
     name = " in ".join(filter(None, [converter.format, converter.quantize]))
     first = subject.graph.scaled([each[:1] for each in examples])
     for call in record_calls(subject.model, lambda: subject.call(first)):
@@ -41,7 +41,7 @@ def _failure_alone(call: Call, converter: Converter) -> Exception | None:
 
     if not originals or not all(each.dtype.is_numeric or each.dtype.is_bool for each in originals):
         return None
-    # Each gets a batch axis of its own, since a layer's input need not have one.
+    # Each tensor gets a batch axis of its own, since a layer's input need not have one.
     examples = [np.asarray(tf.cast(each, tf.float32))[None] for each in originals]
     inputs = [{"name": f"input_{place}", "shape": list(each.shape[1:])} for place, each in enumerate(examples)]
     with TemporaryDirectory(prefix="meadow-layer-") as scratch:

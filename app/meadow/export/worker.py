@@ -36,7 +36,7 @@ def main() -> None:
 
 class ExportService(Service):
     def do_litert(self, definition: dict[str, Any], weights: bytes) -> Packet:
-        subject = self._subject(definition, weights)
+        subject = self._source_model(definition, weights)
         example = synthetic_inputs(subject, 1)
         with converting(subject, Converter("litert"), example):
             content = to_litert(subject.graph.unscaled())
@@ -47,27 +47,31 @@ class ExportService(Service):
         self, definition: dict[str, Any], weights: bytes, folder: str, examples: str | None, **options: Any
     ) -> Packet:
         real = _read(examples) if examples else None
-        return Packet(make_export(self._subject(definition, weights), folder=Path(folder), real=real, **options), {})
+        subject = self._source_model(definition, weights)
+        return Packet(make_export(subject, folder=Path(folder), real=real, **options), {})
 
     def do_export_saved(self, definition: dict[str, Any], folder: str, examples: str | None, **options: Any) -> Packet:
         """Export the model.keras that the definition names."""
         real = _read(examples) if examples else None
-        return Packet(make_export(_saved_subject(definition), folder=Path(folder), real=real, **options), {})
+        return Packet(make_export(_saved_source_model(definition), folder=Path(folder), real=real, **options), {})
 
     def do_predict(self, definition: dict[str, Any], weights: bytes, inputs: str) -> Packet:
-        return _outputs(self._subject(definition, weights).predict, inputs)
+        return _outputs(self._source_model(definition, weights).predict, inputs)
 
     def do_predict_stored(self, path: str, schema: dict[str, Any], inputs: str) -> Packet:
-        """`path` is an export's folder, or a .keras file."""
+        """Predict with the model at `path`, which is an export's folder or a .keras file."""
         return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
 
-    def _subject(self, definition: dict[str, Any], weights: bytes) -> SourceModel:
+    def _source_model(self, definition: dict[str, Any], weights: bytes) -> SourceModel:
         learner = cast(Learner, self._warm(definition, weights))  # of the default backend
         return SourceModel(_in_float32(learner.model), learner.inputs, definition["schema"])
 
 
-def _saved_subject(definition: dict[str, Any]) -> SourceModel:
-    """With the user's code, build the model and load only weights: the file may have layers that Keras lacks."""
+def _saved_source_model(definition: dict[str, Any]) -> SourceModel:
+    """Load the definition's model.keras.
+
+    With the user's code, build the model and load only the weights, since the file may have layers that Keras lacks.
+    """
     schema = definition["schema"]
     if definition["code"]:
         with without_fetching():
@@ -79,7 +83,7 @@ def _saved_subject(definition: dict[str, Any]) -> SourceModel:
 
 
 def _in_float32(model: Any) -> Any:
-    """Mixed precision keeps its weights in float32, and few runtimes compute in less."""
+    """Switch mixed-precision layers to float32, which their weights are already. Few runtimes compute in less."""
     for layer in model._flatten_layers():
         if layer.dtype_policy.name in ("mixed_float16", "mixed_bfloat16"):
             layer.dtype_policy = "float32"

@@ -1,4 +1,4 @@
-"""A device's part of the self-test. It reports figures, and `fleet` judges them."""
+"""A device's part of the self-test. The device reports figures, and `fleet` judges them."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from meadow.selftest.job import EXAMPLES, STEPS, Job
 from meadow.version import VERSION
 
 CHECK = Path(meadow.export.__file__).with_name("check.py")
-TIMED_FOR = 2.0  # seconds, about
+TIMED_FOR = 2.0  # about how many seconds the timed training takes
 MOST_TIMED_STEPS = 1000
 
 
@@ -35,7 +35,7 @@ def check_device(folder: str, gpu: dict[str, Any] | None) -> Iterator[dict[str, 
 
 
 def relative_difference(initial: bytes, expected: bytes, found: bytes) -> float | None:
-    """Return how far `found` is from `expected`, as a share of the change that training made. None for NaN."""
+    """Return how far `found` is from `expected`, as a share of the change that training made. NaN gives None."""
     start, goal, end = (np.frombuffer(each, "<f4").astype(np.float64) for each in (initial, expected, found))
     difference = float(np.linalg.norm(end - goal) / np.linalg.norm(goal - start))
     return difference if np.isfinite(difference) else None

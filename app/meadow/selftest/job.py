@@ -14,7 +14,7 @@ from meadow.trainer.wire import Packet
 
 # Plain SGD, since Adam's arithmetic differs between versions of Keras.
 SETTINGS = Training.model_validate({"model": "task.py", "optimizer": "sgd", "learning_rate": 0.1})
-EXAMPLES = 64  # each step takes them all, so that their order does not matter
+EXAMPLES = 64  # all in one batch, so that their order does not matter
 STEPS = 10
 
 

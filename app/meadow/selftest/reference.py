@@ -15,7 +15,7 @@ from meadow.selftest.job import SETTINGS, Job
 
 
 def make_reference(folder: str) -> dict[str, Any]:
-    """`folder` holds the data, and gets all else that a device needs."""
+    """Train and export the job. `folder` holds the data, and gets every other file that a device needs."""
     job = Job(Path(folder))
     schema = merge({"sample": describe(job.dataset(), SETTINGS.target)}, SETTINGS)
     definition = shared_definition(SETTINGS, schema)

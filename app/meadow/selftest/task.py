@@ -1,6 +1,6 @@
 """The self-test's model. A trainer imports it, on any board's Python.
 
-It has no dropout, ReLU or max pooling, with which two correct machines would end with different weights.
+The model has no dropout, ReLU or max pooling, with which two correct machines would end with different weights.
 """
 
 from typing import Any, Dict

@@ -1,7 +1,7 @@
 """Starts the trainer: `python __main__.py SOCKET_FD GPU_OPTIONS_JSON`.
 
-It is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
-With MEADOW_TRAINER_DEBUG=1, it logs each time that it loads examples or traces a step.
+This file is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
+With MEADOW_TRAINER_DEBUG=1, the trainer logs each time that it loads examples or traces a step.
 """
 
 import gc

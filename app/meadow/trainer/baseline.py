@@ -1,4 +1,4 @@
-"""Sums from which the server works out how a trivial model would score, where the targets are not single classes."""
+"""Computes the sums from which the server scores a trivial model, where the targets are not single classes."""
 
 from typing import Any, Dict, Iterable, Tuple
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from meadow.trainer.predictions import choices
 
-MOST_OUTPUTS = 1000  # that get a trivial answer each. More, such as an image's pixels, share one
+MOST_OUTPUTS = 1000  # up to this many outputs get a baseline each. More, such as an image's pixels, share one
 
 
 def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -> Dict[str, Any]:
-    """`pairs` are batches of outputs and targets. Return `count` values for each of the `columns`.
+    """Sum over `pairs`, which are batches of outputs and targets. Each of the `columns` covers `count` values.
 
-    With `right` answers, a column counts each class, as do the `predicted`.
-    With a squared `error`, it has the sum and the sum of squares.
+    For classes, the result has the number of `right` answers, and `columns` and `predicted` count each class.
+    For quantities, the result has the squared `error`, and a column holds the targets' sum and sum of squares.
     """
-    count, score, columns, said = 0, 0.0, np.zeros((1, 1)), np.zeros((1, 1))
+    count, score, columns, chosen = 0, 0.0, np.zeros((1, 1)), np.zeros((1, 1))
     for outputs, targets in pairs:
         outputs = np.asarray(outputs, "float64")
         if labels == "one_hot":
@@ -31,9 +31,9 @@ def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -
         else:
             score += float((predicted.reshape(targets.shape) == targets).sum())
             classes = 2 if labels == "binary" else outputs.shape[-1]
-            sums, said = _counts(targets, classes), said + _counts(predicted.reshape(targets.shape), classes)
+            sums, chosen = _counts(targets, classes), chosen + _counts(predicted.reshape(targets.shape), classes)
         count, columns = count + len(targets), columns + sums
-    scores = {"error": score} if labels == "values" else {"right": score, "predicted": said.tolist()}
+    scores = {"error": score} if labels == "values" else {"right": score, "predicted": chosen.tolist()}
     return dict(scores, count=count, columns=columns.tolist())
 
 

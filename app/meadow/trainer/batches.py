@@ -12,7 +12,7 @@ WHITE_MASK = [0, 255]  # as an image editor saves a mask
 
 
 def is_yes_or_no(schema: Dict[str, Any]) -> bool:
-    """Whether each of a target's several values is one of two, as with several labels or a mask."""
+    """Whether every target value is binary, as with several labels or a mask."""
     return schema.get("target_values") in ([0], [1], [0, 1], WHITE_MASK)
 
 
@@ -20,7 +20,7 @@ class Examples:
     """Some rows of a pair of memory-mapped arrays."""
 
     def __init__(self, files: Dict[str, str], maps: Optional[Dict[str, Any]] = None) -> None:
-        """`maps` holds the arrays that are open already, which a simulation's devices share."""
+        """Open the `files`. `maps` caches open arrays by path, so that a simulation's devices share them."""
         maps = {} if maps is None else maps
         for path in {files["x"], files["y"]} - set(maps):
             maps[path] = np.asarray(np.load(path, mmap_mode="r"))
@@ -31,7 +31,7 @@ class Examples:
         self._window = layout.get("window")
 
     def in_order_for(self, steps: Optional[int]) -> Any:
-        """A fixed shuffle, so that a few steps of data sorted by class are still a fair sample."""
+        """Return the rows to evaluate. With `steps`, shuffle them, so that data sorted by class gives a fair sample."""
         return self.rows if steps is None else np.random.RandomState(0).permutation(self.rows)
 
     def x(self, rows: Any) -> Any:
@@ -39,6 +39,8 @@ class Examples:
 
 
 class Encoder:
+    """Converts stored examples to batches, with the targets in the form that the model's loss takes."""
+
     def __init__(
         self,
         schema: Dict[str, Any],
@@ -48,8 +50,8 @@ class Encoder:
         logits: bool = False,
         places: str = "values",
     ) -> None:
-        self.places = places  # what each of several target values is, as in Objective
-        self.logits = logits  # whether the outputs are
+        self.places = places  # how to read a target of several values: see Objective.places
+        self.logits = logits  # whether the outputs are logits
         self._schema = schema
         self._inputs = inputs
         self._labels = labels
@@ -73,7 +75,7 @@ class Encoder:
             yield self._inputs.of(stored, pixels), self._targets(examples.y[chosen])
 
     def blank_batch(self) -> Tuple[Any, Any]:
-        """Two examples of the right shapes and types."""
+        """Return a batch of two blank examples, with the right shapes and types."""
         if self._labels == "values":
             targets = self._values(np.zeros((2, *self._schema["output_shape"])))
         else:
@@ -81,7 +83,7 @@ class Encoder:
         return self._inputs.filled(), targets
 
     def class_indices(self, targets: Any) -> Any:
-        """Of a batch's targets."""
+        """Return the class index of each target in a batch."""
         return targets.argmax(-1) if self._labels == "one_hot" else targets.reshape(-1).astype(int)
 
     def _targets(self, stored: Any) -> Any:

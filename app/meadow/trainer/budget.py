@@ -6,7 +6,10 @@ from typing import Any, Iterable, Iterator, Optional
 
 class Budget:
     def __init__(self, seconds: Optional[float], warm: bool) -> None:
-        """A cold step's first call optimises its graph and starts the GPU's libraries, so the clock starts after it."""
+        """Start the clock now if the step is `warm`, and otherwise after the first batch.
+
+        A step's first call is slow, since it optimises the graph and starts the GPU's libraries.
+        """
         self._seconds = seconds or float("inf")
         self._started = time.monotonic() if warm else None
 
@@ -17,7 +20,7 @@ class Budget:
         return now - self._started >= self._seconds
 
     def allows(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """At least one."""
+        """Yield batches until the time is spent, and always at least one."""
         for batch in batches:
             yield batch
             if self.is_spent():

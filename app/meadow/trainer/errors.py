@@ -1,4 +1,4 @@
-"""What the trainer tells its owner when a request fails."""
+"""Turns the exception of a failed request into the code, message and hint of its reply."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from typing import Dict, Optional
 
 
 class Refusal(Exception):
-    """A failure that we understand. The code `input` marks a mistake in the settings, the data or the model."""
+    """A failure with a known cause and fix. The code `input` marks a mistake in the settings, data or model."""
 
     def __init__(self, message: str, hint: str, code: str = "input") -> None:
         super().__init__(message)
@@ -22,7 +22,10 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def explain(error: BaseException, user_folder: Optional[str], has_seen_data: bool = False) -> Dict[str, str]:
-    """An error that `has_seen_data` may quote it, so only its type and its place are told."""
+    """Return the error's `code`, `message` and `hint`.
+
+    With `has_seen_data`, its text may quote private data, so the message gives only its type and the user's line.
+    """
     if isinstance(error, Refusal):
         return {"code": error.code, "message": str(error), "hint": error.hint}
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
@@ -48,7 +51,7 @@ def explain(error: BaseException, user_folder: Optional[str], has_seen_data: boo
 
 
 def user_line(error: BaseException, user_folder: Optional[str]) -> Optional[str]:
-    """The innermost line of the user's own code that led to the error, as `file:line`."""
+    """Return the innermost line of the user's own code that led to the error, as `file:line`."""
     if user_folder is None:
         return None
     # Read from the text, since errors raised while tracing hold the user's frames only in their message.
@@ -58,7 +61,7 @@ def user_line(error: BaseException, user_folder: Optional[str]) -> Optional[str]
 
 
 def summary(error: BaseException) -> str:
-    """One line, without the colours and the dump of arguments that Keras adds."""
+    """Return the error as one line, without the colours and the dump of arguments that Keras adds."""
     text = re.sub(r"\x1b\[\d+m", "", str(error))
     text = re.split(r"Arguments received by|Call arguments received", text)[0]
     return f"{type(error).__name__}: {' '.join(text.split())[-600:]}"

@@ -1,17 +1,20 @@
-"""Lets go of TensorFlow's start-up code, which is half of a trainer's resident memory and never runs again."""
+"""Frees the memory of TensorFlow's start-up code, which is half of a trainer's resident memory and never runs again."""
 
 import ctypes
 import re
 from contextlib import suppress
 from pathlib import Path
 
-# Read-only and never written, so that whatever is needed after all comes back from the file, unchanged.
+# Matches read-only mappings. If a page was never written and is needed again, the kernel rereads it from the file.
 LIBRARY = re.compile(rb"^(\w+)-(\w+) r-.p .*tensorflow.*\.so[.\d]*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) ", re.MULTILINE)
 DONT_NEED = 4  # MADV_DONTNEED, which Python 3.6 does not name
 
 
 def release_start_up_code() -> None:
-    """The kernel holds on to mapped code for longer than to a device's data, which on a small board it then rereads."""
+    """Drop the resident pages of TensorFlow's libraries.
+
+    The kernel would otherwise evict a device's data before this code, and a small board would keep rereading the data.
+    """
     with suppress(FileNotFoundError):  # only Linux has it
         for start, end, written in LIBRARY.findall(Path("/proc/self/smaps").read_bytes()):
             if not int(written):

@@ -6,12 +6,15 @@ import numpy as np
 
 
 class Inputs:
-    """A model with one input gets an array. One with several gets a tuple, or a dictionary if it was built so."""
+    """Shapes, scales and arranges a model's inputs.
+
+    A model with one input gets an array. A model with several gets a tuple, or a dictionary if it was built with one.
+    """
 
     def __init__(self, schema: Dict[str, Any], model: Any) -> None:
         lone = {"name": None, "shape": schema["input_shape"], "divide_by": schema.get("divide_by", 1)}
         self.forms: List[Dict[str, Any]] = [dict(form) for form in schema.get("inputs") or [lone]]
-        # Some devices may have images of the other depth: their type, and what brings them to the run's.
+        # A device's images may have another bit depth than the run's. This is their type, and the factor to apply.
         self._other_depth: Optional[Tuple[str, float]] = None
         if not schema.get("inputs") and (schema.get("sixteen_bit_images") or schema.get("eight_bit_images")):
             self._other_depth = ("uint8", 257) if schema.get("sixteen_bit_images") else ("uint16", 1 / 257)
@@ -27,7 +30,7 @@ class Inputs:
             self._keys = names if set(built_with) == set(names) else list(built_with)
 
     def of(self, stored: Any, scale: Optional[Tuple[Any, Any]] = None) -> Any:
-        """`scale` is a mean and a deviation, for after the division."""
+        """Return stored values as the model takes them. `scale` is a mean and deviation, applied after `divide_by`."""
         arrays = []
         for form in self.forms:
             values = np.asarray(stored[form["name"]] if form["name"] else stored, "float32")
@@ -38,7 +41,7 @@ class Inputs:
         return self.arranged(arrays)
 
     def filled(self, place: int = 0, value: float = 0) -> Any:
-        """Two examples of zeros, except that one input holds `value`."""
+        """Return two examples of zeros, in which only the input at `place` holds `value`."""
         return self.arranged(
             [np.full((2, *form["shape"]), value * (at == place), "float32") for at, form in enumerate(self.forms)]
         )
@@ -52,13 +55,13 @@ class Inputs:
 
 
 class Table:
-    """From one device's columns and categories to the run's features."""
+    """Converts one device's columns and categories to the run's features."""
 
     def __init__(self, schema: Dict[str, Any], stored_columns: List[Dict[str, Any]]) -> None:
         stored = {column["name"].casefold(): (at, column) for at, column in enumerate(stored_columns)}
         places, codes, fills, bounds = [], [], [], []
         for column in schema["columns"]:
-            at, own = stored.get(column["name"].casefold(), (-1, {"categories": None}))  # it may be empty here
+            at, own = stored.get(column["name"].casefold(), (-1, {"categories": None}))  # this device may lack it
             code_of = {category: code for code, category in enumerate(own["categories"] or ())}
             for category in column["categories"] or [None]:
                 places.append(at)
@@ -76,7 +79,7 @@ class Table:
 
 
 def input_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
-    """The mean and deviation that a saved or exported model applies in its first layers."""
+    """Return the mean and deviation that a saved or exported model applies in its first layers."""
     return table_scale(schema) or pixel_scale(schema)
 
 
@@ -87,14 +90,14 @@ def pixel_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
 
 
 def table_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
-    """The mean and deviation of each feature, if it is for Meadow to apply them."""
+    """Return the mean and deviation of each feature, or None if Meadow does not scale the table."""
     columns = [column for column in schema.get("columns", ()) for _ in column["categories"] or [None]]
     mean, deviation = (np.array([column[key] for column in columns], "float64") for key in ("mean", "deviation"))
     return (mean, deviation) if (mean.any() or (deviation != 1).any()) and not schema["scaled_by_model"] else None
 
 
 def text_as_numbers(texts: Any, schema: Dict[str, Any]) -> Any:
-    """Padded at the front, so that a text's end is always the last thing that the model reads."""
+    """Encode each character as a number. Padding goes in front, so that the model always reads a text's end last."""
     length = schema["input_shape"][0]
     known = {character: place for place, character in enumerate(schema["characters"], 1)}
     numbers = np.zeros((len(texts), length), "float32")
@@ -104,6 +107,6 @@ def text_as_numbers(texts: Any, schema: Dict[str, Any]) -> Any:
 
 
 def input_shape(model: Any) -> List[Optional[int]]:
-    """Of the model's first input, without the batch. Empty where the model does not say."""
+    """Return the shape of the model's first input without the batch axis, or [] if the model states none."""
     inputs = getattr(model, "inputs", None)
     return list(inputs[0].shape[1:]) if inputs else []

@@ -9,18 +9,18 @@ import threading
 
 
 def die_with_parent() -> None:
-    lifeline = os.dup(0)
+    parent_pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         end_with_children()
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 def end_with_children() -> None:
-    """Kill this process's group, which holds whatever the user's code has forked."""
+    """Kill this process and its group, which holds whatever the user's code has forked."""
     if os.getsid(0) == os.getpid():  # else the group is not ours alone
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)

@@ -1,4 +1,4 @@
-"""From a model's outputs to classes and scores. NumPy alone, for devices without TensorFlow too."""
+"""Turns a model's outputs into classes and scores. It needs only NumPy, so devices without TensorFlow use it too."""
 
 from typing import Any, Dict, Optional
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def probabilities(outputs: Any, logits: bool) -> Any:
-    """One for each class. A single output is that of the second of two."""
+    """Return a probability for each class. A single output stands for the second of two classes."""
     outputs = np.asarray(outputs, "float64")
     outputs = outputs[:, None] if outputs.ndim == 1 else outputs
     if outputs.shape[-1] == 1:
@@ -18,7 +18,7 @@ def probabilities(outputs: Any, logits: bool) -> Any:
 
 
 def chosen_classes(outputs: Any, kind: Optional[str], classes: int) -> Any:
-    """`kind` is the schema's `outputs`."""
+    """Return the index of each predicted class. `kind` is the schema's `outputs`: class, logits or probabilities."""
     if kind == "class":
         return np.rint(np.nan_to_num(np.asarray(outputs, "float64"))).clip(0, classes - 1).astype(int)
     return probabilities(outputs, kind == "logits").argmax(-1)

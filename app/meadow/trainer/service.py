@@ -173,6 +173,7 @@ class Service:
         return self._learner
 
     def _examples(self, files: Dict[str, str]) -> Examples:
+        """Return the examples in `files`, which stay open for the run's later rounds."""
         if files.get("run") != self._run or len(self._maps) > OPEN_FILES:  # another run may reuse the paths
             self._run, self._parts, self._maps = files.get("run"), {}, {}
         key = files["rows"]

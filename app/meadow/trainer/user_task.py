@@ -50,7 +50,7 @@ def save_user_data(
 
 
 def place_of(folder: str, file: str, function: str) -> str:
-    """`file:line` of a function's definition."""
+    """Return the `file:line` where the user's function is defined."""
     code = getattr(inspect.unwrap(getattr(import_task(folder, file), function)), "__code__", None)
     if code is None or Path(folder) not in Path(code.co_filename).parents:
         return file
@@ -58,7 +58,7 @@ def place_of(folder: str, file: str, function: str) -> str:
 
 
 def _as_array(values: Any) -> Any:
-    """A dictionary is several inputs. They become the fields of one array, so that a row is still one example."""
+    """Return one array. A dictionary of several inputs becomes its fields, so that a row is still one example."""
     if isinstance(values, dict):
         inputs = {str(name): _as_array(each) for name, each in values.items()}
         if len({len(each) for each in inputs.values()}) != 1:

@@ -1,4 +1,4 @@
-"""The frames that a trainer and its owner exchange: a JSON header, then named blobs."""
+"""The frames that a trainer and its parent process exchange: a JSON header, then named blobs."""
 
 import json
 import struct
@@ -22,7 +22,7 @@ def write_packet(stream: Any, packet: Packet) -> None:
 
 
 def read_packet(stream: Any) -> Packet:
-    """Raises EOFError if the other side has gone, even in the middle of a frame."""
+    """Read one frame. Raise EOFError if the other side has gone, even in the middle of the frame."""
     (length,) = LENGTH.unpack(_read_exactly(stream, LENGTH.size))
     header, sizes = json.loads(_read_exactly(stream, length))
     return Packet(header, {name: _read_exactly(stream, size) for name, size in sizes})

@@ -1,4 +1,4 @@
-"""On the server: reads a saved model, and describes it so that any Keras can build it. `rebuild` does that."""
+"""Reads a saved model on the server, and describes it as a blueprint, from which `rebuild` builds it in any Keras."""
 
 import inspect
 import json
@@ -18,7 +18,7 @@ OWN_CODE = "A saved model can hold only Keras's own layers. Build any other in a
 
 
 def load_saved(path: str) -> Any:
-    """With its weights if it has any, and never running code from the file."""
+    """Load a saved model, with its weights if the file has any. No code from the file is run."""
     file = Path(path)
     try:
         old = keras_2_config(path)
@@ -62,7 +62,7 @@ def _stored_config(file: Path) -> Any:
 
 
 def _unknown_class(file: Path) -> Optional[str]:
-    """Keras buries the layer's name under the whole model's config."""
+    """Return a message that names a layer with code of its own, if there is one. Keras's error buries the name."""
     try:
         layers = _layer_configs(_stored_config(file))
     except (ValueError, KeyError, RecursionError, zipfile.BadZipFile):
@@ -105,7 +105,7 @@ def _without(config: Any, key: str) -> Any:
 
 
 def _graph(model: Any) -> Dict[str, Any]:
-    """Its operations, and the calls that join them, in an order in which each call's inputs exist."""
+    """Describe the model's operations and the calls that join them, with each call after those that feed it."""
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if not hasattr(graph, "_nodes_by_depth"):
         raise Refusal(
@@ -133,7 +133,7 @@ def _graph(model: Any) -> Dict[str, Any]:
         {
             "operation": node.operation.name,
             "arguments": encode(list(node.arguments.args)),
-            # Keras 3 records `training`, and then overrides it with the model's own.
+            # Keras 3 records `training`, but overrides it when the model is called.
             "options": encode({k: v for k, v in node.arguments.kwargs.items() if k != "training" and v is not None}),
             "outputs": [encode(tensor)["tensor"] for tensor in node.outputs],
         }
@@ -162,7 +162,7 @@ def _operation(operation: Any) -> Dict[str, Any]:
 
 
 def _portable(config: Any) -> Any:
-    """Marks each argument that has its default, so that a Keras that lacks it may leave it out."""
+    """Return a config that any Keras can read. `usual` lists arguments at their defaults, which an old one may lack."""
     if isinstance(config, list):
         return [_portable(each) for each in config]
     if not isinstance(config, dict):

@@ -9,7 +9,7 @@ from meadow.trainer.batches import is_yes_or_no
 from meadow.trainer.errors import Refusal
 
 layers = tf.keras.layers
-SMALLEST_IMAGE = 10  # what two 3x3 convolutions and two poolings leave one pixel of
+SMALLEST_IMAGE = 10  # two 3x3 convolutions and two poolings reduce this side to one pixel
 
 
 def build_builtin(name: str, schema: Dict[str, Any]) -> Any:
@@ -55,6 +55,6 @@ def _head(schema: Dict[str, Any]) -> List[Any]:
     shape = schema["output_shape"]
     last = layers.Dense(int(np.prod(shape)), activation="sigmoid" if is_yes_or_no(schema) else None)
     head = [last, *([layers.Reshape(shape)] if len(shape) > 1 else [])]
-    if schema.get("target_deviation"):  # or it would take thousands of steps to reach a price
+    if schema.get("target_deviation"):  # unscaled, a large target such as a price takes thousands of steps to reach
         head.append(layers.Rescaling(schema["target_deviation"], schema["target_mean"]))
     return head

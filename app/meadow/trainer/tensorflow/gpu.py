@@ -1,4 +1,4 @@
-"""GPU set-up. TensorFlow ignores or refuses all of it after its first operation."""
+"""Sets up the GPUs. This must precede TensorFlow's first operation, after which settings are ignored or refused."""
 
 from typing import Any, Dict, List, Optional, Union
 
@@ -8,7 +8,7 @@ from meadow.trainer.errors import Refusal
 def configure_gpus(
     config: Any, gpu: str, memory_mb: Optional[int], xla: bool, gpus: Union[str, List[int], None] = None
 ) -> List[str]:
-    """`config` is `tf.config`. Returns the devices to train on."""
+    """Apply the GPU settings to `config`, which is `tf.config`, and return the devices to train on."""
     config.optimizer.set_jit(xla)
     if gpu == "off":
         config.set_visible_devices([], "GPU")

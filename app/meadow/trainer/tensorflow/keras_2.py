@@ -27,7 +27,7 @@ def keras_2_config(path: str) -> Optional[Dict[str, Any]]:
 
 
 def load_keras_2(config: Dict[str, Any], path: str) -> Any:
-    """Raises ValueError, with the layer's name, for what Keras 3 lacks or computes otherwise."""
+    """Load a Keras 2 model. Raise ValueError, naming the layer, for what Keras 3 lacks or computes differently."""
     layers = dict(inspect.getmembers(keras.layers, inspect.isclass))  # or a wrapper does not find its inner layer
     with _legacy().saving_options.keras_option_scope(use_legacy_config=True), keras.utils.custom_object_scope(layers):
         model = _legacy().saving_utils.model_from_config(_upgraded(config))
@@ -58,7 +58,7 @@ def _as_in_keras_3(stored: Any, module: str) -> Any:
         return stored
     name, config = stored["class_name"].rpartition(">")[2], dict(stored["config"])
     if name == "MeanMetricWrapper" and isinstance(config.get("fn"), str):
-        return "accuracy" if config["name"] in ("accuracy", "acc") else config["fn"]  # which one, the targets decide
+        return "accuracy" if config["name"] in ("accuracy", "acc") else config["fn"]  # targets decide its kind
     if isinstance(config.get("learning_rate"), dict):
         config["learning_rate"] = _as_in_keras_3(config["learning_rate"], "optimizers.schedules")
     kept = {
@@ -95,7 +95,7 @@ def _upgraded(config: Any) -> Any:
 
 
 def _renumber_calls(graph: Dict[str, Any]) -> None:
-    """Keras 2 counts a nested model's calls from 1. Keras 3 allows for that only at a Functional's output."""
+    """Number a nested model's calls from 0. Keras 2 starts at 1, which Keras 3 allows only at a Functional's output."""
     kinds = {layer["name"]: layer["class_name"] for layer in graph["layers"]}
     inner = list(_references([layer["inbound_nodes"] for layer in graph["layers"]]))
     last = list(_references(graph["output_layers"]))
@@ -126,5 +126,5 @@ def _h5_attribute(path: str, name: str) -> Optional[Dict[str, Any]]:
 
 
 def _legacy() -> Any:
-    """Keras 3's own reader of .h5 files has all the parts."""
+    """Return Keras 3's own module for reading .h5 files, which imports all the helpers needed here."""
     return inspect.getmodule(keras.models.load_model).legacy_h5_format  # type: ignore[union-attr]

@@ -23,14 +23,14 @@ from meadow.trainer.tensorflow.weights import Weights
 
 FULL = "full"
 PIECE = 32  # examples at a time, under `batch_size: full`
-MOST_CELLS = 100_000  # so that a reply has room for them
+MOST_CELLS = 100_000  # of a confusion matrix, so that it fits in a reply
 
 
 class Learner(BaseLearner):
     weights: Weights
 
     def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = ()) -> None:
-        """With several `devices`, each batch is spread over them."""
+        """Build and compile the model. With several `devices`, each batch is spread over them."""
         self.definition = definition
         self._replicas = Replicas(devices)
         self.notes: List[str] = []  # for the user, before round 1
@@ -88,11 +88,11 @@ class Learner(BaseLearner):
             if budget.is_spent():
                 break
         result["metrics"].update(before)
-        result = self._proven(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
+        result = self._without_non_additive(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
         return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        return self._proven(self._evaluate(examples, batch_size, steps), examples, batch_size)
+        return self._without_non_additive(self._evaluate(examples, batch_size, steps), examples, batch_size)
 
     def _evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         if self._steps.evaluates_at_random():
@@ -101,7 +101,7 @@ class Learner(BaseLearner):
         size, replicas = _at_once(batch_size), len(self._replicas.devices)
         if replicas < 2:
             return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, size, steps))
-        # Each replica needs an example of each batch. Repeating all rows alike changes no mean.
+        # Each replica needs an example from every batch, so rows are repeated if too few. That changes no mean.
         rows = rows[: steps * size] if steps else rows
         enough = np.tile(rows, replicas if len(rows) < replicas else 1)
         groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
@@ -156,16 +156,18 @@ class Learner(BaseLearner):
             raise Refusal("the strategy weighs devices by their loss, and the model's test_step gives none", hint)
         return float(metrics["loss"])
 
-    def _proven(self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize) -> Dict[str, Any]:
+    def _without_non_additive(
+        self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize
+    ) -> Dict[str, Any]:
         def evaluate(rows: Any) -> None:
             self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, len(rows)))
 
         size = max(2, min(PIECE, _at_once(batch_size)) // 2)
         groups = (examples.rows[start : start + size] for start in range(0, len(examples.rows), size))
-        return self.metrics.proven(result, evaluate, groups)
+        return self.metrics.without_non_additive(result, evaluate, groups)
 
     def _placement(self) -> str:
-        """Where the weights are, such as `CPU:0` or `GPU:0+GPU:1`."""
+        """Return the devices that hold the weights, such as `CPU:0` or `GPU:0+GPU:1`."""
         several = len(self._replicas.devices) > 1
         names = self._replicas.devices if several else [self.model.trainable_weights[0].handle.device]
         return "+".join(f"{each.device_type}:{each.device_index}" for each in map(tf.DeviceSpec.from_string, names))

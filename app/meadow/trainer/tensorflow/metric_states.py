@@ -1,4 +1,4 @@
-"""The state of a model's metrics: their sums and counts. States add up across devices, and finished values do not."""
+"""Reads the states of a model's metrics: their sums and counts. Unlike final values, states add up across devices."""
 
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Set, Tuple
 
@@ -13,29 +13,29 @@ State = Dict[str, List[float]]  # each variable's values, by its name
 
 class MetricStates:
     def __init__(self, model: Any) -> None:
-        """The model's metrics must have been built."""
+        """Find the model's metrics, which must have been built."""
         self._metrics = _by_logged_name(model)
         self._variables = {name: _named_variables(metric) for name, metric in self._metrics.items()}
-        self._unproven = {name for name, metric in self._metrics.items() if _is_users_own(metric)}
+        self._untested = {name for name, metric in self._metrics.items() if _is_users_own(metric)}
         self._not_additive: Set[str] = set()
 
-    def proven(
+    def without_non_additive(
         self, result: Dict[str, Any], evaluate: Callable[[Any], object], groups: Iterable[Any]
     ) -> Dict[str, Any]:
-        """Return what `read` gave, without the states of the user's own metrics that do not add up.
+        """Return a `result` of `read`, without the states of any metric of the user's own that does not add up.
 
-        A metric is tried once it has counted something, since zeros add up in any metric. `evaluate` runs one batch
-        of rows from a fresh state.
+        Each of the user's metrics is tested once, on `groups` of rows, after it has counted something, since zeros
+        add up in any metric. `evaluate` runs one batch of rows from a fresh state.
         """
         sent = dict(result["means"], **result["states"])
-        waiting = {name for name in self._unproven & sent.keys() if _has_counted(sent[name])}
+        waiting = {name for name in self._untested & sent.keys() if _has_counted(sent[name])}
         for rows in groups if waiting else ():
             (whole,) = self._states_after(evaluate, [rows], waiting)
             ready = {name for name in waiting if _has_counted(whole[name])}
             if ready:
                 first, both = self._states_after(evaluate, [rows[:1], np.concatenate([rows[:1], rows, rows])], ready)
                 self._not_additive |= {name for name in ready if not _adds_up(first[name], whole[name], both[name])}
-            self._unproven, waiting = self._unproven - ready, waiting - ready
+            self._untested, waiting = self._untested - ready, waiting - ready
             if not waiting:
                 break
         dropped = self._not_additive | waiting
@@ -58,7 +58,7 @@ class MetricStates:
         for name, metric in self._metrics.items():
             state = {key: [value / repeats for value in each] for key, each in self._state(name).items()}
             if _is_mean(metric) and state["count"] == [0]:
-                values.pop(name, None)  # this step never updates it, and its 0 would look like a result
+                values.pop(name, None)  # this step never updates the metric, whose 0 would look like a result
             elif _is_mean(metric):
                 (total,), (count,) = state["total"], state["count"]
                 # A step of the user's own may log a tracker under another name.
@@ -69,7 +69,7 @@ class MetricStates:
         return dict(_scalars_and_vectors(values), means=means, states=states)
 
     def results(self, states: Mapping[str, State]) -> Dict[str, Any]:
-        """Return the `metrics` and `vectors` that these states give. One that fits no metric here gives nothing."""
+        """Return the `metrics` and `vectors` that these states give. A state that fits no metric is ignored."""
         values: Dict[str, Any] = {}
         for name, state in states.items():
             variables = self._variables.get(name, {})
@@ -88,12 +88,12 @@ def _has_counted(state: Any) -> bool:
 
 
 def _adds_up(first: State, whole: State, both: State) -> bool:
-    """`both` is of one batch with the `first` example and the `whole` group twice."""
+    """Whether the state `both` is the sum of its parts: the `first` example, and the `whole` group twice."""
     return all(np.allclose(np.add(first[key], np.multiply(whole[key], 2)), both[key], 1e-3, 1e-6) for key in both)
 
 
 def _by_logged_name(model: Any) -> Dict[str, Any]:
-    """Keras 3 wraps the compiled metrics in one, and renames those that share a name."""
+    """Return each metric by its name in the logs. Keras 3 wraps the compiled metrics, and renames any duplicates."""
     named: Dict[str, Any] = {}
     for outer in model.metrics:
         weighted = [each for group in getattr(outer, "_flat_weighted_metrics", ()) if group for each in group.metrics]
@@ -107,11 +107,14 @@ def _by_logged_name(model: Any) -> Dict[str, Any]:
 
 
 def _named_variables(metric: Any) -> Dict[str, Any]:
-    """By name, since Keras 2 and Keras 3 order them differently. By place, where the names do not tell them apart."""
+    """Return a metric's variables by name, since Keras 2 and Keras 3 order them differently.
+
+    Where the names do not tell the variables apart, their positions are the keys.
+    """
     variables = list(metric.variables)
     names = [variable.name.split("/")[-1].split(":")[0] for variable in variables]
-    are_telling = len(set(names)) == len(names) and not any(name.lower().startswith("variable") for name in names)
-    return dict(zip(names if are_telling else map(str, range(len(names))), variables))
+    are_distinct = len(set(names)) == len(names) and not any(name.lower().startswith("variable") for name in names)
+    return dict(zip(names if are_distinct else map(str, range(len(names))), variables))
 
 
 def _is_mean(metric: Any) -> bool:

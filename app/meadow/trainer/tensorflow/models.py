@@ -32,7 +32,10 @@ def build_model(definition: Dict[str, Any]) -> Any:
 
 
 def compile_model(definition: Dict[str, Any], notes: Optional[List[str]] = None) -> Compiled:
-    """Raises Refusal, with the user's file and line, if the model does not fit the data. Adds warnings to `notes`."""
+    """Build and compile the model, and add any warnings to `notes`.
+
+    Raise Refusal, with the user's file and line, if the model does not fit the data.
+    """
     model = build_model(definition)
     with refusing(model, definition, "does not fit the data"):
         return _compile(model, definition, [] if notes is None else notes)
@@ -40,7 +43,7 @@ def compile_model(definition: Dict[str, Any], notes: Optional[List[str]] = None)
 
 @contextmanager
 def refusing(model: Any, definition: Dict[str, Any], what: str) -> Iterator[None]:
-    """Turn an error from trying the model into a Refusal, unless it has a line of the user's to point at."""
+    """Turn an error from trying the model into a Refusal, unless the error points at a line of the user's code."""
     name, folder, schema = definition["model"], definition["code"], definition["schema"]
     place = place_of(folder, name, "build_model") if folder else f"the model {name!r}"
     try:

@@ -17,7 +17,10 @@ ONE_HOT = ("CategoricalAccuracy", "TopKCategoricalAccuracy")
 
 
 def named_metric(name: str, labels: str, logits: bool, classes: int) -> Any:
-    """`labels` is index, one_hot, column, binary or values. `classes` is 0 unless an example has just one."""
+    """Return the metric called `name`, or a name that `compile` takes.
+
+    `labels` is index, one_hot, column, binary or values. `classes` is 0 unless each example has exactly one class.
+    """
     if name in ("accuracy", "acc"):
         is_binary = labels in ("column", "binary")
         return keras.metrics.BinaryAccuracy(name=name, threshold=0.0 if logits else 0.5) if is_binary else name
@@ -32,14 +35,15 @@ def named_metric(name: str, labels: str, logits: bool, classes: int) -> Any:
     if spelled in YES_OR_NO and labels != "values":
         is_choice = labels in ("index", "one_hot")
         kind = _on_probabilities(type(metric), labels, logits, classes) if is_choice or logits else type(metric)
-        takes_best = spelled == "F1Score" and not (is_choice and classes != 2)  # which of one output is always that
-        return kind(name=name, **({"threshold": 0.5} if takes_best else {}))
-    # Keras 2 would name it after its class, and number it.
+        # Without a threshold, F1Score takes the highest output as positive, and a lone output is always the highest.
+        needs_threshold = spelled == "F1Score" and not (is_choice and classes != 2)
+        return kind(name=name, **({"threshold": 0.5} if needs_threshold else {}))
+    # Keras 2 would name the metric after its class, with a number.
     return type(metric)(name=name) if isinstance(metric, keras.metrics.Metric) and not hasattr(keras, "ops") else name
 
 
 def _on_probabilities(kind: Any, labels: str, logits: bool, classes: int) -> Any:
-    """Of two classes, the second is the positive one."""
+    """Subclass the metric `kind` to convert outputs to probabilities. Of two classes, the second is positive."""
 
     class OnProbabilities(kind):  # type: ignore[misc]
         def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:

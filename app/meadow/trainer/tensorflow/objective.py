@@ -28,12 +28,12 @@ class Objective(NamedTuple):
     arguments: Dict[str, Any]  # for `compile`
     labels: str  # how the loss wants its targets: index, one_hot, column or values
     logits: bool
-    places: str = "values"  # what each of several `values` is: binary, index, one_hot, or else a quantity
+    places: str = "values"  # how to read a target of several values: binary, index, one_hot, or values for quantities
     notes: Tuple[str, ...] = ()
 
 
 def own_compile_arguments(model: Any) -> Dict[str, Any]:
-    """What the user passed to `compile`, if they called it."""
+    """Return the arguments that the user passed to `compile`, if they called it."""
     if getattr(model, "optimizer", None) is None:
         return {}
     if hasattr(model, "_compile_config"):
@@ -50,13 +50,13 @@ def own_compile_arguments(model: Any) -> Dict[str, Any]:
 
 
 def choose_objective(model: Any, output: Any, definition: Dict[str, Any], inputs: Optional[Inputs] = None) -> Objective:
-    """`output` is the model's answer to a batch: its width and range say what the last layer means."""
+    """Choose the loss and metrics. `output` is the model's for a batch, and shows what its last layer means."""
     schema, own = definition["schema"], own_compile_arguments(model)
     inputs = inputs or Inputs(schema, model)
     last_operation = partial(probing.last_operation, model, inputs)
     units = int(output.shape[-1]) if len(output.shape) > 1 else 1
     has_labels = bool(schema["classes"] or schema.get("target_values"))
-    is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # softmax and sigmoid leave that
+    is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # set by softmax and sigmoid
     logits = not (is_probability or (has_labels and last_operation() in ("Sigmoid", "Softmax")))
     loss = own.get("loss") or _named_loss(
         definition["loss"] or _loss_for(schema, output, units, last_operation), logits
@@ -83,7 +83,7 @@ def choose_objective(model: Any, output: Any, definition: Dict[str, Any], inputs
 
 
 def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate: Optional[float]) -> Any:
-    """An optimizer that has taken no step: the settings', else the model's own or one like it, else Adam."""
+    """Return an optimizer that has taken no step: the settings', else the model's own or a copy of it, else Adam."""
     own = getattr(model, "optimizer", None)
     rate = {} if learning_rate is None else {"learning_rate": learning_rate}
     if named is None and own is not None:
@@ -104,7 +104,7 @@ def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate:
 
 
 def _unused(own: Any, learning_rate: Optional[float]) -> Any:
-    """The user's own object is best, since a copy has only what `get_config` tells."""
+    """Return an unused optimizer: the user's own if possible, since a copy keeps only what `get_config` gives."""
     inner = unwrapped(own)
     schedule = schedule_of(inner)
     is_used = getattr(inner, "built", False) or getattr(inner, "_built", False) or getattr(inner, "_weights", None)
@@ -113,7 +113,7 @@ def _unused(own: Any, learning_rate: Optional[float]) -> Any:
             inner.learning_rate = learning_rate
         return own
     with with_rate(inner, keras.optimizers.schedules.ExponentialDecay(1.0, 1, 1.0)) if schedule else ExitStack():
-        config = inner.get_config()  # a schedule of the user's own may have none
+        config = inner.get_config()  # a schedule of the user's own may have no get_config
     copy = type(inner).from_config(dict(config, learning_rate=learning_rate or schedule or config["learning_rate"]))
     vars(copy).update({key: value for key, value in vars(inner).items() if key.startswith("_exclude_from")})
     return copy
@@ -130,7 +130,7 @@ def _loss_for(schema: Dict[str, Any], output: Any, units: int, last_operation: C
     if schema.get("target_values") and 1 < units == np.prod(output.shape[1:]) / np.prod(schema["output_shape"]):
         return "sparse_categorical_crossentropy"  # a class for each pixel, or for each place in a sequence
     if is_yes_or_no(schema):
-        is_choice = _sums_to_one(output, units) and last_operation() != "Sigmoid"  # two sigmoids of 0 do as well
+        is_choice = _sums_to_one(output, units) and last_operation() != "Sigmoid"  # two sigmoids of 0 sum to 1 too
         return "categorical_crossentropy" if is_choice else "binary_crossentropy"
     return "mean_squared_error"
 
@@ -163,7 +163,10 @@ def _label_form(loss: Any, schema: Dict[str, Any], units: int) -> str:
 
 
 def _takes_indices(loss: Any, units: int) -> bool:
-    """Try a loss of the user's own, on a batch whose size no broadcast confuses with the number of classes."""
+    """Whether a loss of the user's own takes class indices, and not one-hot rows.
+
+    The trial batch's size differs from the number of classes, so that broadcasting cannot hide a mismatch.
+    """
     count = 7 + (units == 7)
     try:
         loss(tf.zeros(count, "int32"), tf.fill([count, units], 1 / units))

@@ -23,7 +23,7 @@ class Optimizers:
         return [name for name in self.calls if name != COMPILED]
 
     def start_round(self, steps_before: int, fixed_rate: Optional[float]) -> None:
-        """Reset every optimizer, and move its schedule on. Trace the step first, since that can make variables."""
+        """Reset every optimizer, and move its schedule on. Trace the step first, which can make variables."""
         for name in [COMPILED, *self.others_in_use()]:
             variables = self._by_name[name].variables
             for variable in variables() if callable(variables) else variables:
@@ -51,7 +51,7 @@ class Optimizers:
         with ExitStack() as stack:
             for name, schedule in self._schedules.items():
                 stack.enter_context(schedule.while_tracing())
-                if name != COMPILED:  # Steps counts that one
+                if name != COMPILED:  # Steps counts the compiled optimizer's calls
                     stack.enter_context(self._counting(name))
             yield
 
@@ -62,7 +62,7 @@ class Optimizers:
 
     def _counting(self, name: str) -> Any:
         optimizer = self._by_name[name]
-        method = "apply" if hasattr(optimizer, "apply") else "apply_gradients"  # in Keras 3, that calls `apply`
+        method = "apply" if hasattr(optimizer, "apply") else "apply_gradients"  # Keras 3 ends in `apply`
         original = getattr(optimizer, method)
 
         def counted(*arguments: Any, **options: Any) -> Any:

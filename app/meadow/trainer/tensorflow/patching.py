@@ -1,4 +1,4 @@
-"""Changes a Keras object for a while. It goes through the object's `vars`, since Keras tracks `setattr`."""
+"""Patches a Keras object temporarily, through its `vars`, since Keras tracks `setattr`."""
 
 from contextlib import contextmanager
 from typing import Any, Dict, Iterator
@@ -6,7 +6,10 @@ from typing import Any, Dict, Iterator
 
 @contextmanager
 def replaced(holder: Dict[str, Any], values: Dict[str, Any]) -> Iterator[None]:
-    """Restore only those keys afterwards. `mock.patch.dict` would also undo an optimizer's building itself."""
+    """Set `values` in `holder` for the block, and then restore only those keys.
+
+    `mock.patch.dict` restores every key, which would undo the building of an optimizer within the block.
+    """
     before = {key: holder[key] for key in values if key in holder}
     holder.update(values)
     try:

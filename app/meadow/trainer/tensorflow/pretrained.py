@@ -1,4 +1,4 @@
-"""Lets `build_model` name pretrained weights where they are not needed, since the server sends every weight."""
+"""Stops `build_model` from downloading pretrained weights where the server sends every weight anyway."""
 
 import sys
 from contextlib import ExitStack, contextmanager
@@ -12,7 +12,7 @@ WEIGHT_FILES = (".h5", ".hdf5")
 
 @contextmanager
 def without_fetching() -> Iterator[None]:
-    """`weights=None` would not do: some of Keras's models leave out a layer then."""
+    """Skip downloading and loading weights. `weights=None` would not do: some Keras models then leave out a layer."""
     get_file = tf.keras.utils.get_file
 
     def get_other_files(fname: Any = None, origin: Any = None, *arguments: Any, **options: Any) -> Any:

@@ -13,14 +13,14 @@ from meadow.trainer.tensorflow.patching import replaced
 from meadow.trainer.tensorflow.weights import leaf_layers
 
 WHITE = 255.0
-SMALL = 16.0  # white, rescaled, is below this; and black, less a mean pixel, is above it
+SMALL = 16.0  # a rescaled white is below this, and black minus a mean pixel is above it in size
 TOLERANCE = 0.02  # a GPU may compute with ten bits of precision
 
 Call = Tuple[Any, Any, Any]  # a layer, its first input and its first output
 
 
 def scaled_by_model(model: Any, inputs: Inputs, is_table: bool) -> List[int]:
-    """The inputs that the model rescales before its first layer with weights, or that a layer there needs raw."""
+    """Return the indices of the inputs that the model rescales before its first weights, or that a layer needs raw."""
     places = [at for at, form in enumerate(inputs.forms) if is_table or form["divide_by"] != 1]
     if not places:
         return []
@@ -51,7 +51,7 @@ def last_operation(model: Any, inputs: Inputs) -> str:
 
 
 def adds_its_own_loss(model: Any, inputs: Inputs) -> bool:
-    """Whether running it calls `add_loss` for anything but a regularizer."""
+    """Whether running the model calls `add_loss` for anything but a regularizer."""
     add_loss, callers = tf.keras.layers.Layer.add_loss, []
 
     def watch(layer: Any, loss: Any, **options: Any) -> None:
@@ -64,7 +64,7 @@ def adds_its_own_loss(model: Any, inputs: Inputs) -> bool:
 
 
 def probe_batch(inputs: Inputs) -> Any:
-    """Two fixed examples of zeros and ones, which any model takes, an embedding too."""
+    """Return two fixed examples of zeros and ones, which any model takes, even one with an embedding."""
     random = np.random.RandomState(0)
     return inputs.arranged([random.randint(2, size=(2, *form["shape"])).astype("float32") for form in inputs.forms])
 
@@ -81,7 +81,7 @@ def are_close(found: Any, expected: Any, model: Any) -> bool:
 
 
 def has_diverged(model: Any, inputs: Inputs) -> bool:
-    """One probe is not enough: a sound model may divide by its input, or take its logarithm."""
+    """Whether the model gives NaN for every probe. A sound model may for one, if it divides by its input."""
     probes = (inputs.filled(), probe_batch(inputs), inputs.filled(0, 1))
     return all(np.isnan(outputs_of(model, probe)).any() for probe in probes)
 
@@ -98,7 +98,10 @@ def _rescales(for_black: List[Call], for_white: List[Call], is_table: bool) -> b
 
 
 def _needs_raw(for_black: List[Call], for_white: List[Call]) -> bool:
-    """An augmentation that shifts pixels within 0 to 255 would drown pixels of 0 to 1. RandomContrast only clips."""
+    """Whether an augmentation layer shifts pixels on a scale of 0 to 255, which would swamp pixels of 0 to 1.
+
+    RandomContrast has such a range, but only clips to it.
+    """
     return any(
         max(getattr(layer, "value_range", None) or getattr(layer, "_value_range", None) or [0]) > SMALL
         and type(layer).__name__ != "RandomContrast"
@@ -108,7 +111,7 @@ def _needs_raw(for_black: List[Call], for_white: List[Call]) -> bool:
 
 
 def fingerprint(model: Any, inputs: Inputs) -> Dict[str, List[float]]:
-    """For each layer, two figures of its output for a fixed input."""
+    """Return the norm and a random projection of each layer's output, for a fixed input."""
     prints: Dict[str, List[float]] = {}
     for layer, _, output in _calls(model, probe_batch(inputs)):
         values = np.nan_to_num(np.asarray(output, "float32")).ravel().astype("float64")

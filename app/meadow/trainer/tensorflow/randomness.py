@@ -20,10 +20,10 @@ class Randomness:
         self._state = tf.Variable([0, 0], dtype="int64", trainable=False)  # the seed, and the number of steps
         # Keras 3 keeps a seed variable in each random layer.
         self._layer_seeds = [variable for variable in model.variables if "seed_generator_state" in variable.name]
-        self._replica = threading.local()  # each is traced in a thread of its own
+        self._replica = threading.local()  # each replica is traced in a thread of its own
 
     def reseed(self, seeds: Any) -> None:
-        """Takes what `seeds_from` returns."""
+        """Set every random state from `seeds`, which `seeds_from` returns."""
         for number, variable in enumerate([self._state, *self._layer_seeds]):
             variable.assign(tf.cast(tf.stack([seeds[number], 0]), variable.dtype))
 
@@ -38,7 +38,7 @@ class Randomness:
 
     @contextmanager
     def while_tracing(self) -> Iterator[None]:
-        """Makes each `tf.random` draw a function of our seed and step.
+        """Make each `tf.random` draw a function of our seed and step.
 
         Keras 2 and users' own layers draw from operations whose seed is fixed in the graph and whose state
         nothing can set, so a resumed run would drop other units than an undisturbed one.
@@ -59,7 +59,7 @@ class Randomness:
         return draw
 
     def _of_whole_batch(self, draw: Callable[..., Any]) -> Callable[..., Any]:
-        """Each replica draws for the whole batch and keeps its rows, or all would drop the same units."""
+        """Wrap `draw` so that a replica draws for the whole batch and keeps its rows. Else all drop the same units."""
 
         def draw_share(shape: Any, *arguments: Any, **options: Any) -> Any:
             share, sizes = getattr(self._replica, "share", None), tf.convert_to_tensor(shape)

@@ -13,7 +13,7 @@ from meadow.trainer.errors import Refusal, summary
 keras = tf.keras
 
 RENAMED = {("LeakyReLU", "negative_slope"): "alpha"}
-# Those that Keras 2 lacks, or defines otherwise.
+# Activations that Keras 2 lacks, or defines differently.
 ACTIVATIONS: Dict[str, Callable[..., Any]] = {
     "hard_sigmoid": lambda x: tf.nn.relu6(x + 3) / 6,
     "hard_silu": lambda x: x * tf.nn.relu6(x + 3) / 6,
@@ -22,7 +22,7 @@ ACTIVATIONS: Dict[str, Callable[..., Any]] = {
     "relu6": tf.nn.relu6,
     "silu": tf.nn.silu,
 }
-# What arithmetic on a layer's output leaves in a saved model.
+# The operations that a saved model holds where the user did arithmetic on a layer's output.
 OPERATIONS: Dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Subtract": operator.sub,
@@ -56,7 +56,7 @@ def rebuild(path: str) -> Any:
 
 
 def keras_class(module: str, name: str) -> Any:
-    """Return None if this Keras lacks it."""
+    """Return the class of that name, or None if this Keras lacks it."""
     group = getattr(keras, [*module.split("."), ""][1], None)
     return getattr(group, name, None) or getattr(getattr(group, "schedules", None), name, None)
 

@@ -12,7 +12,7 @@ class Share(NamedTuple):
     start: Any
     size: Any
     batch_size: Any
-    weight: Any  # of its gradient, which Keras has made as if all shares had one size
+    weight: Any  # corrects the share's gradient, which Keras computes as if all shares had one size
 
 
 class Replicas:
@@ -27,7 +27,7 @@ class Replicas:
         return self._strategy.scope() if self._strategy else ExitStack()
 
     def run(self, step: Callable[[Any, Optional[Share]], Any], batch: Any) -> Any:
-        """Returns the first replica's answer."""
+        """Run `step` on each replica's share of the batch, and return the first replica's result."""
         if self._strategy is None:
             return step(batch, None)
         count, batch_size = len(self.devices), tf.shape(batch[1])[0]

@@ -18,7 +18,7 @@ def has_grown(earlier: Schema, schema: Schema) -> bool:
 
 
 def grow(before: Learner, learner: Learner) -> None:
-    """Give `learner` the weights of the one `before`. Raises Refusal unless it then answers as that did."""
+    """Give `learner` the weights of `before`, resized. Raise Refusal unless the two then give the same outputs."""
     earlier, schema = before.definition["schema"], learner.definition["schema"]
     names = [entry["name"] for entry in learner.weights.manifest]
     learner.weights.set_all(resized(before.weights.all(), learner.weights.all(), names, earlier, schema))
@@ -44,7 +44,7 @@ def grow(before: Learner, learner: Learner) -> None:
 
 
 def _answers(learner: Learner, arrays: List[Any], classes: int) -> Any:
-    """Return the outputs, or for a classifier the chances among its first `classes`."""
+    """Return the outputs, or for a classifier the probabilities among its first `classes`."""
     outputs = outputs_of(learner.model, learner.inputs.arranged(arrays))
     if not classes or learner.encoder.outputs == "class":
         return outputs
@@ -94,7 +94,10 @@ def _feature_places(size: int, earlier: Schema, schema: Schema) -> Optional[Any]
 
 
 def _spread(tensor: Any, fresh: Any, axis: int, places: Any) -> Any:
-    """A new input gets weights of zero. A vector, such as a normalisation's, gets its initial values."""
+    """Grow `tensor` along `axis`, with its old entries at `places`.
+
+    A new input gets weights of zero. In a vector, such as a normalisation's, it gets the `fresh` initial value.
+    """
     shape = [*tensor.shape[:axis], fresh.shape[axis], *tensor.shape[axis + 1 :]]
     grown = fresh.copy() if tensor.ndim == 1 else np.zeros(shape, tensor.dtype)
     np.moveaxis(grown, axis, 0)[places] = np.moveaxis(tensor, axis, 0)
@@ -102,7 +105,7 @@ def _spread(tensor: Any, fresh: Any, axis: int, places: Any) -> Any:
 
 
 def _with_new_classes(tensor: Any, classes: int) -> Any:
-    """A new unit gets the others' mean weights and their lowest bias, so that it wins no example yet."""
+    """Add a unit for each new class, with the others' mean weights and lowest bias, so that it wins no example yet."""
     if tensor.shape[-1] == 1:  # one logit stood for two classes
         tensor = np.concatenate([-tensor / 2, tensor / 2], -1)
     unit = tensor.min(keepdims=True) if tensor.ndim == 1 else tensor.mean(-1, keepdims=True)

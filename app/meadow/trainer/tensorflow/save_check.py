@@ -17,11 +17,11 @@ HINT = "Give each class of your own a get_config that returns its arguments, and
 
 
 def save_faithfully(model: Any, inputs: Inputs, schema: Dict[str, Any], path: str) -> None:
-    """Raises Refusal with the code UNSAVEABLE if the file is of no use, or would give other answers."""
+    """Save the model. Raise Refusal with the code UNSAVEABLE if the file does not load, or gives other outputs."""
     own = custom_objects(model)
     try:
         save_model(model, schema, path)
-        if "<lambda>" in own:  # Keras loads that only if the user tells it to trust the file
+        if "<lambda>" in own:  # Keras loads a lambda only from a file that the user marks as trusted
             return
         difference = _difference(model, tf.keras.models.load_model(path, own, compile=False), inputs, schema)
     except Exception as error:  # from the user's own get_config or __init__
@@ -34,7 +34,7 @@ def save_faithfully(model: Any, inputs: Inputs, schema: Dict[str, Any], path: st
 
 
 def _difference(model: Any, whole: Any, inputs: Inputs, schema: Dict[str, Any]) -> str:
-    """`whole` is what was loaded, with any scaling layers in front."""
+    """Return how the loaded model differs from `model`, or "". `whole` is the loaded one, with any scaling layers."""
     loaded = without_scaling(whole)
     trained, stored = Weights(model).all(), Weights(loaded).all()
     if sorted(each.tobytes() for each in trained) != sorted(each.tobytes() for each in stored):
@@ -51,7 +51,7 @@ def _difference(model: Any, whole: Any, inputs: Inputs, schema: Dict[str, Any]) 
             break
         if are_close(again, expected, model) and not are_close(outputs_of(whole, given), expected, model):
             return "gives other outputs"
-    # That also shows what no output does, as in a model that draws noise.
+    # Comparing arguments finds differences that outputs hide, as in a model that draws noise.
     return "" if _arguments(model) == _arguments(loaded) else "has other arguments"
 
 

@@ -1,4 +1,4 @@
-"""The final model, as a file that can be used alone."""
+"""Saves the final model as a .keras file that works without Meadow."""
 
 import json
 import zipfile
@@ -13,7 +13,10 @@ SCALING = "meadow_scaling"
 
 
 def save_model(model: Any, schema: Dict[str, Any], path: str) -> None:
-    """Leaves out a loss, metric or optimizer of the user's own, which plain `load_model` would fail on."""
+    """Save the model with its scaling and schema.
+
+    If the loss, a metric or the optimizer is the user's own, save it uncompiled, or plain `load_model` would fail.
+    """
     compiled = model.get_compile_config()
     is_plain = all(module.startswith("keras") for module in modules_in(json.loads(json.dumps(compiled))))
     optimizer, config = model.optimizer, model._compile_config
@@ -32,14 +35,14 @@ def save_model(model: Any, schema: Dict[str, Any], path: str) -> None:
 
 
 def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
-    """A model of a table or of 16-bit images scales its inputs itself. It shares its weights with `model`."""
+    """Return `model` behind layers that scale a table or 16-bit images, if it needs any. The weights are shared."""
     scale = input_scale(schema)
     if scale is None:
         return model
     mean, deviation = scale
     raw = tf.keras.Input(schema["input_shape"], name="features", dtype="float32")
-    # In float32 whatever the policy, since raw values may overflow float16.
-    # Not Normalization, which would also divide a tiny deviation by its floor.
+    # Scale in float32 whatever the policy, since raw values may overflow float16.
+    # Normalization would not do, since it raises a tiny deviation to a minimum.
     scaled = tf.keras.layers.Rescaling(1, (-mean).tolist(), name=SCALING, dtype="float32")(raw)
     scaled = tf.keras.layers.Rescaling((1 / deviation).tolist(), name=SCALING + "_spread", dtype="float32")(scaled)
     inputs = Inputs(schema, model)
@@ -49,12 +52,12 @@ def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
 
 
 def without_scaling(model: Any) -> Any:
-    """Undoes `with_scaling`. The schema inside the file says how to scale."""
+    """Undo `with_scaling`. The schema inside the file says how to scale."""
     return model.layers[-1] if any(layer.name == SCALING for layer in model.layers) else model
 
 
 def custom_objects(model: Any) -> Dict[str, Any]:
-    """The classes and functions that whoever loads the file must have."""
+    """Return the user's own classes and functions, which are needed to load the file."""
     used: List[Any] = [
         each
         for layer in model._flatten_layers()

@@ -1,6 +1,6 @@
 """Carries a Keras learning-rate schedule on across rounds, while the optimizer starts afresh in each.
 
-Setting the optimizer's own count of steps would not do: Adam corrects its young averages by that count.
+Setting the optimizer's own count of steps would not do: Adam uses that count for its bias correction.
 """
 
 from contextlib import ExitStack
@@ -22,7 +22,7 @@ class Schedule:
         self._fixed = tf.Variable(0.0, trainable=False) if self._own else None  # 0 where the schedule decides
 
     def start_round(self, steps: int, fixed_rate: Optional[float]) -> None:
-        """A `fixed_rate`, such as a device's own setting, takes the place of any schedule."""
+        """Continue the schedule after `steps`. A `fixed_rate`, such as a device's own setting, overrides it."""
         if self._before is not None and self._fixed is not None:
             self._before.assign(steps)
             self._fixed.assign(fixed_rate or 0.0)
@@ -36,7 +36,7 @@ class Schedule:
         return {"steps": int(getattr(self._optimizer, "_iterations", self._optimizer.iterations).numpy())}
 
     def while_tracing(self) -> Any:
-        """The user's own schedule stays in place at other times, so that it is the one that is saved."""
+        """Return a context in which the schedule is shifted. Outside it the user's own stays, to be saved."""
         return with_rate(self._optimizer, _Shifted(self._own, self._before, self._fixed)) if self._own else ExitStack()
 
 

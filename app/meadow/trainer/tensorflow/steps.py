@@ -1,4 +1,4 @@
-"""A model's traced steps. They are its own `train_step` and `test_step`, with the gradients altered on their way."""
+"""Traces a model's own `train_step` and `test_step`, and alters the gradients before the optimizer gets them."""
 
 import logging
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ Gradients = List[Tuple[Any, Any]]  # each with its variable
 
 
 class Traced:
-    """Skips TensorFlow's matching of arguments, which takes longer than a small model's step."""
+    """A traced function, called without TensorFlow's argument matching, which is slower than a small model's step."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
@@ -39,7 +39,7 @@ class Steps:
         # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
         self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
         self._traced: Dict[Any, Any] = {}
-        self._anchors: Dict[int, Any] = {}
+        self._start_weights: Dict[int, Any] = {}
         self._sums: Dict[int, Any] = {}
         self._shares: Dict[Any, Optional[Share]] = {}
         self._mu = tf.Variable(0.0, trainable=False)
@@ -67,23 +67,23 @@ class Steps:
         return bool(self._traced["is_random"])
 
     def train(self, mu: float) -> Any:
-        self._anchor(mu)
-        return self._batch_step("train", self._apply_with_pull if mu else self._apply)
+        self._store_start_weights(mu)
+        return self._batch_step("train", self._apply_proximal if mu else self._apply)
 
     def gather(self, mu: float) -> Any:
-        """Adds a batch's gradient, times its size, to what `descend` will apply."""
-        self._anchor(mu)
+        """Return a step that adds a batch's gradient, times the batch's size, to the sums that `descend` applies."""
+        self._store_start_weights(mu)
         with self._replicas.scope():
             each_its_own = {"synchronization": tf.VariableSynchronization.ON_READ}
             self._sums = self._sums or self._like_weights(aggregation=tf.VariableAggregation.SUM, **each_its_own)
-        for total in self._sums.values():  # a step that failed may have left something
+        for total in self._sums.values():  # a step that failed may have left a partial sum
             total.assign(tf.zeros(total.shape, total.dtype))
         return self._batch_step("train", self._add_up)
 
     def descend(self, examples: int, mu: float) -> None:
         def step(count: Any) -> None:
             pairs = [(self._sums[id(v)] / tf.cast(count, v.dtype), v) for v in self._model.trainable_weights]
-            self._model.optimizer.apply_gradients(self._pulled(pairs) if mu else pairs)
+            self._model.optimizer.apply_gradients(self._with_proximal_term(pairs) if mu else pairs)
             for total in self._sums.values():
                 total.assign(tf.zeros(total.shape, total.dtype))
 
@@ -94,7 +94,7 @@ class Steps:
             self._traced[key](tf.constant(examples))
 
     def _once(self, key: str, work: Callable[..., Any], *signature: Any) -> Any:
-        """Traced, since each eager assignment costs as much as a small model's whole step."""
+        """Return `work`, traced on first use, since each eager assignment costs as much as a small model's step."""
         if key not in self._traced:
             try:
                 with self._replicas.scope():
@@ -103,13 +103,13 @@ class Steps:
                 self._traced[key] = work
         return self._traced[key]
 
-    def _anchor(self, mu: float) -> None:
-        """FedProx pulls the weights towards where the round began."""
+    def _store_start_weights(self, mu: float) -> None:
+        """Store the round's starting weights, towards which FedProx pulls the model."""
         if mu:
             self._mu.assign(mu)
-            self._anchors = self._anchors or self._like_weights()
+            self._start_weights = self._start_weights or self._like_weights()
             for variable in self._model.trainable_weights:
-                self._anchors[id(variable)].assign(variable.numpy())
+                self._start_weights[id(variable)].assign(variable.numpy())
 
     def _like_weights(self, **options: Any) -> Dict[int, Any]:
         weights = self._model.trainable_weights
@@ -118,18 +118,18 @@ class Steps:
     def _apply(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> Any:
         return apply(pairs)
 
-    def _apply_with_pull(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> Any:
-        return apply(self._pulled(pairs))
+    def _apply_proximal(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> Any:
+        return apply(self._with_proximal_term(pairs))
 
     def _add_up(self, apply: Callable[[Gradients], Any], pairs: Gradients, size: Any) -> None:
         for gradient, variable in pairs:
             self._sums[id(variable)].assign_add(tf.convert_to_tensor(gradient) * tf.cast(size, gradient.dtype))
 
-    def _pulled(self, pairs: Gradients) -> Gradients:
+    def _with_proximal_term(self, pairs: Gradients) -> Gradients:
         strength = self._mu / max(len(self._replicas.devices), 1)  # the replicas' gradients are summed
         strength = getattr(self._model.optimizer, "scale_loss", tf.identity)(strength)  # under mixed precision
         return [
-            (tf.convert_to_tensor(gradient) + tf.cast(strength, v.dtype) * (v - self._anchors[id(v)]), v)
+            (tf.convert_to_tensor(gradient) + tf.cast(strength, v.dtype) * (v - self._start_weights[id(v)]), v)
             for gradient, v in pairs
         ]
 
@@ -151,7 +151,7 @@ class Steps:
 
             logs = self._replicas.run(on_share, (x, y))
             if len(self._replicas.devices) > 1 and hasattr(self._model, "get_metrics_result"):
-                return dict(logs, **self._model.get_metrics_result())  # within a replica, Keras 3 gives its own alone
+                return dict(logs, **self._model.get_metrics_result())  # Keras 3's logs cover only one replica
             return logs
 
         with self._randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
@@ -163,10 +163,10 @@ class Steps:
 
     @contextmanager
     def _handling_gradients(self, handle: Optional[Callable[..., Any]], sizes: List[Any]) -> Iterator[None]:
-        """Every Keras, and a user's own `train_step`, hands its gradients to the optimizer."""
+        """Route gradients through `handle` by patching the optimizer, which any `train_step` calls in any Keras."""
         optimizer = self._model.optimizer
         apply, apply_lists = optimizer.apply_gradients, getattr(optimizer, "apply", None)
-        if apply_lists:  # Keras 3, where apply_gradients calls that
+        if apply_lists:  # Keras 3, where `apply_gradients` calls `apply`
 
             def apply(pairs: Gradients) -> Any:
                 return apply_lists(*map(list, zip(*pairs)))

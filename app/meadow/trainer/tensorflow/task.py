@@ -34,7 +34,10 @@ def build_user_model(folder: str, file: str, schema: Dict[str, Any]) -> Any:
 
 
 def _restart_names(folder: str, file: str) -> None:
-    """Keras 3 numbers unnamed metrics, so the server's second build would have an `auc_1` for the devices' `auc`."""
+    """Reset Keras 3's name counters to where they stood after the user's file was imported.
+
+    Keras 3 numbers unnamed metrics, so the server's second build would have an `auc_1` for the devices' `auc`.
+    """
     state = sys.modules.get("keras.src.backend.common.global_state")
     if state:
         used = state.get_global_attribute("object_name_uids", defaultdict(int))

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
 
-MOST_BYTES_UNCOUNTED = 1 << 30  # of a set that does not know its own length, and so may have no end
+MOST_BYTES_UNCOUNTED = 1 << 30  # the limit for a set of unknown length, which may have no end
 MOST_EXAMPLES = 20_000_000
 READ_AT_ONCE = 256
 
@@ -43,7 +43,7 @@ def _arrays(dataset: Any, place: str) -> Any:
 
 
 def _is_batched(dataset: Any) -> bool:
-    """By its last step that batches or unbatches, or else by an open first axis."""
+    """Whether the set yields batches, judged by its last batch or unbatch step, or else by an open first axis."""
     shapes = [spec.shape for spec in tf.nest.flatten(dataset.element_spec)]
     if not all(shape.rank != 0 for shape in shapes):
         return False

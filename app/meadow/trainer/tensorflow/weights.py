@@ -49,7 +49,7 @@ class Weights(BaseWeights):
         self._assign(self._frozen, arrays)
 
     def set_all(self, arrays: Sequence[Any]) -> None:
-        """Takes every tensor in the manifest's order, whichever were frozen where they came from."""
+        """Set every tensor, frozen or not, from `arrays` in the manifest's order."""
         shapes = [list(array.shape) for array in arrays]
         self._check("shape", shapes, "the starting weights", "Start from weights of the same model.")
         self._assign([tensor.variable for tensor in self._tensors], arrays)
@@ -75,7 +75,7 @@ class Weights(BaseWeights):
 
 
 def leaf_layers(model: Any) -> List[Any]:
-    """In effect, the layers that a model's summary lists: an LSTM, and not its cell."""
+    """Return the innermost layers as a summary would list them: an LSTM, for example, and not its cell."""
     nested = [leaf_layers(layer) if _is_container(layer) else [layer] for layer in _sublayers(model)]
     leaves = {id(layer): layer for layers in nested for layer in layers}
     return [layer for layer in leaves.values() if not isinstance(layer, tf.keras.metrics.Metric)]
