@@ -13,7 +13,7 @@ from meadow.client.device import Device
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
 from tests.jobs.conftest import Board, ask_in_this_process
-from tests.meadow.server.scripted import ScriptedLink
+from tests.meadow.rounds.scripted import ScriptedLink
 from tests.support import ROOT
 
 

@@ -16,7 +16,7 @@ from meadow.errors import MeadowError
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
 from meadow.trainer.wire import Packet
-from tests.meadow.server.scripted import ScriptedLink
+from tests.meadow.rounds.scripted import ScriptedLink
 
 
 def said_in(run):

@@ -14,7 +14,7 @@ from meadow.rounds.run import execute_run
 from meadow.runs.checkpoints import Checkpoints
 from meadow.runs.folder import RunFolder
 from meadow.server.desk import Desk
-from tests.meadow.server.scripted import ScriptedLink
+from tests.meadow.rounds.scripted import ScriptedLink
 from tests.support import contents, small_images
 
 TASK = """

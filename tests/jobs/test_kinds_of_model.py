@@ -15,7 +15,7 @@ from meadow.export.exporter import Exporter
 from meadow.rounds.run import execute_run
 from meadow.runs.checkpoints import Checkpoints
 from meadow.trainer.batches import Examples
-from tests.meadow.server.scripted import ScriptedLink
+from tests.meadow.rounds.scripted import ScriptedLink
 from tests.support import lines_of
 
 HEAD = "import keras, numpy as np, tensorflow as tf\nL = keras.layers\n"

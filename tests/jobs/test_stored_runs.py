@@ -6,7 +6,7 @@ from meadow.client.device import Device
 from meadow.rounds.run import execute_run
 from meadow.runs.folder import RunFolder
 from tests.jobs.conftest import Board
-from tests.meadow.server.scripted import ScriptedLink
+from tests.meadow.rounds.scripted import ScriptedLink
 from tests.support import ROOT, small_images
 
 

@@ -8,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meadow import files
-from meadow.rounds import run as conduct
 from meadow.runs.checkpoints import Checkpoints
 from meadow.settings import Training
 from meadow.strategies.catalogue import BUILT_IN
-from tests.meadow.server.scripted import Board, FourWeights, PowerCut, Run
+from tests.meadow.rounds.scripted import Board, FourWeights, PowerCut, Run
 
 jobs = st.fixed_dictionaries(
     {
@@ -39,7 +38,7 @@ def new_run(tmp_path_factory):
         return run
 
     with (
-        patch.object(conduct, "ServerModel", FourWeights),
+        patch("meadow.rounds.run.ServerModel", FourWeights),
         patch.object(files, "sync", lambda path: None),  # waiting for the disk would prove nothing here
     ):
         yield make

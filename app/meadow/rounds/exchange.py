@@ -74,6 +74,8 @@ class Exchange:
             if waited >= patience:
                 break
             for name, reply in self._link.poll(min(LOOK_EVERY, patience - waited)):
+                if states.get(name) != WORKING:  # a repeat, which must not count twice
+                    continue
                 self.meter.add(name, reply)
                 if isinstance(reply, Packet) and reply.header.keys() & LACKS and name not in sent_twice:
                     sent_twice.add(name)

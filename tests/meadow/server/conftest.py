@@ -1,17 +1,1 @@
-import pytest
-
-from meadow.rounds import run as conduct_module
-from meadow.settings import Training
-from tests.meadow.server.scripted import FourWeights, Run
-
-
-@pytest.fixture
-def new_run(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(conduct_module, "ServerModel", FourWeights)
-
-    def make(**settings):
-        run = Run(tmp_path_factory.mktemp("run"))
-        run.create("run", Training(**{"rounds": 3, "grace": 0.1, "wait_limit": 30, **settings}))
-        return run
-
-    return make
+from tests.meadow.rounds.conftest import new_run  # noqa: F401

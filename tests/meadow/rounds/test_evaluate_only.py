@@ -6,7 +6,7 @@ import pytest
 from meadow.errors import InputError
 from meadow.trainer.predictions import class_scores, value_scores
 from meadow.trainer.wire import Packet
-from tests.meadow.server.scripted import Board, FourWeights
+from tests.meadow.rounds.scripted import Board, FourWeights
 
 
 class Small(Board):

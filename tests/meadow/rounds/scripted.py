@@ -8,11 +8,13 @@ import time
 
 import numpy as np
 
-from meadow.rounds import run as conduct_module
 from meadow.rounds.link import Presence
+from meadow.rounds.run import execute_run
 from meadow.runs.checkpoints import Checkpoint, Checkpoints
 from meadow.runs.folder import RunFolder
 from meadow.trainer.wire import Packet
+
+MANIFEST = [{"name": "w", "kind": "trainable", "shape": [4]}]
 
 
 class PowerCut(BaseException):
@@ -36,8 +38,7 @@ class FourWeights:
         return None
 
     def define(self, schema):
-        manifest = [{"name": "w", "kind": "trainable", "shape": [4]}]
-        Checkpoint(0, np.zeros(4, "float32"), manifest, {}).save(self.run.initial)
+        Checkpoint(0, np.zeros(4, "float32"), MANIFEST, {}).save(self.run.initial)
         return schema
 
     def evaluate(self, checkpoint):
@@ -117,7 +118,7 @@ class ScriptedLink:
 class Run(RunFolder):
     def train(self, boards, **changes):
         self.update(settings=self.read()["settings"] | changes)
-        conduct_module.execute_run(self, ScriptedLink(boards), self.path / "cache")
+        execute_run(self, ScriptedLink(boards), self.path / "cache")
         return self
 
     def weight(self):

@@ -2,7 +2,7 @@
 
 from meadow.protocol.replies import Failure
 from meadow.trainer.wire import Packet
-from tests.meadow.server.scripted import Board
+from tests.meadow.rounds.scripted import Board
 
 
 class Described(Board):

@@ -9,7 +9,7 @@ from meadow.protocol.replies import read_update
 from meadow.rounds import round_task
 from meadow.rounds.link import OFFLINE
 from meadow.trainer.wire import Packet
-from tests.meadow.server.scripted import Board
+from tests.meadow.rounds.scripted import Board
 
 
 def silent(request, reply):

@@ -8,7 +8,7 @@ from meadow.errors import InputError
 from meadow.runs.checkpoints import Damaged, load_checkpoint
 from meadow.runs.follow import Follower
 from meadow.runs.history import Progress
-from tests.meadow.server.scripted import Board, PowerCut
+from tests.meadow.rounds.scripted import Board, PowerCut
 
 
 def boards():
