@@ -62,8 +62,8 @@ def in_numpy(data: Path, folder: Path, lines: list[dict[str, Any]]) -> list[floa
             weights = weights - RATE * inputs.T @ errors / len(batch)
         return weights
 
-    def rows_of(line: dict[str, Any], duty: str, part: str) -> list[Array]:
-        return [shares[name].parts[part].rows for name, each in line["devices"].items() if "examples" in each[duty]]
+    def rows_of(line: dict[str, Any], op: str, part: str) -> list[Array]:
+        return [shares[name].parts[part].rows for name, each in line["devices"].items() if "examples" in each[op]]
 
     for line in lines:
         held, tested = rows_of(line, "train", "train"), np.concatenate(rows_of(line, "evaluate", "test"))

@@ -91,3 +91,8 @@ def test_the_checks_find_what_is_broken(tmp_path):
     )
     assert broken_links(page) == ["#bottom", "lost.md", "other.md#comment"]
     assert missing_paths(page) == ["tests/lost/", "rounds/lost.py"]
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text()))
+    assert {page.name for page in ROOT.glob("docs/*.md")} - listed == {"README.md"}

@@ -87,7 +87,10 @@ def test_the_pis_image_is_small_enough(docker, build):
 
 @pytest.mark.parametrize(
     "image, modules",
-    [("server-arm64", "meadow.server.launcher, meadow.trainer.service"), ("jetson-r32.7", "ssl, meadow.client.node")],
+    [
+        ("server-arm64", "meadow.server.launcher, meadow.trainer.tensorflow.backend"),
+        ("jetson-r32.7", "ssl, meadow.client.node"),
+    ],
 )
 def test_the_image_builds_for_arm64_and_imports_what_it_runs(docker, build, image, modules):
     code = f"import os, platform, {modules}; print(platform.machine(), os.getuid())"

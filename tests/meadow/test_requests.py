@@ -1,0 +1,36 @@
+"""A device does all of a request, or none of it."""
+
+import pytest
+
+from meadow.client.device import Device
+from meadow.client.handlers import HANDLERS
+from meadow.process.trainer import CPU_ONLY, Trainer
+from meadow.protocol.records import from_records, to_records
+from meadow.protocol.requests import Request
+from meadow.trainer.wire import Packet
+
+CONTEXT = {"run": "1", "inputs": {}, "gpu": CPU_ONLY, "limit": 9, "data": {"load_data_in": None, "reading": {}}}
+TRAIN = {"epochs": 1, "batch_size": 8, "learning_rate": None, "seed": 0}
+
+
+def test_every_part_of_a_request_has_a_handler():
+    assert Request.model_fields.keys() - HANDLERS.keys() == {"stages", "blobs"}
+
+
+@pytest.mark.parametrize(
+    "asked, problem",
+    [
+        ({"train": TRAIN, "needs": ["train", "masking"]}, "lacks masking, which the run needs"),
+        ({"describe": {"wait": 1}, "needs": ["describe", "masking"]}, "lacks masking"),
+        ({"train": TRAIN, "privacy": {"epsilon": 3}}, "lacks privacy"),
+        ({"train": TRAIN | {"clip": 1}}, "does not understand the request's train.clip"),
+        ({"train": TRAIN | {"epochs": "many"}}, "does not understand the request's train.epochs"),
+    ],
+)
+def test_anything_unknown_is_refused_before_a_trainer_starts(tmp_path, monkeypatch, asked, problem):
+    monkeypatch.setattr(Trainer, "start", lambda _: pytest.fail("a trainer started"))
+    request = from_records(to_records(Packet(CONTEXT | asked, {"weights": bytes(16)})))
+    header, blobs = Device(tmp_path).answer(request, tmp_path / "data")
+    assert (list(header), blobs, header["error"]["code"]) == (["error"], {}, "version")
+    assert problem in header["error"]["message"]
+    assert "fleet deploy" in header["error"]["hint"]
