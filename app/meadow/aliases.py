@@ -6,7 +6,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from types import CodeType, ModuleType
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Tuple
 
 # Released module -> today's module.
 MODULES = {
@@ -161,7 +161,7 @@ class _Finder(MetaPathFinder):
             return ModuleSpec(fullname, _MovedModule())
         spec = PathFinder.find_spec(fullname, path) if fullname in NAMES else None
         if spec and spec.origin:
-            spec.loader = _ModuleWithMovedNames(fullname, spec.origin)
+            spec.loader = _KeptModule(fullname, spec.origin)
         return spec
 
 
@@ -170,8 +170,8 @@ class _MovedModule(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = today = importlib.import_module(MODULES[module.__name__])
-        for old, new in NAMES.get(module.__name__, {}).items():
-            setattr(today, old, _resolve(new, today))
+        if module.__name__ in NAMES:
+            _add_names(today, NAMES[module.__name__])
 
     def get_code(self, fullname: str) -> Optional[CodeType]:
         """Return the code that `python -m` runs."""
@@ -180,21 +180,37 @@ class _MovedModule(Loader):
         return code
 
 
-class _ModuleWithMovedNames(SourceFileLoader):
-    """Looks such a name up on first use, since its new module may import this one."""
+class _KeptModule(SourceFileLoader):
+    """Loads a module that is where it was, but has lost some names."""
 
     def exec_module(self, module: ModuleType) -> None:
-        names = NAMES[module.__name__]
-
-        def moved(name: str) -> Any:
-            if name not in names:
-                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-            return _resolve(names[name], module)
-
         super().exec_module(module)
-        vars(module)["__getattr__"] = moved
+        _add_names(module, NAMES[module.__name__])
 
 
-def _resolve(reference: str, home: ModuleType) -> Any:
-    module, _, name = reference.rpartition(":")
-    return getattr(importlib.import_module(module) if module else home, name)
+def _add_names(module: ModuleType, names: Dict[str, str]) -> None:
+    vars(module).setdefault("_moved", {}).update(names)
+    module.__class__ = _WithMovedNames
+
+
+class _WithMovedNames(ModuleType):
+    """Passes each use of a moved name on to its new place. That is imported on first use, which avoids cycles."""
+
+    _moved: Dict[str, str]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":  # for `import *`
+            return [each for each in (*vars(self), *self._moved) if not each.startswith("_")]
+        if name not in self._moved:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return getattr(*self._place_of(name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        ModuleType.__setattr__(*self._place_of(name), value)
+
+    def __delattr__(self, name: str) -> None:
+        ModuleType.__delattr__(*self._place_of(name))
+
+    def _place_of(self, name: str) -> Tuple[ModuleType, str]:
+        module, _, today = self._moved.get(name, name).rpartition(":")
+        return importlib.import_module(module) if module else self, today

@@ -3,10 +3,13 @@
 import importlib
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 
 from meadow.aliases import MODULES
+from meadow.protocol.records import to_records
+from meadow.trainer.wire import Packet
 from tests.support import ROOT
 
 
@@ -41,3 +44,23 @@ def test_todays_programs_load_no_adapter():
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", program], text=True).split())
     assert "meadow.rounds.loop" in loaded
     assert loaded & {"meadow.compat", *MODULES} == set()
+
+
+@pytest.mark.parametrize(
+    "module, names",
+    [
+        ("meadow.protocol", {"to_records", "PROTOCOL"}),
+        ("meadow.settings", {"value_in_round", "Training"}),
+        ("meadow.flower.doorman", {"Doorman", "open_request"}),
+    ],
+)
+def test_a_star_import_has_the_released_names(module, names):
+    exec(f"from {module} import *", found := {})
+    assert names <= found.keys()
+
+
+def test_a_constant_that_is_set_under_its_released_name_takes_effect():
+    packet = Packet({}, {"weights": bytes(8)})
+    with patch("meadow.protocol.INLINE_BYTES", 1):
+        assert "weights:0" in to_records(packet)
+    assert "weights:0" not in to_records(packet)

@@ -6,7 +6,7 @@ from meadow.client.device import Device
 from meadow.client.handlers import HANDLERS
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.records import from_records, to_records
-from meadow.protocol.requests import Request
+from meadow.protocol.requests import Request, Train
 from meadow.trainer.wire import Packet
 
 CONTEXT = {"run": "1", "inputs": {}, "gpu": CPU_ONLY, "limit": 9, "data": {"load_data_in": None, "reading": {}}}
@@ -34,3 +34,8 @@ def test_anything_unknown_is_refused_before_a_trainer_starts(tmp_path, monkeypat
     assert (list(header), blobs, header["error"]["code"]) == (["error"], {}, "version")
     assert problem in header["error"]["message"]
     assert "fleet deploy" in header["error"]["hint"]
+
+
+@pytest.mark.parametrize("given, sent", [(None, False), (0.5, True), (1, True)])
+def test_a_strategy_may_ask_for_the_loss_with_any_true_value(given, sent):
+    assert Train(**TRAIN, loss_before=given).loss_before is sent

@@ -12,7 +12,10 @@ import pytest
 from flwr.app import ConfigRecord, RecordDict
 
 from meadow.aggregation.stages import STAGES
+from meadow.protocol.batch import pack
 from meadow.protocol.records import from_records, to_records
+from meadow.protocol.requests import Request
+from meadow.rounds.exchange import Exchange
 from meadow.trainer.wire import Packet
 from tests.jobs.conftest import train  # noqa: F401
 from tests.meadow.rounds.conftest import new_run  # noqa: F401
@@ -63,6 +66,13 @@ def test_its_way_to_assemble_a_run_works_with_todays_classes(release, new_run, o
     assert story(run) == story(new_run(**settings).train(boards()))
 
 
+def test_its_duty_sends_any_arguments():
+    from meadow.server.duty import Duty
+
+    duty = Duty("train", 1, 1, 1, len, lambda name: {"epochs": 2, "mine": name}, print)
+    assert Exchange._encode(Request(train=duty.request_for("a"))).header == {"train": {"epochs": 2, "mine": "a"}}
+
+
 def test_its_compression_classes_still_round_trip():
     from meadow.client.held_weights import HeldWeights
     from meadow.server.checkpoints import Checkpoint
@@ -88,6 +98,11 @@ def test_its_device_is_refused_by_name_when_the_run_needs_a_new_stage(release, n
     run = new_run().train({"a": Board(), "old": Old()})
     assert "Refused old: its Meadow is too old for what the run needs. Run fleet deploy" in run.notices()
     assert run.weight() == 3
+
+
+def test_its_simulation_worker_refuses_a_batch_that_needs_a_new_stage(release):
+    head = to_records(pack({"a": Packet({"needs": ["masking", "train"]}, {})}))["meadow"]
+    assert json.loads(json.loads(in_the_release(release, OLD_DEVICE, dict(head)))["json"]) == [{}, {}]
 
 
 def test_its_server_accepts_the_replies_of_todays_device(release, train, tmp_path):  # noqa: F811

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from meadow.aggregation.stages import Options, stage_class
 from meadow.aggregation.user_strategy import OWN_HINT, import_strategy
 from meadow.errors import InputError, MeadowError
 from meadow.protocol.replies import Failure, Result
-from meadow.protocol.requests import Train
 from meadow.runs.checkpoints import Checkpoint, trainable_mask
 from meadow.settings import Strategy
 from meadow.strategies.catalogue import BUILT_IN, NEED_ONLY_THE_MEAN
@@ -62,6 +62,8 @@ class Stages:
         options, blobs = {}, {"weights": self.whole}
         for key, stage in reversed(self._stages.items()):
             options[key], blobs = stage.write_request(name, blobs, self._current)
+            if blobs.get("weights", self.whole) is not self.whole:  # a device that lacks them is sent `whole`
+                raise ValueError(f"the stage {key} may change the weights only in finish_round")
         return Packet(options, blobs)
 
     def receive(self, name: str, reply: Packet | Failure) -> Packet | Failure:
@@ -100,8 +102,8 @@ class Aggregation:
             self.device_options = dict(self._strategy.device_options())
         if unknown := self.device_options.keys() - DEVICE_OPTIONS:
             raise InputError(f"training.strategy: devices have no option {min(unknown)!r}", OWN_HINT)
-        with self._naming_the_users_line():  # an option of the wrong type is found now, and not in round 1
-            Train(epochs=1, batch_size=1, learning_rate=None, seed=0, **self.device_options)
+        if not isinstance(mu := self.device_options.get("mu") or 0, Real):
+            raise InputError(f"training.strategy: the device option mu is {mu!r}, not a number", OWN_HINT)
 
     def advance(self, current: Checkpoint, updates: Sequence[Update]) -> Checkpoint:
         """Return the next checkpoint. Statistics skip the strategy's step, which could make a variance negative."""

@@ -42,7 +42,7 @@ class Stage:
     # The server's side. `current` is the checkpoint that the round starts from.
 
     def write_request(self, device: str, blobs: Blobs, current: Checkpoint) -> Packet:
-        """Return the options and the blobs to send to a device."""
+        """Return the options and the blobs to send to a device. Only `finish_round` may change the weights."""
         return Packet(self.options, blobs)
 
     def read_reply(self, device: str, reply: Packet | Failure, current: Checkpoint) -> Packet | Failure:

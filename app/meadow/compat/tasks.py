@@ -11,14 +11,11 @@ from meadow.protocol.requests import Evaluate, Train
 from meadow.rounds.metrics import pool
 from meadow.rounds.round_task import Attempts, RoundTask, evaluate_request, train_request
 from meadow.rounds.run_config import RunConfig
-from meadow.runs.folder import RunFolder
 from meadow.trainer.wire import Packet
 
 
 class Job(RunConfig):
-    def __init__(self, run: RunFolder) -> None:
-        super().__init__(run)
-        self.aggregation = Aggregation(self.settings.strategy, run.strategy)
+    _aggregation_class = Aggregation
 
     def gpu_options(self, name: str) -> dict[str, Any]:
         return self.device_gpu.get(name, self.gpu)
@@ -36,6 +33,10 @@ class Job(RunConfig):
 class Strikes(Attempts):
     def pardon(self, names: Collection[str]) -> None:
         self.reset(names)
+
+
+class _Arguments(Train, Evaluate, extra="allow"):
+    """Any arguments, as a Duty could send."""
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Duty(RoundTask):
         return self.rank(name)
 
     def request_for(self, name: str) -> Train | Evaluate:
-        return (Train if self.op == "train" else Evaluate).model_construct(**self.arguments(name))
+        return _Arguments.model_construct(**self.arguments(name))
 
     def result_of(self, reply: Packet | Failure) -> Result | Failure:
         return self.read(reply)

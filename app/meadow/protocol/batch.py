@@ -16,7 +16,8 @@ def pack(packets: Mapping[str, Packet]) -> Packet:
         ]
         for name, packet in packets.items()
     }
-    return Packet({BATCH: entries}, {key: blob for blob, key in keys.items()})
+    needs = sorted({need for packet in packets.values() for need in packet.header.get("needs", ())})
+    return Packet({BATCH: entries, "needs": needs}, {key: blob for blob, key in keys.items()})
 
 
 def unpack(batch: Packet) -> dict[str, Packet]:

@@ -7,7 +7,7 @@ On the wire, a request is one flat header: its context, its parts, and the optio
 from collections.abc import Collection
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from meadow.errors import MeadowError
 from meadow.protocol.pacing import Pace
@@ -56,7 +56,7 @@ class Train(Part):
     steps_before: int = 0  # how far the learning-rate schedule has come
     time_budget: float | None = None
     mu: float | None = 0
-    loss_before: bool = False
+    loss_before: Annotated[bool, BeforeValidator(bool)] = False  # a strategy may give any true value
 
 
 class Request(Part):

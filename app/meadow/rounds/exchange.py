@@ -114,4 +114,4 @@ class Exchange:
 
     @staticmethod
     def _encode(request: Request) -> Packet:
-        return Packet(request.stages | request.model_dump(exclude_unset=True), request.blobs)
+        return Packet(request.stages | request.model_dump(exclude_unset=True, serialize_as_any=True), request.blobs)

@@ -48,7 +48,7 @@ def run_rounds(
             stepped = stages.advance(strategy.advance(current, updates))
             current = replace(stepped, line=lines.after_training(current, training))
             history.add_checkpoint(current)
-            del updates  # the next round's need the memory
+            del updates  # before the next round's updates arrive
     return current
 
 

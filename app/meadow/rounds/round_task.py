@@ -160,7 +160,7 @@ def train_request(config: RunConfig, number: int, name: str, steps_before: int =
 
 
 def evaluate_request(config: RunConfig, number: int, name: str, for_report: bool = False) -> Evaluate:
-    """Return what a device is asked after a round. `for_report`, the last round also counts confused classes."""
+    """Return what a device is asked after a round. With `for_report`, the last round adds a confusion matrix."""
     settings = config.device_settings.get(name, config.settings)
     steps = 1 if config.is_check else value_in_round(settings.evaluate_steps, number)
     optional = {"confusion": True} if for_report and number == settings.rounds and not config.is_check else {}

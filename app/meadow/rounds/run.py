@@ -73,7 +73,7 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
         if settings.compare_local:
             compare_local(config, final, devices.ready(admission), devices.absent(), exchange)
         else:
-            run.alone.unlink(missing_ok=True)  # from before a resume, so of fewer rounds
+            run.alone.unlink(missing_ok=True)  # left from before a resume, so out of date
     _mark_completed(run, history, final.round)
 
 

@@ -9,6 +9,8 @@ from meadow.strategies.catalogue import NEED_ONLY_THE_MEAN
 
 
 class RunConfig:
+    _aggregation_class = Aggregation
+
     def __init__(self, run: RunFolder) -> None:
         """Raise InputError if the strategy cannot be loaded, or cannot work with a stage."""
         record, settings = run.read(), run.settings()
@@ -18,7 +20,7 @@ class RunConfig:
         self.device_gpu = {name: each.gpu_options for name, each in self.device_settings.items()}
         self.is_0_2 = is_from_0_2(record)
         self.is_check = record.get("check", False)  # `fleet train --check` takes one step on each device
-        self.aggregation = Aggregation(settings.strategy, run.strategy)
+        self.aggregation = self._aggregation_class(settings.strategy, run.strategy)
         self.stages = stages_of(settings)
         for name in self.stages:
             if stage_class(name).needs_the_mean() and not self.aggregation.mean_only:

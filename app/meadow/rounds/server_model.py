@@ -91,7 +91,7 @@ class ServerModel:
         if is_new := not run.initial.exists():
             schema = self._initialise(schema)
         manifest = {"manifest": load_checkpoint(run.initial).manifest}
-        if not is_whole_zip(run.frozen):  # `require_resumable` lets that pass only where the file held nothing
+        if not is_whole_zip(run.frozen):  # the file may be lost only if the model has no frozen weights
             with replacing(run.frozen) as draft:
                 np.savez(draft)
         self._definition = server_definition(self._trainer, run, settings, schema) | manifest
@@ -144,7 +144,7 @@ class ServerModel:
             self._note_unsaveable(error)
             with replacing(run.weights) as draft:
                 self._ask("save", checkpoint, path=str(draft))
-            run.model.unlink(missing_ok=True)  # of fewer rounds, before a resume
+            run.model.unlink(missing_ok=True)  # left from before a resume, so out of date
 
     def _try_saving(self, initial: Checkpoint, path: Path) -> None:
         try:

@@ -56,7 +56,8 @@ class GridLink:
                 failure = Failure("node_error", f"its worker failed: {''.join(reason)}", "See the simulation's log.")
                 yield from ((name, failure) for name in requests)
                 continue
-            replies = unpack(from_records(message.content))
+            batch = from_records(message.content)
+            replies = unpack(batch) if batch.header else dict.fromkeys(requests, batch)  # 0.2 refuses with nothing
             lacking = [name for name, reply in replies.items() if "missing_share" in reply.header]
             self.send({name: self._with_share(name, requests[name]) for name in lacking}, FOR_EVER)
             yield from ((name, reply) for name, reply in replies.items() if name not in lacking)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[Any]
-LEAST_DONE = 0.1  # bounds that weight, or a device that took one step would hold the model in place
+LEAST_DONE = 0.1  # bounds `mean_weight`, or a device that took one step would hold the model in place
 AT_ONCE = 1 << 14  # values that fit the processor's cache
 
 

@@ -20,6 +20,7 @@ from meadow import files
 from meadow.aggregation.weight_transfer import Compression, MissingWeights
 from meadow.rounds.link import OFFLINE, LinkBroken, Presence
 from meadow.rounds.run import execute_run
+from meadow.runs.checkpoints import Checkpoints, load_checkpoint
 from meadow.runs.history import Progress
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
@@ -265,6 +266,7 @@ def simulate(seed, folder):
 
 def train_to_the_end(run, link):
     """Start the loop again after each stop, as the supervisor does, or as the user does with --resume."""
+    recorded = []
     while (record := run.read())["status"] != "completed":
         assert link.starts < MOST_STARTS, "the run does not end"
         if record["status"] == "failed":
@@ -272,6 +274,8 @@ def train_to_the_end(run, link):
         link.restart()
         with suppress(PowerCut, LinkBroken, OSError):  # the disk may be too full to record a failure
             execute_run(run, link, run.path / "cache", supervised=True)
+        earlier, recorded = recorded, run.rounds.read_text().split("\n")[:-1] if run.rounds.exists() else []
+        assert recorded[: len(earlier)] == earlier, "a recorded round was lost"
 
 
 def check(run, settings, sent):
@@ -282,6 +286,10 @@ def check(run, settings, sent):
     training = [counted(line, "train", sent) for line in lines]
     weights = [each[0].before for each in training] + [np.float32(json.loads(run.model.read_text()))]
     assert not weights[0].any()
+    assert settings.rounds in run.kept()
+    for number in run.kept():
+        stored = load_checkpoint(Checkpoints(run.checkpoints).path(number)).weights
+        assert (stored == weights[number]).all(), f"the checkpoint of round {number} holds other weights"
     # A rounded message is off by half a level of its largest value at most, and by the residual of the one before.
     tolerance, velocity = {"none": 1e-5, "float16": 0.01, "int8": 0.04}[settings.compression], 0
     for line, updates, before, after in zip(lines, training, weights, weights[1:], strict=False):

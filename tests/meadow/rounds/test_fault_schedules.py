@@ -1,9 +1,11 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from meadow.aggregation.pipeline import Accumulator
 from meadow.runs.folder import RunFolder
+from meadow.runs.history import History
 from tests.meadow.rounds.fault_simulator import FAULTS, FaultyLink, simulate
 
 
@@ -26,10 +28,20 @@ def add_the_first_twice(accumulator, results, add=Accumulator.add):
     add(accumulator, (results := list(results)) + results[:1])
 
 
+def drop_the_last_round(history, rounds, progress, recover=History.recover):
+    return recover(history, max(0, len(history._run.read_rounds()) - 1), progress)
+
+
+def save_zeros(history, checkpoint, add=History.add_checkpoint):
+    add(history, replace(checkpoint, weights=checkpoint.weights * 0))
+
+
 @pytest.mark.parametrize(
     "owner, name, defect",
     [
         (Accumulator, "add", add_the_first_twice),
+        (History, "recover", drop_the_last_round),
+        (History, "add_checkpoint", save_zeros),
         (FaultyLink, "withdraw", lambda link: None),  # so a late reply reaches the next round
         (RunFolder, "rewrite_rounds", lambda run, lines: None),  # so a torn line stays
     ],

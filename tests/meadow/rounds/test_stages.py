@@ -56,3 +56,8 @@ def test_statistics_pass_a_stage_unchanged():
     sent = stage.write_reply(Packet({}, {"weights": after.tobytes()}), {"weights": before.tobytes()})
     assert np.frombuffer(sent.blobs["weights"], "<f4").tolist() == [0, 3]
     assert stage.read_mean(after, Checkpoint(0, before, manifest, {})).tolist() == [11, 3]
+
+
+def test_a_stage_cannot_send_other_weights_than_the_run_keeps(new_run, monkeypatch):
+    monkeypatch.setattr(Growing, "write_request", lambda *_: Packet({}, {"weights": np.ones(4, "<f4").tobytes()}))
+    assert "only in finish_round" in new_run(seed=1).train(boards()).read()["error"]["message"]

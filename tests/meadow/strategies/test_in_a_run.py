@@ -59,6 +59,7 @@ def test_the_users_class_gets_its_arguments_its_round_and_its_state(tmp_path):
         ("def step(self, w, updates): return w / 0", "gave NaN or infinity in round 1"),
         ("def __init__(self, needed): pass", "training.strategy: TypeError.*needed"),
         ("def __init__(self): self.state['a'] = {}", r"state\['a'\] is not a named array"),
+        ("def device_options(self): return {'mu': 'high'}", "mu is 'high', not a number"),
         ("pass\nMine = 3", "not a subclass"),
     ],
 )
