@@ -70,13 +70,13 @@ def test_a_device_says_how_far_its_data_is_and_carries_on(train, tmp_path, monke
         return decode(file, *more)
 
     def watch(board, reply):
-        board.device._stays_up = True
         if reply.header.get("pending", {}).get("done", 0) > 0.5:
             may_go_on.set()
         return reply
 
     monkeypatch.setattr(images, "decode_with_digest", held_up)
-    run = train({"a": colour_folders(tmp_path / "a", ["green", "red"])}, {"a": watch}, model="logistic", rounds=1)
+    data = colour_folders(tmp_path / "a", ["green", "red"])
+    run = train({"a": data}, {"a": watch}, stay_up=True, model="logistic", rounds=1)
     assert may_go_on.is_set()
     assert sum(map(int, re.match(r"(\d+) training and (\d+) test examples", run.said).groups())) == 24
 
