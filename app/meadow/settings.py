@@ -42,7 +42,7 @@ def _seconds(value: Any) -> Any:
 
 
 def _or_schedule(kind: Any) -> BeforeValidator:
-    """Validates here, since pydantic would report a mistake once for each side of the union."""
+    """Accept a value or a schedule of values. pydantic's own union would report a mistake once for each form."""
     adapter: TypeAdapter[Any] = TypeAdapter(kind)
 
     def check(value: Any) -> Any:
@@ -62,7 +62,7 @@ def _or_schedule(kind: Any) -> BeforeValidator:
 
 
 def _or_else(rule: str) -> WrapValidator:
-    """One message for a union."""
+    """Give a union one error message, in place of one for each of its types."""
 
     def validate(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -114,7 +114,7 @@ class WithArguments(BaseModel):
 
     @model_validator(mode="after")
     def _can_be_stored(self) -> Self:
-        """A run keeps its settings as JSON."""
+        """Refuse arguments that are not JSON, since a run stores its settings as JSON."""
         for key, value in (self.model_extra or {}).items():
             try:
                 json.dumps(value, allow_nan=False)
@@ -140,7 +140,7 @@ class Strategy(WithArguments):
 
     @property
     def own(self) -> tuple[str, str] | None:
-        """The file and the class, if it is the user's."""
+        """The file and the class, if the strategy is the user's own."""
         found = re.fullmatch(r"(.+\.py):(\w+)", self.name)
         return (found[1], found[2]) if found else None
 

@@ -37,7 +37,9 @@ def test_each_user_is_a_device_on_one_trainer_and_a_stopped_run_resumes(fleet_si
 
     devices = lines_of(folder / "run")[0]["devices"].values()
     assert (len(devices), sum("examples" in each["train"] for each in devices)) == (150, 15)
-    assert len({each["evaluate"]["trainer"]["pid"] for each in devices}) == 1
+    scored = [each["evaluate"] for each in devices if each["evaluate"].get("left_out") != "no_examples"]
+    assert len(scored) > 50  # a user with five rows may have no test example
+    assert len({each["trainer"]["pid"] for each in scored}) == 1
     rounds = len(lines_of(folder / "run")) + 1
     fleet_simulate(folder, "--out=run", "--workers=1", "--resume", rounds=rounds).ends_with(0)
     assert record_of(folder / "run")["rounds_completed"] == rounds

@@ -9,7 +9,7 @@ SLOWEST_POLL = 2.0
 
 class Pace(NamedTuple):
     retry: float = 0.2
-    heartbeat: float = 10.0  # Flower's least. A node is offline after two of them.
+    heartbeat: float = 10.0  # the shortest interval that Flower allows. A node is offline after two silent ones
 
     @classmethod
     @cache

@@ -16,7 +16,7 @@ PROTOCOL = 2
 # can do is marked with this in place of the number.
 WITH_NEEDS = f"{PROTOCOL}+needs"
 HEAD = "meadow"
-# Each record costs a request each way. Small blobs ride with the header; large ones get records of their own,
+# Each record costs an HTTP request each way. Small blobs go with the header; large ones get records of their own,
 # which the SuperLink stores once however many devices they go to.
 INLINE_BYTES = 1 << 19
 CHUNK_BYTES = 1 << 22

@@ -1,4 +1,4 @@
-"""The schema of a run that has none yet: the devices' data merged, within that of the run that it starts from."""
+"""Merges the devices' descriptions into a new run's schema. With `--from`, it extends the earlier run's schema."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ NO_SCHEMA = (
 
 
 def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tuple[Schema, list[str]]:
-    """Return the schema, and what the user should know of how it came about."""
+    """Return the schema, and notices for the user on what was guessed or has changed."""
     settings, earlier, reading = run.settings(), earlier_of(run), reading_of(run)
     schema = merge(descriptions, settings, earlier.data if earlier else None)
     identifying = (column for each in descriptions.values() for column in each.identifying)

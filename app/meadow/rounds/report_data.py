@@ -69,7 +69,7 @@ def record_baseline(run: RunFolder, number: int, results: Iterable[Result]) -> N
 
 
 def _never_predicted(columns: Array, predicted: list[list[list[float]]]) -> list[int]:
-    """Return the places of such labels, where there are several, and else such classes of a pixel."""
+    """Return the labels that occur but are never predicted. For a mask, return such classes of its pixels."""
     if any(list(map(len, each)) != [columns.shape[1]] * len(columns) for each in predicted):
         return []
     is_missed = (columns > 0) & (np.sum(predicted, axis=0) == 0)

@@ -11,7 +11,7 @@ from meadow.runs.record import UNFINISHED
 
 
 class Follower:
-    """Starts after a number of rounds and of notices, or else at the present."""
+    """Follows a run from a given number of rounds and of notices, or else from the present."""
 
     def __init__(self, run: RunFolder, rounds: int | None = None, notices: int | None = None) -> None:
         self._run = run
@@ -21,7 +21,7 @@ class Follower:
         self._told_of_disk = False
 
     def news(self) -> dict[str, Any]:
-        """What is new since the last call, and the `position` at which another follower could take over."""
+        """Return what is new since the last call, and the `position` at which another follower could take over."""
         status = self._run.read()["status"]  # first, so that a final status comes with every line
         lines = []
         if (size := _size(self._run.rounds)) != self._rounds_size:

@@ -52,7 +52,7 @@ class History:
         self._losses: dict[int, float] = {}
         self._seconds = 0.0
         self.last_line: dict[str, Any] = {"round": 0}
-        # The first round of a launch takes in its start-up, so that the lines add up to the run.
+        # The first round of a launch includes the start-up time, so that the lines add up to the run.
         self._lap_started = time.monotonic() - max(0, time.time() - run.read()["launched"])
 
     def recover(self, rounds: int, progress: Progress) -> Checkpoint:

@@ -35,7 +35,7 @@ class GridLink:
         return self._presence
 
     def time_for(self, requests: int, limit: float) -> float:
-        return limit * requests  # they queue for a worker, and each trainer keeps the limit itself
+        return limit * requests  # requests queue for a worker, and each trainer keeps the limit itself
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         names, place = list(requests), {"shares": str(self._shares)}
@@ -57,7 +57,7 @@ class GridLink:
                 yield from ((name, failure) for name in requests)
                 continue
             batch = from_records(message.content)
-            replies = unpack(batch) if batch.header else dict.fromkeys(requests, batch)  # 0.2 refuses with nothing
+            replies = unpack(batch) if batch.header else dict.fromkeys(requests, batch)  # 0.2's refusal is empty
             lacking = [name for name, reply in replies.items() if "missing_share" in reply.header]
             self.send({name: self._with_share(name, requests[name]) for name in lacking}, FOR_EVER)
             yield from ((name, reply) for name, reply in replies.items() if name not in lacking)
