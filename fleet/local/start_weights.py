@@ -1,10 +1,7 @@
 """`--from`: the weights that a new run starts with."""
 
-import io
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from fleet.config.run_request import RUNS
 from meadow.errors import InputError
@@ -12,6 +9,7 @@ from meadow.export.checkpoint_choice import needs_saved_model
 from meadow.files import is_whole_zip
 from meadow.runs.checkpoints import Checkpoints, load_checkpoint
 from meadow.runs.folder import RunFolder
+from meadow.trainer.npz import pack_arrays, read_arrays
 
 HINT = "--from takes a run's id or folder, one of its checkpoints, or a .keras or .h5 file."
 
@@ -61,8 +59,5 @@ def read_start_weights(named: str) -> StartWeights:
     if checkpoint.has_frozen:
         if not is_whole_zip(run.frozen):
             raise InputError(f"{source} lacks the model's frozen weights", "Name it inside its run's folder.")
-        with np.load(run.frozen) as archive:
-            frozen = [archive[f"arr_{index}"] for index in range(len(archive.files))]
-    content = io.BytesIO()
-    np.savez(content, *checkpoint.tensors(frozen))
-    return StartWeights(source, "start.npz", content.getvalue())
+        frozen = read_arrays(str(run.frozen))
+    return StartWeights(source, "start.npz", pack_arrays(checkpoint.tensors(frozen)))

@@ -40,7 +40,7 @@ class Work:
             "blueprint": files.get("blueprint"),
         }
 
-    @cached_property
+    @property
     def dataset(self) -> Dataset:
         if self.path in self.data.datasets:
             return self.data.datasets[self.path]
