@@ -22,12 +22,19 @@ from pydantic import (
 
 from meadow.strategies.catalogue import check_built_in
 
-BUILT_IN_MODELS = ("cnn", "mlp", "logistic")
+AUTO = "auto"  # the built-in model that suits the job
+BUILT_IN_MODELS = (AUTO, "cnn", "mlp", "logistic", "conv1d", "autoencoder", "audio")
 SAVED_MODELS = (".keras", ".json", ".h5")
 # What a device's own `training:` may change. The rest must be the same for all.
 PER_DEVICE = ("epochs", "batch_size", "learning_rate", "evaluate_steps", "gpu", "gpus", "gpu_memory_mb", "xla")
 # The keys that Meadow 0.2 lacks, with the values that do what it did.
-AS_IN_0_2 = {"missing": "drop", "subfolders": False, "encoding": "utf-8", "time": "none", "max_gap": None}
+AS_IN_0_2 = {
+    **{"missing": "drop", "subfolders": False, "encoding": "utf-8", "time": "none", "max_gap": None},
+    **{"false_alarms": 0.01, "threshold": "fleet", "horizon": None, "sample_rate": 16000, "clip_length": 1.0},
+    **{"class_weight": None, "patience": None, "personalize": False},
+}
+MOST_LABELS = 30  # label columns
+SHORTEST_FORECAST_WINDOW = 16  # rows
 SWITCHED = {True: "int8", "on": "int8", False: "none", "off": "none", "float32": "none", None: "none"}
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 BUDGET_OF_DEADLINE = 0.8
@@ -81,6 +88,17 @@ def _text_encoding(name: str) -> str:
     return name
 
 
+def _one_or_several(names: list[str]) -> str | list[str]:
+    if not 0 < len(names) <= MOST_LABELS or len({name.casefold() for name in names}) < len(names):
+        raise ValueError(f"should name 1 to {MOST_LABELS} columns, each once")
+    return names if len(names) > 1 else names[0]
+
+
+def _class_name(name: Any) -> Any:
+    """Return a class as text. YAML reads the keys 1 and true as a number and a boolean."""
+    return str(name).lower() if isinstance(name, int) else name
+
+
 def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
@@ -91,6 +109,14 @@ Duration = Annotated[Positive, Field(le=365 * SECONDS_IN["d"]), BeforeValidator(
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 Names = Annotated[list[Name], BeforeValidator(lambda one: one if isinstance(one, list | tuple) else [one])]
+Labels = Annotated[
+    str | list[str],
+    BeforeValidator(TypeAdapter(Annotated[Names, AfterValidator(_one_or_several)]).validate_python),
+]
+ClassWeight = Annotated[
+    Literal["balanced"] | Annotated[dict[Annotated[Text, BeforeValidator(_class_name)], Positive], Field(min_length=1)],
+    _or_else("should be balanced, or a weight above 0 for each class, such as {fault: 10}"),
+]
 Size = Annotated[tuple[Count, Count], BeforeValidator(lambda side: (side, side) if type(side) is int else side)]
 BatchSize = Annotated[Count | Literal["full"], _or_else("should be a whole number of 1 or more, or full")]
 Gpus = Annotated[
@@ -156,6 +182,7 @@ class Partition(Section):
     alpha: Positive = 0.5
     labels: Count = 2
     column: Name | None = None
+    by: Annotated[Literal["file", "folder"] | None, Field(exclude_if=lambda by: by is None)] = None  # 0.2 lacks it
     sizes: Literal["equal", "power_law"] = "equal"
     exponent: Annotated[Positive, Field(le=10)] = 1.0
 
@@ -171,7 +198,8 @@ class Partition(Section):
         used = {
             "alpha": self.scheme == "dirichlet",
             "labels": self.scheme == "shards",
-            "column": self.scheme == "natural",
+            "column": self.scheme == "natural" and not self.by,
+            "by": self.scheme == "natural",
         }
         for key, is_used in (used | {"sizes": self.scheme != "natural", "exponent": self.sizes == "power_law"}).items():
             if not is_used and getattr(self, key) != Partition.model_fields[key].default:
@@ -180,7 +208,7 @@ class Partition(Section):
 
 
 class Training(Section):
-    model: Text = "cnn"
+    model: Text = AUTO
     loss: Text | None = None
     metrics: Annotated[list[Text] | None, BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = None
 
@@ -188,8 +216,12 @@ class Training(Section):
     partition: Partition = Partition()
     holdout: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.2
     scale: Literal["auto", "none"] = "auto"
-    target: Literal["auto", "classes", "values"] = "auto"
-    label: Name | None = None
+    target: Literal["auto", "classes", "values", "labels", "anomalies"] = "auto"
+    label: Labels | None = None
+    horizon: Count | None = None
+    false_alarms: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.01
+    threshold: Literal["fleet", "device"] = "fleet"
+    class_weight: ClassWeight | None = None
     inputs: Names = []
     ignore: Names = []
     categorical: Names = []
@@ -202,9 +234,12 @@ class Training(Section):
     window: Count | None = None
     stride: Count = 1
     image_size: Size | None = None
+    sample_rate: Annotated[int, Field(strict=True, ge=4000, le=192_000)] = 16000
+    clip_length: Annotated[Duration, Field(ge=0.1, le=60)] = 1.0
     prepare_limit: Duration = 3600.0
 
     rounds: Count = 10
+    patience: Count | None = None
     epochs: Annotated[int | dict[int, int], _or_schedule(Count)] = 1
     batch_size: Annotated[int | str | dict[int, int | str], _or_schedule(BatchSize)] = 32
     optimizer: Annotated[Optimizer | None, BeforeValidator(_named)] = None
@@ -221,6 +256,7 @@ class Training(Section):
     min_start_devices: Count = 1
     evaluate_every: Count = 5
     compare_local: bool = False
+    personalize: bool = False
 
     compression: Compression = "none"
     deadline: Duration = 600.0
@@ -259,6 +295,16 @@ class Training(Section):
 
     def overridden(self, changes: dict[str, Any]) -> "Training":
         return Training.model_validate(self.model_dump() | changes) if changes else self
+
+    @property
+    def labels(self) -> list[str]:
+        """The label columns that are named."""
+        return [self.label] if isinstance(self.label, str) else self.label or []
+
+    @property
+    def window_rows(self) -> int | None:
+        """The rows in an example. A forecast without a `window` looks back twice as far as it looks ahead."""
+        return self.window or (self.horizon and max(2 * self.horizon, SHORTEST_FORECAST_WINDOW))
 
     @property
     def first_learning_rate(self) -> float | None:

@@ -23,6 +23,11 @@ class Column(BaseModel):
     carry: int = 0  # a reading is carried forward over up to this many missing values
 
 
+class Sound(BaseModel):
+    sample_rate: int  # of the clips, as the model takes them
+    recorded_rate: int  # the lowest rate that is common among the files. No sound lies above half of it
+
+
 class Layout(BaseModel):
     """What the numbers in an array mean. In a table, NaN is a missing value."""
 
@@ -32,6 +37,8 @@ class Layout(BaseModel):
     identifying: list[str] = []  # the columns that identify a row, so that it stays training or test data
     bounds: dict[str, tuple[float, float]] = {}  # by column with outliers, the range of its normal values
     sixteen_bit: bool = False  # the examples are images, with values up to 65,535
+    horizon: int | None = None  # a forecast's window ends this many rows before the example's own row
+    sound: Sound | None = None  # the examples are clips, as int16 samples
 
 
 class Findings(BaseModel):

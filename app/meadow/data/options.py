@@ -25,7 +25,11 @@ class SplitOrigin(BaseModel, frozen=True):
     @classmethod
     def of(cls, settings: Training) -> Self:
         shaping = settings.model_dump_json(include={"holdout", "label", "inputs", "ignore", "categorical", "window"})
-        return cls(name=f"{derive_seed(settings.seed, shaping):08x}", seed=settings.seed, window=settings.window)
+        shaping += f" horizon {settings.horizon}" * bool(settings.horizon) + " anomalies" * (
+            settings.target == "anomalies"
+        )
+        window = settings.window_rows and settings.window_rows + (settings.horizon or 0)
+        return cls(name=f"{derive_seed(settings.seed, shaping):08x}", seed=settings.seed, window=window)
 
     def with_columns(self, identifying: Iterable[str]) -> Self:
         """Fix the columns that identify a row, so that a column that is added later changes no row's key."""
@@ -60,12 +64,25 @@ class Reading(BaseModel, frozen=True):
     split: SplitOrigin | None = None
     known_inputs: tuple[str, ...] = ()  # columns that the model takes, whatever they look like now
     released_examples: int | None = None  # how many examples there were when Meadow 0.2 split them
+    labels: tuple[str, ...] = ()  # where there are several label columns. `label` is then the first
+    horizon: int | None = None
+    user_by: Literal["file", "folder"] | None = None
+    sample_rate: int = 16000
+    clip_length: float = 1.0  # seconds
 
     @classmethod
     def of(cls, settings: Training) -> Self:
         """Return the reading of a new run."""
         shared = {name: getattr(settings, name) for name in cls.model_fields if name in Training.model_fields}
-        return cls(**shared, user_column=settings.partition.column, revision=2, split=SplitOrigin.of(settings))
+        labels, partition = settings.labels, settings.partition
+        shared |= {
+            "label": next(iter(labels), None),
+            "labels": labels * (len(labels) > 1),
+            "window": settings.window_rows,
+        }
+        return cls(
+            **shared, user_column=partition.column, user_by=partition.by, revision=2, split=SplitOrigin.of(settings)
+        )
 
     @property
     def is_0_2(self) -> bool:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from meadow import formats
 from meadow.data import limits
 from meadow.data.columns import SchemaColumn, column_misfit, merge_columns, pooled
+from meadow.data.dataset import Sound
 from meadow.data.description import AUTO_CLASS_LIMIT, Description, Input
 from meadow.data.options import FOR_PREDICTING, Reading, SplitOrigin
 from meadow.data.overview import Overview
@@ -23,6 +24,19 @@ SAME_WAY = "Prepare the data in the same way everywhere."
 
 class ScaledInput(Input):
     divide_by: float
+
+
+class Target(BaseModel):
+    """One of several named targets. Its other fields mean what the schema's do for a lone target."""
+
+    name: str
+    classes: list[int] | list[str]
+    one_hot: bool
+    output_shape: list[int]
+    target_mean: float | None = None
+    target_deviation: float | None = None
+    target_values: list[int] = []
+    outputs: str | None = None
 
 
 class Schema(BaseModel):
@@ -47,6 +61,12 @@ class Schema(BaseModel):
     label: str | None = None  # the name of a table's label column
     reading: dict[str, Any] = {}  # how the files were read. Empty in a schema from Meadow 0.2
     split: SplitOrigin | None = None
+    targets: list[Target] = []  # where there are several
+    single_output: bool = True  # False if the model has an output for each of the `targets`
+    class_weights: list[float] = []  # by class, in the training loss
+    horizon: int | None = None  # of a forecast, in rows
+    anomalies: bool = False  # the model reconstructs its input, and the error is the example's score
+    sound: Sound | None = None
 
     @property
     def holds_images(self) -> bool:

@@ -107,12 +107,12 @@ Part = TypeVar("Part", bound=BaseModel)
 
 def read_description(reply: Packet | Failure) -> Description | Pending | Failure:
     if isinstance(reply, Packet) and "pending" in reply.header:
-        return _read(reply, "pending", Pending)
-    return _read(reply, "describe", Description)
+        return read_part(reply, "pending", Pending)
+    return read_part(reply, "describe", Description)
 
 
 def read_trial(reply: Packet | Failure) -> Failure | None:
-    answer = _read(reply, "fingerprint", Passed)
+    answer = read_part(reply, "fingerprint", Passed)
     return answer if isinstance(answer, Failure) else None
 
 
@@ -137,7 +137,7 @@ def read_update(reply: Packet | Failure, size: int) -> Result | Failure:
 
 
 def _read_figures(reply: Packet | Failure, part: str) -> Figures | Failure:
-    figures = _read(reply, part, Figures)
+    figures = read_part(reply, part, Figures)
     if isinstance(figures, Failure):
         return figures
     if figures.examples < 1:
@@ -153,7 +153,7 @@ def finite(metrics: Metrics) -> Metrics:
     return {name: value for name, value in metrics.items() if (np.abs(value) <= LARGEST).all()}
 
 
-def _read(reply: Packet | Failure, part: str, form: type[Part]) -> Part | Failure:
+def read_part(reply: Packet | Failure, part: str, form: type[Part]) -> Part | Failure:
     if isinstance(reply, Failure):
         return Failure(reply.code, printable(reply.reason), reply.hint)
     header: dict[str, Any] = reply.header

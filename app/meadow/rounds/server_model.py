@@ -168,7 +168,7 @@ class ServerModel:
             raise InputError("the initial weights hold NaN or infinity", "Check the model's initializers, or --from.")
         for note in reply.header["notes"]:
             Progress(self._run).notice(note)
-        schema = schema.model_copy(update={"outputs": reply.header["outputs"]})
+        schema = Schema(**schema.model_dump() | {"outputs": reply.header["outputs"]} | reply.header.get("schema", {}))
         if not self._run.earlier.exists():  # weights from an earlier run keep their scaling
             schema = schema.leaving_raw(reply.header["scaled_by_model"])
             schema.divide_by = TO_16_BIT if reply.header.get("expects_eight_bits") else schema.divide_by

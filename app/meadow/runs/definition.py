@@ -13,8 +13,9 @@ from meadow.files import write_bytes
 from meadow.process.trainer import PREPARE_LIMIT, Trainer
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import earlier_of
+from meadow.runs.suited_model import suited_model
 from meadow.seeds import derive_seed
-from meadow.settings import BUILT_IN_MODELS, SAVED_MODELS, Training
+from meadow.settings import AUTO, BUILT_IN_MODELS, SAVED_MODELS, Training
 from meadow.trainer.wire import Packet
 
 
@@ -31,7 +32,7 @@ def saved_model(run: RunFolder, settings: Training) -> Path | None:
 def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
     """Return the part of the definition that is the same on every machine."""
     return {
-        "model": Path(settings.model).name,
+        "model": suited_model(schema) if settings.model == AUTO else Path(settings.model).name,
         "schema": schema.model_dump(),
         "loss": settings.loss,
         "metrics": settings.metrics,

@@ -57,6 +57,7 @@ class RunFolder:
         self.baseline = self.path / "baseline.json"
         self.sides = self.path / "split.npy"
         self.alone = self.path / "alone.json"
+        self.personal = self.path / "personal"  # what the devices of a one-machine run store, by name
         self.inputs = self.path / "inputs"
         self.code = self.inputs / "code"
         self.saved_model = self.inputs / "model"
@@ -124,6 +125,10 @@ class RunFolder:
 
     def final_model(self) -> Path:
         return self.weights if self.weights.exists() and not self.model.exists() else self.model
+
+    def personal_weights(self, device: str) -> Path:
+        """Return where a device of a one-machine run keeps its personal model, if it chose that one."""
+        return self.personal / device / "personal.npz"
 
     def frozen_schema(self) -> Schema | None:
         return Schema(**formats.read_versioned(self.schema, formats.SCHEMA)) if self.schema.exists() else None

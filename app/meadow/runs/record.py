@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, cast
 
 from meadow import formats
-from meadow.settings import AS_IN_0_2, Training
+from meadow.settings import AS_IN_0_2, AUTO, Training
 from meadow.version import VERSION
 
 Status = Literal["queued", "running", "completed", "stopped", "failed"]
@@ -44,6 +44,13 @@ class RunRecord(TypedDict):
     metrics: dict[str, Any]  # the final model's, on the devices' test data
     server_metrics: dict[str, Any]  # the final model's, on the server's data
     mean_of_devices: NotRequired[list[str]]  # the metrics that could not be pooled, and so are averaged
+    recall: NotRequired[dict[str, float]]  # the final model's, by class
+    threshold: NotRequired[float | dict[str, float]]  # a higher score is an anomaly. By name if each device has its own
+    anomalies: NotRequired[dict[str, Any]]  # how the thresholds were set, and how they did on the test data
+    personal: NotRequired[
+        dict[str, dict[str, Any]]
+    ]  # by device: `shared`, `personal` and `alone` metrics, and `chosen`
+    stopped_early: NotRequired[bool]  # whether `patience` ended the rounds
     model_round: int | None  # the round that model.keras is from
     best_round: int | None  # of the rounds that still have a checkpoint, the one with the lowest loss
     error: dict[str, Any] | None  # a failed run's `MeadowError.to_json()`
@@ -86,6 +93,11 @@ class UpdateFields(LaunchFields, total=False):
     metrics: dict[str, Any]
     server_metrics: dict[str, Any]
     mean_of_devices: list[str]
+    recall: dict[str, float]
+    threshold: float | dict[str, float]
+    anomalies: dict[str, Any]
+    personal: dict[str, dict[str, Any]]
+    stopped_early: bool
     model_round: int | None
     best_round: int | None
     error: dict[str, Any] | None
@@ -140,6 +152,7 @@ def as_in_0_2(fields: Fields) -> Fields:
     kept = dict(fields)
     for key in fields.keys() & {"settings", "training"}:
         kept[key] = {name: value for name, value in fields[key].items() if name not in AS_IN_0_2}
+        kept[key] |= {"model": "cnn"} if kept[key].get("model") == AUTO else {}
     for key in fields.keys() & {"local", "fleet", "config_file"}:
         kept[key] = as_in_0_2(fields[key])
     return cast(Fields, kept)

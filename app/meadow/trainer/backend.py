@@ -141,6 +141,10 @@ class BaseLearner(ABC):
         """Return `baseline_sums`, or {} for a classifier, whose confusion matrix gives its baseline."""
 
     @abstractmethod
+    def anomaly_scores(self, examples: Examples, batch_size: BatchSize) -> Any:
+        """Return each example's mean squared reconstruction error, in the order of its rows."""
+
+    @abstractmethod
     def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
         """Return the `metrics` and `vectors` for metric states that the server has summed over the devices."""
 

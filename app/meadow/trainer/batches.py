@@ -1,5 +1,6 @@
 """Turns stored, raw examples into what the model takes, one batch at a time."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Tuple
@@ -28,14 +29,21 @@ class Examples:
         self.rows = np.load(files["rows"])
         layout = json.loads(Path(files["index"]).read_bytes())["layout"] if "index" in files else {}
         self.columns: List[Dict[str, Any]] = layout.get("columns", [])
-        self._window = layout.get("window")
+        self._window, self._horizon = layout.get("window"), layout.get("horizon") or 0
+        self.span = (self._window or 1) + self._horizon  # an example uses this many stored rows, ending with its own
+
+    def only(self, rows: Any) -> "Examples":
+        """Return these examples with other `rows`."""
+        some = copy.copy(self)
+        some.rows = rows
+        return some
 
     def in_order_for(self, steps: Optional[int]) -> Any:
         """Return the rows to evaluate. With `steps`, shuffle them, so that data sorted by class gives a fair sample."""
         return self.rows if steps is None else np.random.RandomState(0).permutation(self.rows)
 
     def x(self, rows: Any) -> Any:
-        return self._x[rows[:, None] + np.arange(1 - self._window, 1) if self._window else rows]
+        return self._x[rows[:, None] + np.arange(1 - self.span, 1 - self._horizon) if self._window else rows]
 
 
 class Encoder:
@@ -52,6 +60,7 @@ class Encoder:
     ) -> None:
         self.places = places  # how to read a target of several values: see Objective.places
         self.logits = logits  # whether the outputs are logits
+        self.found: Dict[str, Any] = {}  # the schema's fields that only the built model can tell
         self._schema = schema
         self._inputs = inputs
         self._labels = labels

@@ -118,6 +118,7 @@ class Service:
             "scaled_by_model": learner.scaled_inputs(),
             "notes": learner.notes,
             "outputs": learner.encoder.outputs,
+            "schema": learner.encoder.found,
         }
         if definition["schema"].get("sixteen_bit_images") and header["scaled_by_model"]:
             header["expects_eight_bits"] = learner.expects_eight_bits()

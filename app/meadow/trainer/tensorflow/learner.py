@@ -125,6 +125,11 @@ class Learner(BaseLearner):
         pairs = ((self._steps.predict()(x), y) for x, y in batches)
         return baseline_sums(pairs, self.encoder.places, self.encoder.logits)
 
+    def anomaly_scores(self, examples: Examples, batch_size: BatchSize) -> Any:
+        batches = self.encoder.batches(examples, examples.rows, _at_once(batch_size))
+        errors = (np.asarray(self._steps.predict()(x), "float64").reshape(y.shape) - y for x, y in batches)
+        return np.concatenate([np.zeros(0), *(np.square(each).reshape(len(each), -1).mean(1) for each in errors)])
+
     def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
         return self.metrics.results(states)
 
