@@ -45,7 +45,7 @@ class LinearWeights(BaseWeights):
 
 
 class LinearLearner(BaseLearner):
-    confusion = baseline = metric_results = try_out = expects_eight_bits = fingerprint = unsupported
+    confusion = baseline = anomaly_scores = metric_results = try_out = expects_eight_bits = fingerprint = unsupported
 
     def __init__(self, definition):
         print("built a model")
