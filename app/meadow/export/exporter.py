@@ -13,6 +13,7 @@ from meadow.data.arrays import Array
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.checkpoint_choice import choose_checkpoint
+from meadow.export.device_choice import Choice, choose_for_device
 from meadow.export.examples import real_examples
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
 from meadow.export.source_weights import Source, saved_model_source
@@ -59,10 +60,14 @@ class Worker(Trainer):
             raise MeadowError(problem, f"{self._log or 'The log'} has the details.", "export_failed") from None
 
     def predict(self, op: str, arrays: list[Array], weights: bytes | None = None, **arguments: Any) -> Array:
+        return self.predict_all(op, arrays, weights, **arguments)[0]
+
+    def predict_all(self, op: str, arrays: list[Array], weights: bytes | None = None, **arguments: Any) -> list[Array]:
         with TemporaryDirectory(prefix="meadow-predict-") as scratch:
             np.savez(file := Path(scratch, "inputs.npz"), *arrays)
-            outputs: Array = np.load(io.BytesIO(self.request(op, weights, inputs=str(file), **arguments).blobs["npy"]))
-        return outputs
+            reply = self.request(op, weights, inputs=str(file), **arguments)
+        with np.load(io.BytesIO(reply.blobs["npz"])) as outputs:
+            return list(outputs.values())
 
 
 class Exporter:
@@ -83,9 +88,18 @@ class Exporter:
         return reply.blobs["model"]
 
     def predict(self, checkpoint: Checkpoint, arrays: list[Array]) -> Array:
-        """Return Keras's outputs, for inputs as an export takes them."""
-        weights = checkpoint.weights.tobytes()
-        return self._worker.predict("predict", arrays, weights, definition=self._definition(checkpoint))
+        """Return Keras's first output, for inputs as an export takes them."""
+        return self.predict_outputs(checkpoint, arrays)[0]
+
+    def predict_outputs(self, checkpoint: Checkpoint, arrays: list[Array], device: str | None = None) -> list[Array]:
+        """Return every output that an export has, from Keras. `device` selects its threshold or personal weights."""
+        choice = self.choice(checkpoint, device)
+        weights, definition = choice.weights or checkpoint.weights.tobytes(), self._definition(checkpoint)
+        return self._worker.predict_all("predict", arrays, weights, definition=definition, threshold=choice.threshold)
+
+    def choice(self, checkpoint: Checkpoint, device: str | None = None) -> Choice:
+        """Return the threshold and weights that `predict_outputs` uses, with notes for the user."""
+        return choose_for_device(self._run, self.schema(), checkpoint.round, device)
 
     def export(
         self,
@@ -96,15 +110,17 @@ class Exporter:
         data: Path | None = None,
         layers: bool = False,
         tolerance: float | None = None,
+        device: str | None = None,
     ) -> dict[str, Any]:
         """Write the export and return how it compares with Keras. Past the tolerance, raise and keep nothing."""
         check_target(format, quantize)
         if tolerance is not None and not 0 < tolerance < math.inf:
             raise InputError(f"{tolerance} cannot be a tolerance", "Give a number above 0, such as 0.001.")
         source = self._source(round)
+        choice = choose_for_device(self._run, source.schema, source.round, device, is_saved=source.weights is None)
         try:
             number = None if round == "final" else source.round
-            out = (out or default_folder(self._run, format, quantize, number)).resolve()
+            out = (out or default_folder(self._run, format, quantize, number, device)).resolve()
             require_replaceable(out)
             self._worker.start()
             with TemporaryDirectory(prefix="meadow-export-") as scratch:
@@ -112,15 +128,15 @@ class Exporter:
                 with replacing_folder(out) as draft:
                     result = self._worker.request(
                         "export_saved" if source.weights is None else "export",
-                        source.weights,
+                        choice.weights or source.weights,
                         definition=source.definition,
-                        about=self._about(format, quantize, source),
+                        about=self._about(format, quantize, source) | choice.facts(),
                         folder=str(draft),
                         examples=examples and str(Path(scratch, "examples.npz")),
                         tolerance=tolerance or TOLERANCES[quantize],
                         layers=layers,
                     ).header
-                    result |= {"data": examples and str(examples), "notes": notes + result["notes"]}
+                    result |= {"data": examples and str(examples), "notes": choice.notes + notes + result["notes"]}
                     if result["difference"] is None or result["difference"] > result["tolerance"]:
                         raise PastTolerance(result, layers)
         except OSError as error:

@@ -13,9 +13,11 @@ from meadow.files import sync, sync_tree
 from meadow.runs.folder import RunFolder
 
 
-def default_folder(run: RunFolder, format: str, quantize: str | None, number: int | None) -> Path:
+def default_folder(
+    run: RunFolder, format: str, quantize: str | None, number: int | None, device: str | None = None
+) -> Path:
     """Return the folder for an export without `--out`. `number` is the round, or None for the final one."""
-    return run.exports / "-".join(filter(None, [format, quantize, f"round-{number}" if number else None]))
+    return run.exports / "-".join(filter(None, [format, quantize, f"round-{number}" if number else None, device]))
 
 
 def require_replaceable(folder: Path) -> None:

@@ -4,7 +4,6 @@ A converter fuses layers and hides their outputs, so the model is converted once
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -52,7 +51,8 @@ def tap_converted(subject: SourceModel, converter: Converter, calibration: list[
         return [call.output for call in calls]
 
     with TemporaryDirectory(prefix="meadow-layers-") as scratch:
-        model = converter.convert(replace(subject.graph, function=every_output), Path(scratch, "model"), calibration)
+        graph = subject.graph._replace(function=every_output, threshold=None)
+        model = converter.convert(graph, Path(scratch, "model"), calibration)
     return lambda example: dict(zip(keys, model.outputs(example), strict=True))
 
 

@@ -21,13 +21,18 @@ class Model:
 
     def predict(self, arrays: List[Any]) -> Any:
         """Return the first output, given an array for each input with any number of examples."""
+        return self.predict_all(arrays)[0]
+
+    def predict_all(self, arrays: List[Any]) -> List[Any]:
+        """Return every output, in the order of `outputs` in meadow.json."""
         if len(arrays) != len(self.shapes):
             raise ValueError(f"the model takes {len(self.shapes)} input(s), not {len(arrays)}")
         arrays = [shaped(array, shape) for array, shape in zip(arrays, self.shapes)]
         if not len(arrays[0]):
-            return self.predict([np.zeros((1, *shape)) for shape in self.shapes])[:0]
+            return [each[:0] for each in self.predict_all([np.zeros((1, *shape)) for shape in self.shapes])]
         starts = range(0, len(arrays[0]), self.at_once)
-        return np.concatenate([self.outputs([each[at : at + self.at_once] for each in arrays])[0] for at in starts])
+        batches = [self.outputs([each[at : at + self.at_once] for each in arrays]) for at in starts]
+        return [np.concatenate(pieces) for pieces in zip(*batches)]
 
     def outputs(self, batch: List[Any]) -> List[Any]:
         """Return every output, for up to `at_once` examples in float32."""
@@ -87,13 +92,16 @@ class SavedModel(Model):
 
 
 class KerasModel(Model):
-    def __init__(self, model: Any, inputs: List[Dict[str, Any]], arrangement: Any) -> None:
-        """Wrap `model`. `arrangement` is the structure that it is called with, holding each input's index."""
+    def __init__(self, model: Any, inputs: List[Dict[str, Any]], arrangement: Any, keys: Any = None) -> None:
+        """Wrap `model`. `arrangement` is the structure that it is called with, holding each input's index.
+
+        For a model with several outputs, `keys` are their keys or indices in what it returns.
+        """
         import tensorflow as tf
 
         self.runtime, self.shapes = f"Keras {tf.keras.__version__}", [each["shape"] for each in inputs]
         self.model = model
-        self._arrangement = arrangement
+        self._arrangement, self._keys = arrangement, keys
 
     def arranged(self, batch: List[Any]) -> Any:
         import tensorflow as tf
@@ -101,7 +109,13 @@ class KerasModel(Model):
         return tf.nest.map_structure(lambda place: tf.constant(batch[place]), self._arrangement)
 
     def outputs(self, batch: List[Any]) -> List[Any]:
-        return [np.asarray(self.model.predict_on_batch(self.arranged(batch)), "float32")]
+        returned = self.model.predict_on_batch(self.arranged(batch))
+        return [np.asarray(each, "float32") for each in picked(returned, self._keys)]
+
+
+def picked(returned: Any, keys: Optional[List[Any]]) -> List[Any]:
+    """Return a Keras model's outputs as a list. `keys` is None if it returns a single tensor."""
+    return [returned] if keys is None else [returned[key] for key in keys]
 
 
 def read_manifest(folder: Path) -> Dict[str, Any]:
@@ -125,7 +139,7 @@ def _open(folder: Path, manifest: Dict[str, Any], custom_objects: Optional[Dict[
         import tensorflow as tf
 
         model = tf.keras.models.load_model(str(path), custom_objects, compile=False)
-        return KerasModel(model, inputs, manifest["arrangement"])
+        return KerasModel(model, inputs, manifest["arrangement"], manifest.get("output_keys"))
     return OnnxModel(path, inputs) if kind == "onnx" else SavedModel(path, inputs)
 
 

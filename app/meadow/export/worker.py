@@ -1,6 +1,5 @@
 """The Exporter's child process: a trainer that can also convert and run models."""
 
-import io
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -21,11 +20,13 @@ from meadow.export.synthetic_inputs import synthetic_inputs
 from meadow.export.to_litert import to_litert
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.npz import pack_arrays
 from meadow.trainer.parent_watch import end_with_children
 from meadow.trainer.service import Service, serve
 from meadow.trainer.tensorflow.learner import Learner
 from meadow.trainer.tensorflow.pretrained import without_fetching
 from meadow.trainer.tensorflow.saving import with_scaling, without_scaling
+from meadow.trainer.tensorflow.weights import Weights
 from meadow.trainer.wire import Packet
 
 
@@ -47,27 +48,37 @@ class ExportService(Service):
         self, definition: dict[str, Any], weights: bytes, folder: str, examples: str | None, **options: Any
     ) -> Packet:
         real = _read(examples) if examples else None
-        subject = self._source_model(definition, weights)
+        subject = self._source_model(definition, weights, options["about"].get("threshold"))
         return Packet(make_export(subject, folder=Path(folder), real=real, **options), {})
 
-    def do_export_saved(self, definition: dict[str, Any], folder: str, examples: str | None, **options: Any) -> Packet:
-        """Export the model.keras that the definition names."""
+    def do_export_saved(
+        self, definition: dict[str, Any], folder: str, examples: str | None, weights: bytes = b"", **options: Any
+    ) -> Packet:
+        """Export the model.keras that the definition names, with any personal `weights` in place of its own."""
         real = _read(examples) if examples else None
-        return Packet(make_export(_saved_source_model(definition), folder=Path(folder), real=real, **options), {})
+        subject = _saved_source_model(definition, weights, options["about"].get("threshold"))
+        return Packet(make_export(subject, folder=Path(folder), real=real, **options), {})
 
-    def do_predict(self, definition: dict[str, Any], weights: bytes, inputs: str) -> Packet:
-        return _outputs(self._source_model(definition, weights).predict, inputs)
+    def do_predict(
+        self, definition: dict[str, Any], weights: bytes, inputs: str, threshold: float | None = None
+    ) -> Packet:
+        return _outputs(self._source_model(definition, weights, threshold).predict_all, inputs)
 
-    def do_predict_stored(self, path: str, schema: dict[str, Any], inputs: str) -> Packet:
-        """Predict with the model at `path`, which is an export's folder or a .keras file."""
-        return _outputs(_open(Path(path), json.dumps(schema)).predict, inputs)
+    def do_predict_stored(
+        self, path: str, schema: dict[str, Any], inputs: str, threshold: float | None = None, weights: bytes = b""
+    ) -> Packet:
+        """Predict with the model at `path`, which is an export's folder or a .keras file.
 
-    def _source_model(self, definition: dict[str, Any], weights: bytes) -> SourceModel:
+        For a .keras file, `threshold` and `weights` replace its own.
+        """
+        return _outputs(_open(Path(path), json.dumps(schema), threshold, weights).predict_all, inputs)
+
+    def _source_model(self, definition: dict[str, Any], weights: bytes, threshold: float | None = None) -> SourceModel:
         learner = cast(Learner, self._warm(definition, weights))  # of the default backend
-        return SourceModel(_in_float32(learner.model), learner.inputs, definition["schema"])
+        return SourceModel(_in_float32(learner.model), learner.inputs, definition["schema"], threshold)
 
 
-def _saved_source_model(definition: dict[str, Any]) -> SourceModel:
+def _saved_source_model(definition: dict[str, Any], weights: bytes, threshold: float | None) -> SourceModel:
     """Load the definition's model.keras.
 
     With the user's code, build the model and load only the weights, since the file may have layers that Keras lacks.
@@ -79,7 +90,9 @@ def _saved_source_model(definition: dict[str, Any]) -> SourceModel:
         with_scaling(model, schema).load_weights(definition["saved"])
     else:
         model = without_scaling(_load(Path(definition["saved"])))
-    return SourceModel(_in_float32(model), Inputs(schema, model), schema)
+    if weights:
+        Weights(model).set_flat(weights)
+    return SourceModel(_in_float32(model), Inputs(schema, model), schema, threshold)
 
 
 def _in_float32(model: Any) -> Any:
@@ -91,12 +104,17 @@ def _in_float32(model: Any) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _open(path: Path, schema: str) -> Model:
+def _open(path: Path, schema_json: str, threshold: float | None, weights: bytes) -> Model | SourceModel:
     if path.is_dir():
         with _loading(path):
             return open_model(path)
-    model = _load(path)
-    inputs = Inputs(json.loads(schema), model)
+    model, schema = _load(path), json.loads(schema_json)
+    if weights or schema.get("anomalies") or schema.get("targets"):
+        threshold = schema.get("threshold") if threshold is None else threshold
+        if schema.get("anomalies") and not isinstance(threshold, int | float):
+            raise Refusal(f"{path} holds no threshold for the fleet", "Name its run, or give --device.")
+        return _saved_source_model({"schema": schema, "code": None, "saved": str(path)}, weights, threshold)
+    inputs = Inputs(schema, model)
     opened = KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
     opened.at_once = 1 if has_batch_floor(model) else opened.at_once
     return opened
@@ -123,6 +141,5 @@ def _read(path: str) -> list[Array]:
         return list(archive.values())
 
 
-def _outputs(predict: Callable[[list[Array]], Array], inputs: str) -> Packet:
-    np.save(stream := io.BytesIO(), predict(_read(inputs)))
-    return Packet({}, {"npy": stream.getvalue()})
+def _outputs(predict: Callable[[list[Array]], list[Array]], inputs: str) -> Packet:
+    return Packet({}, {"npz": pack_arrays(predict(_read(inputs)))})
