@@ -99,9 +99,10 @@ class Decoding:
 
     def require_room(self, needed: float) -> None:
         if (free := shutil.disk_usage(self.out).free) < needed + SPARE_DISK:
+            size = "clip_length" if self.layout.sound else "image_size"
             raise MeadowError(
                 f"decoding {self.path} needs {(needed + SPARE_DISK) / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB are free",
-                f"Free some space on the disk of {self.out.parent.parent}, or use less data or a smaller image_size.",
+                f"Free some space on the disk of {self.out.parent.parent}, or use less data or a smaller {size}.",
                 "disk",
             )
 

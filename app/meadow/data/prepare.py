@@ -107,9 +107,7 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
     if loader:
         loader.decode(path, folder)
     elif source:
-        source.read(source.files, decoding)
-        for unused in source.unused:
-            decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
+        _read(source, decoding)
     check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path), bool(decoding.layout.columns))
     sync_tree(folder)
     parts = train_and_test(decoding)
@@ -117,9 +115,23 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
     Dataset(folder, parts, decoding.layout, list(decoding.users), decoding.findings, decoding.overview).save()
 
 
+def _read(source: Source, decoding: Decoding) -> None:
+    advice = "To train on the folders of sound files, move the other data out of the folder that holds them"
+    try:
+        source.read(source.files, decoding)
+    except InputError as error:
+        if source.unread_sound:
+            error.hint += f" {advice}."
+        raise
+    if source.unread_sound:
+        decoding.note(f"Warning: no sound was read, since other data lies beside it. {advice}")
+    for unused in source.unused:
+        decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
+
+
 def _list_files(decoding: Decoding, source: Source | None, has_test_part: bool) -> None:
     files = source.files if source else {"": [decoding.path]}
-    if source and source.read is images.read:
+    if source and source.has_a_file_for_each_example:
         files = {part: [folder] for part, folder in part_folders(decoding.path)[0].items()}
     files = {part: [file for file in found if file not in decoding.unread] for part, found in files.items()}
     everything = [file for found in files.values() for file in found]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from meadow.data.decoding import Decoding, Files
 from meadow.data.options import Reading
-from meadow.data.readers import hdf5, idx, images, leaf, log_files, npz, table
+from meadow.data.readers import hdf5, idx, images, leaf, log_files, npz, sound, table
+from meadow.data.readers.file_kinds import Media, has_rows_of_numbers, is_leaf
 from meadow.data.readers.folders import part_folders, train_and_test_among, visible, walk
 from meadow.errors import InputError
 
@@ -17,6 +18,7 @@ Reader = Callable[[Files, Decoding], None]
 HDF5, CSV = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv")
 # In the order of preference, since a data set often has a manifest or a description beside it.
 READERS: dict[tuple[str, ...], Reader] = {(".npz",): npz.read, HDF5: hdf5.read, CSV: table.read, (".json",): leaf.read}
+MOSTLY = 10  # one kind of file is the data if it outnumbers another kind so many times
 SEARCHED = 10_000  # the most files to search for data that the user may also have meant
 
 
@@ -25,10 +27,15 @@ class Source:
     read: Reader
     files: Files
     unused: list[Path]
+    unread_sound: bool = False  # sound files lie beside the data, and the user may have meant those
+
+    @property
+    def has_a_file_for_each_example(self) -> bool:
+        return self.read in (images.read, sound.read)
 
     def stamps(self) -> Iterator[bytes]:
         """Yield fingerprints that change when a file does. They include the ctime, since a copy can keep the mtime."""
-        yield repr(self.unused).encode()
+        yield repr(self.unused).encode() + b"sound" * self.unread_sound
         for part, files in self.files.items():
             for file in files:
                 yield repr((part, str(file), images.stamp(file))).encode()
@@ -36,15 +43,16 @@ class Source:
 
 def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> Source:
     """Choose the reader and its files. If the settings name a label, a table is preferred to the images beside it."""
+    reading = reading or Reading()
     if found := idx.find_files(path):
         return Source(idx.read, found, [])
     folders, unused = part_folders(path)
     beside = {part: visible(folder) if folder.is_dir() else [folder] for part, folder in folders.items()}
-    tables = [file for files in _having(HDF5 + CSV, beside).values() for file in files]
+    tables = _all(_having(HDF5 + CSV, beside))
+    media = Media.count(folders)
     is_other = any(_having((".npz",), beside).values()) or (tables and has_label)
-    if not is_other and images.class_folders(folders) > bool(tables):  # a single folder may hold a table's plots
-        return Source(images.read, images.find_files(folders), unused + tables)
-    reading = reading or Reading()
+    if not is_other and (read := _media_reader(media, folders, beside, reading)):
+        return Source(read, images.find_files(folders), unused + tables)
     for suffixes, read in READERS.items():
         files = _having(suffixes, beside)
         if read is table.read and not reading.is_0_2:
@@ -52,14 +60,45 @@ def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> 
         if any(files.values()):
             _require_both_parts(files, folders)
             files = _by_name(files[""], path) if "" in files else files
-            return Source(read, files, unused + _skipped_files(path, suffixes, files, unused))
-    if any(_having(images.SUFFIXES, beside).values()):
-        raise InputError(f"{path} holds images, but not in a folder for each class", "Sort them, as in cat/1.jpg.")
+            return Source(read, files, unused + _skipped_files(path, suffixes, files, unused), media.clip_folders > 1)
+    for count, what, example in ((media.images, "images", "cat/1.jpg"), (media.clips, "sound", "yes/1.wav")):
+        if count:
+            hint = f"Sort them, as in {example}. To find anomalies without labels, set training.target: anomalies."
+            raise InputError(f"{path} holds {what}, but not in a folder for each class", hint)
     raise InputError(
         f"{path} is not data in a format that Meadow reads",
-        "Name a folder with a folder of images for each class, or CSV, JSON Lines, HDF5, LEAF JSON, NPZ or IDX files. "
-        "For anything else, define load_data(path) in your model file.",
+        "Name a folder with a folder of images or WAV files for each class, or CSV, JSON Lines, HDF5, LEAF JSON, NPZ "
+        "or IDX files. For anything else, define load_data(path) in your model file.",
     )
+
+
+def _media_reader(media: Media, folders: dict[str, Path], beside: Files, reading: Reading) -> Reader | None:
+    """Return the reader of images or of sound, if those are the data. Sound gives way to every other kind of data."""
+    tables = _all(_having(HDF5 + CSV, beside))
+    is_sound = media.clips > MOSTLY * media.images
+    if reading.target == "anomalies":  # there are no classes to go by, so the number of files decides
+        count = media.clips if is_sound else media.images
+        is_data = count and count > MOSTLY * len(_other_data(folders, beside, reading))
+        return (sound.read if is_sound else images.read) if is_data else None
+    classes = images.class_folders(folders)
+    if is_sound and media.clip_folders and classes < 2 and not _other_data(folders, beside, reading):
+        return sound.read
+    return images.read if classes > bool(tables) else None  # a single folder may hold a table's plots
+
+
+def _other_data(folders: dict[str, Path], beside: Files, reading: Reading) -> list[Path]:
+    """Return the files that surely are data for another reader, unlike a README.txt or an info.json."""
+    logs = [file for folder in folders.values() for file in log_files.find_logs(folder, reading.subfolders)]
+    documents = filter(is_leaf, _all(_having((".json",), beside)))
+    return [*_all(_having((".npz", *HDF5), beside)), *filter(_is_a_table, logs), *documents]
+
+
+def _is_a_table(log: Path) -> bool:
+    return log_files.is_surely_a_log(log) or has_rows_of_numbers(log)
+
+
+def _all(files: Files) -> list[Path]:
+    return [file for found in files.values() for file in found]
 
 
 def _having(suffixes: tuple[str, ...], entries: Files) -> Files:
@@ -76,12 +115,12 @@ def _logs(folders: dict[str, Path], beside: Files, reading: Reading) -> Files:
     """Return the table files. A README.txt or a folder of summaries beside LEAF files or images does not count."""
     logs = {part: log_files.find_logs(folder, reading.subfolders) for part, folder in folders.items()}
     documents = [file for files in _having((".json",), beside).values() for file in files]
-    is_leaf = any(not log_files.is_json_lines(file) for file in documents)
+    has_document = any(not log_files.is_json_lines(file) for file in documents)
     has_images = any(_having(images.SUFFIXES, beside).values())
     is_log_beside = any(
         file in beside[part] and log_files.is_surely_a_log(file) for part in logs for file in logs[part]
     )
-    return {} if (is_leaf or has_images) and not is_log_beside else logs
+    return {} if (has_document or has_images) and not is_log_beside else logs
 
 
 def _by_name(files: list[Path], top: Path) -> Files:

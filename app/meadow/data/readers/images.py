@@ -1,6 +1,5 @@
 """Reads images that are sorted into a folder for each class."""
 
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +12,8 @@ from meadow.data import limits
 from meadow.data.arrays import Array, ArrayWriter, mapped, rows_in_a_chunk
 from meadow.data.decoding import Decoding, Files
 from meadow.data.example_keys import digest
-from meadow.data.readers.folders import part_folders, visible, walk
+from meadow.data.readers.example_files import ExampleWriter, find_examples, is_placed
+from meadow.data.readers.folders import visible, walk
 from meadow.data.readers.pixels import (
     FORMATS,
     GREY_MODES,
@@ -26,7 +26,6 @@ from meadow.data.readers.pixels import (
     stored_shapes,
     why_unreadable,
 )
-from meadow.text import list_names
 
 __all__ = ["FORMATS", "GREY_MODES", "HEIF", "Shape", "decode_image"]
 
@@ -60,34 +59,33 @@ def stamp(file: Path) -> tuple[int, ...]:
 
 
 def read(files: Files, decoding: Decoding) -> None:
+    parts = find_examples(files, SUFFIXES, "images", decoding)
     everything = [file for part in files.values() for file in part]
+    if decoding.reading.target == "anomalies":  # masks have no say in the images' size and colours
+        everything = [example.file for part in parts.values() for example in part]
     sample = everything[:: max(1, len(everything) // LOOKED_AT)]
     if (shape := decoding.reading.image_shape) is None:
         raise ShapeNeeded(stored_shapes(sample))
-    size, done = int(np.prod(shape)), 0
+    size, done, total = int(np.prod(shape)), 0, sum(map(len, parts.values()))
     limits.require_at_most(size, limits.EXAMPLE_BYTES, "bytes in an image", "training.image_size")
-    decoding.require_room(len(everything) * size)
-    folders, _ = part_folders(decoding.path)
+    decoding.require_room(total * size)
     if any(map(has_16_bit_colour, sample)):
         decoding.note("Warning: colour images of 16 bits are read with 8. To keep all, read them in load_data")
-    _note_nested_classes(next(iter(folders.values())), decoding)
-    for part, found in files.items():
+    for part, found in parts.items():
         earlier, step = Earlier(decoding.earlier, part), min(rows_in_a_chunk(size), 1000)
-        lists = [ArrayWriter(decoding.out / f"{name}{part}.npy") for name in ("keys", "sources", "digests")]
+        writer, stamps = ExampleWriter(part, decoding), ArrayWriter(decoding.out / f"keys{part}.npy")
         for start in range(0, len(found), step):
             rows = []
-            for file in found[start : start + step]:
-                decoding.on_progress((done := done + 1) / len(everything))
-                if row := _read_file(file, folders[part], shape, earlier, decoding):
-                    rows.append(row)
+            for example in found[start : start + step]:
+                decoding.on_progress((done := done + 1) / total)
+                if is_placed(example, decoding) and (row := _read_file(example.file, shape, earlier, decoding)):
+                    rows.append((example, *row))
             if rows:
-                pixels, labels, *facts = zip(*rows, strict=True)
-                decoding.add(part, _of_one_depth(pixels, decoding), np.array(labels), decoding.path)
-                for writer, values in zip(lists, facts, strict=True):
-                    writer.append(np.array(values))
-        if decoding.count(part):
-            decoding.keys[part] = np.load(lists[-1].path)
-    decoding.require_mostly_readable(sum(map(decoding.count, files)), "images")
+                examples, pixels, keys, digests = zip(*rows, strict=True)
+                writer.add(examples, _of_one_depth(pixels, decoding), digests)
+                stamps.append(np.array(keys))
+        writer.finish()
+    decoding.require_mostly_readable(decoding.total(), "images")
 
 
 def _of_one_depth(images: Sequence[Array], decoding: Decoding) -> Array:
@@ -119,16 +117,8 @@ class Earlier:
 
 
 def _read_file(
-    file: Path, top: Path, shape: Shape, earlier: Earlier, decoding: Decoding
-) -> tuple[Array, str, np.uint64, str, np.uint64] | None:
-    label, *within = file.relative_to(top).parts
-    if not within:
-        if file.suffix.lower() in SUFFIXES:
-            decoding.leave_out(decoding.shown(file), "it is not in a class's folder")
-        return None
-    if file.suffix.lower() not in (*SUFFIXES, ""):
-        decoding.note(f"{file.suffix.encode(errors='replace').decode()} files are not images, and were not read")
-        return None
+    file: Path, shape: Shape, earlier: Earlier, decoding: Decoding
+) -> tuple[Array, np.uint64, np.uint64] | None:
     keeps_16_bits = not decoding.reading.is_0_2
     key = np.uint64(digest(repr((str(file), stamp(file), shape, keeps_16_bits)).encode()))
     try:
@@ -137,17 +127,7 @@ def _read_file(
     except Exception as error:  # Pillow's decoders raise many kinds
         decoding.leave_out(decoding.shown(file), why_unreadable(file, error))
         return None
-    # macOS stores an accent apart from its letter, and Linux as it was typed.
-    name = unicodedata.normalize("NFC", label.encode(errors="replace").decode()).strip()
-    return pixels, name, key, str(file.relative_to(top)), content
-
-
-def _note_nested_classes(top: Path, decoding: Decoding) -> None:
-    inner = {
-        tuple(each.name for each in visible(folder) if each.is_dir()) for folder in visible(top) if folder.is_dir()
-    }
-    if len(inner) == 1 and len(names := inner.pop()) > 1:
-        decoding.note(f"every class has the folders {list_names(list(names))}. If those are the classes, move them up")
+    return pixels, key, content
 
 
 def _holds_an_image(folder: Path) -> bool:
