@@ -1,0 +1,26 @@
+"""The features of a short clip of sound: log-mel bands at a common loudness, then convolutions over time."""
+
+from typing import Any, Dict
+
+import numpy as np
+import tensorflow as tf
+
+from meadow.trainer.tensorflow.builtin.bodies import through
+from meadow.trainer.tensorflow.builtin.spectrogram import log_mel
+
+layers = tf.keras.layers
+RANGE = float(np.log(1e6))  # 60 decibels. What lies further below a clip's peak counts as silence
+
+
+def features(samples: Any, schema: Dict[str, Any]) -> Any:
+    steps = _at_common_loudness(log_mel(samples, schema))
+    for _ in range(2):
+        steps = layers.MaxPooling1D(padding="same")(layers.Conv1D(64, 5, padding="same", activation="relu")(steps))
+    return layers.GlobalMaxPooling1D()(layers.Conv1D(64, 5, padding="same", activation="relu")(steps))
+
+
+def _at_common_loudness(levels: Any) -> Any:
+    """Shift and scale each example's levels, so that its peak is 2 and silence is 0."""
+    peak = through([layers.Reshape([-1, 1]), layers.GlobalMaxPooling1D(), layers.Reshape([1, 1])], levels)
+    silence = through([layers.Rescaling(1, -RANGE), layers.ReLU()], peak)
+    return through([layers.Subtract(), layers.ReLU(), layers.Rescaling(2 / RANGE)], [levels, silence])
