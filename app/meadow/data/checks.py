@@ -16,6 +16,11 @@ def check_arrays(folder: Path, source: str, is_table: bool = False) -> None:
     arrays = {file.stem: _open(file, source) for file in sorted(folder.glob("[xy]*.npy"))}
     if not arrays.keys() & {"x", "x_train"}:
         raise InputError(f"{source} holds no examples to train on", "Add some.")
+    if any(name[0] == "x" and f"y{name[1:]}" not in arrays for name in arrays):
+        hint = (
+            "Give each example a target, as in (x, y). To learn from normal examples, set training.target to anomalies."
+        )
+        raise InputError(f"{source} holds examples without targets", hint)
     for name, array in arrays.items():
         if array.ndim == 0 or array.size == 0:
             raise InputError(f"{source}: {name} holds no examples", "Add examples, or leave an empty test part out.")
@@ -26,7 +31,7 @@ def check_arrays(folder: Path, source: str, is_table: bool = False) -> None:
         if name[0] == "y" and len(array) != len(inputs := arrays[f"x{name[1:]}"]):
             raise InputError(
                 f"{source}: x{name[1:]} has {len(inputs):,} examples, but {name} has {len(array):,}",
-                "Give each example one target.",
+                "Give each example one target. From load_data, give several targets as a dictionary by name.",
             )
         if name.endswith("_test") and form(array) != form(train := arrays[f"{name[0]}_train"]):
             raise InputError(
@@ -34,7 +39,7 @@ def check_arrays(folder: Path, source: str, is_table: bool = False) -> None:
                 f"but in {name[0]}_train it is {train.dtype} {train.shape[1:]}",
                 "Prepare both parts in the same way.",
             )
-        if array.dtype.kind == "S":
+        if any(each.dtype.kind == "S" for each in _fields(array)):
             _check_text(folder / f"{name}.npy", source)
         if not (is_table and name[0] == "x"):
             _check_finite(folder / f"{name}.npy", source)
@@ -50,28 +55,29 @@ def _open(file: Path, source: str) -> Array:
         ) from None
 
 
-def _inputs(array: Array) -> list[Array]:
+def _fields(array: Array) -> list[Array]:
     return [array[name] for name in array.dtype.names] if array.dtype.names else [array]
 
 
 def _is_usable(name: str, array: Array) -> bool:
     if name[0] == "y":
-        return array.dtype.kind in NUMBERS + TEXT
-    return all(each.dtype.kind in NUMBERS for each in _inputs(array)) or (array.dtype.kind == "U" and array.ndim == 1)
+        return all(each.dtype.kind in NUMBERS + TEXT and each.size for each in _fields(array))
+    return all(each.dtype.kind in NUMBERS for each in _fields(array)) or (array.dtype.kind == "U" and array.ndim == 1)
 
 
 def _check_text(file: Path, source: str) -> None:
     try:
         for chunk in chunks(file):
-            np.char.decode(chunk, "utf-8")
+            for texts in (each for each in _fields(chunk) if each.dtype.kind == "S"):
+                np.char.decode(texts, "utf-8")
     except UnicodeDecodeError:
         raise InputError(f"{source}: {file.stem} is not UTF-8 text", "Save the labels as str, not as bytes.") from None
 
 
 def _check_finite(file: Path, source: str) -> None:
     start = 0
-    for chunk in chunks(file) if any(each.dtype.kind == "f" for each in _inputs(mapped(file))) else ():
-        for values in _inputs(chunk):
+    for chunk in chunks(file) if any(each.dtype.kind == "f" for each in _fields(mapped(file))) else ():
+        for values in (each for each in _fields(chunk) if each.dtype.kind == "f"):
             with np.errstate(over="ignore"):  # a value too large for the model's float32 counts as infinite
                 bad = ~np.isfinite(values.astype(np.float32))
             if bad.any():

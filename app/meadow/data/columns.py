@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from meadow.data.dataset import Column
-from meadow.data.description import DescribedColumn, Description, Spread
+from meadow.data.description import DescribedColumn, Description
+from meadow.data.spreads import Spread
 from meadow.errors import InputError
 
 NO_SPREAD = 1e-6  # relative to the mean: float32 holds no finer difference
 CONSTANT = 1e-9  # relative to the mean: a smaller spread comes from rounding
 CLIPPED_AT = 10  # standard deviations
+CONSTANT_STEP = 0.01  # under anomalies, the deviation of a constant column, relative to its value
 
 
 class SchemaColumn(Column):
@@ -45,12 +47,16 @@ def merge_columns(descriptions: Mapping[str, Description], scale: bool, fills: b
                 problem = f"holds {_holds(table[key])} on {name}, but {_holds(column)} on {first_name}"
                 hint = "Mend its values, or list it in training.categorical."
                 raise InputError(f"the column {column.name!r} {problem}", hint)
-    return [
-        _merged(
-            [(descriptions[name].train, table[key]) for name, table in tables.items() if key in table], scale, fills
-        )
-        for key in firsts
+    described = [
+        [(descriptions[name].train, table[key]) for name, table in tables.items() if key in table] for key in firsts
     ]
+    columns, first = [_merged(each, scale, fills) for each in described], next(iter(descriptions.values()))
+    if first.anomalies:
+        values = math.prod(first.input_shape[:-1]) * sum(len(column.features()) for column in columns)
+        for merged, each in zip(columns, described, strict=True):
+            if merged.categories is None:
+                _let_faults_show(merged, each, scale, values)
+    return columns
 
 
 def _merged(described: Sequence[tuple[int, DescribedColumn]], scale: bool, fills: bool) -> SchemaColumn:
@@ -59,7 +65,7 @@ def _merged(described: Sequence[tuple[int, DescribedColumn]], scale: bool, fills
     if columns[0].categories is not None:
         merged.categories = sorted({each for column in columns for each in column.categories or ()})
         return merged
-    mean, deviation = pooled([(train if each.count is None else each.count, each) for train, each in described])
+    mean, deviation = pooled(_counted(described))
     if scale:
         merged.mean, merged.deviation = mean, deviation
     if fills:
@@ -67,6 +73,26 @@ def _merged(described: Sequence[tuple[int, DescribedColumn]], scale: bool, fills
     if any(column.has_outliers for column in columns):
         merged.clip = mean - CLIPPED_AT * deviation, mean + CLIPPED_AT * deviation
     return merged
+
+
+def _let_faults_show(
+    column: SchemaColumn, described: Sequence[tuple[int, DescribedColumn]], scale: bool, values: int
+) -> None:
+    """Set a column's scale and limits so that one faulty reading gives its example a high, finite score.
+
+    The score is a mean over the example's `values`, so a reading at the limit adds CLIPPED_AT squared to it.
+    """
+    mean, deviation = pooled(_counted(described))
+    if is_constant := _moments(_counted(described))[1] <= CONSTANT * abs(mean):
+        deviation = CONSTANT_STEP * (abs(mean) or 1)  # a deviation of 1 would make the score depend on the unit
+        column.deviation = deviation if scale else 1
+    if column.clip or is_constant:
+        reach = CLIPPED_AT * math.sqrt(values) * max(deviation, column.deviation)
+        column.clip = mean - reach, mean + reach
+
+
+def _counted(described: Sequence[tuple[int, DescribedColumn]]) -> list[tuple[int, Spread]]:
+    return [(train if each.count is None else each.count, each) for train, each in described]
 
 
 def column_misfit(
@@ -90,14 +116,18 @@ def column_misfit(
 
 def pooled(spreads: Sequence[tuple[int, Spread]]) -> tuple[float, float]:
     """Return the mean and standard deviation of all examples together, from each device's count and spread."""
-    total = max(sum(count for count, _ in spreads), 1)
-    mean = math.fsum(count * each.mean for count, each in spreads) / total
-    deviation = math.sqrt(math.fsum(n * (each.variance + (each.mean - mean) ** 2) for n, each in spreads) / total)
+    mean, deviation = _moments(spreads)
     if deviation <= CONSTANT * abs(mean):
         return mean, 1.0
     if deviation < 1e-3 * abs(mean):  # such as a clock. A saved model subtracts a float32, so training must too
         mean = float(np.float32(mean))
     return mean, max(deviation, NO_SPREAD * abs(mean))
+
+
+def _moments(spreads: Sequence[tuple[int, Spread]]) -> tuple[float, float]:
+    total = max(sum(count for count, _ in spreads), 1)
+    mean = math.fsum(count * each.mean for count, each in spreads) / total
+    return mean, math.sqrt(math.fsum(n * (each.variance + (each.mean - mean) ** 2) for n, each in spreads) / total)
 
 
 def _by_key(columns: Sequence[DescribedColumn]) -> dict[str, DescribedColumn]:

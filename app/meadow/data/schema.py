@@ -1,45 +1,35 @@
 """The merged description of the fleet's data, frozen before round 1 so that labels mean the same everywhere."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from meadow import formats
-from meadow.data import limits
+from meadow.data.agreement import SAME_WAY as SAME_WAY
+from meadow.data.agreement import input_form, job_of, require_agreement, targets_named
 from meadow.data.columns import SchemaColumn, column_misfit, merge_columns, pooled
 from meadow.data.dataset import Sound
-from meadow.data.description import AUTO_CLASS_LIMIT, Description, Input
+from meadow.data.description import Description, Input
 from meadow.data.options import FOR_PREDICTING, Reading, SplitOrigin
 from meadow.data.overview import Overview
 from meadow.data.readers.folders import natural
-from meadow.data.targets import Guess, guess_target, label_name
+from meadow.data.target_schema import FleetTarget, TargetSchema
+from meadow.data.target_schema import Target as Target
+from meadow.data.targets import label_name
 from meadow.errors import InputError
 from meadow.settings import Training
+from meadow.text import printable
 
 WHITE_8_BIT, WHITE_16_BIT = 255, 65535
-SAME_WAY = "Prepare the data in the same way everywhere."
+FULL_SCALE = 32768  # of 16-bit sound
 
 
 class ScaledInput(Input):
     divide_by: float
 
 
-class Target(BaseModel):
-    """One of several named targets. Its other fields mean what the schema's do for a lone target."""
-
-    name: str
-    classes: list[int] | list[str]
-    one_hot: bool
-    output_shape: list[int]
-    target_mean: float | None = None
-    target_deviation: float | None = None
-    target_values: list[int] = []
-    outputs: str | None = None
-
-
-class Schema(BaseModel):
+class Schema(TargetSchema, BaseModel):
     format: int = formats.SCHEMA
     input_shape: list[int]
     eight_bit_images: bool
@@ -49,15 +39,8 @@ class Schema(BaseModel):
     features: list[str] = []  # a table's inputs in the model's order: a column, or COLUMN=CATEGORY
     characters: str | None = None  # a character is encoded as 1 plus its index here, and 0 is padding
     scaled_by_model: list[int] = []  # indices of the inputs that the model rescales itself, and Meadow leaves raw
-    classes: list[int] | list[str]  # by output index; empty where the targets are quantities
-    one_hot: bool
-    output_shape: list[int]
-    target_mean: float | None = None  # of a table's quantity
-    target_deviation: float | None = None
-    target_values: list[int] = []  # the values that occur, if each target is several small whole numbers
     sixteen_bit_images: bool = False
     pixel_scale: tuple[float, float] | None = None  # the mean and deviation of 16-bit images, after `divide_by`
-    outputs: str | None = None  # a classifier's: probabilities, logits, or a `class` as one number to be rounded
     label: str | None = None  # the name of a table's label column
     reading: dict[str, Any] = {}  # how the files were read. Empty in a schema from Meadow 0.2
     split: SplitOrigin | None = None
@@ -66,7 +49,9 @@ class Schema(BaseModel):
     class_weights: list[float] = []  # by class, in the training loss
     horizon: int | None = None  # of a forecast, in rows
     anomalies: bool = False  # the model reconstructs its input, and the error is the example's score
+    threshold: float | None = None  # of anomaly scores. Only the schema inside model.keras has it
     sound: Sound | None = None
+    from_load_data: bool = False  # the user's load_data made the examples, so an export cannot read their files
 
     @property
     def holds_images(self) -> bool:
@@ -86,6 +71,7 @@ class Schema(BaseModel):
 
         `divide_by` thus still says what a user of the model must do.
         """
+        places = [] if self.sound else places  # every model takes samples from -1 to 1
         schema = self.model_copy(update={"scaled_by_model": sorted({*self.scaled_by_model, *places})}, deep=True)
         for place, each in enumerate(schema.inputs):
             each.divide_by = 1 if place in places else each.divide_by
@@ -94,6 +80,9 @@ class Schema(BaseModel):
 
     def misfit(self, data: Description) -> str | None:
         """Return why the data does not fit this schema, or None if it does."""
+        theirs, ours = (job_of(each.horizon, bool(each.anomalies)) for each in (data, self))
+        if theirs != ours:
+            return f"its data was read for {theirs}, but the run is for {ours}"
         theirs, ours = input_form(data), input_form(self)
         if theirs != ours:
             return f"its examples are {theirs}, but the run's are {ours}"
@@ -104,14 +93,17 @@ class Schema(BaseModel):
                 return f"it has a text of {data.input_shape[0]} characters, and the run takes {self.input_shape[0]}"
             if new := set(data.characters) - set(self.characters or ""):
                 return f"it has characters that the run has not: {''.join(sorted(new)[:20])!r}"
-        if not self.classes:
-            if data.label_kind == "text" or data.target_shape != self.output_shape:
-                return f"its targets are {_targets(data)}, but the run's have the shape {tuple(self.output_shape)}"
-        elif data.labels is None:
-            return f"its targets are {_targets(data)}, but the run's are classes"
-        elif unknown := {label for label, _ in data.labels} - set(self.classes):
-            return f"it has labels that the run has not: {', '.join(sorted(map(repr, unknown))[:5])}"
-        return None
+        return None if self.anomalies else self._targets_misfit(data)
+
+    def _targets_misfit(self, data: Description) -> str | None:
+        theirs, ours = (targets_named(target.name for target in each.targets) for each in (data, self))
+        if theirs != ours:
+            return f"it has {theirs}, but the run has {ours}"
+        described = {each.name: each for each in data.targets}
+        for target in self.targets:
+            if problem := target.target_misfit(described[target.name]):
+                return f"for {target.name!r}, {problem}"
+        return None if self.targets else self.target_misfit(data)
 
 
 def merge(descriptions: Mapping[str, Description], settings: Training, earlier: Schema | None = None) -> Schema:
@@ -121,19 +113,8 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
     """
     descriptions = dict(sorted(descriptions.items(), key=lambda item: natural(item[0])))
     everyone = list(descriptions.values())
-    first_name, first = next(iter(descriptions.items()))
-    for name, other in descriptions.items():
-        for what, form in (("examples", input_form), ("targets", _targets)):
-            if form(other) != form(first):
-                label = " If the labels are names, list their column in training.categorical." * (
-                    what == "targets" and bool(first.columns)
-                )
-                problem = f"the {what} on {name} are {form(other)}, but on {first_name} they are {form(first)}"
-                raise InputError(problem, SAME_WAY + label)
-    is_quantity = not earlier.classes if earlier else guess_pooled(everyone, settings).is_quantity
-    is_quantity &= settings.target != "classes"
-    classes, scales = _classes(everyone, settings.target, is_quantity, bool(earlier)), settings.scale == "auto"
-    reading = Reading.of(settings)
+    require_agreement(descriptions, settings)
+    first, scales, reading = everyone[0], settings.scale == "auto", Reading.of(settings)
     schema = Schema(
         input_shape=first.input_shape,
         eight_bit_images=first.eight_bit_images,
@@ -142,15 +123,15 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
             ScaledInput(**each.model_dump(), divide_by=WHITE_8_BIT if each.eight_bit_images and scales else 1)
             for each in first.inputs
         ],
-        classes=classes,
-        one_hot=bool(classes) and first.label_kind == "one_hot",
-        output_shape=[len(classes)] if classes else first.target_shape,
+        **_merged_targets(everyone, settings, earlier),
         reading=reading.model_dump(include=FOR_PREDICTING),
         split=reading.split,
-        label=label_name(first.overview or Overview()),
+        label=None if first.targets else _label(everyone, settings),
+        horizon=first.horizon,
+        anomalies=bool(first.anomalies),
     )
-    if not classes and all(each.target_values for each in everyone):
-        schema.target_values = sorted({value for each in everyone for value in each.target_values})
+    if sounds := [each.sound for each in everyone if each.sound]:
+        schema.sound, schema.divide_by = min(sounds, key=lambda each: each.recorded_rate), FULL_SCALE
     if any(each.sixteen_bit_images for each in everyone):
         schema.eight_bit_images, schema.sixteen_bit_images = False, True
         schema.divide_by = WHITE_16_BIT if scales else 1
@@ -161,67 +142,57 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
         schema.columns = merge_columns(descriptions, scales, settings.missing == "fill")
         schema.features = [feature for column in schema.columns for feature in column.features()]
         schema.input_shape = [*first.input_shape[:-1], len(schema.features)]
-        if scales and not classes:
-            spreads = [(each.train, each.target_spread) for each in everyone if each.target_spread]
-            schema.target_mean, schema.target_deviation = pooled(spreads)
     if first.characters is not None:
         schema.characters = "".join(sorted({character for each in everyone for character in each.characters or ""}))
         schema.input_shape = max(each.input_shape for each in everyone)
+    if schema.anomalies:
+        schema.output_shape = list(schema.input_shape)
     return schema
 
 
-def guess_pooled(descriptions: Iterable[Description], settings: Training) -> Guess:
-    """Guess whether the targets are a quantity, from the labels of the whole fleet."""
-    everyone, counts = list(descriptions), Counter[int | str]()
-    is_stated = settings.target != "auto" or "crossentropy" in (settings.loss or "").lower()
-    if is_stated or any(each.labels is None or each.label_kind != "whole" for each in everyone):
-        return Guess(False)
-    for each in everyone:
-        counts.update(dict(each.labels or ()))
-    first = everyone[0]
-    is_perceptual = first.eight_bit_images or first.sixteen_bit_images or first.characters is not None
-    return guess_target(list(counts.items()), label_name(first.overview or Overview()), is_perceptual)
+def target_doubts(descriptions: Iterable[Description], settings: Training) -> list[str]:
+    """Return a warning for each target whose whole numbers could be either classes or a quantity."""
+    targets = _fleet_targets(list(descriptions), settings)
+    return [doubt for name, each in targets.items() if (doubt := each.doubt(name))]
 
 
-def _classes(
-    descriptions: list[Description], target: str, is_quantity: bool, allows_one: bool
-) -> list[int] | list[str]:
-    text = descriptions[0].label_kind == "text"
-    if is_quantity and not text:
-        return []
-    labels = {label for description in descriptions for label, _ in description.labels or ()}
-    if any(description.labels is None for description in descriptions) or len(labels) > limits.CLASSES:
-        if (target == "classes" and not all(each.target_values for each in descriptions)) or text:
-            raise InputError(
-                f"the targets cannot be read as {'quantities' if target == 'values' else 'classes'}",
-                f"Classes are up to {limits.CLASSES:,} different whole numbers or names, and quantities are numbers. "
-                "Check the data and training.target.",
-            )
-        return []
-    if len(labels) < 2 - allows_one:
-        raise InputError(f"every example has the label {next(iter(labels), None)!r}", "Add examples of another class.")
-    if text:
-        names = sorted(map(str, labels))
-        return sorted(names, key=natural) if all(map(str.isdecimal, names)) else names
-    numbers = sorted(map(int, labels))
-    if numbers[0] >= 0 and numbers[-1] < AUTO_CLASS_LIMIT:
-        return list(range(numbers[-1] + 1))  # so that output 7 means label 7, even if nobody has a 6
-    return numbers
-
-
-def input_form(data: Description | Schema) -> str:
-    """Describe the inputs' kind and shape, which must be the same on every device."""
-    if data.characters is not None:
-        return "text"
-    if data.columns:
-        return f"windows of {data.input_shape[0]} rows" if len(data.input_shape) > 1 else "rows of a table"
-    first = Input(name="", shape=data.input_shape, eight_bit_images=data.eight_bit_images or data.sixteen_bit_images)
-    return " and ".join(
-        f"{'images' if each.eight_bit_images else 'numbers'} of shape {tuple(each.shape)}"
-        + (f" named {each.name!r}" if each.name else "")
-        for each in data.inputs or [first]
+def _fleet_targets(everyone: list[Description], settings: Training) -> dict[str | None, FleetTarget]:
+    """Return the targets by name. A lone target has the key None."""
+    first, examples = everyone[0], [each.train for each in everyone]
+    is_perceptual = bool(
+        first.eight_bit_images or first.sixteen_bit_images or first.characters is not None or first.sound
     )
+    setting = "values" if first.horizon else settings.target
+    if not first.targets:
+        return {
+            None: FleetTarget(everyone, examples, setting, _label(everyone, settings), is_perceptual, settings.loss)
+        }
+    by_name = [{target.name: target for target in each.targets} for each in everyone]
+    return {
+        name: FleetTarget([each[name] for each in by_name], examples, setting, name, is_perceptual, settings.loss)
+        for name in by_name[0]
+    }
 
 
-def _targets(data: Description) -> str:
-    return "text" if data.label_kind == "text" else f"numbers of shape {tuple(data.target_shape)}"
+def _merged_targets(everyone: list[Description], settings: Training, earlier: Schema | None) -> dict[str, Any]:
+    """Return the schema's fields that are about its targets."""
+    fleet_targets, scales = _fleet_targets(everyone, settings), settings.scale == "auto" and bool(everyone[0].columns)
+    if None in fleet_targets:
+        lone = earlier if earlier and not (earlier.targets or earlier.anomalies) else None
+        return dict(fleet_targets[None].merged(scales and not everyone[0].anomalies, lone))
+    before: dict[str | None, Target] = {each.name: each for each in earlier.targets} if earlier else {}
+    targets = []
+    for name, target in fleet_targets.items():
+        try:
+            targets.append(Target(name=name, **dict(target.merged(scales, before.get(name)))))
+        except InputError as error:
+            raise InputError(printable(f"for {name!r}, {error.message}"), error.hint) from None
+    return {"classes": [], "one_hot": False, "output_shape": [len(targets)], "targets": targets}
+
+
+def _label(everyone: list[Description], settings: Training) -> str | None:
+    """Return the name of a table's label column. Under anomalies, only some devices may have one."""
+    names = [label_name(each.overview or Overview()) for each in everyone]
+    if everyone[0].anomalies or everyone[0].horizon:
+        return next(filter(None, [*names, *settings.labels]), None)
+    return names[0]

@@ -26,7 +26,7 @@ class Guess(NamedTuple):
 def guess_target(labels: Labels, name: str | None, is_perceptual: bool) -> Guess:
     """Guess from the labels' counts, and from the `name` of a table's label column.
 
-    `is_perceptual` is true for images and texts, which often have many classes.
+    `is_perceptual` is true for images, texts and sound, which often have many classes.
     """
     counts = {label: count for label, count in labels if isinstance(label, int)}
     if not counts:
@@ -51,11 +51,15 @@ def guess_target(labels: Labels, name: str | None, is_perceptual: bool) -> Guess
 
 
 def guess_for(dataset: Dataset, labels: Labels, target: str) -> Guess:
-    x, y = mapped(dataset.parts["train"].x), mapped(dataset.parts["train"].y)
+    y = mapped(dataset.parts["train"].y)
     if target != "auto" or y.size > len(y):  # one-hot rows are classes
         return Guess(False)
-    is_perceptual = is_images(x) or x.dtype.kind == "U" or dataset.layout.sixteen_bit
-    return guess_target(labels, label_name(dataset.overview), is_perceptual)
+    return guess_target(labels, label_name(dataset.overview), has_perceptual_inputs(dataset))
+
+
+def has_perceptual_inputs(dataset: Dataset) -> bool:
+    x = mapped(dataset.parts["train"].x)
+    return is_images(x) or x.dtype.kind == "U" or dataset.layout.sixteen_bit or bool(dataset.layout.sound)
 
 
 def is_quantity(dataset: Dataset, labels: Labels, target: str) -> bool:

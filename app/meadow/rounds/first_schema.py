@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 
 from meadow.data.carry_over import carry_over, changes
+from meadow.data.class_weights import class_weights
 from meadow.data.description import Description
 from meadow.data.options import FOR_PREDICTING
-from meadow.data.schema import Schema, guess_pooled, merge
+from meadow.data.schema import Schema, merge, target_doubts
+from meadow.runs.definition import model_file
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import earlier_of, reading_of
+from meadow.user_code import read_user_code
 
+SERVER = "the server"  # the name of its own data among the descriptions
 NO_SCHEMA = (
     "Warning: the starting weights come without a schema, so classes and columns are matched by their order, "
     "and this run's test data may have been their training data"
@@ -22,7 +26,11 @@ def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tup
     identifying = (column for each in descriptions.values() for column in each.identifying)
     schema.reading = reading.model_dump(include=FOR_PREDICTING)
     schema.split = reading.split.with_columns(identifying) if reading.split else None
+    schema.from_load_data = bool((file := model_file(run, settings)) and read_user_code(file).loads_data)
     if earlier:
-        return carry_over(earlier.data, schema), list(changes(earlier.data, schema))
-    doubts = [guess_pooled(descriptions.values(), settings).doubt, run.read()["started_from"] and NO_SCHEMA]
-    return schema, list(filter(None, doubts))
+        schema, notices = carry_over(earlier.data, schema), list(changes(earlier.data, schema))
+    else:
+        notices = target_doubts(descriptions.values(), settings) + [NO_SCHEMA] * bool(run.read()["started_from"])
+    training = (data for name, data in descriptions.items() if name != SERVER and not data.evaluate_only)
+    schema.class_weights = class_weights(settings.class_weight, schema.classes, training)
+    return schema, notices

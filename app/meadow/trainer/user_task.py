@@ -11,6 +11,17 @@ import numpy as np
 
 from meadow.trainer.errors import Refusal
 
+# The targets may be absent, as they are for anomalies. Whether the job needs them is checked later.
+DATA_SETS = [
+    {*inputs, *targets}
+    for inputs, choices in (
+        (["x"], [[], ["y"]]),
+        (["x_train"], [[], ["y_train"]]),
+        (["x_train", "x_test"], [[], ["y_train"], ["y_test"], ["y_train", "y_test"]]),
+    )
+    for targets in choices
+]
+
 
 @lru_cache(maxsize=None)
 def import_task(folder: str, file: str) -> Any:
@@ -33,11 +44,12 @@ def save_user_data(
     place = place_of(folder, file, "load_data")
     loaded = import_task(folder, file).load_data(path)
     arrays = _by_name(read_datasets(loaded, place) if read_datasets else loaded)
-    if set(arrays) not in ({"x", "y"}, {"x_train", "y_train"}, {"x_train", "y_train", "x_test", "y_test"}):
+    arrays = {name: each for name, each in arrays.items() if each is not None or not str(name).startswith("y")}
+    if set(arrays) not in DATA_SETS:
         raise Refusal(
             f"{place}: load_data returned something that is not a data set",
             "Return (x, y), or ((x_train, y_train), (x_test, y_test)), or a dict with those names. "
-            "A tf.data set can stand for each pair.",
+            "A tf.data set can stand for each pair. For anomalies, x alone is enough.",
         )
     for name, values in arrays.items():
         try:
@@ -45,7 +57,8 @@ def save_user_data(
         except ValueError:
             raise Refusal(
                 f"{place}: the {name} that load_data returned is not one array of numbers or text",
-                "Give every example the same shape, and replace None. Give several inputs as a dictionary by name.",
+                "Give every example the same shape, and replace None. "
+                "Give several inputs or targets as a dictionary by name, with arrays of one length.",
             ) from None
 
 
@@ -58,10 +71,10 @@ def place_of(folder: str, file: str, function: str) -> str:
 
 
 def _as_array(values: Any) -> Any:
-    """Return one array. A dictionary of several inputs becomes its fields, so that a row is still one example."""
+    """Return one array. A dictionary of inputs or targets becomes its fields, so that a row is still one example."""
     if isinstance(values, dict):
         inputs = {str(name): _as_array(each) for name, each in values.items()}
-        if len({len(each) for each in inputs.values()}) != 1:
+        if len({each.shape[:1] for each in inputs.values()}) != 1 or not all(each.ndim for each in inputs.values()):
             raise ValueError
         first = next(iter(inputs.values()))
         joined = np.empty(len(first), [(name, each.dtype, each.shape[1:]) for name, each in inputs.items()])
@@ -73,6 +86,8 @@ def _as_array(values: Any) -> Any:
 
 
 def _by_name(loaded: Any) -> Dict[str, Any]:
+    if hasattr(loaded, "shape") and not (hasattr(loaded, "columns") and set(loaded.columns) in DATA_SETS):
+        return {"x": loaded}  # an array, a tensor or a data frame
     if hasattr(loaded, "keys"):
         return dict(loaded)
     if not isinstance(loaded, (tuple, list)) or len(loaded) != 2:

@@ -25,7 +25,8 @@ def _arrays(dataset: Any, place: str) -> Any:
     what, length = f"{place}: the tf.data set that load_data returned", int(dataset.cardinality())
     if length == tf.data.INFINITE_CARDINALITY:
         raise Refusal(f"{what} has no end", "Remove repeat(): training.epochs does that.")
-    if not isinstance(dataset.element_spec, tuple) or len(dataset.element_spec) != 2:
+    has_targets = not isinstance(dataset.element_spec, tf.TensorSpec)
+    if has_targets and (not isinstance(dataset.element_spec, tuple) or len(dataset.element_spec) != 2):
         raise Refusal(f"{what} does not hold pairs", "Make each element (inputs, target), without sample weights.")
     batches, size, count = [], 0, 0
     for batch in (dataset if _is_batched(dataset) else dataset.batch(READ_AT_ONCE)).as_numpy_iterator():
@@ -38,8 +39,12 @@ def _arrays(dataset: Any, place: str) -> Any:
             )
     if len({tuple(each.shape[1:] for each in tf.nest.flatten(batch)) for batch in batches}) != 1:
         raise Refusal(f"{what} is empty, or its batches differ in shape", "Pad every example to one length.")
-    x, y = tf.nest.map_structure(lambda *parts: _as_text(np.concatenate(parts)), *batches)
-    return {f"input_{at}": each for at, each in enumerate(x)} if isinstance(x, tuple) else x, y
+    whole = tf.nest.map_structure(lambda *parts: _as_text(np.concatenate(parts)), *batches)
+    return (_named(whole[0], "input"), _named(whole[1], "output")) if has_targets else (whole, None)
+
+
+def _named(arrays: Any, prefix: str) -> Any:
+    return {f"{prefix}_{at}": each for at, each in enumerate(arrays)} if isinstance(arrays, tuple) else arrays
 
 
 def _is_batched(dataset: Any) -> bool:
