@@ -9,7 +9,7 @@ from meadow.data.readers.folders import natural
 from meadow.text import printable
 
 BAR = 40
-LISTED, LABELS_LISTED = 30, 6
+LISTED, LABELS_LISTED, TARGETS_LISTED = 30, 6, 4
 
 
 def census_lines(summary: Mapping[str, Any], holdings: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -25,13 +25,24 @@ def census_lines(summary: Mapping[str, Any], holdings: Mapping[str, Mapping[str,
         for span, bar in zip(spans, bars, strict=True):
             lines.append(f"{span:>{width}}  {bar['users']:>5,}  {'#' * -(-BAR * bar['users'] // most)}".rstrip())
     names = sorted(holdings, key=natural)[:LISTED]
-    rows = [(printable(name), f"{holdings[name]['samples']:>7,}", _label_shares(holdings[name])) for name in names]
+    rows = [(printable(name), f"{holdings[name]['samples']:>7,}", _labels(holdings[name])) for name in names]
     lines += ["", *table_lines(("Name", "Samples", "Labels"), rows)]
     return lines + [f"and {len(holdings) - LISTED:,} more, which --json lists"] * (len(holdings) > LISTED)
 
 
-def _label_shares(holding: Mapping[str, Any]) -> str:
-    if (labels := holding["labels"]) is None or holding.get("target") == "values":
+def _labels(holding: Mapping[str, Any]) -> str:
+    if not (several := holding.get("target_labels")):
+        return _label_shares(holding["labels"], holding.get("target"))
+    kinds = holding.get("targets", {})
+    shown = [f"{printable(name)}: {_label_shares(labels, kinds.get(name))}" for name, labels in several.items()]
+    more = len(shown) - TARGETS_LISTED
+    return "; ".join(shown[:TARGETS_LISTED] + [f"{more} more"] * (more > 0))
+
+
+def _label_shares(labels: Mapping[str, int] | None, kind: str | None) -> str:
+    if kind == "labels":
+        return "yes or no for each output"
+    if labels is None or kind == "values":
         return "quantities"
     counts = Counter(labels)
     shown = [

@@ -26,6 +26,7 @@ from meadow.data.partition import divide, each_user, training_users
 from meadow.errors import InputError
 from meadow.runs.folder import device_names
 from meadow.settings import Training
+from meadow.text import list_names, printable
 
 app = new_app()
 
@@ -167,11 +168,21 @@ def _inspect_the_fleet(config: Path | None, assignments: Assignments, only: Only
         results = count_on_devices(at.crew, at.devices, at.narrator)
         if holdings := {name: result.details for name, result in results.items() if not result.error}:
             overviews = {name: (Overview.model_validate(each), each["samples"]) for name, each in holdings.items()}
-            at.output.console.print("\n".join([*fleet_lines(overviews), ""]))
+            at.output.console.print("\n".join([*fleet_lines(overviews), *_notes(holdings), ""]))
             _show(at.output, holdings)
         record_results(at.output, results)
         if remarkable := {name: result for name, result in results.items() if result.error or result.lines}:
             at.output.console.print(results_text(remarkable))
+
+
+def _notes(holdings: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    """Yield what the devices say of their job, and name the devices where not all say the same."""
+    saying: dict[str, list[str]] = {}
+    for name, each in holdings.items():
+        for note in each.get("notes", ()):
+            saying.setdefault(printable(note), []).append(name)
+    for note, names in saying.items():
+        yield note if len(names) == len(holdings) else f"{list_names(names)}: {note}"
 
 
 @contextmanager
@@ -183,18 +194,19 @@ def _reading(path: Path, settings: Training, output: Output, use_loader: bool = 
             bar.live.stop()
             output.document["findings"] = whole.findings.model_dump()
             output.document |= (guessed := guesses(whole, settings.target))
-            target = f"The target is {'a quantity' if guessed['target'] == 'values' else 'classes'}"
-            for line in (*whole.overview.lines(), target, *guessed["warnings"], *whole.findings.lines(), ""):
+            for line in (*whole.overview.lines(), *guessed["notes"], *guessed["warnings"], *whole.findings.lines(), ""):
                 output.console.print(line)
             yield whole
 
 
 def _target(settings: Training, output: Output) -> str:
-    """Return the target setting for a share. The whole data set decides between classes and quantities."""
-    return "values" if output.document["target"] == "values" else settings.target
+    """Return the target setting for a share. The whole data set decides what kind its target is."""
+    kind: str = output.document["target"]
+    return kind if kind in ("values", "labels") else settings.target
 
 
 def _show(output: Output, holdings: Mapping[str, Mapping[str, Any]]) -> None:
     summary = summarise(holdings)
     output.document |= {"status": "done", **summary, "devices": holdings}
-    output.console.print("\n".join(census_lines(summary, holdings)))
+    kinds: dict[str, Any] = {key: output.document[key] for key in ("target", "targets") if key in output.document}
+    output.console.print("\n".join(census_lines(summary, {name: {**kinds, **each} for name, each in holdings.items()})))

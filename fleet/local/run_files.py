@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fleet.config.load import Config
 from fleet.local.start_weights import StartWeights, read_start_weights
+from meadow.data.carry_over import require_same_job
 from meadow.data.options import SplitOrigin
 from meadow.data.schema import Schema
 from meadow.errors import InputError
@@ -65,6 +66,8 @@ def read_run_files(config: Config, start_from: str | None) -> RunFiles:
     # A saved model that a run wrote brings its weights too.
     weights = start or (StartWeights(model.absolute(), "", b"") if model.suffix == ".keras" else None)
     run, schema = (weights.run(), _schema_of(weights)) if weights else (None, None)
+    if schema:
+        require_same_job(schema, settings)
     return RunFiles(
         code=read_user_code(model) if model.suffix == ".py" else None,
         saved_model=UserCode({model.name: model.read_bytes()}, False) if model.suffix in SAVED_MODELS else None,

@@ -1,16 +1,27 @@
 """Builds the schema of a run started with `--from`, so that the earlier run's weights keep their meaning."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from meadow.data.agreement import job_of
 from meadow.data.columns import SchemaColumn
 from meadow.data.schema import Schema
+from meadow.data.target_schema import Target, TargetSchema
 from meadow.errors import InputError
+from meadow.settings import Training
 from meadow.text import list_names, printable
 
 START_ANEW = "Or train a new model, without --from."
 
 Item = TypeVar("Item")
+
+
+def require_same_job(earlier: Schema, settings: Training) -> None:
+    """Raise InputError if the settings ask for another kind of job than the earlier model's."""
+    before, now = job_of(earlier.horizon, earlier.anomalies), job_of(settings.horizon, settings.target == "anomalies")
+    if before != now:
+        hint = f"Use the earlier run's training.target and training.horizon. {START_ANEW}"
+        raise InputError(f"the earlier model is for {before}, but these settings are for {now}", hint)
 
 
 def carry_over(earlier: Schema, new: Schema) -> Schema:
@@ -20,15 +31,12 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
             problem = f"the earlier model's {what} are {kind(earlier)}, but this data's are {kind(new)}"
             raise InputError(problem, f"Use the earlier run's data settings. {START_ANEW}")
     images = ("eight_bit_images", "sixteen_bit_images", "divide_by", "scaled_by_model", "pixel_scale")
-    kept = (*images, "target_mean", "target_deviation", "split")
-    schema = new.model_copy(update={key: getattr(earlier, key) for key in kept}, deep=True)
+    kept = {key: getattr(earlier, key) for key in (*images, "sound", "split")}
+    schema = new.model_copy(update=kept | _target(earlier, new), deep=True)
+    by_name = {each.name: each for each in new.targets}
+    schema.targets = [_one_of_several(before, by_name[before.name]) for before in earlier.targets]
     if earlier.inputs:
         schema.inputs, schema.input_shape = earlier.inputs, earlier.input_shape
-    if earlier.classes:
-        schema.classes = _appended(earlier.classes, new.classes)  # type: ignore[assignment]
-        schema.output_shape = [len(schema.classes)]
-    # The values decide the loss, which must stay the same.
-    schema.target_values = sorted({*earlier.target_values, *new.target_values}) if earlier.target_values else []
     if earlier.columns:
         schema.columns = _columns(earlier.columns, new.columns)
         schema.features = [feature for column in schema.columns for feature in column.features()]
@@ -36,7 +44,32 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
     if earlier.characters is not None:
         schema.characters = "".join(_appended(earlier.characters, new.characters or ""))
         schema.input_shape = max(earlier.input_shape, new.input_shape)
+    if schema.anomalies:
+        if added := [repr(each) for each in schema.features if each not in earlier.features]:
+            problem = f"the earlier model cannot reconstruct the new inputs {list_names(added)}"
+            raise InputError(printable(problem), f"Leave them out of the data. {START_ANEW}")
+        schema.output_shape = list(schema.input_shape)
     return schema
+
+
+def _target(earlier: TargetSchema, new: TargetSchema) -> dict[str, Any]:
+    """Return the fields of a target that depend on the earlier one."""
+    fields: dict[str, Any] = {"target_mean": earlier.target_mean, "target_deviation": earlier.target_deviation}
+    if earlier.classes:
+        classes = _appended(earlier.classes, new.classes)
+        fields |= {"classes": classes, "output_shape": [len(classes)]}
+    # The values decide the loss, which must stay the same.
+    return fields | {
+        "target_values": sorted({*earlier.target_values, *new.target_values} if earlier.target_values else ())
+    }
+
+
+def _one_of_several(earlier: Target, new: Target) -> Target:
+    target = new.model_copy(update=_target(earlier, new))
+    if added := [repr(each) for each in target.classes[len(earlier.classes) :]]:
+        problem = f"{new.name!r} has the new classes {list_names(added)}, and a model with several targets cannot grow"
+        raise InputError(printable(problem), f"Leave those examples out. {START_ANEW}")
+    return target
 
 
 def changes(earlier: Schema, new: Schema) -> Iterator[str]:
@@ -44,6 +77,9 @@ def changes(earlier: Schema, new: Schema) -> Iterator[str]:
     if earlier.label and new.label and earlier.label.casefold() != new.label.casefold():
         problem = f"the earlier model predicts {earlier.label!r}, and its outputs keep that meaning and scale"
         yield printable(f"Warning: {problem}. If {new.label!r} is something else, train without --from")
+    if earlier.sound and new.sound and new.sound.recorded_rate < earlier.sound.recorded_rate:
+        rates = f"{new.sound.recorded_rate:,} Hz, and the earlier model's at {earlier.sound.recorded_rate:,} Hz"
+        yield f"Warning: these clips were recorded at {rates}, so they lack high frequencies that it has learned"
     if not earlier.scaled_by_model and _is_scaled(earlier) != _is_scaled(new):
         yield "Warning: training.scale has no effect, since the earlier weights need the scaling that they had"
     for what, before, now in (
@@ -93,12 +129,23 @@ def _features_named_as(earlier: Schema, new: Schema) -> list[str]:
 def _kind_of_inputs(schema: Schema) -> str:
     if schema.inputs:
         return " and ".join(sorted(f"{each.name} {tuple(each.shape)}" for each in schema.inputs))
+    if schema.sound:
+        return f"clips at a sample_rate of {schema.sound.sample_rate}"
     if schema.columns:
         return "windows of a table" if len(schema.input_shape) > 1 else "rows of a table"
     return "text" if schema.characters is not None else "images" if schema.holds_images else "arrays of numbers"
 
 
 def _kind_of_targets(schema: Schema) -> str:
-    if not schema.classes:
+    if schema.anomalies:
+        return "its own examples"
+    if schema.horizon and not schema.targets:  # the weights belong to that column's past
+        return printable(f"later values of {(schema.label or '').casefold()!r}")
+    named = sorted(f"{each.name!r} ({_kind_of_target(each)})" for each in schema.targets)
+    return " and ".join(named) or _kind_of_target(schema)
+
+
+def _kind_of_target(target: TargetSchema) -> str:
+    if not target.classes:
         return "quantities"
-    return "named classes" if isinstance(schema.classes[0], str) else "numbered classes"
+    return "named classes" if isinstance(target.classes[0], str) else "numbered classes"

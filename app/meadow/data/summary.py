@@ -8,36 +8,54 @@ from collections.abc import Iterator, Mapping, Sequence
 from meadow.data.description import Description
 from meadow.data.overview import fleet_lines
 from meadow.data.schema import Schema
+from meadow.data.target_text import FEW_VALUES, anomaly_lines, forecast_text, several_text
 from meadow.text import list_names, printable
 
-FEW_VALUES = 50
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterator[str]:
     train, test = sum(data.train for data in devices.values()), sum(data.test for data in devices.values())
-    shapes = [each.shape for each in schema.inputs] or [schema.input_shape]
-    shape = " and ".join("x".join(map(str, each)) for each in shapes)
-    scaled = (
-        ", of 16 bits and scaled by their mean and deviation"
-        if schema.pixel_scale and not schema.scaled_by_model
-        else ", scaled to 0-1"
-        if schema.divide_by != 1
-        else ", which the model scales"
-        if schema.scaled_by_model
-        else ""
-    )
-    target = f"{len(schema.classes)} classes" if schema.classes else "predicting quantities"
-    if 0 < len(schema.target_values) <= FEW_VALUES:
-        target = f"predicting one of {list_names(list(map(str, schema.target_values)))} for each output"
-    yield f"{train:,} training and {test:,} test examples of shape {shape}{scaled}; {target}"
+    yield f"{train:,} training and {test:,} test examples of {_inputs(schema)}; {_job(schema)}"
     overviews = {name: (data.overview, data.train + data.test) for name, data in devices.items() if data.overview}
     # The shares of a one-machine run list no files, and the overview of the whole data has already been shown.
     if lines := fleet_lines({name: each for name, each in overviews.items() if each[0].files}):
         yield "\n".join(lines)
     if schema.columns:
         yield printable(f"The inputs are {list_names([column.name for column in schema.columns])}")
-    yield from look_alikes(schema.classes, schema.features)
+    if schema.sound and (recorded := schema.sound.recorded_rate) < schema.sound.sample_rate:
+        yield f"Some or all clips were recorded at {recorded:,} Hz, and hold no sound above {recorded // 2:,} Hz"
+    if schema.anomalies:
+        counts = [data.anomalies for data in devices.values()]
+        yield from anomaly_lines([each["train"] for each in counts], [each["test"] for each in counts])
+    if schema.class_weights:
+        weights = [f"{each} {weight:.3g}" for each, weight in zip(schema.classes, schema.class_weights, strict=True)]
+        yield printable(f"The classes weigh in training: {list_names(weights)}")
+    yield from look_alikes(schema.classes, *(each.classes for each in schema.targets), schema.features)
+
+
+def _inputs(schema: Schema) -> str:
+    if schema.sound:
+        return f"{schema.input_shape[0] / schema.sound.sample_rate:g} s of sound at {schema.sound.sample_rate:,} Hz"
+    shapes = [each.shape for each in schema.inputs] or [schema.input_shape]
+    text = "shape " + " and ".join("x".join(map(str, each)) for each in shapes)
+    if schema.pixel_scale and not schema.scaled_by_model:
+        return f"{text}, of 16 bits and scaled by their mean and deviation"
+    if schema.divide_by != 1:
+        return f"{text}, scaled to 0-1"
+    return f"{text}, which the model scales" if schema.scaled_by_model else text
+
+
+def _job(schema: Schema) -> str:
+    if schema.anomalies:
+        return "finding anomalies"
+    if schema.horizon:
+        return f"forecasting {forecast_text([each.name for each in schema.targets] or [schema.label], schema.horizon)}"
+    if schema.targets:
+        return f"predicting {several_text(schema.targets)}"
+    if 0 < len(schema.target_values) <= FEW_VALUES:
+        return f"predicting one of {list_names(list(map(str, schema.target_values)))} for each output"
+    return f"{len(schema.classes)} classes" if schema.classes else "predicting quantities"
 
 
 def look_alikes(*groups: Sequence[int | str]) -> Iterator[str]:

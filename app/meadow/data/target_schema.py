@@ -14,7 +14,7 @@ from meadow.data.target_description import DescribedTarget
 from meadow.data.targets import Guess, guess_target
 from meadow.errors import InputError
 from meadow.text import printable
-from meadow.trainer.batches import WHITE_MASK
+from meadow.trainer.batches import WHITE_MASK, is_yes_or_no
 
 
 class TargetSchema(BaseModel):
@@ -122,6 +122,9 @@ class FleetTarget:
         """Return two classes with yes as the second, or for an array of labels the values 0 and 1."""
         values, labels = self._values(), sorted(self._counts())
         if values and (values[-1] <= 1 or values == WHITE_MASK):
+            if earlier and not is_yes_or_no(dict(earlier)):
+                hint = "Use the earlier run's training.target, or train a new model, without --from."
+                raise InputError("training.target is labels, but the earlier model predicts something else", hint)
             shape = self.described[0].target_shape
             return TargetSchema(classes=[], one_hot=False, output_shape=shape, target_values=[0, max(values[-1], 1)])
         if len(labels) == 1 and earlier and labels[0] in earlier.classes:

@@ -3,11 +3,12 @@
 from typing import Any, Dict, List, Optional
 
 import numpy as np
+import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.predictions import probabilities
 from meadow.trainer.tensorflow.learner import Learner
-from meadow.trainer.tensorflow.probing import are_close, outputs_of
+from meadow.trainer.tensorflow.probing import are_close
 
 Schema = Dict[str, Any]
 SIZING = ("classes", "features", "characters")
@@ -36,20 +37,24 @@ def grow(before: Learner, learner: Learner) -> None:
     expected, again, found = (
         _answers(*pair, len(earlier["classes"])) for pair in ((before, old), (before, old), (learner, new))
     )
-    if are_close(again, expected, before.model) and not are_close(found, expected, before.model):
+    if any(
+        are_close(repeated, output, before.model) and not are_close(grown, output, before.model)
+        for output, repeated, grown in zip(expected, again, found)
+    ):
         raise Refusal(
             "the earlier weights would give other answers in the model that the new classes or inputs need",
             "That happens where a layer mixes neighbouring inputs. Leave the new ones out, or train without --from.",
         )
 
 
-def _answers(learner: Learner, arrays: List[Any], classes: int) -> Any:
-    """Return the outputs, or for a classifier the probabilities among its first `classes`."""
-    outputs = outputs_of(learner.model, learner.inputs.arranged(arrays))
+def _answers(learner: Learner, arrays: List[Any], classes: int) -> List[Any]:
+    """Return each output, or for a classifier the probabilities among its first `classes`."""
+    batch = tf.nest.map_structure(tf.constant, learner.inputs.arranged(arrays))
+    outputs = [np.asarray(each, "float32") for each in tf.nest.flatten(learner.model(batch, training=False))]
     if not classes or learner.encoder.outputs == "class":
         return outputs
-    chances = probabilities(outputs, learner.encoder.logits)[..., :classes]
-    return chances / np.maximum(chances.sum(-1, keepdims=True), 1e-30)
+    chances = probabilities(outputs[0], learner.encoder.logits)[..., :classes]
+    return [chances / np.maximum(chances.sum(-1, keepdims=True), 1e-30)]
 
 
 def resized(old: List[Any], fresh: List[Any], names: List[str], earlier: Schema, schema: Schema) -> List[Any]:
