@@ -28,13 +28,21 @@ def chunks(path: Path, rows: Array | None = None) -> Iterator[Array]:
         yield np.array(mapped(path)[slice(start, start + step) if rows is None else rows[start : start + step]])
 
 
+class _Escaped(list[Any]):
+    """A structured dtype's fields, written in ASCII. A .npy header is Latin-1, and a column may have any name."""
+
+    def __repr__(self) -> str:
+        return ascii(list(self))
+
+
 def write_header(file: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
-    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    described = np.lib.format.dtype_to_descr(dtype)
+    header = {"descr": _Escaped(described) if dtype.names else described, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)
 
 
 def as_one_array(inputs: dict[str, Array]) -> Array:
-    """Join several inputs as the fields of one array, so that a row is still one example."""
+    """Join several inputs, or several targets, as the fields of one array, so that a row is still one example."""
     if len(inputs) == 1:
         return next(iter(inputs.values()))
     fields = [(name, array.dtype, array.shape[1:]) for name, array in inputs.items()]

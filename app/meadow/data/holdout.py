@@ -10,6 +10,7 @@ from meadow.data.decoding import Decoding
 from meadow.data.description import count_labels, label_indices
 from meadow.data.example_keys import COPIES, array_keys, numbering_repeats
 from meadow.data.example_split import Grouping, split_examples
+from meadow.data.normal_examples import normal_part
 from meadow.data.released_holdout import STRETCHES, WINDOWS_IN_A_STRETCH, Split, released_split
 from meadow.data.series_split import SeriesSplit
 from meadow.data.sides import BOTH, TEST, TRAIN, UNKNOWN, Sides
@@ -24,6 +25,13 @@ SPLIT_CHANGED = "Warning: Meadow 0.2 split"
 
 def train_and_test(decoding: Decoding) -> dict[str, Part]:
     """Return the data's own training and test parts, or else hold out a share of the data for testing."""
+    parts = _parts(decoding)
+    if decoding.reading.target == "anomalies":
+        parts["train"] = normal_part(decoding, parts["train"])
+    return parts
+
+
+def _parts(decoding: Decoding) -> dict[str, Part]:
     if (decoding.out / "x_test.npy").exists():
         _note_overlap(decoding)
         return {"train": _whole(decoding, "_train"), "test": _whole(decoding, "_test")}
@@ -50,6 +58,7 @@ def _hold_out(decoding: Decoding, part: str, everything: Part) -> Array:
     groupings, classes = _groupings(decoding, everything)
     released = _released_sides(decoding, part, everything) if reading.is_0_2 else None
     if window := decoding.layout.window:
+        window += decoding.layout.horizon or 0  # a forecast's target, and the rows before it, share its window's side
         recorded_window = (reading.split and reading.split.window) or window
         series = SeriesSplit(keys, timed, decoding.spans[part], window, record, recorded_window)
         if released is None:
@@ -59,7 +68,7 @@ def _hold_out(decoding: Decoding, part: str, everything: Part) -> Array:
             sides = np.where(released == UNKNOWN, series.assign(known, rows, [], reading.holdout, seed), released)
         series.remember(rows[sides == TRAIN], rows[sides == TEST])
     else:
-        keys = keys if _holds_images(decoding, everything) else numbering_repeats(keys)
+        keys = keys if _is_media(decoding, everything) else numbering_repeats(keys)
         if released is None:
             sides = split_examples(keys, record.of_rows(keys, timed), groupings, reading.holdout, seed)
         else:
@@ -74,8 +83,9 @@ def _keys(decoding: Decoding, part: str) -> Array:
     return decoding.keys[part] if part in decoding.keys else array_keys(decoding.out / f"x{part}.npy")
 
 
-def _holds_images(decoding: Decoding, part: Part) -> bool:
-    return decoding.layout.sixteen_bit or is_images(mapped(part.x))
+def _is_media(decoding: Decoding, part: Part) -> bool:
+    """Whether the examples are images or sound, which are never equal by chance."""
+    return decoding.layout.sixteen_bit or bool(decoding.layout.sound) or is_images(mapped(part.x))
 
 
 def _groupings(decoding: Decoding, everything: Part) -> tuple[list[Grouping], list[int | str]]:
@@ -85,7 +95,9 @@ def _groupings(decoding: Decoding, everything: Part) -> tuple[list[Grouping], li
         return Grouping(members, np.bincount(members)[:, None] >= np.array([to_train, to_test]))
 
     whole, groupings = Dataset(decoding.out, {"train": everything}, decoding.layout, overview=decoding.overview), []
-    labels = count_labels(whole, target := decoding.reading.target)[1]
+    target = decoding.reading.target
+    has_one_label = not (target == "anomalies" or decoding.layout.horizon or mapped(everything.y).dtype.names)
+    labels = count_labels(whole, target)[1] if has_one_label else None
     classes = [] if labels is None or is_quantity(whole, labels, target) else [label for label, _ in labels]
     if classes:
         groupings.append(grouping(label_indices(everything, classes), ON_BOTH_SIDES, ON_BOTH_SIDES))
@@ -131,7 +143,7 @@ def _note_overlap(decoding: Decoding) -> None:
     Rows of a table can be equal by chance, so only a large overlap of rows is reported.
     """
     test = _keys(decoding, "_test")
-    if _holds_images(decoding, _whole(decoding, "_test")):
+    if _is_media(decoding, _whole(decoding, "_test")):
         least = 1
     elif len(np.unique(test)) > max(COPIES, 0.9 * len(test)):
         least = len(test) // 2

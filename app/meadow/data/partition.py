@@ -52,7 +52,10 @@ def each_user(whole: Dataset) -> dict[str, Dataset]:
 def training_users(whole: Dataset) -> Array:
     """Return the indices of the users that have training examples, in the order of their names."""
     if not whole.users:
-        hint = "LEAF and TFF files have them. For a CSV, name a column that it has: {scheme: natural, column: NAME}."
+        hint = (
+            "LEAF and TFF files have them. For tables, name a column that they have: {scheme: natural, column: NAME}. "
+            "Or give each user a file or a folder, with {scheme: natural, by: file} or {scheme: natural, by: folder}."
+        )
         raise InputError("training.partition: the data has no users to divide it by", hint)
     train = whole.parts["train"]
     return np.array(sorted(np.unique(mapped(train.users)[train.rows]).tolist(), key=whole.users.__getitem__))
@@ -110,6 +113,10 @@ def _by_label(whole: Dataset, count: int, partition: Partition, random: np.rando
 def _label_indices(whole: Dataset, partition: Partition) -> tuple[dict[str, Array], int]:
     if partition.scheme == "iid":
         return {name: np.zeros(len(part.rows), np.int64) for name, part in whole.parts.items()}, 1
+    if whole.layout.horizon or mapped(whole.parts["train"].y).dtype.names:
+        why = "a forecast has no classes" if whole.layout.horizon else "there are several targets"
+        hint = "Use iid, power_law or natural, such as {scheme: natural, by: file}."
+        raise InputError(f"training.partition: {partition.scheme} divides by the class of one label, and {why}", hint)
     if (counted := count_labels(whole, "classes")[1]) is None:
         hint = "Use iid, power_law or natural for quantities."
         raise InputError(

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from meadow.data.arrays import Array, chunks, mapped, rows_in_a_chunk, write_header
-from meadow.data.dataset import Dataset, Part
+from meadow.data.dataset import Dataset, Layout, Part
 from meadow.data.readers.folders import part_folders
 from meadow.data.readers.npz import LAYOUT
 
@@ -33,14 +33,14 @@ def write_share(share: Dataset, source: Path, folder: Path) -> None:
 def write_npz(share: Dataset, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, part in share.parts.items():
-            arrays = {"x": _inputs(part, share.layout.window), "y": chunks(part.y, part.rows)}
+            arrays = {"x": _inputs(part, share.layout), "y": chunks(part.y, part.rows)}
             for axis, pieces in arrays.items() if len(part.rows) else ():
                 with archive.open(f"{axis}_{name}.npy", "w", force_zip64=True) as member:
                     for number, piece in enumerate(pieces):
                         if number == 0:
                             write_header(member, piece.dtype, (len(part.rows), *piece.shape[1:]))
                         member.write(piece.tobytes())
-        if share.layout.columns or share.layout.sixteen_bit:
+        if share.layout.columns or share.layout.sixteen_bit or share.layout.sound:
             archive.writestr(LAYOUT, share.layout.model_dump_json(exclude={"window"}))
 
 
@@ -48,10 +48,11 @@ def _origins(part: Part) -> Path:
     return part.x.with_name(f"sources{part.x.name[1:]}")
 
 
-def _inputs(part: Part, window: int | None) -> Iterator[Array]:
-    if window is None:
+def _inputs(part: Part, layout: Layout) -> Iterator[Array]:
+    if (window := layout.window) is None:
         yield from chunks(part.x, part.rows)
         return
     step = rows_in_a_chunk(mapped(part.x)[:window].nbytes)
+    offsets = np.arange(1 - window, 1) - (layout.horizon or 0)
     for start in range(0, len(part.rows), step):
-        yield mapped(part.x)[part.rows[start : start + step, None] + np.arange(1 - window, 1)]
+        yield mapped(part.x)[part.rows[start : start + step, None] + offsets]

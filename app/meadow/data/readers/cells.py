@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from meadow.data import limits
 from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
 from meadow.data.example_keys import digest, mix
@@ -54,6 +55,15 @@ class Cells:
             elif cell.casefold() not in GAP_WORDS:
                 self.garbled.setdefault(index, f"{self.name(key)} is not a number")
         return values
+
+    def codes(self, key: str, texts: Sequence[str], known: dict[str, int], most: int, decoding: Decoding) -> Array:
+        """Return each text's code, and add new texts to those `known`, of which there may be `most`."""
+        for index, text in enumerate(texts):
+            if len(text) > limits.NAME and not decoding.reading.is_0_2:
+                self.unusable.setdefault(index, f"{self.name(key)} is longer than {limits.NAME} characters")
+        codes = [np.nan if at in self.unusable else known.setdefault(text, len(known)) for at, text in enumerate(texts)]
+        limits.require_at_most(len(known), most, "different values", f"{decoding.path}: the column {key!r}")
+        return np.array(codes, float)
 
     def row_keys(self, columns: Iterable[str]) -> Array:
         """Return a key for each row. It depends neither on the columns' order nor on any guess about their types."""

@@ -24,7 +24,9 @@ def repair_columns(decoding: Decoding, part: str, series: Array, place_of: Place
             continue
         decoding.on_progress(1)
         values = np.array(x[:, place])
-        if (use := uses.get(key_of(column.name))) and (outliers := _find_outliers(decoding, use, values, place_of)):
+        use = uses.get(key_of(column.name))
+        outliers = _find_outliers(decoding, use, values, place_of) if use else None
+        if outliers and decoding.reading.target != "anomalies":  # clipping would hide what that job looks for
             layout.bounds.setdefault(column.name, outliers[0])
             outcome = "They are clipped, and do not set its scale"
             decoding.note(f"Warning: the column {column.name!r} has {outliers[1]}. {outcome}")
@@ -38,9 +40,9 @@ def repair_columns(decoding: Decoding, part: str, series: Array, place_of: Place
     return had_gaps, has_gaps
 
 
-def warn_of_label_outliers(decoding: Decoding, labels: Array, place_of: PlaceOf) -> None:
+def warn_of_label_outliers(decoding: Decoding, key: str, labels: Array, place_of: PlaceOf) -> None:
     for use in decoding.overview.columns:
-        if use.role == "label" and (outliers := _find_outliers(decoding, use, labels, place_of)):
+        if key_of(use.name) == key and (outliers := _find_outliers(decoding, use, labels, place_of)):
             decoding.note(
                 f"Warning: the label {use.name!r} has {outliers[1]}. Check them, since they will rule the loss"
             )

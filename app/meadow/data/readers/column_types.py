@@ -8,6 +8,7 @@ import numpy as np
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
+from meadow.data.readers.anomaly_labels import answer
 from meadow.data.readers.numbers import FAULTS, MARKS, MISSING, WITH_UNIT, parse, plain_numbers
 from meadow.data.readers.sheet import Sheet, key_of
 from meadow.data.readers.times import (
@@ -76,13 +77,13 @@ class ColumnTypes:
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self._marks: defaultdict[Sheet, defaultdict[str, Marks]] = defaultdict(lambda: defaultdict(Marks))
         self.rows = 0
-        self._label = ""
+        self._labels: set[str] = set()
 
     def count(self, sheet: Sheet, rows: list[tuple[int, list[str]]], keys: Iterable[str]) -> None:
         self.rows += len(rows)
         limits.require_at_most(self.rows, limits.EXAMPLES, "rows", self._decoding.path)
         columns = list(zip(*(cells for _, cells in rows), strict=True))
-        self._label = sheet.label
+        self._labels.update(sheet.labels)
         for key in keys:
             cells, tally, marks = columns[sheet.positions[key]], self._tallies[key], self._marks[sheet][key]
             if (plain := plain_numbers(cells)) and (marks.votes["point"] or "." not in "".join(cells)):
@@ -96,7 +97,7 @@ class ColumnTypes:
     def kind(self, key: str) -> str:
         """Return number, text, date, unit or empty."""
         tally = self._tallies[key]
-        if self._decoding.reading.is_0_2 or key == self._label or tally.kind != "text":
+        if self._decoding.reading.is_0_2 or self._is_only_a_label(key) or tally.kind != "text":
             return tally.kind
         if all(text.casefold() in FAULTS for text in tally.texts) and not tally.numbers:
             return "empty"  # a sensor that has never worked
@@ -104,6 +105,13 @@ class ColumnTypes:
 
     def is_numeric(self, key: str) -> bool:
         return self.kind(key) == "number" and key not in map(key_of, self._decoding.reading.categorical)
+
+    def is_yes_or_no(self, key: str) -> bool:
+        """Whether the column says yes or no in words, however they are spelt, and is not listed as categories."""
+        tally = self._tallies[key]
+        is_listed = key in map(key_of, self._decoding.reading.categorical)
+        says_only_that = None not in map(answer, tally.texts) and {*tally.numbers} <= {0, 1}
+        return bool(tally.texts) and says_only_that and not is_listed
 
     def missing_share(self, key: str) -> float:
         kinds = self._tallies[key].kinds
@@ -113,7 +121,7 @@ class ColumnTypes:
     def is_clock(self, key: str) -> bool:
         """Whether the column holds numbers that say when its row was logged."""
         tally, time = self._tallies[key], self._decoding.reading.time
-        if self.kind(key) != "number" or self._decoding.reading.is_0_2 or key == self._label:
+        if self.kind(key) != "number" or self._decoding.reading.is_0_2 or key in self._labels:
             return False
         is_named, is_unix = (
             bool(CLOCK_NAME.fullmatch(key)),
@@ -125,7 +133,7 @@ class ColumnTypes:
         """Return whether the column is an input. Raise InputError if dropping or keeping it would be a guess."""
         tally, kind, reading, note = self._tallies[key], self.kind(key), self._decoding.reading, self._decoding.note
         is_named = key in map(key_of, (*reading.inputs, *reading.known_inputs))
-        if key in map(key_of, reading.categorical):
+        if key in map(key_of, reading.categorical) or key in self._labels:  # a forecast's labels are inputs
             return True
         if kind == "number" and not is_named and (key in COUNTERS or self.is_clock(key)):
             note(
@@ -169,6 +177,12 @@ class ColumnTypes:
 
     def check_label(self, key: str) -> None:
         tally, is_listed = self._tallies[key], key in map(key_of, self._decoding.reading.categorical)
+        if self._decoding.reading.horizon and self.rows and not self.is_numeric(key):
+            found = {"empty": "is empty", "number": "is listed in training.categorical"}.get(self.kind(key))
+            raise InputError(
+                f"{self._decoding.path}: the label {key!r} {found or 'holds text'}, but a forecast predicts quantities",
+                "Name a column of plain numbers in training.label. To predict classes, remove training.horizon.",
+            )
         if (tally.kind in ("unit", "date") or tally.all_differ) and not is_listed:
             hint = "Write plain numbers, or check training.label. For classes, list it in training.categorical."
             place = tally.examples[tally.kind]
@@ -177,7 +191,7 @@ class ColumnTypes:
     def clock(self, keys: Iterable[str]) -> Clock:
         """Choose the time column among `keys`, which the first pass must have counted."""
         time, tallies = key_of(self._decoding.reading.time), self._tallies
-        found = [key for key in keys if key != self._label and (self.kind(key) == "date" or self.is_clock(key))]
+        found = [key for key in keys if key not in self._labels and (self.kind(key) == "date" or self.is_clock(key))]
         if time not in ("auto", "none", *found):
             hint = "Name a column of dates, times or numbers, or set it to auto or none."
             raise InputError(f"training.time: {self._decoding.path} has no times in a column {time!r}", hint)
@@ -220,6 +234,10 @@ class ColumnTypes:
             "Set training.decimal to point or comma: the mark that comes before the fraction.",
         )
 
+    def _is_only_a_label(self, key: str) -> bool:
+        """Whether the column is a label and no input. A word such as `error` is then a class, and not a gap."""
+        return key in self._labels and not self._decoding.reading.horizon
+
     def _count_cell(self, sheet: Sheet, line: int, key: str, cell: str) -> None:
         if cell.casefold() in MISSING:
             return
@@ -230,8 +248,8 @@ class ColumnTypes:
         elif len(set(values.values())) == 2:
             marks.ambiguous = marks.ambiguous or (line, "." if "." in cell else ",")
         kind = "number" if values else _kind_of_text(cell)
-        if kind == "text" and cell.casefold() in FAULTS and key != sheet.label and not self._decoding.reading.is_0_2:
-            kind = "none"
+        if kind == "text" and cell.casefold() in FAULTS and not self._decoding.reading.is_0_2:
+            kind = "text" if self._is_only_a_label(key) else "none"
         tally.kinds[kind] += 1
         if kind not in tally.examples:
             tally.examples[kind] = f"{sheet.file}:{line}"

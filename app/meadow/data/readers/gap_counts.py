@@ -13,8 +13,8 @@ MOST_CLASSES = 20  # more different numbers than this are probably a quantity
 
 
 class GapCounts:
-    def __init__(self, decoding: Decoding, classes: Sequence[str]) -> None:
-        """Targets are indices into `classes`, or plain numbers if there are no classes."""
+    def __init__(self, decoding: Decoding, classes: Sequence[str] | None) -> None:
+        """Targets are indices into `classes`, or plain numbers if that is empty. With None, no class is named."""
         self._decoding, self._classes = decoding, classes
         self._kept: list[Array] = []
         self._filled: list[Array] = []
@@ -27,18 +27,15 @@ class GapCounts:
         self._kept.append(targets)
         self._filled.append(targets[had_gaps])
 
-    def count_windows(self, targets: Array, sources: Array, spans: Sequence[tuple[int, int]], had_gaps: Array) -> None:
-        """Count the kept, filled and lost windows.
+    def count_windows(self, targets: Array, sources: Array, ends: Array, is_end: Array, had_gaps: Array) -> None:
+        """Count the kept, filled and lost windows. Windows end at `ends`, and but for the stride wherever `is_end`.
 
         A window is lost if its file and user have enough rows for it, but a gap or a bad row is among them.
         """
-        window, stride = self._decoding.reading.window or 1, self._decoding.reading.stride
-        is_end = np.zeros(len(targets), bool)
-        for start, stop in spans:
-            is_end[start + window - 1 : stop] = True
-        ends = np.concatenate([np.arange(start + window - 1, stop, stride) for start, stop in spans])
+        horizon = self._decoding.reading.horizon or 0
+        window = (self._decoding.reading.window or 1) + horizon
         gaps = np.concatenate([[0], np.cumsum(had_gaps)])
-        self.count_rows(targets[ends], gaps[ends + 1] > gaps[ends + 1 - window])
+        self.count_rows(targets[ends], gaps[ends + 1 - horizon] > gaps[ends + 1 - window])
         could_end = np.concatenate(
             [np.zeros(window - 1, bool), sources[window - 1 :] == sources[: len(sources) - window + 1]]
         )
@@ -58,7 +55,7 @@ class GapCounts:
     def _by_class(self, targets: Array, kept: Array) -> str:
         """Return the counts by class as text. Only kept rows' classes are named: a bad row's label may be junk."""
         known = np.unique(kept)
-        if not self._classes and (len(known) > MOST_CLASSES or (known % 1).any()):
+        if self._classes is None or (not self._classes and (len(known) > MOST_CLASSES or (known % 1).any())):
             return ""
         counts = Counter(targets[np.isin(targets, known)].astype(int).tolist())
         named = [f"{n:,} of class {self._classes[code] if self._classes else code}" for code, n in counts.most_common()]

@@ -14,6 +14,7 @@ SEPARATORS = ",;\t|"
 SPACES = " "  # the separator only where a line has no other
 USUAL_LABELS = ("label", "target", "class")
 HEADER_WITHIN = 50  # lines
+ROWS_ABOVE = 3  # a line of text below this many rows is a message in a file without a header
 
 
 def tidy(text: str) -> str:
@@ -72,6 +73,36 @@ def find_header(label: str | None, possible: list[Header], lines: Lines) -> Head
         return max([fitting[0], *without_numbers], key=lambda each: len(each.keys))
     problem = f"has no column {label!r}" if label else "has no column named label, target or class"
     raise without_header(lines, problem, "Set training.label to the column to predict.", _seeming_columns(possible))
+
+
+def unlabelled_header(possible: list[Header], lines: Lines, may_be_empty: bool) -> Header:
+    """Return the line with the most names that has rows of its width below it. Nothing else marks it as the header."""
+    fitting = [each for each in possible if each.line == 0 or _heads_rows(each, possible)]  # 0: the keys of JSON Lines
+    if not fitting and may_be_empty and len({each.line for each in possible if each.keys}) == 1:
+        fitting = [each for each in possible if not _has_data(each)]
+    if not fitting:
+        hint = "It needs a line of column names above rows of numbers. Or name the columns in training.inputs."
+        raise without_header(lines, "has no header line", hint)
+    return max(fitting, key=lambda each: len(each.keys))
+
+
+def _heads_rows(header: Header, possible: list[Header]) -> bool:
+    keys = header.keys
+    is_numbered = header.line == 1 and len(keys) > 2 and keys == list(map(str, range(len(keys))))  # as pandas does
+    if not keys or (_has_data(header) and not is_numbered):
+        return False
+    named = max(place for place, name in enumerate(header.names, 1) if name)
+    rows = [
+        each.line
+        for each in possible
+        if each.separator == header.separator
+        and len(each.names) >= named
+        and not any(each.names[len(header.names) :])
+        and _has_data(each)
+    ]
+    above = sum(line < header.line for line in rows)
+    below = sum(line > header.line for line in rows)
+    return below > 0 and above < ROWS_ABOVE
 
 
 def without_header(lines: Lines, problem: str, hint: str, quote: str = "") -> BadFile:

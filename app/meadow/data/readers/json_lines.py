@@ -25,13 +25,14 @@ class JsonSheet(Sheet):
 
     def _possible_headers(self) -> list[Header]:
         self._header_line, self._reports = 0, False
-        label = self._decoding.reading.label
-        labels = {key_of(label)} if label else {*USUAL_LABELS, "y"}
+        reading = self._decoding.reading
+        labels = {*map(key_of, reading.labels or (reading.label,))} if reading.label else {*USUAL_LABELS, "y"}
+        needs_label = self._needs_label and reading.target != "anomalies"
         labelled: dict[str, object] = {}
         others: dict[str, object] = {}  # keys of unlabelled lines, such as log messages: used only if none has a label
         for _, cells in self._objects():
             if not cells.keys() <= labelled.keys():
-                found = labelled if self._needs_label and labels.intersection(map(key_of, cells)) else others
+                found = labelled if needs_label and labels.intersection(map(key_of, cells)) else others
                 found.update(cells if len(found) <= limits.COLUMNS else {})
         names = list(map(tidy, labelled or others))
         if not names:

@@ -5,11 +5,13 @@ import csv
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
 from meadow.data import limits
 from meadow.data.decoding import Decoding
+from meadow.data.readers.anomaly_labels import judging_label
 from meadow.data.readers.bad_files import BadFile
 from meadow.data.readers.endings import without_ending
 from meadow.data.readers.header import (
@@ -23,8 +25,10 @@ from meadow.data.readers.header import (
     key_of,
     possible_headers,
     tidy,
+    unlabelled_header,
 )
 from meadow.data.readers.lines import UNDECODED, Lines, wrong_encoding
+from meadow.data.readers.log_files import is_surely_a_log
 
 __all__ = ["HEADER_WITHIN", "SEPARATORS", "USUAL_LABELS", "Header", "Row", "Sheet", "key_of", "tidy"]
 
@@ -44,13 +48,13 @@ class Sheet:
         self.left_out: list[int] = []  # lines, in order
         self._decoding, self._needs_label = decoding, not inputs
         self._lines = Lines(file, decoding.reading.encoding)
-        possible, label = self._possible_headers(), decoding.reading.label
-        header = header_naming(inputs, possible, self._lines) if inputs else find_header(label, possible, self._lines)
+        header = header_naming(inputs, self._possible_headers(), self._lines) if inputs else self._header()
         self._header_line, self.separator, self.names = header
-        self.label = header.label(label)
-        self._required_key = (
-            key_of(inputs[0]) if inputs else self.label
-        )  # its name is a cheap sign of a repeated header
+        self.labels = self._labels_in(header)
+        self.label = next(iter(self.labels), "")
+        self._required_key = key_of(inputs[0]) if inputs else self.label  # a cheap sign of a repeated header
+        if not inputs and decoding.reading.target == "anomalies":  # a later header may lack the label
+            self._required_key = next((key for key in header.keys if key != self.label and key[0].isalpha()), "")
         self._keys = [key_of(name) for name in self.names]
         self.positions = {key: position for position, key in enumerate(self._keys) if key}
         limits.require_at_most(len(self.names), limits.COLUMNS, "columns", file)
@@ -86,6 +90,31 @@ class Sheet:
 
     def gaps_before(self, line: int) -> int:
         return bisect.bisect(self.left_out, line)
+
+    def _header(self) -> Header:
+        reading, possible = self._decoding.reading, self._possible_headers()
+        has_label = any(each.label(reading.label) for each in possible)
+        if reading.target == "anomalies":
+            if reading.inputs:
+                return header_naming(reading.inputs, possible, self._lines)
+            if not (reading.label and has_label):
+                return unlabelled_header(possible, self._lines, may_be_empty=is_surely_a_log(self.file))
+        elif reading.horizon and not has_label:  # a forecast needs no other column
+            with suppress(StopIteration):
+                return next(each for each in possible if each.keys == [key_of(reading.label or "")])
+        return find_header(reading.label, possible, self._lines)
+
+    def _labels_in(self, header: Header) -> list[str]:
+        reading = self._decoding.reading
+        if self._needs_label and reading.target == "anomalies":
+            return [*filter(None, [judging_label(header.keys, reading)])]
+        if not (self._needs_label and (reading.labels or reading.horizon)):
+            return [*filter(None, [header.label(reading.label)])]
+        for name in (names := reading.labels or (reading.label or "",)):
+            if key_of(name) not in header.keys:
+                columns = f"Its columns are {', '.join(filter(None, header.names[:30]))}."
+                raise BadFile(self.file, f"has no column {name!r}", "Check training.label.", columns)
+        return list(map(key_of, names))
 
     def _skip(self, line: int, reason: str) -> None:
         if self._reports:
@@ -164,7 +193,7 @@ class Sheet:
 
     def _header_in(self, cells: list[str]) -> list[str] | None:
         """Return the keys, if the line is a header. A logger's new version may have moved or changed some columns."""
-        if self._decoding.reading.is_0_2:
+        if self._decoding.reading.is_0_2 or not self._required_key:
             return self._keys if list(map(key_of, cells)) == self._keys else None
         keys = [key_of(cell.lstrip("\ufeff").removeprefix("# ").strip('"')) for cell in cells]
         ending = keys[1 - len(self._keys) :]

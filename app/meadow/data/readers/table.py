@@ -7,14 +7,17 @@ from pathlib import Path
 
 from meadow.data.decoding import Decoding, Files
 from meadow.data.overview import ColumnUse, Role
+from meadow.data.readers.anomaly_labels import NAME_FOR_NORMAL, label_like
 from meadow.data.readers.bad_files import BadFile, unopenable
 from meadow.data.readers.cells import category
 from meadow.data.readers.column_types import ColumnTypes
+from meadow.data.readers.file_users import users_of_files
 from meadow.data.readers.folders import TEST, is_named
 from meadow.data.readers.json_lines import JsonSheet, open_sheet
+from meadow.data.readers.label_columns import NO_LABEL
 from meadow.data.readers.log_files import is_surely_a_log
 from meadow.data.readers.sheet import Row, Sheet, key_of
-from meadow.data.readers.table_rows import NO_LABEL, Table
+from meadow.data.readers.table_rows import Table
 from meadow.data.readers.times import CLOCK_NAME, Clock
 from meadow.errors import InputError
 
@@ -22,23 +25,30 @@ __all__ = ["NO_LABEL", "Table", "category", "read"]
 
 
 def read(files: Files, decoding: Decoding) -> None:
+    reading = decoding.reading
+    if reading.horizon and not reading.label:
+        raise InputError("training.horizon needs a column to forecast", "Name one or several in training.label.")
     part_of = _open_sheets(files, decoding)
     sheets = list(part_of)
-    candidates, label = _input_names(sheets, decoding), sheets[0].label
-    counted = [*dict.fromkeys([*candidates, label, *_possible_times(sheets[0], decoding)])]
+    labels = {key: sheet.names[sheet.positions[key]] for sheet in reversed(sheets) for key in sheet.labels}
+    answers = _answer_columns(sheets, labels, decoding) if reading.target == "anomalies" else []
+    candidates = _input_names(sheets, [*labels, *answers], decoding)
+    counted = [*dict.fromkeys([*candidates, *labels, *_possible_times(sheets[0], decoding)])]
     types = ColumnTypes(decoding)
     for sheet, rows in _pass(sheets, decoding, first=True):
         types.count(sheet, rows, [key for key in counted if key in sheet.positions])
-    types.check_label(label)
+    for key in labels if reading.target != "anomalies" else ():
+        types.check_label(key)
     names = {key: name for key, name in candidates.items() if not types.rows or types.is_usable(key, name)}
     if not names:
         raise InputError(f"{decoding.path} has no column to learn from", "Check training.inputs and training.ignore.")
     decoding.require_room(types.rows * (8 * len(names) + 32))
     clock = types.clock(counted)
-    decoding.overview.columns = _uses(sheets[0], candidates, names, types, clock, decoding)
+    decoding.overview.columns = _uses(sheets[0], labels, candidates, names, types, clock, decoding)
 
-    pinned = decoding.reading.split.columns if decoding.reading.split else ()
-    table = Table(names, types, decoding, clock, list(map(key_of, pinned or candidates)))
+    pinned = reading.split.columns if reading.split else ()
+    users = users_of_files({sheet.file: part for sheet, part in part_of.items()}, decoding)
+    table = Table(names, types, decoding, clock, list(map(key_of, pinned or candidates)), users)
     for sheet, rows in _pass(sheets, decoding, first=False):
         table.add(part_of[sheet], sheet, rows)
     table.finish()
@@ -87,7 +97,26 @@ def _possible_times(sheet: Sheet, decoding: Decoding) -> list[str]:
     return [key for key in sheet.positions if key == time or (time == "auto" and CLOCK_NAME.fullmatch(key))]
 
 
-def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
+def _answer_columns(sheets: Sequence[Sheet], labels: dict[str, str], decoding: Decoding) -> list[str]:
+    """Return the columns that would tell the model which rows are anomalies, and say how each is used."""
+    reading = decoding.reading
+    names = {key: sheet.names[place] for sheet in sheets for key, place in sheet.positions.items()}
+    if reading.label and not labels:
+        nearest = difflib.get_close_matches(reading.label, names.values(), 1)
+        problem = f"there is no column {reading.label!r}, which training.label names, so no row has a label"
+        decoding.note(f"Warning: {problem}. Did you mean {nearest[0]!r}?" if nearest else problem)
+    for name in (name for key, name in labels.items() if NAME_FOR_NORMAL.fullmatch(key)):
+        decoding.note(f"in the label {name!r}, 1, true and yes are taken to mean normal")
+    for key in (answers := label_like(names, reading)):
+        if key not in labels:
+            decoding.note(f"the column {names[key]!r} is named like a label, and is no input unless in training.inputs")
+        elif not reading.label:
+            use = "It only judges the model, and is no input unless in training.inputs"
+            decoding.note(f"the column {names[key]!r} is taken for the label of anomalies. {use}")
+    return answers
+
+
+def _input_names(sheets: Sequence[Sheet], labels: list[str], decoding: Decoding) -> dict[str, str]:
     """Return the candidate inputs' names by key, in the order of training.inputs or else of the first file."""
     reading, first = decoding.reading, sheets[0]
     needed = {"inputs": reading.inputs, "categorical": reading.categorical}
@@ -101,16 +130,20 @@ def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
                     nearest = difflib.get_close_matches(name, sheet.names, 1)
                     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {', '.join(sheet.names[:30])}."
                     raise InputError(f"{sheet.file} has no column {name!r}, which training.{setting} names", hint)
-    if first.label in map(key_of, reading.inputs):
-        raise InputError(f"training.inputs names the label, {first.label!r}", "Take it out of training.inputs.")
-    unwanted = {first.label, *map(key_of, (*reading.ignore, *needed["partition.column"]))}
+    if not reading.horizon and (both := [key for key in labels if key in map(key_of, reading.inputs)]):
+        raise InputError(f"training.inputs names the label, {both[0]!r}", "Take it out of training.inputs.")
+    forecast = first.labels if reading.horizon else []  # their own past is an input
+    unwanted = {*labels, *map(key_of, (*reading.ignore, *needed["partition.column"]))} - {*forecast}
     found = {key: sheet.names[place] for sheet in reversed(sheets) for key, place in sheet.positions.items()}
     keys = list(dict.fromkeys(map(key_of, reading.inputs))) or [key for key in first.positions if key not in unwanted]
+    keys += [key for key in forecast if key not in keys]
     for sheet in sheets:
         differing = set() if reading.inputs else (sheet.positions.keys() - unwanted) ^ set(keys)
         if isinstance(sheet, JsonSheet):  # a key that a file never has is a missing value
             keys, differing = keys + sorted(differing - set(keys)), set()
-        if differing := differing | ({first.label} ^ {sheet.label}):
+        if reading.target != "anomalies":
+            differing |= {first.label} ^ {sheet.label}
+        if differing:
             hint = "Name the columns to use in training.inputs, or those to leave out in training.ignore."
             hint += " Or set training.subfolders to false." * (sheet.file.parent != first.file.parent)
             raise InputError(f"only one of {first.file} and {sheet.file} has the column {min(differing)!r}", hint)
@@ -122,6 +155,7 @@ def _input_names(sheets: Sequence[Sheet], decoding: Decoding) -> dict[str, str]:
 
 def _uses(
     first: Sheet,
+    labels: dict[str, str],
     candidates: dict[str, str],
     inputs: dict[str, str],
     types: ColumnTypes,
@@ -131,9 +165,10 @@ def _uses(
     roles: dict[str, Role] = dict.fromkeys(candidates, "unused")
     roles.update(dict.fromkeys(clock.keys, "time"))
     roles.update(dict.fromkeys(inputs, "input"))
-    roles |= {key_of(decoding.reading.user_column or ""): "user", first.label: "label"}
-    uses = []
-    for key, name in ({key: first.names[place] for key, place in first.positions.items()} | candidates).items():
+    roles[key_of(decoding.reading.user_column or "")] = "user"
+    roles.update(dict.fromkeys(labels, "label"))
+    uses, names = [], {key: first.names[place] for key, place in first.positions.items()}
+    for key, name in (names | candidates | labels).items():
         uses.append(use := ColumnUse(name=name, role=roles.get(key, "ignored")))
         if use.role in ("ignored", "user"):
             continue

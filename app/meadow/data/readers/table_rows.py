@@ -1,6 +1,7 @@
 """Collects a table's rows, and stores those that are examples: in time order, and with short gaps filled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -13,21 +14,20 @@ from meadow.data.readers.cells import Cells, category
 from meadow.data.readers.column_repair import repair_columns, warn_of_label_outliers
 from meadow.data.readers.column_types import ColumnTypes
 from meadow.data.readers.damaged_values import COMMON, damaged_codes
+from meadow.data.readers.forecast_rows import example_rows, warn_of_uneven_horizon
 from meadow.data.readers.gap_counts import GapCounts
+from meadow.data.readers.label_columns import LabelColumns
 from meadow.data.readers.outliers import error_codes
 from meadow.data.readers.series import arrange, spans_of
 from meadow.data.readers.sheet import Row, Sheet, key_of, tidy
 from meadow.data.readers.times import Clock
 from meadow.errors import InputError
 
-NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null")
-# What is known of each row besides its inputs. `y` is a number or a class's code, or else NaN.
-FACTS = np.dtype(
-    [
-        *[("sheet", "i4"), ("line", "i4"), ("user", "i4"), ("time", "f8"), ("y", "f8"), ("key", "u8")],
-        *[("kept", "?"), ("garbled", "?"), ("open", "?")],  # `open`: no line break ends the row
-    ]
-)
+# What is known of each row besides its inputs and its targets.
+FACTS = [
+    *[("sheet", "i4"), ("line", "i4"), ("user", "i4"), ("time", "f8"), ("key", "u8")],
+    *[("kept", "?"), ("garbled", "?"), ("open", "?")],  # `open`: no line break ends the row
+]
 
 
 class Table:
@@ -38,22 +38,29 @@ class Table:
         decoding: Decoding,
         clock: Clock | None = None,
         identifying: Sequence[str] = (),
+        users: Mapping[Path, str] | None = None,
     ) -> None:
-        """`identifying` are the columns that a row's key is made from."""
+        """`identifying` are the columns that a row's key is made from. `users` has each file's, if files have one."""
         self._identifying = list(identifying or names)
         self._names, self._types, self._decoding, self._clock = names, survey, decoding, clock or Clock()
         self._codes: dict[str, dict[str, int]] = {key: {} for key in names if not survey.is_numeric(key)}
-        self._classes: dict[str, int] = {}
+        self._labels, self._user_of = LabelColumns(survey, decoding), users or {}
+        self._facts = np.dtype([*FACTS, ("y", "f8", (self._labels.count,))])
+        self._finds_anomalies = decoding.reading.target == "anomalies"
         self._users: dict[str, int] = {}
         self._sheets: list[Sheet] = []
         self._has_gaps = False
         self._staged: dict[str, tuple[ArrayWriter, ArrayWriter]] = {}  # by part, the inputs and the facts
 
     def add(self, part: str, sheet: Sheet, rows: list[Row]) -> None:
-        reading, cells, facts = self._decoding.reading, Cells(sheet, rows, self._types), np.zeros(len(rows), FACTS)
+        reading, cells = self._decoding.reading, Cells(sheet, rows, self._types)
+        facts = np.zeros(len(rows), self._facts)
         self._sheets += [] if sheet in self._sheets[-1:] else [sheet]
-        facts["y"] = self._targets(cells, sheet.label)
+        if not self._finds_anomalies:
+            facts["y"] = self._labels.read(cells, sheet)
         x = np.stack([self._inputs(cells, key) for key in self._names], axis=1, dtype=np.float32)
+        if self._finds_anomalies:  # after the inputs, which show whether a line is damaged
+            facts["y"] = self._labels.read(cells, sheet)
         cells.settle(x, self._decoding)
         self._has_gaps |= bool(np.isnan(x).any()) and reading.missing == "fill"
         facts["sheet"], facts["line"], facts["time"] = len(self._sheets) - 1, cells.lines, cells.times(self._clock)
@@ -62,6 +69,8 @@ class Table:
         facts["garbled"][list(cells.garbled)] = True
         if (user := key_of(reading.user_column or "")) in sheet.positions:
             facts["user"] = [self._users.setdefault(tidy(cell), len(self._users)) for cell in cells.text(user)]
+        elif self._user_of:
+            facts["user"] = self._users.setdefault(self._user_of[sheet.file], len(self._users))
         if part not in self._staged:
             inputs, known = (ArrayWriter(self._decoding.out / f"staged_{name}{part}.npy") for name in ("x", "facts"))
             self._staged[part] = inputs, known
@@ -73,15 +82,15 @@ class Table:
         facts = {part: np.load(known.path) for part, (_, known) in self._staged.items()}
         if facts and not decoding.reading.is_0_2:
             self._leave_out_damaged(facts)
-            for known in facts.values() if not self._classes else ():
-                self._leave_out(
-                    known, error_codes(np.where(known["kept"], known["y"], np.nan)), "its label is a wild value"
-                )
+            for known in facts.values() if not self._finds_anomalies else ():
+                self._drop_error_codes(known)
         decoding.require_mostly_readable(sum(int(each["kept"].sum()) for each in facts.values()), "rows")
         recode = {key: self._used_codes(place, facts) for place, key in enumerate(self._names) if key in self._codes}
         columns = [Column(name=name, categories=self._categories(key, recode)) for key, name in self._names.items()]
         decoding.layout = Layout(columns=columns, window=decoding.reading.window, identifying=self._identifying)
-        gap_counts = GapCounts(decoding, list(self._classes))
+        decoding.layout.horizon = decoding.reading.horizon
+        may_be_classes = self._labels.count == 1 and not (self._finds_anomalies or decoding.reading.horizon)
+        gap_counts = GapCounts(decoding, list(self._labels.classes[0]) if may_be_classes else None)
         for part, known in facts.items():
             if known["kept"].any():
                 self._store(part, known, recode, gap_counts)
@@ -89,30 +98,11 @@ class Table:
                 writer.path.unlink()
         gap_counts.report()
 
-    def _targets(self, cells: Cells, key: str) -> Array:
-        if self._types.is_numeric(key):
-            return cells.numbers(key, may_be_missing=False)
-        texts = [category(cell) for cell in cells.text(key)]
-        for index, text in enumerate(texts):
-            if text.casefold() in NO_LABEL:
-                cells.unusable[index] = f"{cells.name(key)} is {'missing' if text else 'empty'}"
-        return self._coded(cells, key, texts, self._classes)
-
     def _inputs(self, cells: Cells, key: str) -> Array:
         if key not in self._codes:
             return cells.numbers(key, may_be_missing=self._decoding.reading.missing == "fill")
-        return self._coded(cells, key, [category(cell) for cell in cells.text(key)], self._codes[key])
-
-    def _coded(self, cells: Cells, key: str, texts: list[str], known: dict[str, int]) -> Array:
-        for index, text in enumerate(texts):
-            if len(text) > limits.NAME and not self._decoding.reading.is_0_2:
-                cells.unusable.setdefault(index, f"{cells.name(key)} is longer than {limits.NAME} characters")
-        codes = [
-            np.nan if at in cells.unusable else known.setdefault(text, len(known)) for at, text in enumerate(texts)
-        ]
-        most = limits.CLASSES if known is self._classes else limits.CATEGORIES
-        limits.require_at_most(len(known), most, "different values", f"{self._decoding.path}: the column {key!r}")
-        return np.array(codes, float)
+        texts = [category(cell) for cell in cells.text(key)]
+        return cells.codes(key, texts, self._codes[key], limits.CATEGORIES, self._decoding)
 
     def _column(self, part: str, place: int) -> Array:
         return np.array(mapped(self._staged[part][0].path)[:, place])
@@ -120,7 +110,10 @@ class Table:
     def _leave_out_damaged(self, facts: dict[str, Array]) -> None:
         """Leave out the rows whose class or category comes from a damaged line, so that no such class is created."""
         first = self._sheets[0]
-        coded = [(first.label, self._classes, {part: known["y"] for part, known in facts.items()})]
+        coded = [
+            (key, self._labels.classes[place], {part: known["y"][:, place] for part, known in facts.items()})
+            for place, key in enumerate(first.labels)
+        ]
         for place, key in enumerate(self._names):
             if key in self._codes:
                 coded.append((key, self._codes[key], {part: self._column(part, place) for part in facts}))
@@ -136,6 +129,17 @@ class Table:
             for part, known in facts.items():
                 self._leave_out(known, np.isin(codes[part], damaged), reason)
 
+    def _drop_error_codes(self, facts: Array) -> None:
+        """Leave out the rows whose label is an error code. A forecast keeps such a row, but not as a target."""
+        for values, classes in zip(facts["y"].T, self._labels.classes, strict=True):
+            if classes:
+                continue
+            is_code = error_codes(np.where(facts["kept"], values, np.nan))
+            if self._decoding.reading.horizon:
+                values[is_code] = np.nan
+            else:
+                self._leave_out(facts, is_code, "its label is a wild value")
+
     def _leave_out(self, facts: Array, chosen: Array, reason: str) -> None:
         for row in facts[chosen & facts["kept"]]:
             self._sheets[row["sheet"]].leave_out(int(row["line"]), reason)
@@ -150,15 +154,15 @@ class Table:
 
     def _store(self, part: str, facts: Array, used: dict[str, Array], gap_counts: GapCounts) -> None:
         decoding, reading = self._decoding, self._decoding.reading
-        gap_counts.lose(facts["y"][~facts["kept"]])
+        gap_counts.lose(facts["y"][~facts["kept"], 0])
         order, series = self._arranged(facts)
         facts, start = facts[order], 0
-        classes, users = np.array(list(self._classes)), list(self._users)
+        users = list(self._users)
         for x in chunks(self._staged[part][0].path, order):
             some, start = facts[start : start + len(x)], start + len(x)
             for place, key in enumerate(self._names):
                 x[:, place] = np.searchsorted(used[key], x[:, place]) if key in used else x[:, place]
-            y = classes[some["y"].astype(int)] if self._classes else some["y"]
+            y = self._labels.stored(some["y"])
             decoding.add(part, x, y, decoding.path, [users[each] for each in some["user"].tolist()] if users else None)
         decoding.keys[part] = facts["key"].copy()
         if not np.isnan(facts["time"]).all():
@@ -167,19 +171,31 @@ class Table:
         def place_of(row: int) -> str:
             return self._sheets[int(facts["sheet"][row])].place(int(facts["line"][row]))
 
-        if not self._classes:
-            warn_of_label_outliers(decoding, facts["y"], place_of)
+        for place, key in enumerate(() if self._finds_anomalies else self._sheets[0].labels):
+            if not self._labels.classes[place]:
+                warn_of_label_outliers(decoding, key, facts["y"][:, place], place_of)
         had_gaps, has_gaps = repair_columns(decoding, part, series, place_of)
-        if not (window := reading.window):
-            gap_counts.count_rows(facts["y"], had_gaps)
-            return
-        decoding.spans[part] = spans = spans_of(series, ~has_gaps)
-        decoding.series[part] = [np.arange(start + window - 1, stop, reading.stride) for start, stop in spans]
+        if reading.window:
+            decoding.spans[part] = spans_of(series, ~has_gaps)
+            self._choose_windows(part, facts, had_gaps, gap_counts)
+        else:
+            gap_counts.count_rows(facts["y"][:, 0], had_gaps)
+
+    def _choose_windows(self, part: str, facts: Array, had_gaps: Array, gap_counts: GapCounts) -> None:
+        decoding, reading, spans = self._decoding, self._decoding.reading, self._decoding.spans[part]
+        length, has_target = (reading.window or 1) + (reading.horizon or 0), ~np.isnan(facts["y"]).any(axis=1)
+        decoding.series[part] = example_rows(spans, length, reading.stride, has_target)
         if not any(map(len, decoding.series[part])):
-            hint = "Lower training.window. A window never spans two files, two users, an unreadable row or a long gap."
+            hint = f"Lower training.window{' or training.horizon' * bool(reading.horizon)}. "
+            hint += "A window never spans two files, two users, an unreadable row or a long gap."
             hint += " Or raise training.max_gap, if the rows come in bursts." * bool(self._clock.keys)
-            raise InputError(f"{decoding.path} has no {window} readable rows in a row", hint)
-        gap_counts.count_windows(facts["y"], _sources(facts), spans, had_gaps)
+            ending = " that end with a reading of every label" * (not has_target.all())
+            raise InputError(f"{decoding.path} has no {length} readable rows in a row{ending}", hint)
+        ends, is_end = np.concatenate(decoding.series[part]), np.zeros(len(facts), bool)
+        is_end[np.concatenate(example_rows(spans, length, 1, has_target))] = True
+        gap_counts.count_windows(facts["y"][:, 0], _sources(facts), ends, is_end, had_gaps)
+        if reading.horizon:
+            warn_of_uneven_horizon(decoding, facts["time"], ends)
 
     def _arranged(self, facts: Array) -> tuple[Array, Array]:
         """Return the kept rows in the order in which they are stored, and each one's series."""
