@@ -13,6 +13,7 @@ SCHEMA = 1
 CHECKPOINT = 1
 SERVER_STATE = 1  # the CA, the server's key and the roster
 NODE_STATE = 1  # a device's key
+DEVICE_STATE = 1  # what a device keeps of a run, such as its personal weights
 HOST = 1  # the names, labels and volumes of a deployed container
 EXPORT = 1  # an export's folder, and its meadow.json
 DATASET = 2  # decoded data, and a device's share of it

@@ -12,9 +12,11 @@ from fleet.cli.ending import afterword, last_lines
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output, shown
 from fleet.cli.progress import ProgressView
+from fleet.config.resuming import nothing_to_resume
 from fleet.config.run_request import Request, require_extra
 from meadow.runs.folder import RunFolder
 from meadow.runs.follow import Follower
+from meadow.settings import AUTO
 
 Trains = Callable[[RunFolder, Callable[[], None]], None]
 
@@ -98,7 +100,7 @@ def train_and_show(request: Request, train: Trains, output: Output, how_to_resum
     try:
         with opened(request) as run:
             if run.read()["status"] == "completed":
-                output.console.print("The run is complete. To extend it, raise training.rounds.")
+                output.console.print(nothing_to_resume(run.read()))
             else:
                 output.console.print(_heading(run))
                 follower = Follower(run)
@@ -119,6 +121,8 @@ def _heading(run: RunFolder) -> str:
     devices = (
         "centralized" if record.get("centralized") else f"{count} device(s)" if count else "a device for each user"
     )
-    job = f"{Path(settings.model).name} on {Path(settings.data).name}, {devices}"
-    done = record["rounds_completed"]
+    model = "a built-in model" if settings.model == AUTO else Path(settings.model).name
+    job, done = f"{model} on {Path(settings.data).name}, {devices}", record["rounds_completed"]
+    if done == settings.rounds:
+        return f"Finishing {job}, after round {done}"
     return f"Training {job}, " + (f"rounds {done + 1} to {settings.rounds}" if done else f"{settings.rounds} round(s)")

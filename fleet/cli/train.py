@@ -10,6 +10,7 @@ from fleet.cli.hosts import Session, report, session
 from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Only, Out, StartFrom
 from fleet.cli.output import shown
 from fleet.cli.progress import ProgressView, run_text, runs_table
+from fleet.config.resuming import nothing_to_resume
 from fleet.config.run_request import RUNS, Request
 from fleet.deploy.guard import changing
 from fleet.exec_rpc import Program, running_desk
@@ -87,7 +88,7 @@ def _start_or_attach(
         remote.check_destination(request.out or RUNS / record["id"], record["id"])
         with changing(at.crew, "train"):
             resumed = resubmit(desk, at.config, request, only, record)
-        say(f"Resuming run {record['id']}" if resumed else "The run is complete. To extend it, raise training.rounds.")
+        say(f"Resuming run {record['id']}" if resumed else nothing_to_resume(record))
         return record["id"], [record["rounds_completed"], None]
     if request.out:
         remote.check_destination(request.out, None)

@@ -91,7 +91,8 @@ class Document:
         if not equals or not all(keys):
             raise InputError(f"{place}: this is not KEY=VALUE", "Write it like --set training.rounds=3.")
         is_text = re.fullmatch(AS_TYPED, "/".join(keys)) and text not in ("", "null")
-        value = text if is_text else _parse(text, lambda _: place, {})
+        is_list = keys[-1] == "label" and re.fullmatch(r"""\[.*[,"'].*]""", text, re.DOTALL)  # [kg] may be a column
+        value = text if is_text and not is_list else _parse(text, lambda _: place, {})
         section = self.values
         for depth, name in enumerate(keys[:-1], 1):
             inner = section.get(name)

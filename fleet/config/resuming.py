@@ -6,15 +6,19 @@ from typing import Any
 
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
+from meadow.rounds.round_task import ABSENCES
 from meadow.runs.record import RunRecord, settings_of
-from meadow.settings import Training
+from meadow.settings import AS_IN_0_2, AUTO, Training
 
 # These settings cannot change within a run, since they decide what the weights and the data mean.
 FIXED = (
     *("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
     *("label", "inputs", "ignore", "categorical", "window", "image_size"),
     *("missing", "subfolders", "encoding", "time", "max_gap"),
+    *("horizon", "class_weight", "sample_rate", "clip_length"),
 )
+# These apply once the rounds are over, so a change gives even a completed run something to do.
+CLOSING = ("patience", "personalize", "compare_local", "false_alarms", "threshold")
 START_ANEW = "Leave it as it was, or start a new run from these weights with --from."
 
 Sections = dict[str, dict[str, Any]]
@@ -27,7 +31,8 @@ def resumed_config(
     origins = load_config(file).document.origins
     for section, values in file_now.items():
         for key, value in values.items():
-            if value != file_then[section].get(key, value):
+            is_left_open = (key, value) == ("model", AUTO)  # the run has chosen one, and Meadow 0.2 noted cnn
+            if value != file_then[section].get(key, _default(key, value)) and not is_left_open:
                 document.values[section][key] = value
                 if (section, key) in origins:
                     document.origins[section, key] = origins[section, key]
@@ -41,3 +46,21 @@ def resumed_config(
         problem = f"training.rounds is {settings.rounds}, but the run has completed {record['rounds_completed']}"
         raise config.mistake("training.rounds", problem, "Raise it.")
     return config
+
+
+def has_more_to_do(record: RunRecord, settings: Training) -> bool:
+    """Whether resuming with these settings would train a round, or change what follows the last one."""
+    before = Training.model_validate(settings_of(record))
+    has_rounds_left = settings.rounds > record["rounds_completed"] and not record.get("stopped_early")
+    has_missed_a_device = any(each.get("left_out") in ABSENCES for each in record.get("personal", {}).values())
+    return has_rounds_left or has_missed_a_device or any(getattr(settings, k) != getattr(before, k) for k in CLOSING)
+
+
+def _default(key: str, otherwise: Any) -> Any:
+    """Return the value of a key that the file lacked when the run began, since Meadow 0.2 had no such key."""
+    return AS_IN_0_2[key] if key in CLOSING and key in AS_IN_0_2 else otherwise
+
+
+def nothing_to_resume(record: RunRecord) -> str:
+    key = "patience" if record.get("stopped_early") else "rounds"
+    return f"The run is complete. To extend it, raise training.{key}."

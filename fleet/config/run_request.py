@@ -10,6 +10,7 @@ from typing import Any
 
 from fleet.config.load import SAMPLE, Config, load_config
 from meadow.errors import InputError
+from meadow.runs.conflicts import conflicts
 
 DEFAULT_DEVICES = 3
 RUNS = Path("runs")
@@ -65,7 +66,13 @@ def check_minimums(config: Config, devices: int, hint: str) -> None:
             raise config.mistake(f"training.{key}", problem, hint)
 
 
+def check_conflicts(config: Config, has_server_data: bool) -> None:
+    for conflict in conflicts(config.fleet.training, has_server_data):
+        raise config.mistake(f"training.{conflict.key}", conflict.problem, conflict.hint)
+
+
 def check_job(config: Config, devices: int | None) -> None:
+    check_conflicts(config, server_data(config) is not None)
     if devices:
         check_minimums(config, devices, "Lower it, or raise --devices.")
     for key, setting in (("training.data", config.fleet.training.data), ("server.data", server_data(config))):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleet.config.load import DEFAULT_FILE
-from fleet.config.resuming import START_ANEW, resumed_config
+from fleet.config.resuming import START_ANEW, has_more_to_do, resumed_config
 from fleet.config.run_request import RUNS, Request, check_job, file_values, server_data
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder, runs_in, unreadable, unreadable_runs
@@ -29,7 +29,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         file = file_values(request) if request.config or DEFAULT_FILE.is_file() else record["local"]["config_file"]
         config = resumed_config(record, record["local"]["config_file"], file, request.config, request.assignments)
         settings = config.fleet.training
-        if settings.rounds > record["rounds_completed"] or not has_its_results(run):
+        if has_more_to_do(record, settings) or not has_its_results(run):
             require_resumable(run)
             check_job(config, devices)
             run.requeue(

@@ -71,6 +71,6 @@ def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Ch
     command = supervised_command(
         "meadow.client.__main__:main",
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
-        *("--state", work / name, "--data", work / "data" / name),
+        *("--state", work / name, "--data", work / "data" / name, "--personal", run.personal),
     )
     return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices())))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet.config.load import Config, load_config
-from fleet.config.resuming import resumed_config
-from fleet.config.run_request import Request, check_minimums
+from fleet.config.resuming import has_more_to_do, resumed_config
+from fleet.config.run_request import Request, check_conflicts, check_minimums
 from fleet.config.sections import SERVER
 from fleet.deploy.spec import data_folder
 from fleet.exec_rpc import Program
@@ -15,6 +15,7 @@ from fleet.hosts.names import HOST_FILES, STATE
 from fleet.local.run_files import read_run_files
 from meadow.errors import InputError
 from meadow.files import write_json
+from meadow.protocol.requests import FEATURES
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
 from meadow.runs.record import LaunchFields, RunRecord, as_in_0_2, is_from_0_2, new_run_id
@@ -23,14 +24,16 @@ from meadow.settings import AS_IN_0_2, Training
 # The settings of `--check`: one step on every online device, with no long wait for the others.
 CHECK = {
     **{"rounds": 1, "fraction": 1.0, "evaluate_fraction": 1.0, "grace": 10, "wait_limit": 20, "compare_local": False},
-    **{"min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1},
+    **{"min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1, "personalize": False, "patience": None},
 }
+UPGRADE = "Run fleet deploy to upgrade it."
 MORE_DEVICES = "Lower it, or add devices that train."
 
 
 def submit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, check: bool) -> str:
     """Submit a new run, and return its id."""
     settings, run_id = config.fleet.training, new_run_id()
+    check_conflicts(config, bool(config.fleet.server.data))
     if check:
         settings = settings.overridden(CHECK)
     else:
@@ -57,8 +60,11 @@ def resubmit(desk: Program, config: Config, request: Request, only: Sequence[str
     assignments = [each for each in request.assignments if each.strip().startswith("training")]
     resumed = resumed_config(record, then, now, request.config, assignments)
     settings = resumed.fleet.training
-    if record["status"] == "completed" and settings.rounds == record["rounds_completed"] and _has_results(desk, record):
+    if record["status"] == "completed" and not has_more_to_do(record, settings) and _has_results(desk, record):
         return False
+    check_conflicts(resumed, bool(config.fleet.server.data))
+    if _is_0_2(desk):
+        _require_known_to_0_2(settings)
     check_minimums(resumed, _training_devices(config, only), MORE_DEVICES)
     changes = {**fields, "settings": settings.model_dump(mode="json")}
     desk.ask("resume", run_id=record["id"], fields=as_in_0_2(changes) if is_from_0_2(record) else changes)
@@ -76,15 +82,26 @@ def _is_0_2(desk: Program) -> bool:
 
 def _for_0_2(run: RunFolder) -> None:
     """Rewrite the run for a Meadow 0.2 server, which trains by its own rules and accepts no newer setting."""
-    settings, fix = run.settings(), "Run fleet deploy to upgrade it."
-    for key, old in AS_IN_0_2.items():
-        if getattr(settings, key) not in (old, getattr(Training(), key)):
-            raise InputError(f"the server runs Meadow 0.2, which has no training.{key}", fix)
+    _require_known_to_0_2(run.settings())
     run.earlier.unlink(missing_ok=True)
     record = as_in_0_2(run.read())
     record["input_digests"].pop(run.earlier.name, None)
     write_json(run.record, record)
-    Progress(run).notice(f"Warning: the server runs Meadow 0.2, so this run reads and splits data as that did. {fix}")
+    Progress(run).notice(
+        f"Warning: the server runs Meadow 0.2, so this run reads and splits data as that did. {UPGRADE}"
+    )
+
+
+def _require_known_to_0_2(settings: Training) -> None:
+    lacking = [key for key, old in AS_IN_0_2.items() if getattr(settings, key) not in (old, getattr(Training(), key))]
+    newer_values = {
+        f"model: {settings.model}": settings.model in FEATURES,
+        f"target: {settings.target}": settings.target in ("labels", "anomalies"),
+        "label with several columns": len(settings.labels) > 1,
+        "partition.by": settings.partition.by,
+    }
+    for key in [*lacking, *(key for key, is_used in newer_values.items() if is_used)]:
+        raise InputError(f"the server runs Meadow 0.2, which has no training.{key}", UPGRADE)
 
 
 def _training_devices(config: Config, only: Sequence[str] | None) -> int:

@@ -78,7 +78,7 @@ def test_an_empty_file_gives_the_defaults(text):
         ("training:\n  time_budget: 9m", "fleet.yaml:2: training.time_budget", "at most 480 s"),
         ("training:\n  compression: gzip", "fleet.yaml:2: training.compression", "'float16' or 'int8'"),
         ("training:\n  deadline: soon", "fleet.yaml:2: training.deadline", "such as 90s"),
-        ("training:\n  model: resnet", "fleet.yaml:2: training.model", "cnn, mlp, logistic, a .py"),
+        ("training:\n  model: resnet", "fleet.yaml:2: training.model", "autoencoder, audio, a .py"),
         ("training:\n  strategy: fedavgg", "fleet.yaml:2: training.strategy", "should be fedavg, or"),
         ("training:\n  rounds:3", "fleet.yaml:1: training should hold keys", "space after each colon"),
         ("training:\n\trounds: 3", "fleet.yaml:2:", "not tabs"),

@@ -12,6 +12,7 @@ from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.shares import share_out
 from meadow.client.device import Device
+from meadow.client.device_store import DeviceStore
 from meadow.errors import MeadowError
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
@@ -64,7 +65,7 @@ def train(tmp_path, monkeypatch):
             if isinstance(devices, int):
                 share_out(run, work, work / "decoded", lambda: None, lambda: None)
                 devices = {name: work / name for name in run.local_devices()}
-            device, faults = Device(work / "cache"), dict(faults)
+            device, faults = Device(work / "cache", store=DeviceStore(run.personal, True)), dict(faults)
             run.boards = {
                 n: Board(
                     Device(work / "cache" / n, True) if stay_up else device, path, faults.get(n, lambda _, reply: reply)

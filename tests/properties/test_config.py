@@ -44,16 +44,21 @@ def section(**keys):
 
 
 TRAINING = {
-    "model": st.sampled_from(["cnn", "mlp", "logistic", "/job/task.py", "/job/m.keras"]),
+    "model": st.sampled_from(["cnn", "mlp", "logistic", "auto", "audio", "/job/task.py", "/job/m.keras"]),
     "loss": st.none() | texts,
     "metrics": texts | st.lists(texts, max_size=2),
     "data": st.just("sample") | paths,
     "partition": st.sampled_from(["iid", "power_law", "natural", "shards"])
     | section(scheme=st.just("dirichlet"), alpha=positive, sizes=st.just("power_law"), exponent=shares)
-    | section(scheme=st.just("natural"), column=texts),
+    | section(scheme=st.just("natural"), column=texts)
+    | section(scheme=st.just("natural"), by=st.sampled_from(["file", "folder"])),
     "scale": st.sampled_from(["auto", "none"]),
-    "target": st.sampled_from(["auto", "classes", "values"]),
-    "label": texts | counts,
+    "target": st.sampled_from(["auto", "classes", "values", "labels", "anomalies"]),
+    "label": texts | counts | st.lists(texts, min_size=1, max_size=3, unique_by=str.casefold),
+    "threshold": st.sampled_from(["fleet", "device"]),
+    "class_weight": st.just("balanced") | st.dictionaries(names, positive, min_size=1, max_size=2),
+    "sample_rate": st.sampled_from([8000, 44100]),
+    "clip_length": st.sampled_from([0.5, 2, "10s"]),
     "decimal": st.sampled_from(["point", "comma", None]),
     "image_size": counts | st.lists(counts, min_size=2, max_size=2),
     "epochs": scheduled(counts),
@@ -70,9 +75,9 @@ TRAINING = {
     "gpus": st.just("all") | st.lists(st.integers(0, 3), min_size=1, max_size=3),
     "compression": st.sampled_from(["none", "float16", "int8", "on", "off", True, False]),
     "time_budget": st.none(),  # any other depends on the deadline
-    **dict.fromkeys(["xla", "compare_local"], st.booleans()),
+    **dict.fromkeys(["xla", "compare_local", "personalize"], st.booleans()),
     **dict.fromkeys(["inputs", "ignore", "categorical"], texts | st.lists(texts | counts, max_size=2)),
-    **dict.fromkeys(["holdout", "fraction", "evaluate_fraction"], shares),
+    **dict.fromkeys(["holdout", "false_alarms", "fraction", "evaluate_fraction"], shares),
     **dict.fromkeys(["prepare_limit", "deadline", "grace", "wait_limit"], durations),
     "encoding": st.sampled_from(["utf-8", "cp1252", "utf-16"]),
     "subfolders": st.booleans(),
@@ -80,7 +85,7 @@ TRAINING = {
     "time": st.sampled_from(["auto", "none", "logged at"]),
     "max_gap": st.sampled_from([None, 0.5, "10m"]),
     **dict.fromkeys(["window", "stride", "rounds", "gpu_memory_mb", "min_devices", "min_start_devices"], counts),
-    **dict.fromkeys(["min_evaluate_devices", "max_evaluate_devices", "evaluate_every"], counts),
+    **dict.fromkeys(["min_evaluate_devices", "max_evaluate_devices", "evaluate_every", "horizon", "patience"], counts),
 }
 devices = section(
     ssh=st.sampled_from(["pi@pi-1.local", "pi@[fd00::5]:22", "007"]),

@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--ca", required=True, type=Path, help="the fleet's CA certificate")
     parser.add_argument("--state", required=True, type=Path, help="a folder for the key and caches")
     parser.add_argument("--data", required=True, type=Path)
+    parser.add_argument("--personal", type=Path, help="keep personal models here, in a one-machine run's folder")
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
     parser.add_argument("--role", choices=["train", "evaluate"], default=os.environ.get("MEADOW_ROLE", "train"))
     parser.add_argument("--verbose", action="store_true", help="log every step")
@@ -46,6 +47,8 @@ def main() -> None:
         config: dict[str, bool | float | int | str] = {
             "data": str(arguments.data),
             "cache": str(cache),
+            "store": str(arguments.personal or arguments.state / "runs"),
+            "store_of_one_run": bool(arguments.personal),
             "stays_up": True,
             "role": arguments.role,
         }

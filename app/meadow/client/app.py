@@ -10,6 +10,7 @@ from flwr.app import Context, Message, UserConfig
 from flwr.clientapp import ClientApp
 
 from meadow.client.device import Device
+from meadow.client.device_store import DeviceStore
 from meadow.client.evaluator import Evaluator
 from meadow.client.sensors import Sensors
 from meadow.client.simulation_worker import answer_batch
@@ -26,12 +27,14 @@ sensors = cache(Sensors)
 
 
 @cache  # one device for each process, so that its trainer stays warm
-def _device(role: object, cache_folder: Path, stays_up: bool) -> Device:
-    return (Evaluator if role == "evaluate" else Device)(cache_folder, stays_up)
+def _device(role: object, cache_folder: Path, stays_up: bool, store: DeviceStore | None) -> Device:
+    return (Evaluator if role == "evaluate" else Device)(cache_folder, stays_up, store)
 
 
 def device_for(config: UserConfig) -> Device:
-    return _device(config.get("role"), _path(config.get("cache", "~/.cache/meadow")), bool(config.get("stays_up")))
+    cache_folder = _path(config.get("cache", "~/.cache/meadow"))
+    store = DeviceStore(_path(config["store"]), bool(config.get("store_of_one_run"))) if "store" in config else None
+    return _device(config.get("role"), cache_folder, bool(config.get("stays_up")), store)
 
 
 def handle(message: Message, context: Context) -> Message:

@@ -8,6 +8,7 @@ from typing import Any
 from meadow.aggregation.stages import STAGES, Blobs, Options, Stage, stage_class
 from meadow.aggregation.weight_transfer import MissingWeights
 from meadow.client.device_data import DeviceData
+from meadow.client.device_store import DeviceStore
 from meadow.client.handlers import HANDLERS, Handler
 from meadow.client.input_cache import InputCache
 from meadow.client.work import Work
@@ -27,9 +28,10 @@ def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
 class Device:
     handlers: Mapping[str, Handler] = HANDLERS
 
-    def __init__(self, cache: Path, stays_up: bool = False) -> None:
+    def __init__(self, cache: Path, stays_up: bool = False, store: DeviceStore | None = None) -> None:
         """Only a process that `stays_up` between requests can go on preparing data, and keep its stages."""
         self._stays_up = stays_up
+        self._store = store or DeviceStore(cache / "runs")
         self._inputs = InputCache(cache / "inputs")
         self._data = DeviceData(cache, stays_up)
         self._trainer: Trainer | None = None
@@ -59,7 +61,7 @@ class Device:
         trainer = self._trainer_for(context)
         if context.run != self._run:
             self._run, self._data.datasets, self._stages = context.run, {}, {}
-        work = Work(context, path, self._data, self._inputs, self._code, trainer)
+        work = Work(context, path, self._data, self._inputs, self._code, trainer, self._store)
 
         blobs, passed = request.blobs, list[tuple[Stage, Blobs]]()
         for name, options in request.stages.items():

@@ -56,6 +56,23 @@ def train_alone(work: Work, request: Request, reply: Packet) -> None:
     reply.header["alone"] = work.ask_trainer("evaluate", weights, request.evaluate).header
 
 
+def score(work: Work, request: Request, reply: Packet) -> None:
+    assert request.scores
+    reply.header["scores"] = work.ask_trainer("scores", request.blobs["weights"], request.scores).header
+
+
+def personalize(work: Work, request: Request, reply: Packet) -> None:
+    part = request.personalize
+    assert part
+    work.store.discard_personal(work.context.run, part.device)  # from before a resume, so out of date
+    choice, blobs = work.ask_trainer("personalize", request.blobs["weights"], part)
+    if request.evaluate:
+        reply.header["personal"] = work.ask_trainer("evaluate", blobs["weights"], request.evaluate).header
+    if choice["chosen"] == "personal":
+        work.store.save_personal(work.context.run, part.device, part.round, blobs["weights"], work.model_files())
+    reply.header["personalize"] = choice
+
+
 # By the request's field, in the order in which they run.
 HANDLERS: dict[str, Handler] = {
     "describe": describe_data,
@@ -63,4 +80,6 @@ HANDLERS: dict[str, Handler] = {
     "evaluate": evaluate,
     "train": train,
     "alone": train_alone,
+    "scores": score,
+    "personalize": personalize,
 }

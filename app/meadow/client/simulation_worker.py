@@ -5,20 +5,21 @@ from functools import cache
 from pathlib import Path
 
 from meadow.client.device import Device
+from meadow.client.device_store import DeviceStore
 from meadow.protocol.batch import pack, unpack
 from meadow.trainer.wire import Packet
 
 
 class Worker:
-    def __init__(self, workspace: Path) -> None:
+    def __init__(self, workspace: Path, personal: str | None = None) -> None:
         """On a cluster's other machines the `workspace` does not exist, and each share comes in a message."""
         self._folder = tempfile.TemporaryDirectory(
             prefix="meadow-worker-", dir=workspace if workspace.is_dir() else None
         )
-        self._device = Device(Path(self._folder.name))
+        self._device = Device(Path(self._folder.name), store=DeviceStore(Path(personal), True) if personal else None)
 
     def answer(self, name: str, request: Packet) -> Packet:
-        header = dict(request.header)
+        header = {key: value for key, value in request.header.items() if key != "personal"}
         share, copy = Path(header.pop("shares"), name), Path(self._folder.name, f"{name}.npz")
         if "share" in request.blobs and not copy.exists():
             copy.write_bytes(request.blobs["share"])
@@ -34,5 +35,8 @@ worker_for = cache(Worker)
 
 
 def answer_batch(batch: Packet) -> Packet:
-    requests = unpack(batch)
-    return pack({name: worker_for(Path(each.header["shares"])).answer(name, each) for name, each in requests.items()})
+    replies = {}
+    for name, request in unpack(batch).items():
+        worker = worker_for(Path(request.header["shares"]), request.header.get("personal"))
+        replies[name] = worker.answer(name, request)
+    return pack(replies)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from meadow.client.device_data import DeviceData
+from meadow.client.device_store import DeviceStore
 from meadow.client.input_cache import InputCache
 from meadow.data.dataset import Dataset
 from meadow.data.options import Reading
@@ -17,7 +18,9 @@ from meadow.process.trainer import Trainer
 from meadow.protocol.requests import Context, Part
 from meadow.trainer.wire import Packet
 
-PARTS = {"evaluate": "test", "train": "train"}  # the part of the data that each operation uses
+# The part of the data that each operation uses.
+PARTS = {"evaluate": "test", "train": "train", "personalize": "train", "scores": "test"}
+MODEL_FILES = {"model": "definition.json", "frozen": "frozen.npz", "blueprint": "blueprint.json"}  # by input
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Work:
     inputs: InputCache
     code: Path | None  # the folder of the user's code
     trainer: Trainer
+    store: DeviceStore
 
     @cached_property
     def definition(self) -> dict[str, Any]:
@@ -46,6 +50,12 @@ class Work:
             return self.data.datasets[self.path]
         return self.data.read_again(self.path, self.context, self.loader(), Schema(**self.definition["schema"]))
 
+    def model_files(self) -> dict[str, Path]:
+        """Return all that builds the model, by the names that the store gives it."""
+        digests = self.context.inputs
+        files = {file: self.inputs.path(digests[name]) for name, file in MODEL_FILES.items() if name in digests}
+        return files | ({"code": self.code} if self.code else {})
+
     def loader(self) -> UserLoader | None:
         """Return the user's `load_data`, if the run has one."""
         options = self.context.data
@@ -55,9 +65,12 @@ class Work:
         return self.trainer.loader(file, seed, self.context.run, options.limit, private=True)
 
     def ask_trainer(self, op: str, weights: bytes, part: Part) -> Packet:
-        dataset, ends, arguments = self.dataset, self._ends, part.model_dump(exclude_unset=True)
+        dataset, ends = self.dataset, self._ends
+        arguments = part.model_dump(exclude_unset=True, exclude={"device", "round"})
         if op in PARTS:
             arguments["data"] = dataset.files(PARTS[op]) | {"run": self.context.run, "private": True}
+        if op == "scores":
+            arguments["training"] = arguments["data"] | dataset.files("train")
         return self.trainer.ask(op, ends - time.monotonic(), weights, definition=self.definition, **arguments)
 
     @cached_property

@@ -27,7 +27,9 @@ class Job(RunConfig):
         return evaluate_request(self, number, name).model_dump(exclude_unset=True)
 
     def evaluation_in_round(self, number: int, name: str) -> dict[str, Any]:
-        return evaluate_request(self, number, name, for_report=True).model_dump(exclude_unset=True)
+        return evaluate_request(self, number, name, for_report=number == self.settings.rounds).model_dump(
+            exclude_unset=True
+        )
 
 
 class Strikes(Attempts):

@@ -1,7 +1,7 @@
 """What the server can ask of a device.
 
 On the wire, a request is one flat header: its context, its parts, and the options of each stage under the stage's name.
-`needs` lists the parts and stages. A device refuses a request that holds anything it does not know.
+`needs` lists the parts, stages and features. A device refuses a request that holds anything it does not know.
 """
 
 from collections.abc import Collection
@@ -15,6 +15,8 @@ from meadow.trainer.wire import Packet
 
 # What Meadow 0.2 can do. It does not read `needs`, so `records` keeps any other request from it.
 FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", "alone", "compression"})
+# What a run can need of a device besides parts and stages. Meadow 0.2 would ignore some of these, and train amiss.
+FEATURES = frozenset({"anomalies", "horizon", "targets", "class_weight", "user_by", "conv1d", "autoencoder", "audio"})
 UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."
 
 
@@ -59,6 +61,24 @@ class Train(Part):
     loss_before: Annotated[bool, BeforeValidator(bool)] = False  # a strategy may give any true value
 
 
+class Score(Part):
+    """Send histograms of the weights' anomaly scores, on the validation data and on the test data."""
+
+    batch_size: int | str
+
+
+class Personalize(Part):
+    """Tune the weights, choose between the two models, and store the tuned one if it is chosen. It is never sent."""
+
+    device: str  # the name to store it under
+    round: int  # of the shared weights
+    epochs: int
+    batch_size: int | str
+    learning_rate: float | None
+    seed: int
+    time_limit: float  # seconds
+
+
 class Request(Part):
     """What one device is asked to do in one message."""
 
@@ -67,6 +87,8 @@ class Request(Part):
     evaluate: Evaluate | None = None
     train: Train | None = None
     alone: list[Train] | None = None  # train these rounds from the blob `initial`, and then evaluate
+    scores: Score | None = None
+    personalize: Personalize | None = None  # with `evaluate`, the tuned model is evaluated too
     stages: Annotated[dict[str, dict[str, Any]], Field(exclude=True)] = {}
     blobs: Annotated[dict[str, bytes], Field(exclude=True)] = {}
 
@@ -96,7 +118,7 @@ def read_request(packet: Packet, parts: Collection[str], stages: Collection[str]
     """Parse a request for a device that has these parts and stages. Raise MeadowError if it needs more."""
     header = packet.header
     asked = {key: value for key, value in header.items() if key not in Context.model_fields}
-    if lacking := sorted({*asked, *(header.get("needs") or ())} - {*parts, *stages}):
+    if lacking := sorted({*asked, *(header.get("needs") or ())} - {*parts, *stages, *FEATURES}):
         raise MeadowError(f"its Meadow lacks {', '.join(lacking)}, which the run needs", UPGRADE, "version")
     options = {name: asked.pop(name) for name in stages if name in asked}
     try:

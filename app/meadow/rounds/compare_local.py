@@ -25,13 +25,15 @@ def compare_local(
 ) -> None:
     """Write alone.json, with each device's score of the final model and of the model that it trained alone."""
     run, rounds = config.run, {name: list[int]() for name in ready}
-    for line in run.read_rounds():
+    for line in run.read_rounds()[: final.round]:
         for name in rounds:
             rounds[name] += [line["round"]] * ("examples" in line["devices"].get(name, {}).get("train", {}))
     left_out = absent | {name: NEVER_TRAINED for name in ready if not rounds[name]}
     left_out |= {name: NO_EXAMPLES for name, data in ready.items() if not data.test}
     blobs = {"weights": final.weights.tobytes(), "initial": load_checkpoint(run.initial).weights.tobytes()}
-    requests = {name: _request(config, name, rounds[name], blobs) for name in ready if name not in left_out}
+    requests = {
+        name: _request(config, final.round, name, rounds[name], blobs) for name in ready if name not in left_out
+    }
 
     devices: dict[str, Any] = {name: why.to_json() for name, why in left_out.items()}
     limit = config.settings.deadline * (1 + max(map(len, rounds.values()), default=0))
@@ -47,6 +49,6 @@ def compare_local(
     write_json(run.alone, {"format": formats.RUN, "devices": dict(sorted(devices.items()))})
 
 
-def _request(config: RunConfig, name: str, rounds: list[int], blobs: dict[str, bytes]) -> Request:
+def _request(config: RunConfig, last: int, name: str, rounds: list[int], blobs: dict[str, bytes]) -> Request:
     alone = [train_request(config, number, name, alone=True) for number in rounds]
-    return Request(evaluate=evaluate_request(config, config.settings.rounds, name), alone=alone, blobs=blobs)
+    return Request(evaluate=evaluate_request(config, last, name), alone=alone, blobs=blobs)

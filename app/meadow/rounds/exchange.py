@@ -28,6 +28,7 @@ class RunInputs:
 
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
+        self.needs: set[str] = set()  # the features that the model needs of a device
         self._blobs: dict[str, bytes] = {}
         self._sent: dict[str, set[str]] = {}
 
@@ -109,7 +110,7 @@ class Exchange:
             inputs=self._inputs.digests,
             limit=limit,
             pace=pace,
-            needs=sorted({*asked, *config.stages}),  # so a device that lacks a stage is refused when it joins
+            needs=sorted({*asked, *config.needs, *self._inputs.needs}),
         ).model_dump()
 
     @staticmethod

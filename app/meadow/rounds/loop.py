@@ -26,13 +26,14 @@ def run_rounds(
     history: History,
     meter: Meter,
 ) -> Checkpoint:
-    """Train from `current` to the last round, and return that round's checkpoint.
+    """Train from `current` to the last round, or until `patience` runs out, and return that round's checkpoint.
 
     One message asks a device to evaluate round N and to train round N+1, since both start from the same weights.
     """
     last, strategy, stages = config.settings.rounds, config.aggregation, Stages(config.stages, current)
     lines = Lines(config, participants, model, history, meter)
-    while history.last_line["round"] < last:
+    patience = config.settings.patience
+    while history.last_line["round"] < last and not history.has_stalled(patience):
         training = TrainingTask(config, current) if current.round < last else None
         accumulator = Accumulator(len(current.weights), strategy.mean_only)
 
@@ -42,7 +43,7 @@ def run_rounds(
             small_devices = evaluate_only.entries(current) if participants.devices.evaluators else {}
             history.add_line(lines.after_evaluation(current, evaluation, small_devices))
 
-        if training:
+        if training and not history.has_stalled(patience):
             accumulator.add(participants.ask(training, stages))  # asks nobody if the quorum is already there
             updates = stages.combine(accumulator)
             stepped = stages.advance(strategy.advance(current, updates))
@@ -79,15 +80,19 @@ class Lines:
         devices = dict(current.line["devices"])
         for name, entry in self.participants.outcomes(evaluation).items():
             devices[name] = devices.get(name, {}) | {"evaluate": entry} | evaluate_only.get(name, {})
-        line = current.line | self._pooled(evaluation, current).to_json()
-        line["devices"] = dict(sorted(devices.items()))
-        line["server_metrics"] = self.model.evaluate(current)
-        if current.round == self.config.settings.rounds:  # no later round will count this time
+        line: Line = current.line | self.results(current, evaluation) | {"devices": dict(sorted(devices.items()))}
+        if evaluation.is_final:  # no later round will count this time
             line["seconds"] = round(line["seconds"] + self.history.lap(), 3)
             line = self.meter.charge(line)
-            record_confusion(self.config.run, current.round, evaluation.results.values())
-            record_baseline(self.config.run, current.round, evaluation.results.values())
+            self.record_for_report(evaluation)
         return line
+
+    def results(self, current: Checkpoint, evaluation: EvaluationTask) -> Line:
+        return self._pooled(evaluation, current).to_json() | {"server_metrics": self.model.evaluate(current)}
+
+    def record_for_report(self, evaluation: EvaluationTask) -> None:
+        record_confusion(self.config.run, evaluation.round, evaluation.results.values())
+        record_baseline(self.config.run, evaluation.round, evaluation.results.values())
 
     def _pooled(self, task: RoundTask, current: Checkpoint) -> Pooled:
         states = summed_states(figures := task.figures())

@@ -122,19 +122,20 @@ class TrainingTask(RoundTask):
 
 
 class EvaluationTask(RoundTask):
-    """Scores the weights of `current`."""
+    """Scores the weights of `current`. The final model is scored on every device, and with what the report needs."""
 
-    def __init__(self, config: RunConfig, current: Checkpoint) -> None:
+    def __init__(self, config: RunConfig, current: Checkpoint, is_final: bool = False) -> None:
         settings, self._config = config.settings, config
+        self.is_final = is_final or current.round == settings.rounds
         minimum = settings.min_evaluate_devices if settings.evaluate_fraction else 0
-        most = settings.max_evaluate_devices if current.round < settings.rounds else math.inf
+        most = math.inf if self.is_final else settings.max_evaluate_devices
         super().__init__("evaluate", current.round, settings.evaluate_fraction, minimum, most)
 
     def place_of(self, name: str) -> int:
         return derive_seed(self._config.settings.seed, "sample to evaluate", self.round, name)
 
     def request_for(self, name: str) -> Evaluate:
-        return evaluate_request(self._config, self.round, name, for_report=True)
+        return evaluate_request(self._config, self.round, name, for_report=self.is_final)
 
     def result_of(self, reply: Packet | Failure) -> Result | Failure:
         return read_evaluation(reply)
@@ -160,10 +161,10 @@ def train_request(config: RunConfig, number: int, name: str, steps_before: int =
 
 
 def evaluate_request(config: RunConfig, number: int, name: str, for_report: bool = False) -> Evaluate:
-    """Return what a device is asked after a round. With `for_report`, the last round adds a confusion matrix."""
+    """Return what a device is asked after a round. With `for_report`, it adds a confusion matrix."""
     settings = config.device_settings.get(name, config.settings)
     steps = 1 if config.is_check else value_in_round(settings.evaluate_steps, number)
-    optional = {"confusion": True} if for_report and number == settings.rounds and not config.is_check else {}
+    optional = {"confusion": True} if for_report and not config.is_check else {}
     return Evaluate(batch_size=value_in_round(settings.batch_size, number), steps=steps, **optional)
 
 

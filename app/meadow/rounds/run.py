@@ -11,13 +11,14 @@ from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
 from meadow.protocol.requests import Request
 from meadow.rounds.admission import Admission
-from meadow.rounds.compare_local import compare_local
+from meadow.rounds.best_round import best_round
+from meadow.rounds.closing import close_run
 from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.evaluate_only import EvaluateOnly
 from meadow.rounds.exchange import Exchange, RunInputs
 from meadow.rounds.first_schema import first_schema
 from meadow.rounds.link import Link, LinkBroken
-from meadow.rounds.loop import run_rounds
+from meadow.rounds.loop import Lines, run_rounds
 from meadow.rounds.participants import Devices, Participants
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.server_model import ServerModel
@@ -68,13 +69,11 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
         evaluate_only = EvaluateOnly(config, devices, exchange, model, progress)
         final = run_rounds(config, start, participants, evaluate_only, model, history, exchange.meter)
 
-        progress.show("Saving the model", {})
-        model.save(final)
-        if settings.compare_local:
-            compare_local(config, final, devices.ready(admission), devices.absent(), exchange)
-        else:
-            run.alone.unlink(missing_ok=True)  # left from before a resume, so out of date
-    _mark_completed(run, history, final.round)
+        results = history.last_line
+        if settings.patience:
+            lines = Lines(config, participants, model, history, exchange.meter)
+            final, results = best_round(config, final, participants, lines, history)
+        close_run(config, final, results, admission, model)
 
 
 def _agree_on_the_data(admission: Admission, model: ServerModel) -> Schema:
@@ -109,10 +108,3 @@ def _build_the_model(admission: Admission, model: ServerModel, schema: Schema) -
         admission = replace(admission, trial=Request(**trial.header, blobs=trial.blobs))
         admission.try_the_model()
     return replace(admission, schema=schema, under_way=True)
-
-
-def _mark_completed(run: RunFolder, history: History, model_round: int) -> None:
-    metrics = {key: history.last_line[key] for key in ("metrics", "server_metrics")}
-    if (means := history.last_line.get("mean_of_devices", [])) or "mean_of_devices" in run.read():
-        metrics["mean_of_devices"] = means
-    run.update(status="completed", model_round=model_round, **metrics)

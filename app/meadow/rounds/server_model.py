@@ -21,7 +21,9 @@ from meadow.errors import InputError, MeadowError
 from meadow.export.exporter import Exporter
 from meadow.files import is_whole_zip, replacing, write_bytes, write_json
 from meadow.process.trainer import PREPARE_LIMIT, Trainer
+from meadow.protocol.closing_replies import Scores
 from meadow.protocol.replies import Failure, Metrics, read_evaluation
+from meadow.protocol.requests import FEATURES
 from meadow.rounds.exchange import RunInputs
 from meadow.rounds.metrics import States
 from meadow.rounds.round_task import CHANCES, value_in_round
@@ -36,7 +38,7 @@ from meadow.runs.definition import (
 )
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
-from meadow.settings import BUILT_IN_MODELS, Training
+from meadow.settings import AUTO, BUILT_IN_MODELS, Training
 from meadow.trainer.wire import Packet
 from meadow.user_code import read_user_code
 
@@ -96,6 +98,9 @@ class ServerModel:
                 np.savez(draft)
         self._definition = server_definition(self._trainer, run, settings, schema) | manifest
         self._inputs.add("model", json.dumps(shared_definition(settings, schema) | manifest).encode())
+        self._inputs.needs |= FEATURES & {self._definition["model"], "targets" * bool(schema.targets)}
+        if settings.model == AUTO:
+            run.update(settings=run.read()["settings"] | {"model": self._definition["model"]})
         self._inputs.add("frozen", run.frozen.read_bytes())
         if saved_model(run, settings):
             self._inputs.add("blueprint", run.blueprint.read_bytes())
@@ -128,14 +133,23 @@ class ServerModel:
             raise MeadowError(message, result.hint, "diverged")
         return result.figures.all_metrics
 
+    def anomaly_scores(self, checkpoint: Checkpoint) -> Scores | None:
+        """Return histograms of the scores on the server's data, if it has any."""
+        if self._dataset is None:
+            return None
+        batch_size = value_in_round(self._settings.batch_size, checkpoint.round)
+        return Scores(**self._ask("scores", checkpoint, data=self._dataset.files("test"), batch_size=batch_size).header)
+
     def as_litert(self, checkpoint: Checkpoint) -> Packet:
         """Convert the model to LiteRT. The header tells a device how to read the outputs."""
         self._exporter = self._exporter or Exporter(self._run)
         return Packet(self._ask("output_kind", checkpoint).header, {"litert": self._exporter.litert(checkpoint)})
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, checkpoint: Checkpoint, threshold: float | None = None) -> None:
         """Write model.keras if it loads as the trained model, and else the weights alone."""
         run = self._run
+        if threshold is not None:
+            self._definition = self._definition | {"schema": self._definition["schema"] | {"threshold": threshold}}
         try:
             with replacing(run.model) as draft:
                 self._ask("save", checkpoint, path=str(draft))

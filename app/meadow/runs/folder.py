@@ -99,6 +99,11 @@ class RunFolder:
     def update(self, **fields: Unpack[UpdateFields]) -> None:
         write_json(self.record, self.read() | fields)
 
+    def discard(self, *keys: str) -> None:
+        """Remove these keys from the record."""
+        if (record := self.read()).keys() & set(keys):
+            write_json(self.record, {key: value for key, value in record.items() if key not in keys})
+
     def requeue(self, **fields: Unpack[UpdateFields]) -> None:
         for folder in (self.checkpoints, self.logs):  # a copy may lack empty folders, and people delete logs
             folder.mkdir(exist_ok=True)

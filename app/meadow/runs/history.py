@@ -81,12 +81,23 @@ class History:
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self._checkpoints.path(checkpoint.round))
-        self._checkpoints.keep_only({self._best(), *range(checkpoint.round - self._keep + 1, checkpoint.round + 1)})
+        self._checkpoints.keep_only(
+            {self.best_round(), *range(checkpoint.round - self._keep + 1, checkpoint.round + 1)}
+        )
 
     def add_line(self, line: dict[str, Any]) -> None:
         append_json_line(self._run.rounds, line)
         self._count(line)
         self._summarise()
+
+    def best_round(self) -> int | None:
+        """Return the round with the lowest test loss, of those that still have a checkpoint."""
+        kept = [number for number in self._checkpoints.rounds() if number in self._losses]
+        return min(kept, key=self._losses.__getitem__, default=None)
+
+    def has_stalled(self, patience: int | None) -> bool:
+        """Whether `patience` rounds have been evaluated since the best one."""
+        return bool(patience and (best := self.best_round()) and self.last_line["round"] - best >= patience)
 
     def _count(self, line: dict[str, Any]) -> None:
         self.last_line = line
@@ -94,11 +105,7 @@ class History:
         if (loss := (line["metrics"] or line["server_metrics"]).get("loss")) is not None:
             self._losses[line["round"]] = loss
 
-    def _best(self) -> int | None:
-        kept = [number for number in self._checkpoints.rounds() if number in self._losses]
-        return min(kept, key=self._losses.__getitem__, default=None)
-
     def _summarise(self) -> None:
         completed = self.last_line["round"]
-        summary = {"rounds_completed": completed, "best_round": self._best(), "seconds": round(self._seconds, 3)}
+        summary = {"rounds_completed": completed, "best_round": self.best_round(), "seconds": round(self._seconds, 3)}
         update_json(self._run.record, summary)

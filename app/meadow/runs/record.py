@@ -151,8 +151,13 @@ def as_in_0_2(fields: Fields) -> Fields:
     """Return a record's fields without the settings that Meadow 0.2 lacks, so that it can still open the run."""
     kept = dict(fields)
     for key in fields.keys() & {"settings", "training"}:
-        kept[key] = {name: value for name, value in fields[key].items() if name not in AS_IN_0_2}
+        kept[key] = {name: value for name, value in fields[key].items() if not _is_left_out(name, value)}
         kept[key] |= {"model": "cnn"} if kept[key].get("model") == AUTO else {}
     for key in fields.keys() & {"local", "fleet", "config_file"}:
         kept[key] = as_in_0_2(fields[key])
     return cast(Fields, kept)
+
+
+def _is_left_out(name: str, value: Any) -> bool:
+    """Whether a 0.2 run does not store a setting. It does store `patience` or `personalize`, if a resume sets them."""
+    return name in AS_IN_0_2 and not (value and name in ("patience", "personalize"))

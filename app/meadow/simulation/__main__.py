@@ -25,7 +25,8 @@ def main() -> None:
 
     @server_app.main()
     def train(grid: Grid, context: Context) -> None:
-        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices())
+        personal = run.personal if run.settings().personalize else None
+        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices(), personal)
         execute_run(run, link, arguments.shares.parent / "cache")
 
     try:

@@ -23,8 +23,12 @@ POLL = 0.02
 
 
 class GridLink:
-    def __init__(self, grid: Grid, workers: int, shares: Path, names: Sequence[str]) -> None:
+    def __init__(
+        self, grid: Grid, workers: int, shares: Path, names: Sequence[str], personal: Path | None = None
+    ) -> None:
+        """The workers store personal models in the folder `personal`."""
         self._grid, self._shares = grid, shares
+        self._place = {"shares": str(shares)} | ({"personal": str(personal)} if personal else {})
         self._presence = Presence(frozenset(names), frozenset(names))
         self._asked: dict[str, dict[str, Packet]] = {}  # by the id of the message that holds them
         while len(nodes := list(grid.get_node_ids())) < workers:
@@ -38,7 +42,7 @@ class GridLink:
         return limit * requests  # requests queue for a worker, and each trainer keeps the limit itself
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
-        names, place = list(requests), {"shares": str(self._shares)}
+        names, place = list(requests), self._place
         weights = max([1, *map(update_size, requests.values())])
         most = max(1, min(DEVICES_IN_A_MESSAGE, WEIGHT_BYTES_IN_A_REPLY // weights))
         count = min(len(names), max(len(self._nodes), -(-len(names) // most)))

@@ -12,21 +12,25 @@ import socket
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Type
+from typing import Any, Dict, List, Optional, Tuple, Type
 
 import numpy as np
 
-from meadow.trainer.backend import Backend, BaseLearner, load_backend
+from meadow.trainer.backend import Backend, BaseLearner, BatchSize, load_backend
 from meadow.trainer.batches import Examples
 from meadow.trainer.errors import Refusal, explain
 from meadow.trainer.footprint import release_start_up_code
 from meadow.trainer.npz import pack_arrays, read_arrays
+from meadow.trainer.personalize import personalize
+from meadow.trainer.score_histogram import histogram
 from meadow.trainer.user_task import save_user_data
+from meadow.trainer.validation import validation_split
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 log = logging.getLogger(__name__)
 
 OPEN_FILES = 128
+ANOMALY_LABELS = {"normal": 0, "anomalous": 1, "unlabelled": -1}
 
 
 def serve(
@@ -132,7 +136,8 @@ class Service:
         started = time.monotonic()
         learner = self._warm(definition, weights)
         self._held = None
-        result = learner.train(self._examples(data), **settings)
+        examples = self._held_apart(data)[0] if definition["schema"].get("anomalies") else self._examples(data)
+        result = learner.train(examples, **settings)
         return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
 
     def do_evaluate(
@@ -145,6 +150,31 @@ class Service:
             result["confusion"] = learner.confusion(self._examples(data), **settings)
             result["baseline"] = learner.baseline(self._examples(data), **settings) or None
         return Packet(dict(result, **self._report(learner, started)), {})
+
+    def do_scores(
+        self,
+        definition: Dict[str, Any],
+        weights: bytes,
+        data: Dict[str, str],
+        batch_size: BatchSize,
+        training: Optional[Dict[str, str]] = None,
+    ) -> Packet:
+        """Return histograms of anomaly scores: on the test `data` by label, and on the held-out `training`."""
+        learner, test = self._warm(definition, weights), self._examples(data)
+        scores, labels = learner.anomaly_scores(test, batch_size), test.y[test.rows].reshape(-1)
+        found = {name: histogram(scores[labels == label]) for name, label in ANOMALY_LABELS.items()}
+        if training:
+            found["validation"] = histogram(learner.anomaly_scores(self._held_apart(training)[1], batch_size))
+        return Packet(found, {})
+
+    def do_personalize(
+        self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any
+    ) -> Packet:
+        """Return the choice between the shared and the tuned model, and the tuned weights."""
+        learner = self._warm(definition, weights)
+        self._held = None
+        choice = personalize(self._backend, learner, self._examples(data), **settings)
+        return Packet(choice, {"weights": learner.weights.flat()})
 
     def do_output_kind(self, definition: Dict[str, Any], weights: bytes) -> Packet:
         return Packet({"logits": self._warm(definition, weights).encoder.logits}, {})
@@ -182,6 +212,10 @@ class Service:
             self._parts[key] = Examples(files, self._maps)
             log.debug("loaded the examples of %s", key)
         return self._parts[key]
+
+    def _held_apart(self, files: Dict[str, str]) -> Tuple[Examples, Examples]:
+        """Return the examples that an autoencoder trains on, and the unseen ones that set its threshold."""
+        return validation_split(self._examples(files), by_class=False)
 
     def _report(self, learner: BaseLearner, started: float) -> Dict[str, Any]:
         return {

@@ -44,7 +44,7 @@ class FourWeights:
     def evaluate(self, checkpoint):
         return {}
 
-    def save(self, checkpoint):
+    def save(self, checkpoint, threshold=None):
         self.run.model.write_text(json.dumps(checkpoint.weights.tolist()))
 
     def close(self):

@@ -1,0 +1,35 @@
+"""`personalize`: each device tunes the final model on its own data, and keeps the better of the two."""
+
+from typing import Any
+
+from meadow.protocol.closing_replies import read_personal
+from meadow.protocol.requests import Personalize, Request
+from meadow.rounds.admission import Admission
+from meadow.rounds.everyone import ask_everyone
+from meadow.rounds.round_task import evaluate_request, train_request
+from meadow.rounds.run_config import RunConfig
+from meadow.runs.checkpoints import Checkpoint
+from meadow.seeds import derive_seed
+from meadow.settings import BUDGET_OF_DEADLINE
+
+
+def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> dict[str, dict[str, Any]]:
+    """Return the run's `personal`: by device, both models' test metrics and which was chosen, or why it has neither."""
+    settings, blobs = config.settings, {"weights": final.weights.tobytes()}
+
+    def request_for(name: str) -> Request:
+        first = train_request(config, 1, name, alone=True)  # a schedule's last learning rate may be next to nothing
+        part = Personalize(
+            device=name,
+            round=final.round,
+            **first.model_dump(include={"epochs", "batch_size", "learning_rate"}),
+            seed=derive_seed(settings.seed, "personalize", name),
+            time_limit=BUDGET_OF_DEADLINE * settings.deadline,
+        )
+        if not admission.devices.described[name].test:
+            return Request(personalize=part, blobs=blobs)
+        return Request(evaluate=evaluate_request(config, final.round, name), personalize=part, blobs=blobs)
+
+    limit = 3 * settings.deadline  # to tune, and to evaluate before and after
+    answers, missing = ask_everyone(admission, request_for, read_personal, limit, "Tuning personal models")
+    return dict(sorted((answers | {name: why.to_json() for name, why in missing.items()}).items()))

@@ -1,0 +1,40 @@
+"""Pairs of settings that cannot work together. A run that has one is refused before it starts."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from meadow.settings import Training
+
+
+class Conflict(NamedTuple):
+    key: str  # under `training:`
+    problem: str
+    hint: str
+
+
+def conflicts(settings: Training, has_server_data: bool) -> Iterator[Conflict]:
+    for key, needs, hint in _unmet_needs(settings, has_server_data):
+        yield Conflict(key, f"training.{key} {needs}", hint)
+
+
+def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[str, str, str]]:
+    target, has_several = settings.target, len(settings.labels) > 1
+    if target == "anomalies":
+        if settings.personalize:
+            why = "without labels, a device cannot tell which model finds anomalies better"
+            yield "personalize", f"cannot work with anomalies: {why}", "Set training.threshold to device instead."
+        if settings.horizon:
+            yield "horizon", "makes a forecast, and training.target asks for anomalies", "Leave one of them out."
+        if has_several:
+            yield "label", "names several columns, and one is enough to judge anomalies", "Name the column of faults."
+    else:
+        for key in ("false_alarms", "threshold"):
+            if getattr(settings, key) != Training.model_fields[key].default:
+                yield key, "is only for finding anomalies", "Set training.target to anomalies, or leave it out."
+    if settings.horizon and target in ("classes", "labels"):
+        yield "horizon", f"predicts quantities, and training.target is {target}", "Leave training.target out."
+    if settings.class_weight and (settings.horizon or has_several or target not in ("auto", "classes")):
+        hint = "Leave it out. For several outputs, give loss_weights to the model's own compile."
+        yield "class_weight", "needs one class for each example, and this job has other targets", hint
+    if settings.patience and not (settings.evaluate_fraction or has_server_data):
+        yield "patience", "watches the test loss, and nothing evaluates", "Raise training.evaluate_fraction above 0."

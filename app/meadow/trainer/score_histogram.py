@@ -1,0 +1,21 @@
+"""Histograms of anomaly scores. All devices use the same bins, so their histograms add up, and no score is sent."""
+
+from typing import Any, List
+
+import numpy as np
+
+BINS_IN_A_DECADE = 256  # a bin is 0.9% wide
+LAST_BIN = 30 * BINS_IN_A_DECADE  # and the first is its negative
+
+
+def upper_edge(number: int) -> float:
+    """Return the highest score in a bin."""
+    return float(10 ** (number / BINS_IN_A_DECADE))
+
+
+def histogram(scores: Any) -> List[List[int]]:
+    """Return [bin, count] for each bin that has a score. A score that has overflowed counts as the highest."""
+    with np.errstate(divide="ignore"):
+        exponents = np.log10(np.where(np.isnan(scores), np.inf, scores))
+    bins = np.ceil(exponents * BINS_IN_A_DECADE).clip(-LAST_BIN, LAST_BIN).astype(int)
+    return [[int(number), int(count)] for number, count in zip(*np.unique(bins, return_counts=True))]
