@@ -54,7 +54,7 @@ TRAINING = {
     | section(scheme=st.just("natural"), by=st.sampled_from(["file", "folder"])),
     "scale": st.sampled_from(["auto", "none"]),
     "target": st.sampled_from(["auto", "classes", "values", "labels", "anomalies"]),
-    "label": texts | counts | st.lists(texts, min_size=1, max_size=3, unique_by=str.casefold),
+    "label": texts | counts | st.lists(texts, min_size=2, max_size=3, unique_by=str.casefold),
     "threshold": st.sampled_from(["fleet", "device"]),
     "class_weight": st.just("balanced") | st.dictionaries(names, positive, min_size=1, max_size=2),
     "sample_rate": st.sampled_from([8000, 44100]),

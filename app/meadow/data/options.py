@@ -10,7 +10,19 @@ from meadow.seeds import derive_seed
 from meadow.settings import Training
 
 # What `predict` needs to read a file as training did.
-FOR_PREDICTING = {"revision", "decimal", "user_column", "encoding", "missing", "time", "max_gap"}
+FOR_PREDICTING = {
+    "revision",
+    "decimal",
+    "user_column",
+    "encoding",
+    "missing",
+    "time",
+    "max_gap",
+    "inputs",
+    "target",
+    "window",
+    "stride",
+}
 
 
 class SplitOrigin(BaseModel, frozen=True):

@@ -16,7 +16,7 @@ from meadow.rounds.closing import close_run
 from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.evaluate_only import EvaluateOnly
 from meadow.rounds.exchange import Exchange, RunInputs
-from meadow.rounds.first_schema import first_schema
+from meadow.rounds.first_schema import SERVER, first_schema
 from meadow.rounds.link import Link, LinkBroken
 from meadow.rounds.loop import Lines, run_rounds
 from meadow.rounds.participants import Devices, Participants
@@ -27,8 +27,6 @@ from meadow.runs.history import History, Progress
 from meadow.runs.integrity import require_resumable
 from meadow.runs.origin import reading_of, released_examples
 from meadow.runs.preparing import Preparing
-
-SERVER = "the server"
 
 
 def execute_run(run: RunFolder, link: Link, cache: Path, supervised: bool = False) -> None:

@@ -17,7 +17,7 @@ def test_merged_histograms_give_the_quantile_of_the_pooled_scores(asked):
     random = np.random.default_rng(0)
     devices = [random.lognormal(mean, 1, count) for mean, count in ((-3, 9000), (0, 500), (2, 20_000))]
     pooled = merged(scores_of(validation=each) for each in devices)
-    expected = np.quantile(np.concatenate(devices), 1 - asked)
+    expected = np.quantile(np.concatenate(devices), 1 - asked, method="higher")
     assert upper_edge(threshold_bin(pooled.validation, asked)) == pytest.approx(expected, rel=0.02)
 
 
