@@ -256,6 +256,7 @@ def assignments(values, deep, above=()):
         else:
             # Paths, addresses and the label are taken as typed, so that they need no second layer of quotes.
             as_typed = re.fullmatch(r"(server|training|devices\.[^.]+)\.(data|model|address|label)", ".".join(keys))
+            as_typed = as_typed and not isinstance(value, list)
             yield f"{'.'.join(keys)}={value if as_typed else dumped([value], flow=True).strip()[1:-1]}"
 
 
