@@ -10,9 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from meadow import formats
+from meadow.data.anomaly_labels import note_anomalies_in_training, settle_labels
+from meadow.data.arrays import mapped
 from meadow.data.checks import check_arrays
-from meadow.data.dataset import INDEX, Dataset
+from meadow.data.dataset import INDEX, Dataset, Part
 from meadow.data.decoding import Decoding, OnProgress
 from meadow.data.holdout import SPLIT_CHANGED, train_and_test
 from meadow.data.options import Reading
@@ -21,6 +25,7 @@ from meadow.data.readers import images
 from meadow.data.readers.folders import part_folders
 from meadow.data.sides import Sides
 from meadow.data.sources import Source, find_source
+from meadow.data.unsuited_settings import require_suited
 from meadow.errors import InputError, MeadowError
 from meadow.files import file_digest, sync_tree
 
@@ -73,6 +78,8 @@ def _prepare(
     path: Path, cache: Path, reading: Reading, loader: UserLoader | None, on_progress: OnProgress, sides: Path | None
 ) -> Dataset:
     source = None if loader else find_source(path, reading.label is not None, reading)
+    if (kind := source.kind if source else "load_data") != "tables":
+        require_suited(kind, reading)
     path_cache = cache / _digest([bytes(path.resolve())])
     shapeless = set() if source and source.read is images.read else {"image_shape"}
     options = repr((formats.DATASET, reading.model_dump(exclude=shapeless), loader and loader.key)).encode()
@@ -108,10 +115,17 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
         loader.decode(path, folder)
     elif source:
         _read(source, decoding)
-    check_arrays(folder, f"load_data({str(path)!r})" if loader else str(path), bool(decoding.layout.columns))
+    name, is_table = f"load_data({str(path)!r})" if loader else str(path), bool(decoding.layout.columns)
+    if (finds_anomalies := decoding.reading.target == "anomalies") and not is_table:
+        settle_labels(folder, name)
+    check_arrays(folder, name, is_table)
     sync_tree(folder)
     parts = train_and_test(decoding)
-    _list_files(decoding, source, has_test_part=parts["train"].x != parts["test"].x)
+    if finds_anomalies:
+        note_anomalies_in_training(parts["train"], decoding)
+    if (has_test_part := parts["train"].x != parts["test"].x) and decoding.reading.user_by and decoding.users:
+        _note_untested_users(parts["test"], decoding)
+    _list_files(decoding, source, has_test_part)
     Dataset(folder, parts, decoding.layout, list(decoding.users), decoding.findings, decoding.overview).save()
 
 
@@ -129,9 +143,15 @@ def _read(source: Source, decoding: Decoding) -> None:
         decoding.note(f"{decoding.shown(unused)} was not read: Meadow does not take it for part of the data")
 
 
+def _note_untested_users(test: Part, decoding: Decoding) -> None:
+    if count := len(decoding.users) - len(np.unique(mapped(test.users))):
+        problem = f"{count:,} user(s) have no test part, while others do, so their devices may have no test data"
+        decoding.note(f"Warning: {problem}. Give all of them one, or none")
+
+
 def _list_files(decoding: Decoding, source: Source | None, has_test_part: bool) -> None:
     files = source.files if source else {"": [decoding.path]}
-    if source and source.has_a_file_for_each_example:
+    if source and source.kind in ("images", "sound"):
         files = {part: [folder] for part, folder in part_folders(decoding.path)[0].items()}
     files = {part: [file for file in found if file not in decoding.unread] for part, found in files.items()}
     everything = [file for found in files.values() for file in found]

@@ -9,6 +9,7 @@ from pathlib import Path
 from meadow.data.decoding import Decoding, Files
 from meadow.data.options import Reading
 from meadow.data.readers import hdf5, idx, images, leaf, log_files, npz, sound, table
+from meadow.data.readers.detection import layout_of, refuse_detection
 from meadow.data.readers.file_kinds import Media, has_rows_of_numbers, is_leaf
 from meadow.data.readers.folders import part_folders, train_and_test_among, visible, walk
 from meadow.errors import InputError
@@ -18,6 +19,8 @@ Reader = Callable[[Files, Decoding], None]
 HDF5, CSV = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv")
 # In the order of preference, since a data set often has a manifest or a description beside it.
 READERS: dict[tuple[str, ...], Reader] = {(".npz",): npz.read, HDF5: hdf5.read, CSV: table.read, (".json",): leaf.read}
+KINDS: dict[Reader, str] = {images.read: "images", sound.read: "sound", table.read: "tables", npz.read: "NPZ"}
+KINDS |= {hdf5.read: "HDF5", leaf.read: "LEAF", idx.read: "IDX"}
 MOSTLY = 10  # one kind of file is the data if it outnumbers another kind so many times
 SEARCHED = 10_000  # the most files to search for data that the user may also have meant
 
@@ -30,8 +33,8 @@ class Source:
     unread_sound: bool = False  # sound files lie beside the data, and the user may have meant those
 
     @property
-    def has_a_file_for_each_example(self) -> bool:
-        return self.read in (images.read, sound.read)
+    def kind(self) -> str:
+        return KINDS[self.read]
 
     def stamps(self) -> Iterator[bytes]:
         """Yield fingerprints that change when a file does. They include the ctime, since a copy can keep the mtime."""
@@ -44,15 +47,23 @@ class Source:
 def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> Source:
     """Choose the reader and its files. If the settings name a label, a table is preferred to the images beside it."""
     reading = reading or Reading()
-    if found := idx.find_files(path):
+    if found := idx.find_files(path, needs_labels=reading.target != "anomalies"):
         return Source(idx.read, found, [])
     folders, unused = part_folders(path)
     beside = {part: visible(folder) if folder.is_dir() else [folder] for part, folder in folders.items()}
     tables = _all(_having(HDF5 + CSV, beside))
     media = Media.count(folders)
     is_other = any(_having((".npz",), beside).values()) or (tables and has_label)
-    if not is_other and (read := _media_reader(media, folders, beside, reading)):
+    read = None if is_other else _media_reader(media, folders, beside, reading)
+    may_have_boxes = (
+        reading.target != "anomalies" and not (reading.is_0_2 or is_other) and (media.images or path.is_file())
+    )
+    if may_have_boxes and (read is images.read or all(map(layout_of, _other_data(folders, beside, reading)))):
+        refuse_detection(path, folders)
+    if read:
         return Source(read, images.find_files(folders), unused + tables)
+    if reading.user_by and path.is_dir() and (source := _arrays_of_users(path, folders, beside, unused)):
+        return source
     for suffixes, read in READERS.items():
         files = _having(suffixes, beside)
         if read is table.read and not reading.is_0_2:
@@ -72,6 +83,20 @@ def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> 
     )
 
 
+def _arrays_of_users(path: Path, folders: dict[str, Path], beside: Files, unused: list[Path]) -> Source | None:
+    """Return the NPZ or HDF5 files in the users' folders, unless those hold tables, or arrays lie beside them."""
+    inner = images.find_files(folders)
+    arrays, logs = (_all(_having(suffixes, inner)) for suffixes in ((".npz", *HDF5), log_files.SUFFIXES))
+    if any(_having((".npz", *HDF5), beside).values()) or (logs and len(arrays) <= 2 * len(logs)):
+        return None
+    for suffixes in (".npz",), HDF5:
+        if any((files := _having(suffixes, inner)).values()):
+            _require_both_parts(files, folders)
+            files = _by_name(files[""], path) if "" in files else files
+            return Source(READERS[suffixes], files, unused + logs + _skipped_files(path, suffixes, files, unused))
+    return None
+
+
 def _media_reader(media: Media, folders: dict[str, Path], beside: Files, reading: Reading) -> Reader | None:
     """Return the reader of images or of sound, if those are the data. Sound gives way to every other kind of data."""
     tables = _all(_having(HDF5 + CSV, beside))
@@ -88,7 +113,8 @@ def _media_reader(media: Media, folders: dict[str, Path], beside: Files, reading
 
 def _other_data(folders: dict[str, Path], beside: Files, reading: Reading) -> list[Path]:
     """Return the files that surely are data for another reader, unlike a README.txt or an info.json."""
-    logs = [file for folder in folders.values() for file in log_files.find_logs(folder, reading.subfolders)]
+    is_nested = reading.subfolders or (reading.user_by == "folder" and reading.target == "anomalies")
+    logs = [file for folder in folders.values() for file in log_files.find_logs(folder, is_nested)]
     documents = filter(is_leaf, _all(_having((".json",), beside)))
     return [*_all(_having((".npz", *HDF5), beside)), *filter(_is_a_table, logs), *documents]
 

@@ -16,12 +16,14 @@ from meadow.data.arrays import Array, as_one_array, rows_in_a_chunk
 from meadow.data.decoding import Decoding, Files
 from meadow.data.options import Reading
 from meadow.data.readers.bad_files import BadFile, read_each, unopenable
+from meadow.data.readers.file_users import users_of_files
 from meadow.data.readers.folders import TEST, TRAIN, VALIDATION, is_named
 from meadow.errors import InputError
 from meadow.text import list_names
 
 USUAL_INPUTS = ("x", "data", "inputs", "input", "images", "image", "pixels", "features", "lr", "snippets")
 USUAL_TARGETS = ("y", "label", "labels", "targets", "target", "hr")
+ANOMALY_LABELS = ("y", "label", "labels", "anomaly", "anomalies", "is_anomaly", "targets", "target")
 SNIPPETS, SNIPPET_WINDOW = "snippets", 80  # TFF's Shakespeare has text alone, and the next character is the target
 
 
@@ -31,22 +33,48 @@ class Block(NamedTuple):
     part: str
     user: str | None
     inputs: dict[str, Any]
-    target: Any | None
+    target: Any | None  # a dictionary of arrays where there are several
 
 
 def read(files: Files, decoding: Decoding) -> None:
-    reader = _Reader(decoding)
+    part_of = {file: part for part, found in files.items() for file in found}
+    reader = _Reader(decoding, users_of_files(part_of, decoding))
     whole = {part: read_each(found, decoding, partial(reader.measure, part)) for part, found in files.items()}
     decoding.require_room(reader.size)
     for part, found in whole.items():
         read_each(found, decoding, partial(reader.copy, part))
+    if (label := decoding.reading.label) and decoding.reading.target == "anomalies" and not reader.has_target:
+        decoding.note(f"Warning: there is no array {label}, which training.label names, so no example has a label")
+
+
+def inputs_in(file: Path, decoding: Decoding) -> Iterator[tuple[list[str], Array]]:
+    """Yield chunks of inputs with their places in the file, such as `x_test[3]`. The file needs no targets."""
+    reading, words = decoding.reading.changed(label=None, labels=()), ("", *TRAIN, *TEST, *VALIDATION)
+    with _open(file) as root:
+        for group in (_clients(root) or {"": root}).values():
+            blocks = [block for word in words if (block := _block(group, "", None, reading, word, False))]
+            for block in blocks or [_refuse(group, file, reading)]:
+                limits.require_at_most(_example_bytes(block), limits.EXAMPLE_BYTES, "bytes in an example", file)
+                yield from _placed_inputs(block, _length(block, file), reading)
+
+
+def _placed_inputs(block: Block, length: int, reading: Reading) -> Iterator[tuple[list[str], Array]]:
+    name, is_text = next(iter(block.inputs.values())).name.strip("/"), list(block.inputs) == [SNIPPETS]
+    step = 1 if is_text else rows_in_a_chunk(_example_bytes(block))
+    for start in range(0, length, step):
+        for x, _ in _examples(block, slice(start, start + step), reading):
+            places = (
+                f"[{start}][:{1 + at * reading.stride}]" if is_text else f"[{start + at}]" for at in range(len(x))
+            )
+            yield [name + place for place in places], x
 
 
 class _Reader:
     """Reads HDF5 files. All are measured before any is copied, so that data over a limit is refused at once."""
 
-    def __init__(self, decoding: Decoding) -> None:
-        self._decoding = decoding
+    def __init__(self, decoding: Decoding, users: dict[Path, str] | None = None) -> None:
+        self._decoding, self._users = decoding, users or {}
+        self.has_target = False
         self._examples = self._done = self.size = 0
 
     def measure(self, part: str, file: Path) -> None:
@@ -60,7 +88,8 @@ class _Reader:
 
     def copy(self, part: str, file: Path) -> None:
         for block, x, y in self._pieces(part, file):
-            self._decoding.add(block.part, x, y, file, block.user)
+            self._decoding.add(block.part, x, y, file, self._users.get(file, block.user))
+            self.has_target |= block.target is not None
 
     def _pieces(self, part: str, file: Path) -> Iterator[tuple[Block, Array, Array]]:
         """Yield the file's examples in chunks. The caller stores them, so a failure to store is not a BadFile."""
@@ -86,9 +115,16 @@ def _open(file: Path) -> Iterator[Any]:
         raise BadFile(file, f"is not a whole HDF5 file ({error})", hint) from None
 
 
+def _clients(root: Any) -> Any | None:
+    """Return the group of users, if the file is TensorFlow Federated's."""
+    found = root.get("examples")
+    is_tff = isinstance(found, h5py.Group) and all(isinstance(each, h5py.Group) for each in found.values())
+    return found if is_tff else None
+
+
 def _blocks(root: Any, part: str, file: Path, decoding: Decoding) -> Iterator[Block]:
-    clients, reading = root.get("examples"), decoding.reading
-    if isinstance(clients, h5py.Group) and all(isinstance(each, h5py.Group) for each in clients.values()):
+    clients, reading = _clients(root), decoding.reading
+    if clients is not None:
         for user, group in clients.items():
             yield _block(group, part or "_train", user, reading) or _refuse(group, file, reading)
         return
@@ -108,7 +144,9 @@ def _blocks(root: Any, part: str, file: Path, decoding: Decoding) -> Iterator[Bl
     yield from blocks
 
 
-def _block(group: Any, part: str, user: str | None, reading: Reading, word: str = "") -> Block | None:
+def _block(
+    group: Any, part: str, user: str | None, reading: Reading, word: str = "", needs_target: bool = True
+) -> Block | None:
     """Find a group's inputs and target. `word` names a part: a subgroup, or a prefix or suffix of the arrays' names."""
     arrays = {name.lower(): group[name] for name in _array_names(group)}
 
@@ -121,14 +159,22 @@ def _block(group: Any, part: str, user: str | None, reading: Reading, word: str 
         return next((name for name in names if find(name) is not None), "")
 
     inputs = {name: find(name) for name in reading.inputs or [first(USUAL_INPUTS)]}
-    target = find(reading.label or first(USUAL_TARGETS))
-    if any(array is None for array in inputs.values()) or (target is None and list(inputs) != [SNIPPETS]):
+    if any(array is None for array in inputs.values()):
+        return None
+    if not needs_target:
+        return Block(part, user, inputs, None)
+    if reading.labels:
+        targets = {name: find(name) for name in reading.labels}
+        return None if any(array is None for array in targets.values()) else Block(part, user, inputs, targets)
+    finds_anomalies = reading.target == "anomalies"
+    target = find(reading.label or first(ANOMALY_LABELS if finds_anomalies else USUAL_TARGETS))
+    if target is None and not finds_anomalies and list(inputs) != [SNIPPETS]:
         return None
     return Block(part, user, inputs, target)
 
 
 def _refuse(group: Any, file: Path, reading: Reading) -> Block:
-    wanted = ", ".join([*reading.inputs, *filter(None, [reading.label])])
+    wanted = ", ".join([*reading.inputs, *(reading.labels or filter(None, [reading.label]))])
     problem = f"Meadow does not find {wanted or 'its input and its target'} among them"
     raise BadFile(
         file,
@@ -144,7 +190,13 @@ def _array_names(group: Any) -> list[str]:
 
 
 def _arrays(block: Block) -> list[Any]:
-    return [*block.inputs.values(), *([] if block.target is None else [block.target])]
+    return [*block.inputs.values(), *_targets(block).values()]
+
+
+def _targets(block: Block) -> dict[str, Any]:
+    if isinstance(block.target, dict):
+        return block.target
+    return {} if block.target is None else {"y": block.target}
 
 
 def _length(block: Block, file: Path) -> int:
@@ -160,9 +212,10 @@ def _example_bytes(block: Block) -> int:
 
 
 def _examples(block: Block, rows: slice, reading: Reading) -> Iterator[tuple[Array, Array]]:
-    if block.target is not None:
-        inputs = {name: _load(array, rows) for name, array in block.inputs.items()}
-        yield as_one_array(inputs), _load(block.target, rows)
+    if block.target is not None or list(block.inputs) != [SNIPPETS]:
+        x = as_one_array({name: _load(array, rows) for name, array in block.inputs.items()})
+        targets = {name: _load(array, rows) for name, array in _targets(block).items()}
+        yield x, as_one_array(targets) if targets else np.full(len(x), np.nan)
         return
     window = reading.window or SNIPPET_WINDOW
     for text in block.inputs[SNIPPETS].asstr("utf-8")[rows]:

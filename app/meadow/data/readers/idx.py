@@ -3,6 +3,7 @@
 import gzip
 import math
 import re
+import secrets
 import shutil
 import struct
 import zlib
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from meadow.data import limits
-from meadow.data.arrays import write_header
+from meadow.data.arrays import Array, mapped, write_header
 from meadow.data.decoding import Decoding, Files
 from meadow.data.readers.lines import GZIP_MAGIC
 from meadow.errors import InputError
@@ -21,7 +22,7 @@ PART_NAME = re.compile(r"(?P<family>.*?)(?P<part>train|t10k|test)?", re.I)
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def find_files(path: Path) -> Files:
+def find_files(path: Path, needs_labels: bool = True) -> Files:
     """Return the images and labels files of the data set in a folder, or of the data set that a file belongs to."""
     families: dict[str, dict[str, Path]] = {}
     for file in sorted((path if path.is_dir() else path.parent).iterdir(), reverse=True):  # unzipped copies win
@@ -34,18 +35,25 @@ def find_files(path: Path) -> Files:
         raise InputError(f"{path} holds several IDX data sets", "Name the images file of the one to use.")
     files = next(iter(families.values()), {})
     for name, file in files.items():
-        if {f"x{name[1:]}", f"y{name[1:]}"} - set(files):
+        if f"x{name[1:]}" not in files or (needs_labels and f"y{name[1:]}" not in files):
             missing = "labels" if name[0] == "x" else "images"
             raise InputError(f"{file} has no {missing} file beside it", "Put both files in one folder.")
-    parts = {part: [files[f"x{part}"], files[f"y{part}"]] for part in ("_train", "_test") if f"x{part}" in files}
+    pairs = {part: [files[name] for name in (f"x{part}", f"y{part}") if name in files] for part in ("_train", "_test")}
+    parts = {part: pair for part, pair in pairs.items() if pair}
     return {"": parts["_test"]} if list(parts) == ["_test"] else parts
 
 
 def read(files: Files, decoding: Decoding) -> None:
     for number, (part, pair) in enumerate(files.items()):
         decoding.on_progress(number / len(files))
-        for name, file in zip("xy", pair, strict=True):
+        for name, file in zip("xy", pair, strict=False):
             _decode(file, decoding.out / f"{name}{part}.npy", decoding)
+
+
+def inputs_in(file: Path, decoding: Decoding) -> Array:
+    """Return the images of one file, which needs no labels file beside it."""
+    _decode(file, out := decoding.out / f"{secrets.token_hex(8)}.npy", decoding)
+    return mapped(out)
 
 
 def _decode(path: Path, out: Path, decoding: Decoding) -> None:

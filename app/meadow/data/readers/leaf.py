@@ -43,6 +43,15 @@ def read(files: Files, decoding: Decoding) -> None:
         read_each(found, decoding, partial(read_file, part))
 
 
+def inputs_in(file: Path) -> Iterator[tuple[list[str], Array]]:
+    """Yield each user's inputs with their places in the file, such as `ann[3]`. The file needs no y."""
+    for number, (user, data, _) in enumerate(_users(file), 1):
+        if not isinstance(data, dict) or not isinstance(data.get("x"), list):
+            raise InputError(f"{file}, user {number}: there is no list x", OWN_LOADER)
+        if data["x"]:
+            yield [f"{user}[{at}]" for at in range(len(data["x"]))], _inputs(data["x"], f"{file}, user {number}")
+
+
 class _DepthLimited:
     """A stream of UTF-8 bytes for ijson that refuses deep nesting, since ijson's memory grows with depth squared."""
 
