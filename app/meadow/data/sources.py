@@ -101,6 +101,10 @@ def _media_reader(media: Media, folders: dict[str, Path], beside: Files, reading
     """Return the reader of images or of sound, if those are the data. Sound gives way to every other kind of data."""
     tables = _all(_having(HDF5 + CSV, beside))
     is_sound = media.clips > MOSTLY * media.images
+    names_columns = reading.label or reading.inputs or reading.ignore or reading.window
+    is_new_job = reading.target == "anomalies" or reading.user_by or reading.horizon
+    if is_new_job and names_columns and _other_data(folders, beside, reading):
+        return None
     if reading.target == "anomalies":  # there are no classes to go by, so the number of files decides
         count = media.clips if is_sound else media.images
         is_data = count and count > MOSTLY * len(_other_data(folders, beside, reading))
@@ -113,7 +117,9 @@ def _media_reader(media: Media, folders: dict[str, Path], beside: Files, reading
 
 def _other_data(folders: dict[str, Path], beside: Files, reading: Reading) -> list[Path]:
     """Return the files that surely are data for another reader, unlike a README.txt or an info.json."""
-    is_nested = reading.subfolders or (reading.user_by == "folder" and reading.target == "anomalies")
+    is_nested = reading.subfolders or (
+        reading.user_by == "folder" and bool(reading.label or reading.target == "anomalies")
+    )
     logs = [file for folder in folders.values() for file in log_files.find_logs(folder, is_nested)]
     documents = filter(is_leaf, _all(_having((".json",), beside)))
     return [*_all(_having((".npz", *HDF5), beside)), *filter(_is_a_table, logs), *documents]

@@ -13,6 +13,7 @@ from meadow.errors import InputError
 
 MOST_FOLDERS = 200
 LOOKED_AT = 50  # annotation files in each folder. An image with no object has an empty one
+STRAYS = 0.5  # text files beside a smaller share of the images are not their annotations
 IMAGE_FOLDER = re.compile(r"(jpe?g|png)?[-_]?(images?|imgs?)(?![a-z]).*|segmentation.*|obj|data|export", re.I)
 ANNOTATION_FOLDERS = ("labels", "annotations")
 YOLO_LINE = re.compile(rb"\d+(\.0*)?([ \t]+-?(\d?\.\d+|[01]\.?)(e-?\d+)?){4,}", re.I)
@@ -80,9 +81,10 @@ def _annotations(tops: list[Path]) -> Iterator[tuple[str, Path]]:
         for file in islice((each for each in files if each.suffix.lower() in (*SIGNS, ".yml")), LOOKED_AT):
             if layout := layout_of(file):
                 yield layout, file
-        texts = [file for file in files if file.suffix.lower() == ".txt" and file.stem in stems]
-        if len(texts) > 1 or (texts and texts[0].parent.name.lower() == "labels") or len(stems) == 1:  # not a stray one
-            yield from (("YOLO", file) for file in texts[:LOOKED_AT] if _is_yolo(file))
+    texts = [file for files in listings for file in files if file.suffix.lower() == ".txt" and file.stem in stems]
+    if len(texts) < STRAYS * len(stems):
+        texts = [file for file in texts if "labels" in (each.lower() for each in file.parts[-3:])]
+    yield from (("YOLO", file) for file in texts[:: len(texts) // LOOKED_AT + 1] if _is_yolo(file))
 
 
 def _is_yolo(file: Path) -> bool:
