@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 from rich.console import Console
 from rich.filesize import decimal as file_size
@@ -13,7 +12,7 @@ from fleet.cli.output import Output, shown
 from fleet.cli.table import table_lines
 from fleet.results.lone_model import run_or_lone_model
 
-VALUES_SHOWN = 12
+Device = Annotated[str | None, typer.Option(metavar="NAME", help="Use this device's own threshold or personal model.")]
 
 
 def export(
@@ -38,6 +37,7 @@ def export(
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
+    device: Device = None,
 ) -> None:
     """Export a run's model, and check the export against Keras.
 
@@ -54,7 +54,7 @@ def export(
 
         with run_or_lone_model(run, config) as folder, exporter_of(folder) as exporter:
             try:
-                output.document = exporter.export(format, round, out, quantize, data, layers, tolerance)
+                output.document = exporter.export(format, round, out, quantize, data, layers, tolerance, device)
             except PastTolerance as error:
                 output.document = error.result
                 _print_comparison(output.console, error.result)
@@ -69,7 +69,7 @@ def predict(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="An export's folder or model file, a run, or a run's model.keras.")
     ],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or tables, or folders of them.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files, or folders of them.")],
     decimal: Annotated[
         str | None, typer.Option(metavar="MARK", help="A CSV file's decimal mark: point or comma.")
     ] = None,
@@ -79,21 +79,24 @@ def predict(
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="A table's text encoding.", show_default="the training data's")
     ] = None,
+    device: Device = None,
 ) -> None:
-    """Run a model on images, or on CSV or JSON Lines files.
+    """Run a model on files like those it trained on.
+
+    The files need no labels.
 
     Examples:
     $ fleet predict runs/first photo.jpg
     $ fleet predict runs/first/exports/litert readings.csv
+    $ fleet predict runs/pumps today.csv --device east
     """
     output = Output(as_json, debug)
     with output.command():
-        from fleet.results.predict import predict_files
+        from fleet.cli.predictions import finding_lines, prediction_lines
+        from fleet.results.predict import predict_document
 
-        predictions, findings = predict_files(model, inputs, config, decimal, encoding)
-        output.document = {"predictions": predictions, "findings": findings.model_dump()}
-        lines = [] if as_json else _predictions_table(predictions)
-        if lines := lines + findings.shortened(20).lines():
+        output.document = predict_document(model, inputs, config, decimal, encoding, device)
+        if lines := (finding_lines if as_json else prediction_lines)(output.document):
             output.console.print("\n".join(lines))
 
 
@@ -106,12 +109,15 @@ def _print_comparison(console: Console, result: dict[str, Any]) -> None:
         "Compared on": f"{result['examples']} {source}",
         "Largest difference": f"{_number(result['difference'])}, of {_number(result['tolerance'])} allowed",
         "Same prediction": None if result["agreement"] is None else f"{result['agreement']:.1%}",
+        "Threshold": _threshold(result),
         "Size": file_size(result["bytes"]),
         "Latency": f"{result['latency_ms']:.3g} ms for one example, on this machine",
     }
     for name, figure in figures.items():
         if figure:
             console.print(f"  {name:<20}{figure}")
+    if len(checked := result.get("checked", ())) > 1:
+        console.print("\n".join(table_lines(("Output", "Difference", "Allowed", "Same"), list(map(_cells, checked)))))
     if result["layers"]:
         rows = []
         for layer in result["layers"]:
@@ -124,19 +130,18 @@ def _print_comparison(console: Console, result: dict[str, Any]) -> None:
         console.print(note)
 
 
+def _threshold(result: dict[str, Any]) -> str | None:
+    if result.get("threshold") is None:
+        return None
+    shares = result.get("flagged")
+    flagged = f", which flags {shares['export']:.1%} of those (Keras: {shares['keras']:.1%})" if shares else ""
+    return f"{result['threshold']:.4g}{flagged}"
+
+
+def _cells(output: dict[str, Any]) -> list[str]:
+    same = [] if output["agreement"] is None else [f"{output['agreement']:.1%}"]
+    return [output["name"], _number(output["difference"]), _number(output["tolerance"]), *same]
+
+
 def _number(value: float | None) -> str:
     return "not a number" if value is None else f"{value:.2g}"
-
-
-def _predictions_table(predictions: list[dict[str, Any]]) -> list[str]:
-    rows = [(each["input"], *_prediction_cells(each)) for each in predictions]
-    return table_lines(("Input", "Prediction", "Probability"), rows)
-
-
-def _prediction_cells(prediction: dict[str, Any]) -> list[str]:
-    if "class" in prediction:
-        return [str(prediction["class"]), f"{prediction['probability']:.1%}"]
-    values = np.array(prediction["output"], float)
-    if values.size <= VALUES_SHOWN:
-        return [" ".join(f"{value:.6g}" for value in values.flat)]
-    return [f"{values.shape} values from {values.min():.4g} to {values.max():.4g}: --json prints them"]

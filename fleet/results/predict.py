@@ -1,44 +1,25 @@
-"""Runs a model on files. The model is an export, a run, or a run's model.keras."""
+"""Runs a model on files."""
 
+import ast
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from importlib.util import find_spec
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from fleet.results.export import exporter_of
-from fleet.results.find import find_run
-from meadow import formats
+from fleet.results.meanings import interpret, meanings_of
+from fleet.results.predictor import Predictor, opened
 from meadow.data.arrays import Array
 from meadow.data.dataset import Findings
-from meadow.data.options import Reading
-from meadow.data.schema import Schema
-from meadow.errors import InputError
-from meadow.export.checkpoint_choice import choose_checkpoint, needs_saved_model
-from meadow.export.exporter import Worker
-from meadow.export.parity import are_probabilities
-from meadow.export.runtimes import MANIFEST, open_model
-from meadow.export.source_weights import MODELS, embedded_schema
-from meadow.export.targets import FILES, require_packages
-from meadow.export.unlabelled import Unlabelled
-from meadow.runs.checkpoints import Checkpoints
-from meadow.runs.folder import RunFolder
-from meadow.runs.origin import reading_of
+from meadow.errors import InputError, MeadowError
+from meadow.export.unlabelled import Batch, Unlabelled
 from meadow.settings import Training
-from meadow.trainer.predictions import probabilities
 
+__all__ = ["Predictor", "interpret", "predict_document", "predict_files"]
 
-@dataclass(frozen=True)
-class Predictor:
-    schema: Schema
-    reading: Reading
-    predict: Callable[[list[Array]], Array]
+NO_CODE = "The run read its data with load_data, and an export or a lone model.keras has no code"
 
 
 def predict_files(
@@ -47,8 +28,51 @@ def predict_files(
     config: Path | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    device: str | None = None,
 ) -> tuple[list[dict[str, Any]], Findings]:
     """Return a prediction for each readable example, and findings about the examples that were not."""
+    document = predict_document(model, paths, config, decimal, encoding, device)
+    return document["predictions"], Findings(**document["findings"])
+
+
+def predict_document(
+    model: str,
+    paths: Sequence[Path],
+    config: Path | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Return what `fleet predict --json` prints."""
+    stated = _stated(decimal, encoding)
+    with opened(model, config, device) as predictor:
+        schema, reader = predictor.schema, Unlabelled(predictor.schema, predictor.reading.changed(**stated))
+        reader.findings.notes += predictor.notes
+        places: list[str] = []
+        answers: list[list[Array]] = []
+        last_rows: list[Array] = []
+        try:
+            for batch in _batches(paths, reader, predictor):
+                places += batch.places
+                answers.append(predictor.predict(batch.arrays))
+                last_rows += [batch.arrays[0][:, -1].copy()] if schema.horizon else []
+        except InputError as error:
+            raise InputError(error.message, re.sub(r"training\.(decimal|encoding)", r"--\1", error.hint)) from None
+    outputs = [np.concatenate(pieces) for pieces in zip(*answers, strict=True)]
+    meanings = meanings_of(schema, outputs, np.concatenate(last_rows) if last_rows else None)
+    predictions: list[dict[str, Any]] = [
+        {"input": place} | meaning for place, meaning in zip(places, meanings, strict=True)
+    ]
+    document: dict[str, Any] = {"predictions": predictions, "findings": reader.findings.model_dump()}
+    if schema.anomalies:
+        for each in predictions:
+            each["missing"] = reader.missing.get(each["input"], [])
+        flagged = sum(each["anomaly"] for each in predictions)
+        document |= {"threshold": predictor.threshold, "flagged": flagged, "unscored": reader.findings.unreadable}
+    return document | ({"horizon": schema.horizon} if schema.horizon else {})
+
+
+def _stated(decimal: str | None, encoding: str | None) -> dict[str, str]:
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{decimal!r} is not a decimal mark", "Give --decimal point or comma.")
     try:
@@ -56,100 +80,58 @@ def predict_files(
         Training.model_validate(stated)
     except ValueError:
         raise InputError(f"{encoding!r} is not an encoding", "Give --encoding a name such as cp1252.") from None
-    with _opened(model, config) as predictor:
-        reader = Unlabelled(predictor.schema, predictor.reading.changed(**stated))
-        files = [file for path in paths for file in _files(path, reader)]
+    return stated
+
+
+def _batches(paths: Sequence[Path], reader: Unlabelled, predictor: Predictor) -> Iterator[Batch]:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist", f"Name {reader.takes}.")
+    if not predictor.schema.from_load_data:
+        yield from _read(paths, reader)
+        return
+    if not (predictor.loader and predictor.code):
+        yield from _without_load_data(paths, reader, NO_CODE, "Name the run instead")
+        return
+    if _ignores_its_path(predictor.code):
+        yield from _without_load_data(paths, reader, "The run's load_data ignores its path", "Train one that uses it")
+        return
+    refused: dict[Path, MeadowError] = {}
+    for path in paths:
         try:
-            answers = [(batch.places, predictor.predict(batch.arrays)) for batch in reader.batches(files)]
-        except InputError as error:
-            raise InputError(error.message, re.sub(r"training\.(decimal|encoding)", r"--\1", error.hint)) from None
-    places = [place for some, _ in answers for place in some]
-    meanings = interpret(
-        np.concatenate([outputs for _, outputs in answers]), predictor.schema.classes, predictor.schema.outputs
-    )
-    return [{"input": place} | meaning for place, meaning in zip(places, meanings, strict=True)], reader.findings
-
-
-def interpret(outputs: Array, classes: Sequence[int | str], kind: str | None = None) -> list[dict[str, Any]]:
-    """Return each example's `output`, and for a classifier also its `class` and `probability`.
-
-    `kind` is the schema's `outputs`. Without it, the outputs' range says whether they are probabilities.
-    """
-    meanings = [{"output": np.ma.masked_invalid(each).tolist()} for each in outputs]
-    if not classes:
-        return meanings
-    scores = outputs.reshape(len(outputs), -1).astype(float)
-    if kind == "class":  # the output is a class's number: split the probability between the two nearest
-        scores = (1 - np.abs(scores.clip(0, len(classes) - 1) - np.arange(len(classes)))).clip(0)
-    else:
-        scores = probabilities(scores, kind == "logits" if kind else not are_probabilities(scores))
-    for meaning, row in zip(meanings, scores, strict=True):
-        if np.isfinite(row).all():
-            best = int(row[: len(classes)].argmax())
-            meaning |= {"class": classes[best], "probability": float(row[best])}
-    return meanings
-
-
-def _files(path: Path, reader: Unlabelled) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist", f"Name {reader.takes}.")
-    if not (files := reader.files_in(path) if path.is_dir() else [path]):
-        raise InputError(f"{path} holds nothing that this model takes", f"Name {reader.takes}.")
-    return files
-
-
-@contextmanager
-def _opened(model: str, config: Path | None) -> Iterator[Predictor]:
-    path = Path(model)
-    if path.name in (*FILES.values(), MANIFEST) and (path.parent / MANIFEST).is_file():
-        path = path.parent
-    with ExitStack() as stack:
-        if (path / MANIFEST).is_file():
-            yield _of_export(path, stack)
-        elif path.is_file():
-            yield _of_file(path, stack)
-        elif path.suffix in (".keras", ".tflite", ".onnx"):
-            raise InputError(f"{path} does not exist", MODELS)
+            first = next(batches := reader.loaded(path, predictor.loader))
+        except MeadowError as error:
+            refused[path] = error
         else:
-            yield _of_run(find_run(model, config), "final", stack)
+            yield from chain([first], batches)
+    if refused:
+        path, failure = next(iter(refused.items()))
+        why = f"The run's load_data did not read {path} ({failure.message})"
+        yield from _without_load_data(list(refused), reader, why, "Name data like the run's, with its labels")
 
 
-def _of_export(folder: Path, stack: ExitStack) -> Predictor:
-    manifest = formats.read_versioned(folder / MANIFEST, formats.EXPORT)
+def _without_load_data(paths: Sequence[Path], reader: Unlabelled, why: str, fix: str) -> Iterator[Batch]:
+    """Read files that must hold what `load_data` would have returned."""
     try:
-        kind, schema, reading = manifest["model_format"], Schema(**manifest["schema"]), Reading(**manifest["reading"])
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{folder / MANIFEST} is damaged", "Export the model again.") from None
-    if kind != "onnx" and not (kind == "litert" and find_spec("ai_edge_litert")):
-        return Predictor(schema, reading, _in_tensorflow(folder, schema, stack))
-    require_packages(*["onnxruntime"] * (kind == "onnx"))
-    try:
-        return Predictor(schema, reading, open_model(folder).predict)
-    except Exception as error:  # each runtime raises its own exception types
-        raise InputError(f"{folder} does not load: {error}", "Export the model again.") from None
+        yield from _read(paths, reader)
+    except InputError as error:
+        raise InputError(f"{error.message}. {why}", f"{fix}, or give it {reader.takes}.") from None
+    reader.findings.notes.append(f"Warning: {why}. The inputs were used as they are, so they must be what it returns")
 
 
-def _of_file(file: Path, stack: ExitStack) -> Predictor:
-    run, reading = RunFolder(file.parent), None
-    if file.name == run.model.name and run.record.is_file():
-        if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
-            return _of_run(run, number, stack)  # the run has the code of any custom layer
-        reading = reading_of(run)
-    schema = embedded_schema(file)
-    return Predictor(schema, reading or Reading(**schema.reading), _in_tensorflow(file, schema, stack))
+def _read(paths: Sequence[Path], reader: Unlabelled) -> Iterator[Batch]:
+    files = []
+    for path in paths:
+        if not (found := reader.all_files_in(path) if path.is_dir() else [path]):
+            raise InputError(f"{path} holds nothing that this model takes", f"Name {reader.takes}.")
+        files += found
+    return reader.batches(files)
 
 
-def _of_run(run: RunFolder, round: str | int, stack: ExitStack) -> Predictor:
-    require_packages("tensorflow")
-    if round == "final" and needs_saved_model(run):
-        schema = embedded_schema(run.model)
-        return Predictor(schema, reading_of(run), _in_tensorflow(run.model, schema, stack))
-    checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
-    return Predictor(exporter.schema(), reading_of(run), partial(exporter.predict, checkpoint))
-
-
-def _in_tensorflow(path: Path, schema: Schema, stack: ExitStack) -> Callable[[list[Array]], Array]:
-    require_packages("tensorflow")
-    scratch = stack.enter_context(TemporaryDirectory(prefix="meadow-predict-"))
-    worker = stack.enter_context(closing(Worker(Path(scratch, "tensorflow.log"))))
-    return partial(worker.predict, "predict_stored", path=str(path.absolute()), schema=schema.model_dump())
+def _ignores_its_path(code: Path) -> bool:
+    """Whether `load_data` never uses its parameter, as when it returns one of Keras's data sets."""
+    for node in ast.parse(code.read_bytes()).body:
+        if isinstance(node, ast.FunctionDef) and node.name == "load_data":
+            parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+            return not any(isinstance(each, ast.Name) and each.id in parameters for each in ast.walk(node))
+    return False

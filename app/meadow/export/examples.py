@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from meadow.data.arrays import Array
+from meadow.data.dataset import Dataset
 from meadow.data.description import describe
-from meadow.data.options import Reading
-from meadow.data.prepare import UserLoader, prepare
+from meadow.data.prepare import prepare
 from meadow.data.schema import Schema
 from meadow.errors import InputError
+from meadow.export.array_files import array_files_in, kind_of
 from meadow.export.unlabelled import Unlabelled, as_inputs
 from meadow.process.trainer import Trainer
 from meadow.runs.definition import model_file
@@ -25,7 +26,7 @@ MOST_VALUES = 20_000_000  # fewer examples are taken where they are large
 
 
 def real_examples(path: Path, run: RunFolder, schema: Schema, trainer: Trainer, scratch: Path) -> list[Array]:
-    """Return an array for each input, as an export takes it. Images and tables need no labels."""
+    """Return an array for each input, as an export takes it. Only what `load_data` reads needs labels."""
     if not path.exists():
         raise InputError(f"{path} does not exist on this machine", "Give --data a file or a folder of examples.")
     settings, random = run.settings(), np.random.RandomState(0)
@@ -34,11 +35,19 @@ def real_examples(path: Path, run: RunFolder, schema: Schema, trainer: Trainer, 
     loader = None
     if (file := model_file(run, settings)) and read_user_code(file).loads_data:
         loader = trainer.loader(file, settings.seed, "", settings.prepare_limit)
-    reader = Unlabelled(schema, reading)
+    reading = reading.changed(**schema.reading) if not run.schema.exists() else reading  # a lone model has no settings
+    # Outliers are clipped even for anomalies, as in training: one wild value would set the whole range of int8.
+    reader = Unlabelled(schema.model_copy(update={"anomalies": False, "from_load_data": False}), reading)
     if loader is None and (files := reader.files_in(path)):
         chosen = [files[at] for at in random.permutation(len(files))[:count]]
         return _some_of((batch.arrays for batch in reader.batches(chosen)), count, random)
-    return _from_data_set(path, schema, reading, loader, settings.target, count, scratch)
+    try:
+        dataset = prepare(path.absolute(), scratch / "decoded", reading, loader)
+    except InputError:
+        if loader is None and (files := array_files_in(path) if path.is_dir() else [path] * bool(kind_of(path))):
+            return _some_of((batch.arrays for batch in reader.batches(files)), count, random)
+        raise
+    return _from_data_set(path, dataset, schema, reading.target, count)
 
 
 def _some_of(batches: Iterable[list[Array]], count: int, random: np.random.RandomState) -> list[Array]:
@@ -51,10 +60,7 @@ def _some_of(batches: Iterable[list[Array]], count: int, random: np.random.Rando
     return kept[1:]
 
 
-def _from_data_set(
-    path: Path, schema: Schema, reading: Reading, loader: UserLoader | None, target: str, count: int, scratch: Path
-) -> list[Array]:
-    dataset = prepare(path.absolute(), scratch / "decoded", reading, loader)
+def _from_data_set(path: Path, dataset: Dataset, schema: Schema, target: str, count: int) -> list[Array]:
     if misfit := schema.misfit(describe(dataset, target)):
         raise InputError(f"{path} does not fit the run: {misfit}", "Give --data examples like those it trained on.")
     examples = Examples(dataset.files("test" if len(dataset.parts["test"].rows) else "train"))

@@ -1,7 +1,9 @@
-"""Builds meadow.json, which tells a program how to prepare inputs for the exported model."""
+"""Builds meadow.json, which tells a program how to prepare inputs for the exported model, and what comes out."""
 
 from typing import Any
 
+from meadow.data.schema import Schema
+from meadow.export.output_meanings import describe_outputs, forecast_features
 from meadow.export.source_model import SourceModel
 from meadow.export.targets import FILES
 from meadow.export.to_keras import custom_objects
@@ -14,6 +16,8 @@ def describe_export(subject: SourceModel, format: str) -> dict[str, Any]:
         for each, form in zip(subject.graph.inputs, subject.inputs.forms, strict=True)
     ]
     described = {"file": FILES[format], "classes": schema["classes"], "inputs": inputs}
+    described["outputs"] = describe_outputs(Schema(**schema))
+    described |= {"horizon": schema["horizon"]} if schema.get("horizon") else {}
     if format == "keras":
         described["arrangement"] = subject.inputs.arranged(list(range(len(inputs))))
         described["custom_objects"] = sorted(custom_objects(subject.model))
@@ -27,9 +31,15 @@ def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, An
     divided = f"divided by {form['divide_by']:g}" if form["divide_by"] != 1 else "not scaled"
     if schema["columns"]:
         steps = "Raw values in the order of `features`. COLUMN=CATEGORY is 1 where the row has that category, else 0."
-        return {"kind": "table", "features": schema["features"], "preprocessing": steps} | _cleaning_rules(
-            schema, steps
-        )
+        table = {"kind": "table", "features": schema["features"]}
+        if len(schema["input_shape"]) > 1:
+            table["window"] = schema["input_shape"][0]
+            steps += " An example is `window` rows in a row, the oldest first."
+        if schema.get("horizon"):
+            table["same_as_now"] = forecast_features(Schema(**schema))
+        return table | _cleaning_rules(schema, steps)
+    if schema.get("sound"):
+        return _sound(schema, form)
     if schema["characters"] is not None:
         steps = "Each character is 1 plus its place in `characters`. Pad with 0 at the front."
         return {"kind": "text", "characters": schema["characters"], "preprocessing": steps}
@@ -42,13 +52,24 @@ def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, An
     return {"kind": "numbers", "preprocessing": f"Values as in the training data, {divided}."}
 
 
+def _sound(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
+    rate, samples, peak = schema["sound"]["sample_rate"], schema["input_shape"][0], 32768 / form["divide_by"]
+    steps = (
+        f"{samples} samples at {rate} Hz, from {-peak:g} to {peak:g}: 16-bit samples divided by {form['divide_by']:g}. "
+        "Average the channels, and keep the loudness. "
+        "Of a longer recording take the loudest part, and pad a shorter one with zeros at the end."
+    )
+    facts = {"sample_rate": rate, "samples": samples, "mono": True, "range": [-peak, peak], "padding": "zeros_at_end"}
+    return {"kind": "sound"} | facts | {"preprocessing": steps}
+
+
 def _cleaning_rules(schema: dict[str, Any], steps: str) -> dict[str, Any]:
     """Return how a program must treat missing values and outliers, since the model handles neither."""
     columns = schema["columns"]
     found = {
         "carry": {each["name"]: each["carry"] for each in columns if each.get("carry")},
         "fill": {each["name"]: each["fill"] for each in columns if each.get("fill") is not None},
-        "clip": {each["name"]: each["clip"] for each in columns if each.get("clip")},
+        "clip": {each["name"]: each["clip"] for each in columns if each.get("clip") and not schema.get("anomalies")},
     }
     rules: dict[str, Any] = {key: values for key, values in found.items() if values}
     if "carry" in rules:
@@ -62,4 +83,6 @@ def _cleaning_rules(schema: dict[str, Any], steps: str) -> dict[str, Any]:
         )
     if "clip" in rules:
         steps += " Keep the columns in `clip` within those bounds."
+    if rules and schema.get("anomalies"):
+        steps += " A filled value can hide a fault, so report the gap too."
     return rules | {"preprocessing": steps}

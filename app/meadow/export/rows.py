@@ -1,12 +1,13 @@
 """Reads a table's rows as a model's raw features, as training does, but needs no label."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from meadow.data.arrays import Array, rows_in_a_chunk
 from meadow.data.columns import SchemaColumn
+from meadow.data.dataset import Column
 from meadow.data.decoding import Decoding
 from meadow.data.readers.cells import Cells, category
 from meadow.data.readers.column_types import ColumnTypes
@@ -20,36 +21,54 @@ from meadow.trainer.inputs import Table
 FAR_OFF = 1000  # standard deviations
 
 
-def read_rows(file: Path, schema: Schema, decoding: Decoding) -> Iterator[tuple[list[str], Array]]:
+def read_rows(
+    file: Path, schema: Schema, decoding: Decoding, missing: dict[str, list[str]] | None = None
+) -> Iterator[tuple[list[str], Array]]:
     """Yield batches of examples with their places in the file.
 
     A window's place is its last line. A window never spans two users, an unreadable row or a gap in time.
+    For anomalies, `missing` receives by place the columns in which an example lacks a value.
     """
     (sheet := open_sheet(file, decoding, [column.name for column in schema.columns])).require_text()
     length = schema.input_shape[0] if len(schema.input_shape) > 1 else 1
     x, lines, series = _series(sheet, schema, decoding)
-    had_gaps = np.isnan(x).any(axis=1)
+    gaps = np.isnan(x)
     is_whole = np.ones(len(x), bool)
     for place, column in enumerate(schema.columns):
         x[:, place] = carried_forward(x[:, place], series, column.carry)
         if len(schema.input_shape) > 1 and not np.isnan(x[:, place]).all():  # an empty column gets the mean
             is_whole &= ~np.isnan(x[:, place])
-        _note_far_off(x[:, place], column, lines, sheet, decoding)
+        if not schema.anomalies:  # there, such a value is what the user looks for
+            _note_far_off(x[:, place], column, lines, sheet, decoding)
     for line in lines[~is_whole].tolist():
         sheet.leave_out(line, "a value is missing, and no reading is near enough to carry forward")
-    if filled := int((had_gaps & is_whole).sum()):
+    if filled := int((gaps.any(axis=1) & is_whole).sum()):
         decoding.note(f"{decoding.shown(file)}: {filled:,} row(s) have a missing value, which is filled as in training")
     spans = spans_of(series, is_whole) if len(x) else []
     ends = np.concatenate([lines[:0], *(np.arange(start + length - 1, stop) for start, stop in spans)])
     ends = ends[np.argsort(lines[ends], kind="stable")]
-    raw = schema.leaving_raw([0]).model_dump()
-    table, step = Table(raw, raw["columns"]), rows_in_a_chunk(8 * length * len(schema.features))
+    for start, stop in spans if schema.anomalies else ():  # a fault in these rows would go unseen
+        for line in lines[start:stop].tolist() if stop - start < length else ():
+            sheet.leave_out(line, f"it is in no window of {length} readable rows")
+    features, step = raw_features(schema, schema.columns), rows_in_a_chunk(8 * length * len(schema.features))
     for some in (ends[start : start + step] for start in range(0, len(ends), step)):
-        features = table.features(x[some[:, None] + np.arange(1 - length, 1)])
-        yield list(map(sheet.place, lines[some].tolist())), features.astype(np.float32)
+        rows, places = some[:, None] + np.arange(1 - length, 1), list(map(sheet.place, lines[some].tolist()))
+        if schema.anomalies and missing is not None:
+            for example, column_at in np.argwhere(gaps[rows].any(axis=1)).tolist():
+                missing.setdefault(places[example], []).append(schema.columns[column_at].name)
+        yield places, features(x[rows])
     if not len(ends):
         lacking = f"{length} readable rows in a row" if length > 1 else "readable row"
         decoding.note(f"{decoding.shown(file)} has no {lacking}")
+
+
+def raw_features(schema: Schema, stored_columns: Sequence[Column]) -> Callable[[Array], Array]:
+    """Return a function from stored rows to unscaled features. For anomalies it clips nothing, which could hide one."""
+    raw = schema.leaving_raw([0])
+    for column in raw.columns if schema.anomalies else ():
+        column.clip = None
+    table = Table(raw.model_dump(), [column.model_dump() for column in stored_columns])
+    return lambda stored: table.features(stored).astype(np.float32)
 
 
 def _series(sheet: Sheet, schema: Schema, decoding: Decoding) -> tuple[Array, Array, Array]:
