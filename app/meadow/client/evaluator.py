@@ -13,9 +13,10 @@ from meadow.errors import InputError, MeadowError
 from meadow.export.runtimes import LiteModel
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.requests import Context, Request
-from meadow.trainer.batches import Encoder, Examples, is_yes_or_no
+from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder, Examples, is_yes_or_no
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.predictions import class_scores, value_scores
+from meadow.trainer.predictions import chosen_classes, class_scores, value_scores
+from meadow.trainer.several_targets import TargetsEncoder, target_schemas
 from meadow.trainer.wire import Packet
 
 AT_ONCE = 8  # examples, for the least memory
@@ -66,20 +67,41 @@ def score(
     steps: int | None,
     logits: bool,
 ) -> dict[str, Any]:
-    model, inputs, ends = LiteModel(litert), Inputs(schema, None), time.monotonic() + limit
-    labels, places = "index" if schema["classes"] else "values", "binary" if is_yes_or_no(schema) else "values"
-    encoder = Encoder(schema, inputs, labels, tuple(schema["output_shape"]), logits, places)
+    model, encoder, ends = LiteModel(litert), _encoder(schema, logits), time.monotonic() + limit
+    prefixes = [f"{target['name']}_" for target in schema.get("targets", ())] or [""]
     sums: Counter[str] = Counter()
     count = 0
     rows = examples.in_order_for(steps)[: steps and steps * (batch_size if isinstance(batch_size, int) else AT_ONCE)]
     for x, y in encoder.batches(examples, rows, AT_ONCE):
         if time.monotonic() > ends:
             raise MeadowError("it did not finish in time", "Set its training.evaluate_steps.", "trainer_late")
-        outputs = model.predict(list(x) if isinstance(x, tuple) else [x])
-        classifies = schema["classes"] or outputs.size > y.size  # a sequence has a class at each place
-        if places == "binary" and not classifies:  # each output chooses between two classes
-            outputs, classifies = outputs.reshape(-1, 1), True
-        scores = class_scores(outputs, y, logits) if classifies else value_scores(outputs, y)
-        sums.update({name: value * len(y) for name, value in scores.items()})
-        count += len(y)
+        outputs = model.predict_all(list(x) if isinstance(x, tuple) else [x])
+        by_target = encoder.by_target(outputs if len(outputs) > 1 else outputs[0])
+        for prefix, part, output, true in zip(prefixes, encoder.parts, by_target, encoder.by_target(y), strict=True):
+            sums.update({prefix + name: value * len(true) for name, value in _scores(output, true, part).items()})
+        count += len(outputs[0])
     return {"examples": count, "metrics": {name: total / count for name, total in sums.items()}}
+
+
+def _encoder(schema: dict[str, Any], logits: bool) -> Encoder:
+    inputs = Inputs(schema, None)
+    if schema.get("targets"):
+        parts = [_encoder(form, form["outputs"] == "logits") for form in target_schemas(schema)]
+        arrangement = ONE_OUTPUT if schema["single_output"] else Arrangement(list, range(len(parts)))
+        return TargetsEncoder(schema, inputs, parts, arrangement)
+    if schema.get("anomalies"):
+        return Encoder(schema, inputs, "input", tuple(schema["input_shape"]))
+    if "name" in schema and schema["outputs"] == "class":
+        return Encoder(schema, inputs, "column", (1,), places="class")
+    labels, places = "index" if schema["classes"] else "values", "binary" if is_yes_or_no(schema) else "values"
+    return Encoder(schema, inputs, labels, tuple(schema["output_shape"]), logits, places)
+
+
+def _scores(outputs: Any, y: Any, encoder: Encoder) -> dict[str, float]:
+    if encoder.outputs == "class":
+        chosen = chosen_classes(outputs, "class", encoder.class_count).reshape(-1)
+        return {"accuracy": float((chosen == encoder.class_indices(y)).mean())}
+    classifies = encoder.labels == "index" or outputs.size > y.size  # a sequence has a class at each place
+    if encoder.places == "binary" and not classifies:  # each output chooses between two classes
+        outputs, classifies = outputs.reshape(-1, 1), True
+    return class_scores(outputs, y, encoder.logits) if classifies else value_scores(outputs, y)

@@ -14,6 +14,7 @@ from meadow.text import printable
 from meadow.trainer.wire import Packet
 
 DIVERGED = "Lower training.learning_rate, and check that the data is scaled."
+MOST_METRICS = 1000  # each of several targets has its own
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -54,21 +55,28 @@ class BaselineSums(BaseModel):
     error: float | None = None
     predicted: Annotated[list[list[float]], Field(max_length=1000)] = []
     columns: Annotated[list[Annotated[list[float], Field(min_length=1)]], Field(min_length=1, max_length=1000)]
+    absolute_error: float = 0  # this and the next two are a forecast's
+    same_as_now_error: float = 0
+    same_as_now_absolute_error: float = 0
+
+
+class SumsByTarget(BaseModel):
+    outputs: Annotated[dict[Text, BaselineSums], Field(min_length=1, max_length=MOST_METRICS)]
 
 
 class Figures(BaseModel):
     examples: Annotated[int, Field(strict=True, lt=2**53)]
-    metrics: Annotated[dict[Text, float], Field(max_length=100)]
+    metrics: Annotated[dict[Text, float], Field(max_length=MOST_METRICS)]
     seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     done: Annotated[float, Field(gt=0, le=1)] | None = None  # under a time budget, the share of its steps
     computed_on: Text
     trainer: TrainerState
     confusion: Annotated[list[tuple[Tally, Tally, Tally]], Field(exclude=True)] = []  # true, predicted, how often
     steps: Annotated[int, Field(ge=0, lt=2**40)] | None = None  # of the optimizer, where it has a schedule
-    vectors: Annotated[dict[Text, list[float]], Field(max_length=100, exclude=True)] = {}
-    means: Annotated[dict[Text, tuple[float, float]], Field(max_length=100, exclude=True)] = {}  # total and count
-    states: Annotated[dict[Text, dict[Text, list[float]]], Field(max_length=100, exclude=True)] = {}
-    baseline: Annotated[BaselineSums | None, Field(exclude=True)] = None
+    vectors: Annotated[dict[Text, list[float]], Field(max_length=MOST_METRICS, exclude=True)] = {}
+    means: Annotated[dict[Text, tuple[float, float]], Field(max_length=MOST_METRICS, exclude=True)] = {}  # total, count
+    states: Annotated[dict[Text, dict[Text, list[float]]], Field(max_length=MOST_METRICS, exclude=True)] = {}
+    baseline: Annotated[BaselineSums | SumsByTarget | None, Field(exclude=True)] = None
 
     @property
     def all_metrics(self) -> Metrics:

@@ -3,7 +3,7 @@
 import copy
 import json
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -15,6 +15,11 @@ WHITE_MASK = [0, 255]  # as an image editor saves a mask
 def is_yes_or_no(schema: Dict[str, Any]) -> bool:
     """Whether every target value is binary, as with several labels or a mask."""
     return schema.get("target_values") in ([0], [1], [0, 1], WHITE_MASK)
+
+
+def has_several_labels(schema: Dict[str, Any]) -> bool:
+    """Whether the job is `target: labels` with a plain y, whose columns are the labels."""
+    return bool(schema.get("reading", {}).get("target") == "labels" and not schema["classes"] and is_yes_or_no(schema))
 
 
 class Examples:
@@ -46,6 +51,25 @@ class Examples:
         return self._x[rows[:, None] + np.arange(1 - self.span, 1 - self._horizon) if self._window else rows]
 
 
+class Arrangement(NamedTuple):
+    """How a model returns its outputs, which is also how it takes its targets."""
+
+    kind: Optional[type] = None  # dict, list or tuple, or None for one tensor
+    keys: Sequence[Any] = ()  # the key or index of each target's output
+
+    def unpack(self, outputs: Any) -> List[Any]:
+        return [outputs[key] for key in self.keys] if self.kind else [outputs]
+
+    def pack(self, ordered: Sequence[Any]) -> Any:
+        if not self.kind:
+            return ordered[0]
+        by_key = dict(zip(self.keys, ordered))
+        return by_key if self.kind is dict else self.kind(by_key[key] for key in sorted(by_key))
+
+
+ONE_OUTPUT = Arrangement()
+
+
 class Encoder:
     """Converts stored examples to batches, with the targets in the form that the model's loss takes."""
 
@@ -57,19 +81,35 @@ class Encoder:
         output_shape: Tuple[int, ...],
         logits: bool = False,
         places: str = "values",
+        arrangement: Arrangement = ONE_OUTPUT,
     ) -> None:
+        self.labels = labels  # the form of the targets: see Objective.labels
+        self.class_count = len(schema["classes"])
+        self.parts: List[Encoder] = [self]  # an encoder for each target
         self.places = places  # how to read a target of several values: see Objective.places
         self.logits = logits  # whether the outputs are logits
         self.found: Dict[str, Any] = {}  # the schema's fields that only the built model can tell
         self._schema = schema
         self._inputs = inputs
-        self._labels = labels
+        self._arrangement = arrangement
         self._output_shape = output_shape
         self._classes = np.array(schema["classes"])
         self._class_order = np.argsort(self._classes)
-        self.outputs: Optional[str] = ("logits" if logits else "probabilities") if schema["classes"] else None
+        is_choice = schema["classes"] or (places != "values" and ("name" in schema or has_several_labels(schema)))
+        self.outputs: Optional[str] = ("logits" if logits else "probabilities") if is_choice else None
         if labels == "column" and places == "class":
             self.outputs = "class"
+
+    def ordered(self, outputs: Any) -> List[Any]:
+        """Return the model's `outputs`, or a batch's targets, as a list in the order of the schema's `targets`.
+
+        One output gives a list of one, even if it has a unit for each target. Symbolic tensors work too.
+        """
+        return self._arrangement.unpack(outputs)
+
+    def by_target(self, outputs: Any) -> List[Any]:
+        """Like `ordered`, but split an output that has a unit for each target into columns."""
+        return self.ordered(outputs)
 
     def batches(self, examples: Examples, rows: Any, size: int, limit: Optional[int] = None) -> Iterator[Any]:
         table = Table(self._schema, examples.columns) if examples.columns else None
@@ -81,23 +121,31 @@ class Encoder:
                 stored = table.features(stored)
             elif stored.dtype.kind == "U":
                 stored = text_as_numbers(stored, self._schema)
-            yield self._inputs.of(stored, pixels), self._targets(examples.y[chosen])
+            x = self._inputs.of(stored, pixels)
+            yield x, self._input_as_target(x) if self.labels == "input" else self._targets(examples.y[chosen])
 
     def blank_batch(self) -> Tuple[Any, Any]:
         """Return a batch of two blank examples, with the right shapes and types."""
-        if self._labels == "values":
-            targets = self._values(np.zeros((2, *self._schema["output_shape"])))
-        else:
-            targets = self._from_indices(np.zeros(2, int))
-        return self._inputs.filled(), targets
+        x = self._inputs.filled()
+        return x, self._input_as_target(x) if self.labels == "input" else self._blank_targets()
 
     def class_indices(self, targets: Any) -> Any:
         """Return the class index of each target in a batch."""
-        return targets.argmax(-1) if self._labels == "one_hot" else targets.reshape(-1).astype(int)
+        return targets.argmax(-1) if self.labels == "one_hot" else targets.reshape(-1).astype(int)
+
+    def _input_as_target(self, x: Any) -> Any:
+        (values,) = x.values() if isinstance(x, dict) else [x]
+        return self._arrangement.pack([values.reshape((len(values), *self._output_shape))])
+
+    def _blank_targets(self) -> Any:
+        if self.labels == "values":
+            return self._targets(np.zeros((2, *self._schema["output_shape"])))
+        return self._arrangement.pack([self._from_indices(np.zeros(2, int))])
 
     def _targets(self, stored: Any) -> Any:
-        if self._labels == "values":
-            return self._values(stored)
+        return self._arrangement.pack([self._values(stored) if self.labels == "values" else self._labels(stored)])
+
+    def _labels(self, stored: Any) -> Any:
         if stored.size > len(stored):
             return self._from_indices(stored.argmax(-1))
         labels = np.char.decode(stored, "utf-8") if stored.dtype.kind == "S" else stored
@@ -111,8 +159,8 @@ class Encoder:
         return np.asarray(stored, "float32").reshape((len(stored), *shape)) / np.float32(white)
 
     def _from_indices(self, indices: Any) -> Any:
-        if self._labels == "one_hot":
+        if self.labels == "one_hot":
             return (indices[:, None] == np.arange(self._output_shape[-1])).astype("float32")
-        if self._labels == "column":
+        if self.labels == "column":
             return indices.astype("float32").reshape((len(indices), *self._output_shape))
         return indices.astype("int32")

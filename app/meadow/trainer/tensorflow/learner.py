@@ -1,13 +1,13 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
 from collections import Counter
-from typing import Any, Dict, Iterable, List, Optional, Sequence
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.backend import BaseLearner, BatchSize
-from meadow.trainer.baseline import baseline_sums
+from meadow.trainer.baseline import baseline_of
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
@@ -18,6 +18,7 @@ from meadow.trainer.tensorflow.models import compile_model, refusing
 from meadow.trainer.tensorflow.optimizers import COMPILED
 from meadow.trainer.tensorflow.replicas import Replicas
 from meadow.trainer.tensorflow.save_check import save_faithfully
+from meadow.trainer.tensorflow.step_wrappers import STEPS, is_overridden
 from meadow.trainer.tensorflow.steps import Steps
 from meadow.trainer.tensorflow.weights import Weights
 
@@ -35,8 +36,8 @@ class Learner(BaseLearner):
         self._replicas = Replicas(devices)
         self.notes: List[str] = []  # for the user, before round 1
         with self._replicas.scope():
-            self.model, self.weights, self.inputs, self.encoder = compile_model(definition, self.notes)
-        self.metrics = MetricStates(self.model)
+            self.model, self.weights, self.inputs, self.encoder, added = compile_model(definition, self.notes)
+        self.metrics = MetricStates(self.model, added.by_name)
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
         self.computed_on = self._placement()
         self.traces = self._steps.traces
@@ -53,7 +54,7 @@ class Learner(BaseLearner):
         if others:
             settings = "training.optimizer and training.learning_rate"
             self.notes.append(f"train_step uses {', '.join(others)}, which {settings} do not change")
-        own_steps = [step for step in ("train_step", "test_step") if _is_overridden(self.model, step)]
+        own_steps = [step for step in STEPS if is_overridden(self.model, step)]
         if own_steps == ["train_step"]:
             self.notes.append(
                 "Warning: the model has its own train_step and no test_step, so test results come from Keras's "
@@ -112,22 +113,21 @@ class Learner(BaseLearner):
         counts: Any = Counter()
         classes = len(self.definition["schema"]["classes"])
         if classes:
-            for x, y in self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps):
-                predicted = chosen_classes(self._steps.predict()(x), self.encoder.outputs, classes).reshape(-1)
+            for (output,), (y,) in self._predictions(examples, examples.in_order_for(steps), batch_size, steps):
+                predicted = chosen_classes(output, self.encoder.outputs, classes).reshape(-1)
                 if len(predicted) == len(y):
                     counts.update(zip(self.encoder.class_indices(y).tolist(), predicted.tolist()))
         return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
 
     def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        if self.definition["schema"]["classes"]:
+        schema, rows = self.definition["schema"], examples.in_order_for(steps)
+        if schema["classes"] or schema.get("anomalies"):
             return {}
-        batches = self.encoder.batches(examples, examples.in_order_for(steps), _at_once(batch_size), steps)
-        pairs = ((self._steps.predict()(x), y) for x, y in batches)
-        return baseline_sums(pairs, self.encoder.places, self.encoder.logits)
+        return baseline_of(self._predictions(examples, rows, batch_size, steps), self.encoder, schema, examples, rows)
 
     def anomaly_scores(self, examples: Examples, batch_size: BatchSize) -> Any:
-        batches = self.encoder.batches(examples, examples.rows, _at_once(batch_size))
-        errors = (np.asarray(self._steps.predict()(x), "float64").reshape(y.shape) - y for x, y in batches)
+        pairs = self._predictions(examples, examples.rows, batch_size, None)
+        errors = (np.asarray(output, "float64").reshape(y.shape) - y for (output,), (y,) in pairs)
         return np.concatenate([np.zeros(0), *(np.square(each).reshape(len(each), -1).mean(1) for each in errors)])
 
     def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
@@ -153,6 +153,14 @@ class Learner(BaseLearner):
             self.model.save_weights(path)
         else:
             save_faithfully(self.model, self.inputs, self.definition["schema"], path)
+
+    def _predictions(
+        self, examples: Examples, rows: Any, batch_size: BatchSize, steps: Optional[int]
+    ) -> Iterator[Tuple[List[Any], List[Any]]]:
+        """Yield each batch's outputs and targets, as lists with an entry for each target."""
+        for x, y in self.encoder.batches(examples, rows, _at_once(batch_size), steps):
+            outputs = tf.nest.map_structure(np.asarray, self._steps.predict()(x))
+            yield self.encoder.by_target(outputs), self.encoder.by_target(y)
 
     def _loss(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> float:
         metrics = self.evaluate(examples, batch_size, steps)["metrics"]
@@ -182,12 +190,8 @@ class Learner(BaseLearner):
         count = 0
         for batch in batches:
             logs = step(*batch)
-            count += len(batch[1])
+            count += len(self.encoder.ordered(batch[1])[0])
         return dict(self.metrics.read(logs, repeats), examples=count)
-
-
-def _is_overridden(model: Any, method: str) -> bool:
-    return getattr(type(model), method) is not getattr(tf.keras.Model, method)
 
 
 def _at_once(batch_size: BatchSize) -> int:

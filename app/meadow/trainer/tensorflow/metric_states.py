@@ -1,6 +1,6 @@
 """Reads the states of a model's metrics: their sums and counts. Unlike final values, states add up across devices."""
 
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Optional, Set, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,9 +12,12 @@ State = Dict[str, List[float]]  # each variable's values, by its name
 
 
 class MetricStates:
-    def __init__(self, model: Any) -> None:
-        """Find the model's metrics, which must have been built."""
-        self._metrics = _by_logged_name(model)
+    def __init__(self, model: Any, added: Optional[Mapping[str, Any]] = None) -> None:
+        """Find the model's metrics, which must have been built. `added` holds those that its steps do not log."""
+        self._added = dict(added or {})
+        self._hidden = {metric.name for metric in _losses_by_output(model)} if added else set()
+        own = {name: metric for name, metric in _by_logged_name(model).items() if name not in self._hidden}
+        self._metrics = dict(own, **self._added)
         self._variables = {name: _named_variables(metric) for name, metric in self._metrics.items()}
         self._untested = {name for name, metric in self._metrics.items() if _is_users_own(metric)}
         self._not_additive: Set[str] = set()
@@ -54,6 +57,8 @@ class MetricStates:
 
         `repeats` says how often each example was counted.
         """
+        logs = {name: value for name, value in logs.items() if name not in self._hidden}
+        logs.update({name: metric.result() for name, metric in self._added.items()})
         values, means, states, room = dict(_flat(logs)), {}, {}, MOST_VALUES
         for name, metric in self._metrics.items():
             state = {key: [value / repeats for value in each] for key, each in self._state(name).items()}
@@ -104,6 +109,13 @@ def _by_logged_name(model: Any) -> Dict[str, Any]:
             ]
             named[next(name for name in [metric.name, *others] if name not in named)] = metric
     return named
+
+
+def _losses_by_output(model: Any) -> List[Any]:
+    """Return Keras's own trackers of each output's loss. Keras 3's are means over batches, and not over examples."""
+    if hasattr(tf.keras, "ops"):
+        return list(getattr(model._compile_loss, "metrics", ()))
+    return [metric for metric in tf.nest.flatten(model.compiled_loss._per_output_metrics) if metric is not None]
 
 
 def _named_variables(metric: Any) -> Dict[str, Any]:

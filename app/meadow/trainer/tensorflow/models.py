@@ -9,8 +9,17 @@ from meadow.trainer.batches import Encoder
 from meadow.trainer.errors import Refusal, summary, user_line
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.tensorflow.builtin import build_builtin
+from meadow.trainer.tensorflow.class_weights import require_weighable, weigh_classes
 from meadow.trainer.tensorflow.objective import choose_objective, choose_optimizer
+from meadow.trainer.tensorflow.outputs import arrangement_of
 from meadow.trainer.tensorflow.rebuild import rebuild
+from meadow.trainer.tensorflow.reconstruction import (
+    pass_inputs_alone,
+    reconstruction_objective,
+    require_reconstructible,
+)
+from meadow.trainer.tensorflow.several_objectives import several_objectives
+from meadow.trainer.tensorflow.target_metrics import TargetMetrics, label_metrics
 from meadow.trainer.tensorflow.task import build_user_model
 from meadow.trainer.tensorflow.unsupported import batch_size_hint, require_supported
 from meadow.trainer.tensorflow.weights import Weights
@@ -22,6 +31,7 @@ class Compiled(NamedTuple):
     weights: Weights
     inputs: Inputs
     encoder: Encoder
+    added_metrics: TargetMetrics
 
 
 def build_model(definition: Dict[str, Any]) -> Any:
@@ -71,25 +81,44 @@ def refusing(model: Any, definition: Dict[str, Any], what: str) -> Iterator[None
 def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compiled:
     schema = definition["schema"]
     require_supported(model)
+    if schema.get("anomalies"):
+        require_reconstructible(model, schema)
     inputs = Inputs(schema, model)
-    output = model(tf.nest.map_structure(tf.constant, inputs.filled()), training=False)
-    if not tf.is_tensor(output):
-        raise Refusal("the model has several outputs", "Give it one output.")
+    outputs = model(tf.nest.map_structure(tf.constant, inputs.filled()), training=False)
+    arrangement = arrangement_of(model, outputs, schema)
     if not model.trainable_weights:
         raise Refusal("the model has nothing to train", "Leave at least one layer trainable.")
     weights = Weights(model)
-    objective = choose_objective(model, output, definition, inputs)
-    notes += objective.notes
+    if schema.get("targets"):
+        arguments, encoder, added = several_objectives(model, outputs, definition, inputs, arrangement)
+    else:
+        (output,) = arrangement.unpack(outputs)
+        choose = reconstruction_objective if schema.get("anomalies") else choose_objective
+        arguments, labels, logits, places, warnings = choose(model, output, definition, inputs, arrangement)
+        encoder = Encoder(schema, inputs, labels, tuple(output.shape[1:]), logits, places, arrangement)
+        added = label_metrics(schema, encoder, output)
+        notes += warnings
     own = getattr(model, "optimizer", None)
     optimizer = choose_optimizer(model, definition["optimizer"], definition["learning_rate"])
     # The user's own `compile` has wrapped their optimizer for mixed precision, or was told not to.
     as_it_is = {"auto_scale_loss": False} if optimizer is own and hasattr(tf.keras, "ops") else {}
     # An overridden `compile` that the user has called must not run again, without the arguments that they gave it.
     compiler = type(model) if own is None else tf.keras.Model
-    compiler.compile(model, optimizer=optimizer, **objective.arguments, **as_it_is)
-    shape = tuple(output.shape[1:])
-    encoder = Encoder(schema, inputs, objective.labels, shape, objective.logits, objective.places)
-    # Make every variable now: TensorFlow traces a function twice if the first trace makes any.
+    compiler.compile(model, optimizer=optimizer, **arguments, **as_it_is)
+    if schema.get("anomalies"):
+        pass_inputs_alone(model, encoder, "test_step")
+    added.attach(model, encoder)
+    _make_variables(model, encoder)
+    if schema.get("anomalies"):
+        pass_inputs_alone(model, encoder, "train_step")
+    if schema.get("class_weights"):
+        require_weighable(model, encoder, arguments.get("loss"))
+        weigh_classes(model, encoder, schema)
+    return Compiled(model, weights, inputs, encoder, added)
+
+
+def _make_variables(model: Any, encoder: Encoder) -> None:
+    """Make every variable now: TensorFlow traces a function twice if the first trace makes any."""
     blank = tf.nest.map_structure(tf.constant, encoder.blank_batch())
     if tf.distribute.has_strategy():
         tf.function(lambda: tf.distribute.get_strategy().run(model.test_step, [blank]), autograph=False)()
@@ -99,4 +128,3 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compil
         model.optimizer._create_all_weights(model.trainable_variables)
     elif not getattr(model.optimizer, "built", False):
         model.optimizer.build(model.trainable_variables)
-    return Compiled(model, weights, inputs, encoder)

@@ -1,6 +1,6 @@
 """The metrics that `training.metrics` names, fitted to the model's outputs and to the labels' form."""
 
-from typing import Any
+from typing import Any, Tuple
 
 import tensorflow as tf
 
@@ -40,6 +40,25 @@ def named_metric(name: str, labels: str, logits: bool, classes: int) -> Any:
         return kind(name=name, **({"threshold": 0.5} if needs_threshold else {}))
     # Keras 2 would name the metric after its class, with a number.
     return type(metric)(name=name) if isinstance(metric, keras.metrics.Metric) and not hasattr(keras, "ops") else name
+
+
+def metric_object(given: Any, labels: str, logits: bool, classes: int) -> Tuple[str, Any]:
+    """Return the name and the Metric for a name, a function or a Metric. `labels` may also be `class`."""
+    if given in ("accuracy", "acc") and labels in ("index", "one_hot", "class"):
+        kinds = {"index": keras.metrics.sparse_categorical_accuracy, "one_hot": keras.metrics.categorical_accuracy}
+        return given, keras.metrics.MeanMetricWrapper(kinds.get(labels, _rounded_accuracy(classes)), name=given)
+    metric = (
+        named_metric(given, labels.replace("class", "column"), logits, classes) if isinstance(given, str) else given
+    )
+    metric = keras.metrics.get(metric) if isinstance(metric, str) else metric
+    if not isinstance(metric, keras.metrics.Metric):
+        name = getattr(metric, "__name__", None) or getattr(metric, "name", type(metric).__name__)
+        metric = keras.metrics.MeanMetricWrapper(metric, name=name.strip("<>"))
+    return given if isinstance(given, str) else metric.name, metric
+
+
+def _rounded_accuracy(classes: int) -> Any:
+    return lambda y_true, y_pred: tf.cast(tf.clip_by_value(tf.round(y_pred), 0, classes - 1) == y_true, "float32")
 
 
 def _on_probabilities(kind: Any, labels: str, logits: bool, classes: int) -> Any:

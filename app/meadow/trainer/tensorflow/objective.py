@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 import numpy as np
 import tensorflow as tf
 
-from meadow.trainer.batches import is_yes_or_no
+from meadow.trainer.batches import ONE_OUTPUT, Arrangement, is_yes_or_no
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.tensorflow import probing
@@ -17,6 +17,11 @@ from meadow.trainer.tensorflow.schedule import schedule_of, unwrapped, with_rate
 
 keras = tf.keras
 
+ACCURACY = {"accuracy", "acc"}
+POWER_OF_UNITS = {
+    **dict.fromkeys(["mse", "meansquarederror"], 2),
+    **dict.fromkeys(["mae", "meanabsoluteerror", "huber", "logcosh"], 1),
+}
 CROSS_ENTROPIES = {
     "binary_crossentropy": keras.losses.BinaryCrossentropy,
     "categorical_crossentropy": keras.losses.CategoricalCrossentropy,
@@ -26,10 +31,20 @@ CROSS_ENTROPIES = {
 
 class Objective(NamedTuple):
     arguments: Dict[str, Any]  # for `compile`
-    labels: str  # how the loss wants its targets: index, one_hot, column or values
+    labels: str  # how the loss wants its targets: index, one_hot, column, values, or input for an autoencoder
     logits: bool
     places: str = "values"  # how to read a target of several values: binary, index, one_hot, or values for quantities
     notes: Tuple[str, ...] = ()
+
+    @property
+    def form(self) -> str:
+        """The form of the targets, as `named_metric` takes it."""
+        return self.places if self.labels == "values" else self.labels
+
+    @property
+    def usual_metric(self) -> str:
+        is_choice = self.form in ("index", "one_hot", "binary") or "binary" in name_of(self.arguments["loss"])
+        return "accuracy" if is_choice else "mae"
 
 
 def own_compile_arguments(model: Any) -> Dict[str, Any]:
@@ -49,37 +64,53 @@ def own_compile_arguments(model: Any) -> Dict[str, Any]:
     return {name: value for name, value in own.items() if value is not None}
 
 
-def choose_objective(model: Any, output: Any, definition: Dict[str, Any], inputs: Optional[Inputs] = None) -> Objective:
+def choose_objective(
+    model: Any,
+    output: Any,
+    definition: Dict[str, Any],
+    inputs: Optional[Inputs] = None,
+    arrangement: Arrangement = ONE_OUTPUT,
+) -> Objective:
     """Choose the loss and metrics. `output` is the model's for a batch, and shows what its last layer means."""
     schema, own = definition["schema"], own_compile_arguments(model)
     inputs = inputs or Inputs(schema, model)
+    if arrangement.kind:  # a dictionary or list of one output
+        own = {name: tf.nest.flatten(given) for name, given in own.items()}
+        own.update({name: given[0] for name, given in own.items() if "metrics" not in name})
     last_operation = partial(probing.last_operation, model, inputs)
-    units = int(output.shape[-1]) if len(output.shape) > 1 else 1
-    has_labels = bool(schema["classes"] or schema.get("target_values"))
-    is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # set by softmax and sigmoid
-    logits = not (is_probability or (has_labels and last_operation() in ("Sigmoid", "Softmax")))
-    loss = own.get("loss") or _named_loss(
-        definition["loss"] or _loss_for(schema, output, units, last_operation), logits
-    )
-    labels, places = _label_form(loss, schema, units), _place_form(loss, schema)
-    if labels == "column" and logits and re.search("squared_?(log|error)|absolute|^m[sa]e$|huber|cosh", _name_of(loss)):
-        logits, places = False, "class"  # the output is fitted to the class's number
+    objective = objective_of(output, schema, own.get("loss"), definition["loss"], last_operation)
+    loss, (_, labels, logits, places, _) = objective.arguments["loss"], objective
     lacks_loss = getattr(model, "optimizer", None) is not None and not (own.get("loss") or definition["loss"])
     if lacks_loss and schema.get("split") and probing.adds_its_own_loss(model, inputs):  # Meadow 0.2 added a default
         return Objective(own, labels, logits, places)
-    _check_output(output, units, schema, labels, _name_of(loss))
-    metrics, form, notes = own.get("metrics"), places if labels == "values" else labels, []
+    check_output(output, schema, objective)
+    if schema.get("horizon") and "loss" not in own:  # tiny readings would give gradients below Adam's epsilon
+        own.setdefault("loss_weights", unit_weight(loss, schema))
+    metrics, notes = own.get("metrics"), []
     if metrics is None:
-        names = definition["metrics"]
-        if names is None:
-            names = ["accuracy" if form in ("index", "one_hot", "binary") or "binary" in _name_of(loss) else "mae"]
-        metrics = [named_metric(name, form, logits, len(schema["classes"])) for name in names]
-    elif form == "binary" and units > 1 and {"accuracy", "acc"} & set(map(str, tf.nest.flatten(metrics))):
+        names = [objective.usual_metric] if definition["metrics"] is None else definition["metrics"]
+        metrics = [named_metric(name, objective.form, logits, len(schema["classes"])) for name in names]
+    elif objective.form == "binary" and units_of(output) > 1 and ACCURACY & set(map(str, tf.nest.flatten(metrics))):
         notes.append(
             'Warning: with several outputs, Keras 3 takes the metric "accuracy" to compare only the highest. '
             'For several labels, compile the model with "binary_accuracy"'
         )
     return Objective(dict(own, loss=loss, metrics=metrics), labels, logits, places, tuple(notes))
+
+
+def objective_of(
+    output: Any, schema: Dict[str, Any], own_loss: Any, named_loss: Optional[str], last_operation: Callable[[], str]
+) -> Objective:
+    """Return the loss for one output and one target, and how to read them both."""
+    units = units_of(output)
+    has_labels = bool(schema["classes"] or schema.get("target_values"))
+    is_probability = hasattr(output, "_keras_logits") or _sums_to_one(output, units)  # set by softmax and sigmoid
+    logits = not (is_probability or (has_labels and last_operation() in ("Sigmoid", "Softmax")))
+    loss = own_loss or _named_loss(named_loss or _loss_for(schema, output, units, last_operation), logits)
+    labels, places = _label_form(loss, schema, units), _place_form(loss, schema)
+    if labels == "column" and logits and re.search("squared_?(log|error)|absolute|^m[sa]e$|huber|cosh", name_of(loss)):
+        logits, places = False, "class"  # the output is fitted to the class's number
+    return Objective({"loss": loss}, labels, logits, places)
 
 
 def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate: Optional[float]) -> Any:
@@ -119,6 +150,23 @@ def _unused(own: Any, learning_rate: Optional[float]) -> Any:
     return copy
 
 
+def for_each_example(loss: Any) -> Any:
+    """Return the loss as a function that does not reduce its values over the batch."""
+    loss = keras.losses.get(loss) if isinstance(loss, str) else loss
+    is_standard = isinstance(loss, keras.losses.Loss) and type(loss).__call__ is keras.losses.Loss.__call__
+    return loss.call if is_standard else loss
+
+
+def unit_weight(loss: Any, schema: Dict[str, Any]) -> float:
+    """Return the weight that takes a quantity's units out of its loss, so that no target swamps another."""
+    power = POWER_OF_UNITS.get(name_of(loss).replace("_", ""), 0)
+    return float(schema.get("target_deviation") or 1) ** -power
+
+
+def units_of(output: Any) -> int:
+    return int(output.shape[-1]) if len(output.shape) > 1 else 1
+
+
 def _sums_to_one(output: Any, units: int) -> bool:
     values = np.asarray(output, "float32")
     return bool(units > 1 and values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=1e-2))
@@ -145,12 +193,12 @@ def _named_loss(name: str, logits: bool) -> Any:
         raise Refusal(f"training.loss: Keras has no loss called {name!r}", hint) from None
 
 
-def _name_of(loss: Any) -> str:
+def name_of(loss: Any) -> str:
     return str(getattr(loss, "__name__", type(loss).__name__) if callable(loss) else loss).lower()
 
 
 def _label_form(loss: Any, schema: Dict[str, Any], units: int) -> str:
-    name = _name_of(loss)
+    name = name_of(loss)
     if not schema["classes"]:
         return "values"
     if "sparse" in name:
@@ -180,14 +228,16 @@ def _takes_indices(loss: Any, units: int) -> bool:
 
 
 def _place_form(loss: Any, schema: Dict[str, Any]) -> str:
-    name = _name_of(loss)
+    name = name_of(loss)
     if "sparse" in name or "categorical" in name:
         return "index" if "sparse" in name else "one_hot"
     return "binary" if "binary" in name and is_yes_or_no(schema) else "values"
 
 
-def _check_output(output: Any, units: int, schema: Dict[str, Any], labels: str, loss: str) -> None:
-    classes = len(schema["classes"])
+def check_output(output: Any, schema: Dict[str, Any], objective: Objective) -> None:
+    """Raise Refusal if the output's shape does not fit the target."""
+    classes, units = len(schema["classes"]), units_of(output)
+    labels, loss = objective.labels, name_of(objective.arguments["loss"])
     shape: List[int] = list(output.shape[1:]) or [1]
     if labels == "values":
         # Keras would broadcast one number against many, and train on nonsense.

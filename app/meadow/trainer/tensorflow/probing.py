@@ -1,7 +1,7 @@
 """Learns what a model does by running it and watching its layers."""
 
 from contextlib import ExitStack
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 from unittest import mock
 
 import numpy as np
@@ -41,10 +41,38 @@ def expects_eight_bits(model: Any, inputs: Inputs) -> bool:
     return bool(reaching and not is_adapted and np.abs(reaching[0]).max() > SMALL)
 
 
+def changes_its_input(model: Any, inputs: Inputs) -> bool:
+    """Whether the values that reach the model's first weights are not those that it was given."""
+    try:
+        return _rescales(_calls(model, inputs.filled()), _calls(model, inputs.filled(0, WHITE)), True)
+    except tf.errors.InvalidArgumentError:  # an embedding has no row for white
+        return False
+
+
+def rescales_its_output(model: Any, inputs: Inputs) -> bool:
+    """Whether the model changes the values that come from its last weights and their activation."""
+    outputs: List[Any] = []
+    calls = _calls(model, probe_batch(inputs), outputs)
+    kinds = (tf.keras.layers.Activation, tf.keras.layers.ReLU, tf.keras.layers.LeakyReLU)
+    learnt = [
+        out for layer, _, out in calls if isinstance(layer, kinds) or (layer.weights and not hasattr(layer, "adapt"))
+    ]
+    return bool(learnt) and not np.isin(outputs[0], np.asarray(learnt[-1], "float32")).all()
+
+
 def last_operation(model: Any, inputs: Inputs) -> str:
     """Return the type of the last operation that changes the output's values, such as Sigmoid."""
+    return last_operations(model, inputs, tf.nest.flatten)[0]
+
+
+def last_operations(model: Any, inputs: Inputs, ordered: Callable[[Any], List[Any]]) -> List[str]:
+    """Return the `last_operation` of each output that `ordered` lists."""
     batch = tf.nest.map_structure(tf.constant, inputs.filled())
-    operation = tf.function(lambda x: model(x, training=False)).get_concrete_function(batch).outputs[0].op
+    function = tf.function(lambda x: ordered(model(x, training=False))).get_concrete_function(batch)
+    return [_last_change(output.op) for output in function.outputs]
+
+
+def _last_change(operation: Any) -> str:
     while operation.type in ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice"):
         operation = operation.inputs[0].op
     return str(operation.type)
@@ -70,7 +98,14 @@ def probe_batch(inputs: Inputs) -> Any:
 
 
 def outputs_of(model: Any, batch: Any) -> Any:
-    return np.asarray(model(tf.nest.map_structure(tf.constant, batch), training=False), "float32")
+    """Return the model's output. Several are joined into one row for each example."""
+    outputs = all_outputs_of(model, batch)
+    return outputs[0] if len(outputs) == 1 else np.concatenate([each.reshape(len(each), -1) for each in outputs], 1)
+
+
+def all_outputs_of(model: Any, batch: Any) -> List[Any]:
+    outputs = model(tf.nest.map_structure(tf.constant, batch), training=False)
+    return [np.asarray(each, "float32") for each in tf.nest.flatten(outputs)]
 
 
 def are_close(found: Any, expected: Any, model: Any) -> bool:
@@ -133,7 +168,8 @@ def _reaching_weights(calls: List[Call]) -> List[Any]:
     return [np.asarray(given, "float32") for layer, given, _ in calls if layer.weights and not hasattr(layer, "adapt")]
 
 
-def _calls(model: Any, batch: Any) -> List[Call]:
+def _calls(model: Any, batch: Any, outputs: Optional[List[Any]] = None) -> List[Call]:
+    """Run the model, and return each layer's call. The model's own outputs are added to `outputs`."""
     calls: List[Call] = []
 
     def watched(layer: Any) -> Callable[..., Any]:
@@ -151,5 +187,7 @@ def _calls(model: Any, batch: Any) -> List[Call]:
     with ExitStack() as stack:
         for layer in leaf_layers(model):
             stack.enter_context(replaced(vars(layer), {"call": watched(layer)}))
-        model(tf.nest.map_structure(tf.constant, batch), training=False)
+        found = all_outputs_of(model, batch)
+    if outputs is not None:
+        outputs += found
     return calls

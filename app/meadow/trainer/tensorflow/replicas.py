@@ -30,7 +30,7 @@ class Replicas:
         """Run `step` on each replica's share of the batch, and return the first replica's result."""
         if self._strategy is None:
             return step(batch, None)
-        count, batch_size = len(self.devices), tf.shape(batch[1])[0]
+        count, batch_size = len(self.devices), tf.shape(tf.nest.flatten(batch[1])[0])[0]
 
         def step_on_share() -> Any:
             number = tf.distribute.get_replica_context().replica_id_in_sync_group

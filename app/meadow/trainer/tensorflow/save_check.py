@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from meadow.trainer.errors import Refusal, is_disk_full, summary
 from meadow.trainer.inputs import Inputs, input_scale
-from meadow.trainer.tensorflow.probing import are_close, outputs_of
+from meadow.trainer.tensorflow.probing import all_outputs_of, are_close
 from meadow.trainer.tensorflow.saving import custom_objects, save_model, without_scaling
 from meadow.trainer.tensorflow.weights import Weights
 
@@ -46,11 +46,12 @@ def _difference(model: Any, whole: Any, inputs: Inputs, schema: Dict[str, Any]) 
             raw = (arrays[0].reshape(-1, *schema["input_shape"]) * scale[1] + scale[0]).astype("float32")
             given, arrays = raw, [((raw - scale[0]) / scale[1]).astype("float32").reshape(arrays[0].shape)]
         try:
-            expected, again = (outputs_of(model, inputs.arranged(arrays)) for _ in range(2))
+            expected, again = (all_outputs_of(model, inputs.arranged(arrays)) for _ in range(2))
         except tf.errors.InvalidArgumentError:  # an embedding takes only the first probe
             break
-        if are_close(again, expected, model) and not are_close(outputs_of(whole, given), expected, model):
-            return "gives other outputs"
+        for wanted, repeated, found in zip(expected, again, all_outputs_of(whole, given)):
+            if are_close(repeated, wanted, model) and not are_close(found, wanted, model):
+                return "gives other outputs"
     # Comparing arguments finds differences that outputs hide, as in a model that draws noise.
     return "" if _arguments(model) == _arguments(loaded) else "has other arguments"
 

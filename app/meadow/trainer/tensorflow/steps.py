@@ -141,7 +141,7 @@ class Steps:
 
         def on_batch(x: Any, y: Any) -> Any:
             self.traces[kind] += 1
-            sizes.append(tf.shape(y)[0])
+            sizes.append(tf.shape(tf.nest.flatten(y)[0])[0])
             number = self._randomness.next_step()
 
             def on_share(batch: Any, share: Optional[Share]) -> Any:
