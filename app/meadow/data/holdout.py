@@ -1,5 +1,6 @@
 """Splits the data into rows for training and rows for testing. An example never changes from one side to the other."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,14 +8,14 @@ import numpy as np
 from meadow.data.arrays import Array, by_value, is_images, mapped
 from meadow.data.dataset import Dataset, Part
 from meadow.data.decoding import Decoding
-from meadow.data.description import count_labels, label_indices
 from meadow.data.example_keys import COPIES, array_keys, numbering_repeats
 from meadow.data.example_split import Grouping, split_examples
+from meadow.data.labels import as_labels, count_in, count_labels, label_indices, target_chunks
 from meadow.data.normal_examples import normal_part
 from meadow.data.released_holdout import STRETCHES, WINDOWS_IN_A_STRETCH, Split, released_split
 from meadow.data.series_split import SeriesSplit
 from meadow.data.sides import BOTH, TEST, TRAIN, UNKNOWN, Sides
-from meadow.data.targets import is_quantity
+from meadow.data.targets import SURELY_CLASSES, is_quantity
 from meadow.text import list_names
 
 __all__ = ["STRETCHES", "WINDOWS_IN_A_STRETCH", "Split", "by_value", "train_and_test"]
@@ -95,15 +96,25 @@ def _groupings(decoding: Decoding, everything: Part) -> tuple[list[Grouping], li
         return Grouping(members, np.bincount(members)[:, None] >= np.array([to_train, to_test]))
 
     whole, groupings = Dataset(decoding.out, {"train": everything}, decoding.layout, overview=decoding.overview), []
-    target = decoding.reading.target
-    has_one_label = not (target == "anomalies" or decoding.layout.horizon or mapped(everything.y).dtype.names)
-    labels = count_labels(whole, target)[1] if has_one_label else None
+    labels = count_labels(whole, target := decoding.reading.target)[1]
     classes = [] if labels is None or is_quantity(whole, labels, target) else [label for label, _ in labels]
     if classes:
         groupings.append(grouping(label_indices(everything, classes), ON_BOTH_SIDES, ON_BOTH_SIDES))
+    for members in _classes_of_several(decoding, everything):
+        groupings.append(grouping(members, ON_BOTH_SIDES, ON_BOTH_SIDES))
     if decoding.users:
         groupings.append(grouping(np.array(mapped(everything.users)[everything.rows]), 1, ON_BOTH_SIDES))
     return [*groupings, grouping(np.zeros(len(everything.rows), np.int8), 1, 2)], classes
+
+
+def _classes_of_several(decoding: Decoding, everything: Part) -> Iterator[Array]:
+    """Yield each example's class, for each of several targets that surely holds classes."""
+    target = decoding.reading.target
+    for name in () if decoding.layout.horizon or target == "anomalies" else mapped(everything.y).dtype.names or ():
+        kind, labels = count_in(target_chunks([everything], name), target)
+        if labels and (kind != "whole" or target == "classes" or len(labels) <= SURELY_CLASSES):
+            pieces = [np.asarray(as_labels(y, target)[1]) for y in target_chunks([everything], name)]
+            yield np.unique(np.concatenate(pieces), return_inverse=True)[1]
 
 
 def _released_sides(decoding: Decoding, part: str, everything: Part) -> Array:

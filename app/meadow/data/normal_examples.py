@@ -7,8 +7,9 @@ import numpy as np
 from meadow.data.arrays import Array, mapped
 from meadow.data.dataset import Column, Part
 from meadow.data.decoding import Decoding
-from meadow.data.readers.anomaly_labels import ANOMALY, answer
+from meadow.data.readers.anomaly_labels import answer
 from meadow.data.readers.outliers import RARE, outlier_bounds
+from meadow.data.series_split import covered
 
 
 def normal_part(decoding: Decoding, train: Part) -> Part:
@@ -16,24 +17,13 @@ def normal_part(decoding: Decoding, train: Part) -> Part:
 
     Other jobs clip such values. Here that would lower the very scores that should be highest.
     """
-    if not len(train.rows):
-        return train
-    if decoding.layout.columns and decoding.keys:  # a table, and not a share of one, which has been checked
-        train = replace(train, rows=_checked_rows(decoding, train))
-    y = mapped(train.y)
-    if y.ndim == 1 and y.dtype.kind == "f" and (count := np.count_nonzero(y[train.rows] == ANOMALY)):
-        decoding.note(
-            f"Warning: {count:,} of the {len(train.rows):,} training examples are labelled as anomalies. The model "
-            "learns them as normal, and they raise the threshold. Remove them, or put the normal data in a folder "
-            "train/ and the rest in test/"
-        )
-    return train
+    is_table = decoding.layout.columns and decoding.keys  # a share of a table has no keys, and has been checked
+    return replace(train, rows=_checked_rows(decoding, train)) if is_table and len(train.rows) else train
 
 
 def _checked_rows(decoding: Decoding, train: Part) -> Array:
-    rows, window, count = train.rows, decoding.layout.window or 1, len(mapped(train.x))
-    is_trained = np.cumsum(np.bincount(rows + 1 - window, minlength=count + 1) - np.bincount(rows + 1, None, count + 1))
-    is_trained = is_trained[:-1] > 0
+    rows, window = train.rows, decoding.layout.window or 1
+    is_trained = covered(rows, window, len(mapped(train.x)))
     for place, column in enumerate(decoding.layout.columns):
         decoding.on_progress(1)
         values = np.array(mapped(train.x)[:, place])

@@ -8,7 +8,7 @@ import numpy as np
 
 from meadow.data.arrays import Array, by_value, mapped
 from meadow.data.dataset import Dataset
-from meadow.data.description import count_labels, label_indices
+from meadow.data.labels import count_labels, label_indices
 from meadow.data.overview import Overview
 from meadow.errors import InputError
 from meadow.seeds import derive_seed
@@ -53,7 +53,7 @@ def training_users(whole: Dataset) -> Array:
     """Return the indices of the users that have training examples, in the order of their names."""
     if not whole.users:
         hint = (
-            "LEAF and TFF files have them. For tables, name a column that they have: {scheme: natural, column: NAME}. "
+            "LEAF and TFF files have them. For a table, name a column that it has: {scheme: natural, column: NAME}. "
             "Or give each user a file or a folder, with {scheme: natural, by: file} or {scheme: natural, by: folder}."
         )
         raise InputError("training.partition: the data has no users to divide it by", hint)

@@ -48,7 +48,7 @@ class SeriesSplit:
 
     def rows_of(self, train: Array, test: Array, window: int) -> Array:
         """Return each row's side, from the last rows of the windows on each side."""
-        trained, tested = (_covered(ends, window, len(self._keys)) for ends in (train, test))
+        trained, tested = (covered(ends, window, len(self._keys)) for ends in (train, test))
         return (trained + 2 * tested.astype(np.int8) - 1).astype(np.int8)
 
     def assign(self, known: Array, ends: Array, groupings: Sequence[Grouping], share: float, seed: int) -> Array:
@@ -100,11 +100,11 @@ class SeriesSplit:
         possible = ends[_window_sides(may_change.astype(np.int8), ends, self._window) == 1]
         if side == TEST and (spare := len(possible) - wanted) >= 4 * self._window:  # a series' end is often special
             start = int(uniform(self._keys[possible[:1]], 0)[0] * spare)
-            return _covered(possible[start : start + wanted], self._window, len(self._keys))
+            return covered(possible[start : start + wanted], self._window, len(self._keys))
         if side == TEST:
-            return _covered(possible[-wanted:], self._window, len(self._keys))
+            return covered(possible[-wanted:], self._window, len(self._keys))
         leaving_room = possible[possible <= ends[-1] - self._window]
-        return _covered((leaving_room if len(leaving_room) else possible)[:wanted], self._window, len(self._keys))
+        return covered((leaving_room if len(leaving_room) else possible)[:wanted], self._window, len(self._keys))
 
 
 def _ends(spans: Spans, window: int) -> Array:
@@ -142,7 +142,7 @@ def _chance_of_equal_rows(keys: Array, spans: Spans) -> float:
     return repeats / sum((stop - start) ** 2 / 2 for start, stop in spans)
 
 
-def _covered(ends: Array, window: int, rows: int) -> Array:
+def covered(ends: Array, window: int, rows: int) -> Array:
     """Return whether each row lies in one of the windows."""
     changes = np.zeros(rows + 1, np.int32)
     changes[ends + 1 - window] += 1

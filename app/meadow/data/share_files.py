@@ -17,17 +17,20 @@ SHARE = "data.npz"
 
 
 def write_share(share: Dataset, source: Path, folder: Path) -> None:
-    """Write the share as one NPZ file. Image files are copied instead, so that any model can read them at its size."""
+    """Write the share as one NPZ file. Image and sound files are copied, to be read at any model's size or rate."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not _origins(share.parts["train"]).exists():
+    if not _beside(share.parts["train"], "sources").exists():
         with (folder / SHARE).open("wb") as file:
             write_npz(share, file)
         return
     tops, _ = part_folders(source)
     for name, part in share.parts.items():
-        for relative in mapped(_origins(part))[part.rows].tolist():
-            (copy := folder / name / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(tops[part.x.stem.removeprefix("x")] / relative, copy)
+        top = tops.get(part.x.stem.removeprefix("x"), source)  # in USER/train/CLASS, a part has no one folder
+        sources, names = _beside(part, "sources"), _beside(part, "names")  # `names` only where there are users
+        paths = (mapped(each)[part.rows].tolist() for each in (sources, names if names.exists() else sources))
+        for relative, in_share in zip(*paths, strict=True):
+            (copy := folder / name / in_share).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(top / relative, copy)
 
 
 def write_npz(share: Dataset, file: IO[bytes]) -> None:
@@ -44,8 +47,9 @@ def write_npz(share: Dataset, file: IO[bytes]) -> None:
             archive.writestr(LAYOUT, share.layout.model_dump_json(exclude={"window"}))
 
 
-def _origins(part: Part) -> Path:
-    return part.x.with_name(f"sources{part.x.name[1:]}")
+def _beside(part: Part, name: str) -> Path:
+    """Return the file of that `name` that lists something for each of the part's examples."""
+    return part.x.with_name(f"{name}{part.x.name[1:]}")
 
 
 def _inputs(part: Part, layout: Layout) -> Iterator[Array]:

@@ -2,18 +2,23 @@
 
 import gzip
 import json
+from itertools import product
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from meadow.data.arrays import ArrayWriter, as_one_array, mapped
+from meadow.data.description import describe
 from meadow.data.options import Reading
 from meadow.data.partition import divide, each_user
 from meadow.data.prepare import prepare
+from meadow.data.schema import merge
 from meadow.data.share_files import write_share
 from meadow.errors import InputError
 from meadow.settings import Partition, Training
 from meadow.trainer.batches import Examples
+from meadow.trainer.inputs import Table
 
 ROWS = 600
 NOISE = np.random.default_rng(0).normal(size=(3, ROWS)).round(3)
@@ -79,6 +84,14 @@ def test_an_unlabelled_header_is_found_below_a_title_and_again_further_down(job,
     assert (inputs(dataset), len(mapped(dataset.parts["train"].x)), notes(dataset)) == (["a", "b"], 2 * ROWS, "")
 
 
+@pytest.mark.parametrize("settings", [{"target": "anomalies"}, {"label": "a", "horizon": 1}])
+def test_a_row_of_units_is_no_example_and_adds_no_category(job, write, settings):
+    write(a=["-", *A], valve=["", *np.where(B > 0, "open", "shut")])
+    dataset = job(**settings)
+    assert len(mapped(dataset.parts["train"].x)) == ROWS
+    assert sorted(dataset.layout.columns[1].categories) == ["open", "shut"]
+
+
 def test_an_unlabelled_file_without_a_header_is_refused(job, write):
     file = write(a=changed(A, {9: "ERR"}), b=changed(B, {9: "timeout"}))
     file.write_text(file.read_text().split("\n", 1)[1])
@@ -134,8 +147,6 @@ def test_anomaly_labels_do_not_steer_the_split(job, write, window):
     labelled = job(target="anomalies", window=window, label="state")
     for part in ("train", "test"):
         np.testing.assert_array_equal(labelled.parts[part].rows, plain.parts[part].rows)
-    count = np.count_nonzero(plain.parts["train"].rows < 25)
-    assert f"Warning: {count} of the {len(plain.parts['train'].rows)} training examples are labelled" in notes(labelled)
 
 
 def test_wild_values_stay_in_test_data_and_are_not_trained_on(job, write):
@@ -145,7 +156,10 @@ def test_wild_values_stay_in_test_data_and_are_not_trained_on(job, write):
     (train, unlabelled), (test, labels) = examples(dataset, "train"), examples(dataset, "test")
     assert (len(train), train.max(), set(unlabelled)) == (ROWS - 3 - 4, np.float32(A.max()), {-1})
     assert (len(test), test[labels == 1, -1, 0].tolist()) == (ROWS - 3, [9999])
-    assert not dataset.layout.bounds
+    schema = merge({"pump": describe(dataset, "anomalies")}, Training(target="anomalies", window=4))
+    scaled = Table(schema.model_dump(), schema.model_dump()["columns"]).features(test)
+    assert schema.columns[0].deviation == pytest.approx(A.std(), rel=0.05)
+    assert 100 <= np.square(scaled[labels == 1, :, 0]).mean() < np.inf
     assert "Their 4 example(s) are not trained on" in notes(dataset)
     assert "'changepoint' is a flag that never changes" in notes(dataset)
 
@@ -168,6 +182,14 @@ def test_several_labels_are_fields_in_the_order_given(job, write, name):
     assert (y["Kind"].tolist(), y["温度"].tolist()) == (kinds[kept].tolist(), B[kept].tolist())
     assert [line.split(": ")[1] for line in dataset.findings.named] == ["温度 is empty", "kind is empty"]
     assert [each.role for each in dataset.overview.columns] == ["input", "label", "label"]
+
+
+def test_every_class_of_several_labels_reaches_both_sides(job, write):
+    write(a=A, side=np.where(NUMBER < 300, "left", "right"), move=NUMBER // 60)
+    dataset = job(label=["side", "move"], window=5)
+    for part in ("train", "test"):
+        y = examples(dataset, part)[1]
+        assert (set(y["side"]), set(y["move"])) == ({"left", "right"}, set(range(10)))
 
 
 def test_a_missing_label_column_is_named(job, write):
@@ -266,6 +288,22 @@ def test_a_written_share_holds_the_same_examples(job, write, tmp_path, settings)
     for part in ("train", "test"):
         for ours, theirs in zip(examples(share, part), examples(again, part), strict=True):
             np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("parts", [[""], ["train", "test"]])
+def test_a_share_of_users_images_has_a_folder_for_each_class(tmp_path, parts):
+    source, pixels = tmp_path / "data", np.random.default_rng(0)
+    for user, part, label, name in product(["ann", "bo"], parts, ["cat", "dog"], "1234"):
+        (folder := source / user / part / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.integers(256, size=(8, 8), dtype=np.uint8)).save(folder / f"{name}.png")
+    settings = Training(partition={"scheme": "natural", "by": "folder"})
+    whole = prepare(source, tmp_path / "cache", Reading.of(settings).changed(image_shape=(8, 8, 1)))
+    write_share(divide(whole, [tmp_path / "1", tmp_path / "2"], settings.partition, 0)[1], source, tmp_path / "share")
+    copies, own = (
+        {(file.parent.name, file.read_bytes()) for file in top.rglob("*.png")}
+        for top in (tmp_path / "share", source / "bo")
+    )
+    assert copies == own
 
 
 @pytest.mark.parametrize("scheme", ["dirichlet", "shards"])

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from meadow.data.labels import truth_of
 from meadow.data.options import Reading
+from meadow.data.readers.anomaly_folders import UNKNOWN, named_label
 from meadow.data.readers.header import key_of
 from meadow.data.readers.numbers import MARKS, MISSING, parse
 
@@ -16,12 +18,10 @@ LABEL_NAMES = (
     re.compile(r"(is[ _-]?)?(fault|faulty|failure|attack|fraud|defect|defective)([ _-]?(label|flag))?|class|target"),
 )
 NAME_FOR_NORMAL = re.compile(r"(is[ _-]?)?(normal|ok|good|healthy|valid|pass|passed)")
-ANSWERS = dict.fromkeys(("no", "n", "false", "f"), False) | dict.fromkeys(("yes", "y", "true", "t"), True)
-NORMAL_WORDS = {"normal", "nominal", "ok", "good", "healthy", "benign", "inlier", "pass"}
-ANOMALY_WORDS = {
-    *("anomaly", "anomalous", "abnormal", "outlier", "fault", "faulty", "failure", "fail", "failed", "error"),
-    *("bad", "broken", "defect", "defective", "attack", "fraud", "alarm", "nok", "ng"),
-}
+# Beside the words that also name folders.
+WORDS = dict.fromkeys(("benign", "inlier"), NORMAL) | dict.fromkeys(
+    ("outlier", "failure", "error", "broken", "attack", "fraud", "alarm"), ANOMALY
+)
 
 
 def label_like(keys: Iterable[str], reading: Reading) -> list[str]:
@@ -41,14 +41,14 @@ def judging_label(keys: list[str], reading: Reading) -> str:
 def answer(cell: str) -> bool | None:
     """Return whether the cell says yes or no, in words or as 1 or 0. Return None if it says neither."""
     numbers = {parse(cell, style) for style in MARKS}
-    return True if 1 in numbers else False if 0 in numbers else ANSWERS.get(cell.strip().casefold())
+    return True if 1 in numbers else False if 0 in numbers else truth_of(cell.strip())
 
 
 @lru_cache(maxsize=1 << 10)
 def anomaly_label(cell: str, column: str) -> float | None:
     """Return NORMAL, ANOMALY or UNLABELLED, or None if the cell is none of them."""
-    if (word := cell.strip().casefold()) in MISSING or word == "none":
+    if (word := cell.strip().casefold()) in MISSING | UNKNOWN or word == "none":
         return UNLABELLED
     if (says_yes := answer(cell)) is not None:
         return ANOMALY if says_yes != bool(NAME_FOR_NORMAL.fullmatch(column)) else NORMAL
-    return NORMAL if word in NORMAL_WORDS else ANOMALY if word in ANOMALY_WORDS else None
+    return WORDS.get(word, named_label(word))

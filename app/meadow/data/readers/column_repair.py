@@ -8,6 +8,7 @@ from meadow.data.arrays import Array
 from meadow.data.decoding import Decoding
 from meadow.data.overview import ColumnUse
 from meadow.data.readers.header import key_of
+from meadow.data.readers.numbers import LARGEST
 from meadow.data.readers.outliers import outlier_bounds
 from meadow.data.readers.series import carried_forward, rows_to_carry
 
@@ -26,7 +27,10 @@ def repair_columns(decoding: Decoding, part: str, series: Array, place_of: Place
         values = np.array(x[:, place])
         use = uses.get(key_of(column.name))
         outliers = _find_outliers(decoding, use, values, place_of) if use else None
-        if outliers and decoding.reading.target != "anomalies":  # clipping would hide what that job looks for
+        if outliers and decoding.reading.target == "anomalies":
+            # They may be the faults. The fleet need only know of them, to keep their scores finite.
+            layout.bounds[column.name] = -LARGEST, LARGEST
+        elif outliers:
             layout.bounds.setdefault(column.name, outliers[0])
             outcome = "They are clipped, and do not set its scale"
             decoding.note(f"Warning: the column {column.name!r} has {outliers[1]}. {outcome}")

@@ -55,12 +55,17 @@ class Table:
     def add(self, part: str, sheet: Sheet, rows: list[Row]) -> None:
         reading, cells = self._decoding.reading, Cells(sheet, rows, self._types)
         facts = np.zeros(len(rows), self._facts)
-        self._sheets += [] if sheet in self._sheets[-1:] else [sheet]
+        if is_first := sheet not in self._sheets[-1:]:
+            self._sheets.append(sheet)
         if not self._finds_anomalies:
             facts["y"] = self._labels.read(cells, sheet)
         x = np.stack([self._inputs(cells, key) for key in self._names], axis=1, dtype=np.float32)
         if self._finds_anomalies:  # after the inputs, which show whether a line is damaged
             facts["y"] = self._labels.read(cells, sheet)
+        if is_first and (self._finds_anomalies or reading.horizon):  # in other jobs, such a row lacks its label
+            numbers = x[0, [key not in self._codes for key in self._names]]
+            if len(numbers) and np.isnan(numbers).all():
+                cells.unusable.setdefault(0, "it holds no number, like a row of units")
         cells.settle(x, self._decoding)
         self._has_gaps |= bool(np.isnan(x).any()) and reading.missing == "fill"
         facts["sheet"], facts["line"], facts["time"] = len(self._sheets) - 1, cells.lines, cells.times(self._clock)
