@@ -14,6 +14,7 @@ from meadow.settings import Training
         ("target: anomalies", "horizon: 5", "makes a forecast"),
         ("target: anomalies", "label: [a, b]", "several columns"),
         ("target: anomalies", "class_weight: balanced", "one class for each example"),
+        ("target: anomalies", "partition: shards", "divides by class"),
         ("target: auto", "false_alarms: 0.1", "only for finding anomalies"),
         ("target: classes", "threshold: device", "only for finding anomalies"),
         ("target: labels", "horizon: 5", "predicts quantities"),

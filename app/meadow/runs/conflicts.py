@@ -25,6 +25,8 @@ def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[st
             yield "personalize", f"cannot work with anomalies: {why}", "Set training.threshold to device instead."
         if settings.horizon:
             yield "horizon", "makes a forecast, and training.target asks for anomalies", "Leave one of them out."
+        if (scheme := settings.partition.scheme) in ("dirichlet", "shards"):
+            yield "partition", f"is {scheme}, which divides by class, and anomalies have none", "Use iid or natural."
         if has_several:
             yield "label", "names several columns, and one is enough to judge anomalies", "Name the column of faults."
     else:
