@@ -86,7 +86,8 @@ def test_a_schedule_carries_on_after_a_resume_and_for_a_device_that_trains_alone
         (".shuffle(9).batch(8, drop_remainder=True).map(lambda x, y: (x * 2, y)).prefetch(1)", 96),
         (".batch(8).unbatch().filter(lambda x, y: x[0] < 50)", 50),
         (".repeat()", "has no end"),
-        (".map(lambda x, y: x)", "does not hold pairs"),
+        (".map(lambda x, y: x)", "without targets"),
+        (".map(lambda x, y: (x, y, y))", "does not hold pairs"),
     ],
 )
 def test_a_tf_data_set_is_read_batched_or_not(train, steps, outcome):

@@ -11,7 +11,7 @@ from meadow.data.labels import count_in, count_labels, target_chunks, target_nam
 from meadow.data.summary import look_alikes
 from meadow.data.target_description import count_anomalies, describe_target
 from meadow.data.target_schema import FleetTarget, Target, TargetSchema
-from meadow.data.target_text import anomaly_lines, forecast_text, several_text, target_text
+from meadow.data.target_text import anomaly_text, forecast_text, several_text, target_text
 from meadow.data.targets import has_perceptual_inputs, label_name
 from meadow.errors import InputError
 from meadow.text import printable
@@ -57,8 +57,8 @@ def guesses(dataset: Dataset, target: str) -> dict[str, Any]:
 
 
 def _anomalies(dataset: Dataset) -> dict[str, Any]:
-    labels, *warnings = anomaly_lines(*([count_anomalies(dataset.parts[name])] for name in ("train", "test")))
-    return {"target": "anomalies", "notes": ["The job is to find anomalies", labels], "warnings": warnings}
+    labels = anomaly_text(*([count_anomalies(dataset.parts[name])] for name in ("train", "test")))
+    return {"target": "anomalies", "notes": ["The job is to find anomalies", labels], "warnings": []}
 
 
 def _targets(dataset: Dataset, setting: str) -> dict[str, Any]:

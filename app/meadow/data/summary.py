@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from meadow.data.description import Description
 from meadow.data.overview import fleet_lines
 from meadow.data.schema import Schema
-from meadow.data.target_text import FEW_VALUES, anomaly_lines, forecast_text, several_text
+from meadow.data.target_text import FEW_VALUES, anomaly_text, forecast_text, several_text
 from meadow.text import list_names, printable
 
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -27,7 +27,7 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
         yield f"Some or all clips were recorded at {recorded:,} Hz, and hold no sound above {recorded // 2:,} Hz"
     if schema.anomalies:
         counts = [data.anomalies for data in devices.values()]
-        yield from anomaly_lines([each["train"] for each in counts], [each["test"] for each in counts])
+        yield anomaly_text([each["train"] for each in counts], [each["test"] for each in counts])
     if schema.class_weights:
         weights = [f"{each} {weight:.3g}" for each, weight in zip(schema.classes, schema.class_weights, strict=True)]
         yield printable(f"The classes weigh in training: {list_names(weights)}")

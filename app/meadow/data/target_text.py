@@ -12,7 +12,7 @@ FEW_VALUES = 50
 
 def target_text(target: TargetSchema) -> str:
     if target.classes:
-        return f"{len(target.classes)} classes"
+        return f"{len(target.classes)} classes" if len(target.classes) > 1 else "one class"
     if target.output_shape == [1]:
         return "a quantity"
     shape = "x".join(map(str, target.output_shape))
@@ -31,15 +31,8 @@ def forecast_text(names: Iterable[str | None], horizon: int) -> str:
     return printable(f"{list_names([name or 'the label' for name in names])}, {horizon:,} row(s) ahead")
 
 
-def anomaly_lines(train: Sequence[AnomalyLabels], test: Sequence[AnomalyLabels]) -> list[str]:
-    """Say which examples have labels, and warn of anomalies among those that the model learns as normal."""
+def anomaly_text(train: Sequence[AnomalyLabels], test: Sequence[AnomalyLabels]) -> str:
     if not any(each.normal or each.anomalous for each in (*train, *test)):
-        return ["No example has a label, so all are taken for normal"]
+        return "No example has a label, so all are taken for normal"
     normal, anomalous = sum(each.normal for each in test), sum(each.anomalous for each in test)
-    lines = [f"Labels only judge the model. The test data has {normal:,} normal and {anomalous:,} anomalous examples"]
-    if faults := sum(each.anomalous for each in train):
-        lines.append(
-            f"Warning: {faults:,} training examples are labelled as anomalies, and the model learns them as normal. "
-            "Train on normal examples, and give the faults as test data"
-        )
-    return lines
+    return f"Labels only judge the model. The test data has {normal:,} normal and {anomalous:,} anomalous examples"

@@ -135,7 +135,7 @@ def test_anomaly_labels_are_counted_and_are_no_classes(stored):
     schema = merged(*datasets, target="anomalies")
     assert (schema.anomalies, schema.classes, schema.output_shape) == (True, [], [2])
     said = "\n".join(summary_lines(schema, {str(at): sent(each, "anomalies") for at, each in enumerate(datasets)}))
-    assert "2 normal and 1 anomalous" in said and "1 training examples are labelled as anomalies" in said
+    assert "2 normal and 1 anomalous" in said
     with pytest.raises(InputError, match="not labels of 0 and 1"):
         sent(stored([0, 1, 2]), "anomalies")
 
