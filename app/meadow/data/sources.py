@@ -9,7 +9,7 @@ from pathlib import Path
 from meadow.data.decoding import Decoding, Files
 from meadow.data.options import Reading
 from meadow.data.readers import hdf5, idx, images, leaf, log_files, npz, sound, table
-from meadow.data.readers.detection import layout_of, refuse_detection
+from meadow.data.readers.detection import is_yolo, layout_of, refuse_detection
 from meadow.data.readers.file_kinds import Media, has_rows_of_numbers, is_leaf
 from meadow.data.readers.folders import part_folders, train_and_test_among, visible, walk
 from meadow.errors import InputError
@@ -55,10 +55,10 @@ def find_source(path: Path, has_label: bool, reading: Reading | None = None) -> 
     media = Media.count(folders)
     is_other = any(_having((".npz",), beside).values()) or (tables and has_label)
     read = None if is_other else _media_reader(media, folders, beside, reading)
-    may_have_boxes = (
-        reading.target != "anomalies" and not (reading.is_0_2 or is_other) and (media.images or path.is_file())
+    may_have_boxes = read is images.read or (
+        (media.images or path.is_file()) and not is_other and not _other_data(folders, beside, reading)
     )
-    if may_have_boxes and (read is images.read or all(map(layout_of, _other_data(folders, beside, reading)))):
+    if may_have_boxes and reading.target != "anomalies" and not reading.is_0_2:
         refuse_detection(path, folders)
     if read:
         return Source(read, images.find_files(folders), unused + tables)
@@ -116,17 +116,14 @@ def _media_reader(media: Media, folders: dict[str, Path], beside: Files, reading
 
 
 def _other_data(folders: dict[str, Path], beside: Files, reading: Reading) -> list[Path]:
-    """Return the files that surely are data for another reader, unlike a README.txt or an info.json."""
-    is_nested = reading.subfolders or (
-        reading.user_by == "folder" and bool(reading.label or reading.target == "anomalies")
-    )
-    logs = [file for folder in folders.values() for file in log_files.find_logs(folder, is_nested)]
+    """Return the files that surely are data for another reader, unlike a README.txt, an info.json or boxes."""
+    logs = [file for folder in folders.values() for file in log_files.find_logs(folder, reading.subfolders)]
     documents = filter(is_leaf, _all(_having((".json",), beside)))
     return [*_all(_having((".npz", *HDF5), beside)), *filter(_is_a_table, logs), *documents]
 
 
 def _is_a_table(log: Path) -> bool:
-    return log_files.is_surely_a_log(log) or has_rows_of_numbers(log)
+    return not layout_of(log) if log_files.is_surely_a_log(log) else has_rows_of_numbers(log) and not is_yolo(log)
 
 
 def _all(files: Files) -> list[Path]:

@@ -10,6 +10,7 @@ import pytest
 
 from meadow.data.partition import each_user
 from meadow.data.prepare import UserLoader
+from meadow.data.share_files import write_share
 from meadow.errors import InputError
 from tests.support import save_image, stored
 
@@ -151,6 +152,21 @@ def test_users_of_anomalies(read, make, images, users):
     assert by_user(read(make(images), **DOT, **ANOMALIES, user_by="folder")) == users
 
 
+@pytest.mark.parametrize(
+    "images, options",
+    [
+        ("ann/cat/1 ann/dog/1 bob/cat/1", {"user_by": "folder"}),
+        ("ann/train/cat/1 ann/test/dog/1 bob/train/cat/1", {"user_by": "folder"}),
+        ("train/1 train/may/1 test/good/1 test/dent/1", ANOMALIES),
+    ],
+)
+def test_a_share_keeps_its_labels_without_the_partition_setting(read, make, tmp_path, images, options):
+    whole = read(folder := make(images), **DOT, **options)
+    write_share(whole, folder, tmp_path / "share")
+    share = read(tmp_path / "share", **DOT, **options | {"user_by": None})
+    assert list(map(sorted, labels(share))) == list(map(sorted, labels(whole)))
+
+
 def test_users_that_are_taken_for_classes_are_warned_of(read, make):
     dataset = read(make("ann/cat/1 ann/dog/1 bob/cat/1"), **DOT)
     assert "partition: {scheme: natural, by: folder}" in said(dataset)
@@ -219,7 +235,8 @@ def test_a_setting_that_cannot_apply_is_refused(read, make, tmp_path, setting, r
         ("images/train/1 images/val/2", {"data.yaml": "train: images/train\nnames: [cat]"}, "YOLO"),
         ("site1/images/1 site2/images/2", {"site1/labels/1.txt": BOX, "site2/labels/2.txt": BOX}, "YOLO"),
         ("obj_train_data/1 obj_train_data/2", {f"obj_train_data/{n}.txt": BOX for n in "12"}, "YOLO"),
-        ("1 2", {"1.txt": BOX, "2.txt": BOX}, "YOLO"),
+        ("1 2", {"1.txt": BOX * 20, "2.txt": BOX * 20}, "YOLO"),
+        ("images/1 runs/1 samples/1", {"labels/1.txt": BOX}, "YOLO"),
         ("JPEGImages/1 SegmentationClass/1", {"Annotations/1.xml": VOC}, "Pascal VOC"),
         (
             "VOC2007/JPEGImages/1 VOC2012/JPEGImages/1",
@@ -236,8 +253,7 @@ def test_detection_data_is_explained(read, make, images, texts, layout):
     with pytest.raises(InputError, match=f"object detection .*{layout}") as refusal:
         read(folder := make(images, texts), **DOT)
     assert "crop each box" in refusal.value.hint
-    if layout != "CSV":
-        assert set(stored(read(folder, **DOT, **ANOMALIES))[1]) == {-1}
+    assert set(stored(read(folder, **DOT, **ANOMALIES))[1]) == {-1}
 
 
 @pytest.mark.parametrize("inner", ["images", "data.yaml"])

@@ -41,8 +41,8 @@ def refuse_detection(path: Path, parts: dict[str, Path]) -> None:
     elif _has_class_folders(parts):
         return
     else:
-        beside = visible(path.parent) if IMAGE_FOLDER.fullmatch(path.name) else []
-        tops = [path, *(each for each in beside if each.name.lower() in ANNOTATION_FOLDERS and each.is_dir())]
+        beside = [path.parent / name for name in (*ANNOTATION_FOLDERS, "Annotations")]
+        tops = [path, *(each for each in beside if IMAGE_FOLDER.fullmatch(path.name) and each.is_dir())]
         found = list(islice(_annotations(tops), 1))
     for layout, file in found:
         shown = file.relative_to(path if file != path and file.is_relative_to(path) else path.parent)
@@ -58,14 +58,20 @@ def layout_of(file: Path) -> str | None:
 
 def _has_class_folders(parts: dict[str, Path]) -> bool:
     """Whether the images lie in several folders that are not named for a part or for a kind of file."""
-    names = set()
-    for folder in (each for top in parts.values() for each in visible(top) if each.is_dir()):
-        name, inner = folder.name, {each.name.lower() for each in visible(folder)}
-        is_part = is_named(name, TRAIN + TEST + VALIDATION)
-        is_a_set = inner.intersection(ANNOTATION_FOLDERS) and inner & {"images", "jpegimages"}
-        if not (is_part or is_a_set or IMAGE_FOLDER.fullmatch(name)) and _holds_images(folder):
-            names.add(name)
-    return len(names) > 1
+    folders = (each for top in parts.values() for each in visible(top) if each.is_dir())
+    names = {
+        folder.name
+        for folder in folders
+        if not (is_named(folder.name, TRAIN + TEST + VALIDATION) or IMAGE_FOLDER.fullmatch(folder.name))
+        and not _pairs_images_with_labels(folder)
+        and _holds_images(folder)
+    }
+    return len(names) > 1 and not any(map(_pairs_images_with_labels, parts.values()))
+
+
+def _pairs_images_with_labels(folder: Path) -> bool:
+    names = {each.name.lower() for each in visible(folder)}
+    return bool(names.intersection(ANNOTATION_FOLDERS) and names & {"images", "jpegimages"})
 
 
 def _holds_images(folder: Path) -> bool:
@@ -84,10 +90,10 @@ def _annotations(tops: list[Path]) -> Iterator[tuple[str, Path]]:
     texts = [file for files in listings for file in files if file.suffix.lower() == ".txt" and file.stem in stems]
     if len(texts) < STRAYS * len(stems):
         texts = [file for file in texts if "labels" in (each.lower() for each in file.parts[-3:])]
-    yield from (("YOLO", file) for file in texts[:: len(texts) // LOOKED_AT + 1] if _is_yolo(file))
+    yield from (("YOLO", file) for file in texts[:: len(texts) // LOOKED_AT + 1] if is_yolo(file))
 
 
-def _is_yolo(file: Path) -> bool:
+def is_yolo(file: Path) -> bool:
     first = head(file).removeprefix(b"\xef\xbb\xbf").strip().partition(b"\n")[0]
     return bool(YOLO_LINE.fullmatch(first.strip()))
 

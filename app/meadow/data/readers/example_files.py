@@ -16,6 +16,7 @@ from meadow.errors import InputError
 from meadow.text import list_names
 
 BY_FOLDER = "partition: {scheme: natural, by: folder}"
+SHARE_FOLDERS: dict[float | None, str] = {0: "normal", 1: "anomalous"}
 STRAYS = 0.1  # the share of files that may lie at another depth than the rest
 
 
@@ -29,10 +30,11 @@ class ExampleFile:
 
     @property
     def shared_name(self) -> str:
-        """Its path in a device's share. That has no folders for users, so it reads alike under any `partition`."""
-        if self.user is None:
+        """Its path in a device's share, whose folders give its label alone, and so read alike under any partition."""
+        if self.user is None and isinstance(self.label, str):
             return self.source
-        return str(Path(*self.folders[: 1 if isinstance(self.label, str) else None], self.source.replace("/", "-")))
+        folder = self.folders[0] if isinstance(self.label, str) else SHARE_FOLDERS.get(self.label, "unlabelled")
+        return f"{folder}/{self.source.replace('/', '+')}"
 
 
 Examples = dict[str, list[ExampleFile]]  # by part
@@ -81,7 +83,7 @@ class ExampleWriter:
         self._decoding.add(self._part, x, np.array([each.label for each in examples]), self._decoding.path, users)
         sources, names, keys = self._lists
         sources.append(np.array([each.source for each in examples]))
-        if users:
+        if users or self._decoding.reading.target == "anomalies":
             names.append(np.array([each.shared_name for each in examples]))
         keys.append(np.array(digests, np.uint64))
 
