@@ -112,6 +112,18 @@ def test_a_truncated_file_is_read_as_far_as_it_goes(tmp_path, name):
     assert (clip.samples[:8000].tolist(), clip.remarks) == (samples[:8000].tolist(), {"damaged"})
 
 
+def test_a_flac_file_of_unknown_length_is_read_whole(tmp_path):
+    whole = decode_clip(file := save(tmp_path / "a.flac", tone()), RATE, RATE)
+    file.write_bytes(file.read_bytes()[:22] + bytes(20) + file.read_bytes()[42:])  # the count and the checksum
+    assert np.array_equal(decode_clip(file, RATE, RATE), whole)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
+def test_a_compressed_file_reads_in_blocks_as_it_does_at_once(tmp_path, name):
+    file = save(tmp_path / name, tone(48000), 48000, None)
+    assert np.abs(decode_clip(file, 48000, 48000) - 32768 * soundfile.read(file)[0]).max() < 2
+
+
 def test_a_damaged_header_never_crashes(tmp_path):
     content, outcomes = (file := save(tmp_path / "a.wav", tone(seconds=0.02))).read_bytes(), set()
     for at in range(44):

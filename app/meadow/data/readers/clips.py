@@ -90,6 +90,8 @@ def _open(file: Path, stack: ExitStack, remarks: set[Remark]) -> Any:
         if file.suffix.lower() in NOT_DECODED:
             raise Unusable(f"{file.suffix.lower()} is not read: convert it to WAV or FLAC") from None
         raise Unusable("it is not a sound file, or its header is damaged") from None
+    # Else soundfile seeks after every block, which garbles an MP3 and fails in a FLAC of unknown length.
+    sound.seekable = lambda: False
     if sound.samplerate not in RATES:
         raise Unusable(f"its sample rate is not from {RATES[0]} to {RATES[-1]:,} Hz")
     return sound
