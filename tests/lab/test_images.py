@@ -88,8 +88,8 @@ def test_the_pis_image_is_small_enough(docker, build):
 @pytest.mark.parametrize(
     "image, modules",
     [
-        ("server-arm64", "meadow.server.launcher, meadow.trainer.tensorflow.backend"),
-        ("jetson-r32.7", "ssl, meadow.client.node"),
+        ("server-arm64", "meadow.server.launcher, meadow.trainer.tensorflow.backend, soundfile, soxr"),
+        ("jetson-r32.7", "ssl, meadow.client.node, soundfile, soxr"),
     ],
 )
 def test_the_image_builds_for_arm64_and_imports_what_it_runs(docker, build, image, modules):
