@@ -10,6 +10,7 @@ from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.shares import share_out
 from meadow.client.device import Device
+from meadow.client.device_store import DeviceStore
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
 from tests.jobs.conftest import Board, ask_in_this_process
@@ -30,7 +31,7 @@ def train_in(folder, devices=2, start_from=None, **settings):
         patch.chdir(folder)
         with new_run(Request(None, assignments, devices, folder / "run", start_from=start_from)) as run:
             share_out(run, folder / "shares", folder / "decoded", lambda: None, lambda: None)
-            device = Device(folder / "cache")
+            device = Device(folder / "cache", store=DeviceStore(run.personal, True))
             boards = {
                 name: Board(device, folder / "shares" / name, lambda _, reply: reply) for name in run.local_devices()
             }

@@ -43,6 +43,19 @@ def test_what_checks_an_export_on_a_board_suits_python_36():
         assert modules - sys.stdlib_module_names <= {*runtimes, "meadow.export.runtimes"}
 
 
+def test_what_converts_a_personal_model_on_a_board_suits_python_36():
+    waiting, seen = {"on_device"}, set()
+    while name := next(iter(waiting - seen), None):
+        seen.add(name)
+        ast.parse((ROOT / f"app/meadow/export/{name}.py").read_bytes(), feature_version=(3, 6))
+        for _, module in imports("app/meadow/export", f"{name}.py"):
+            if module.startswith("meadow.export."):
+                waiting.add(module.rpartition(".")[2])
+            elif module.startswith("meadow."):
+                assert module.startswith("meadow.trainer."), name
+    assert {"to_litert", "tolerances"} < seen
+
+
 def test_the_node_group_declares_all_that_meadow_imports_besides_frameworks():
     node = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["node"]
     declared, providers = {canonicalize_name(Requirement(each).name) for each in node}, packages_distributions()

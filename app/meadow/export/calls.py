@@ -1,9 +1,8 @@
 """Records what goes into and comes out of each layer while a model runs."""
 
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, Callable, Dict, List, NamedTuple, Tuple
 from unittest import mock
 
 import tensorflow as tf
@@ -12,21 +11,21 @@ from meadow.trainer.tensorflow.weights import leaf_layers
 
 
 class Call(NamedTuple):
-    key: tuple[int, int]  # the layer's place in the model, and how often it had been called before
+    key: Tuple[int, int]  # the layer's place in the model, and how often it had been called before
     layer: Any
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
+    arguments: Tuple[Any, ...]
+    options: Dict[str, Any]
     output: Any  # the first output, where there are several
 
     @property
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> List[Any]:
         return [each for each in tf.nest.flatten([self.arguments, self.options]) if tf.is_tensor(each)]
 
 
-def record_calls(model: Any, run: Callable[[], object]) -> list[Call]:
+def record_calls(model: Any, run: Callable[[], object]) -> List[Call]:
     """Call `run`, eagerly or while tracing, and return the model's layer calls in the order in which they happen."""
-    calls: list[Call] = []
-    counts: Counter[int] = Counter()
+    calls: List[Call] = []
+    counts: Dict[int, int] = Counter()
     outermost = tf.compat.v1.get_default_graph()
 
     def watched(place: int, layer: Any) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """Chooses the checkpoint that `--round` means, and says when the run's model.keras must replace the final one."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -29,9 +30,18 @@ def choose_checkpoint(run: RunFolder, round: str | int) -> Checkpoint:
     return load_checkpoint(checkpoints.path(number))
 
 
+def final_checkpoint(run: RunFolder) -> Checkpoint | None:
+    """Return the newest whole checkpoint. In a completed run, ignore any after its model's, as `patience` leaves."""
+    at_most = math.inf
+    with suppress(InputError, FileNotFoundError):
+        if (record := run.read())["status"] == "completed":
+            at_most = record["model_round"] or at_most
+    return Checkpoints(run.checkpoints).newest(at_most)[0]
+
+
 def needs_saved_model(run: RunFolder) -> bool:
-    """Whether the run's newest weights survive only in its model.keras."""
-    newest, saved_round = Checkpoints(run.checkpoints).newest()[0], None
+    """Whether the run's final weights survive only in its model.keras."""
+    newest, saved_round = final_checkpoint(run), None
     with suppress(InputError, FileNotFoundError):
         saved_round = run.read()["model_round"]
     is_usable = newest is not None and (not newest.has_frozen or is_whole_zip(run.frozen))

@@ -1,12 +1,10 @@
 """Writes a graph in a format, and opens the result in that format's runtime."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, List, NamedTuple, Optional
 
 import tensorflow as tf
 
-from meadow.data.arrays import Array
 from meadow.export.runtimes import LiteModel, Model, OnnxModel, SavedModel
 from meadow.export.source_model import Graph
 from meadow.export.to_litert import to_litert
@@ -14,16 +12,16 @@ from meadow.export.to_litert import to_litert
 ONNX_OPSET = 17
 
 
-@dataclass(frozen=True)
-class Converter:
+class Converter(NamedTuple):
     format: str  # any but keras, which saves layers and not a graph
-    quantize: str | None = None
+    quantize: Optional[str] = None
 
-    def convert(self, graph: Graph, path: Path, examples: list[Array]) -> Model:
+    def convert(self, graph: Graph, path: Path, examples: List[Any]) -> Model:
         """Write the graph to `path` and open it. int8 is calibrated on `examples`. Any converter's error passes on."""
         model: Model
         if self.format == "litert":
-            path.write_bytes(content := to_litert(graph, self.quantize, examples))
+            content = to_litert(graph, self.quantize, examples)
+            path.write_bytes(content)
             model = LiteModel(content)
         elif self.format == "onnx":
             _to_onnx(graph, path)
@@ -47,7 +45,7 @@ def _to_onnx(graph: Graph, path: Path) -> None:
 def _to_saved_model(graph: Graph, path: Path) -> None:
     frozen, module = graph.frozen(batch=None), tf.Module()
 
-    def serve(*tensors: Any) -> dict[str, Any]:
+    def serve(*tensors: Any) -> Dict[str, Any]:
         return {f"output_{place}": output for place, output in enumerate(frozen(*tensors))}
 
     module.serve = tf.function(serve, input_signature=graph.traced(None).input_signature, autograph=False)

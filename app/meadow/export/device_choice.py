@@ -35,17 +35,24 @@ def choose_for_device(
     `is_saved` says that the model is a model.keras, whose own `schema` holds its threshold.
     """
     record: Mapping[str, Any] = run.read() if run else {}
-    stored = schema.model_dump().get("threshold") if is_saved else None
-    threshold = record.get("threshold", stored)
+    stored = schema.threshold if is_saved else None
     if device is not None:
-        _require_known(device, {*_device_names(run), *(threshold if isinstance(threshold, dict) else ())})
+        _require_known(device, _device_names(run))
     if schema.anomalies:
-        if threshold is None or round != record.get("model_round"):
+        of_fleet = record.get("anomalies", {}).get("threshold", stored)
+        if of_fleet is None or round != record.get("model_round"):
             raise _no_threshold(record, round)
-        return _choose_threshold(threshold, record.get("anomalies", {}).get("threshold", stored), device)
+        return _choose_threshold(of_fleet, own_thresholds(record), device)
     if run is None or device is None:
         return Choice()
     return _choose_weights(run, round, device)
+
+
+def own_thresholds(record: Mapping[str, Any]) -> dict[str, float]:
+    """Return the thresholds by device, leaving out the devices that use the fleet's."""
+    if not isinstance(thresholds := record.get("threshold"), dict):
+        return {}
+    return {name: value for name, value in thresholds.items() if value != record["anomalies"]["threshold"]}
 
 
 def chose_personal(record: Mapping[str, Any], device: str) -> bool:
@@ -61,18 +68,14 @@ def why_shared(record: Mapping[str, Any], device: str) -> str:
     return "it chose that over its tuned one" if "chosen" in entry else f"it tuned no model ({entry.get('reason')})"
 
 
-def _choose_threshold(threshold: float | dict[str, float], of_fleet: Any, device: str | None) -> Choice:
-    if not isinstance(threshold, dict):
-        notes = [f"{device} has no threshold of its own, so this is the fleet's."] * bool(device)
-        return Choice(threshold, notes=notes)
-    if device in threshold:
-        return Choice(threshold[device], device=device)
-    if not isinstance(of_fleet, int | float):
-        hint = f"Give --device one of {list_names(sorted(threshold))}."
-        raise InputError("this model has a threshold for each device, and none for the fleet", hint)
-    if device:
-        return Choice(of_fleet, notes=[f"{device} has no threshold of its own, so this is the fleet's."])
-    return Choice(of_fleet, notes=["This is the fleet's threshold. --device NAME gives a device's own."])
+def _choose_threshold(of_fleet: float, own: dict[str, float], device: str | None) -> Choice:
+    if device is None:
+        return Choice(
+            of_fleet, notes=["This is the fleet's threshold. --device NAME gives a device's own."] * bool(own)
+        )
+    if device in own:
+        return Choice(own[device], device=device)
+    return Choice(of_fleet, notes=[f"{device} uses the fleet's threshold."])
 
 
 def _choose_weights(run: RunFolder, round: int | None, device: str) -> Choice:

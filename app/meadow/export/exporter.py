@@ -15,6 +15,7 @@ from meadow.errors import InputError, MeadowError
 from meadow.export.checkpoint_choice import choose_checkpoint
 from meadow.export.device_choice import Choice, choose_for_device
 from meadow.export.examples import real_examples
+from meadow.export.false_alarms import quantization_notes, require_same_rate
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
 from meadow.export.source_weights import Source, saved_model_source
 from meadow.export.targets import TOLERANCES, check_target
@@ -33,9 +34,8 @@ class PastTolerance(MeadowError):
 
     def __init__(self, result: dict[str, Any], layers: bool) -> None:
         by = "values that are not numbers" if result["difference"] is None else f"{result['difference']:.3g}"
-        problem = (
-            f"on {result['runtime']} the model differs from Keras by {by}, and {result['tolerance']:.3g} is allowed"
-        )
+        what = f"the output {result['worst']!r}" if len(result.get("checked", ())) > 1 else "the model"
+        problem = f"on {result['runtime']} {what} differs from Keras by {by}, and {result['tolerance']:.3g} is allowed"
         if result["first_diverging"]:
             problem += f". The first layer to diverge is {result['first_diverging']!r}"
         fix = "Quantize less, or raise --tolerance." if result["quantize"] else "Try another format or layer."
@@ -83,7 +83,10 @@ class Exporter:
         self._worker.close()
 
     def litert(self, checkpoint: Checkpoint) -> bytes:
-        """Return the float32 LiteRT model. It takes inputs as the trainer gives them, so it does not scale a table."""
+        """Return the float32 LiteRT model. It takes inputs as the trainer gives them, so it does not scale a table.
+
+        Its outputs are the Keras model's own, in the order of the targets: an autoencoder gives its reconstruction.
+        """
         reply = self._worker.request("litert", checkpoint.weights.tobytes(), definition=self._definition(checkpoint))
         return reply.blobs["model"]
 
@@ -136,9 +139,11 @@ class Exporter:
                         tolerance=tolerance or TOLERANCES[quantize],
                         layers=layers,
                     ).header
-                    result |= {"data": examples and str(examples), "notes": choice.notes + notes + result["notes"]}
+                    notes = [*choice.notes, *notes, *result["notes"], *quantization_notes(result)]
+                    result |= {"data": examples and str(examples), "notes": notes}
                     if result["difference"] is None or result["difference"] > result["tolerance"]:
                         raise PastTolerance(result, layers)
+                    require_same_rate(result)
         except OSError as error:
             raise MeadowError.from_os_error(error) from None
         return result | {"folder": str(out)}
@@ -186,7 +191,8 @@ class Exporter:
                     raise
                 notes.append(f"The run's data was not used: {error.message}.")
         if needed:
-            problem = "int8 is calibrated on real examples, and the run's data cannot be read on this machine"
+            use = "checked" if schema.anomalies else "calibrated"
+            problem = f"int8 is {use} on real examples, and the run's data cannot be read on this machine"
             raise InputError(problem, " ".join([*notes, "Give --data a hundred or so typical examples."]))
         return None, notes
 

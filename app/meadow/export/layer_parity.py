@@ -16,6 +16,7 @@ from meadow.export.converters import Converter
 from meadow.export.parity import compare
 from meadow.export.runtimes import KerasModel
 from meadow.export.source_model import SourceModel
+from meadow.export.to_keras import without_score
 from meadow.trainer.tensorflow.saving import without_scaling
 
 Outputs = dict[tuple[int, int], Any]  # by a call's key
@@ -51,7 +52,7 @@ def tap_converted(subject: SourceModel, converter: Converter, calibration: list[
         return [call.output for call in calls]
 
     with TemporaryDirectory(prefix="meadow-layers-") as scratch:
-        graph = subject.graph._replace(function=every_output, threshold=None)
+        graph = subject.graph._replace(function=every_output, threshold=None, output_names=None)
         model = converter.convert(graph, Path(scratch, "model"), calibration)
     return lambda example: dict(zip(keys, model.outputs(example), strict=True))
 
@@ -61,7 +62,7 @@ def tap_keras(loaded: KerasModel) -> Tapped:
 
     def outputs(example: list[Array]) -> Outputs:
         batch = loaded.arranged([each.reshape(1, *shape) for each, shape in zip(example, loaded.shapes, strict=True)])
-        calls = record_calls(without_scaling(loaded.model), lambda: loaded.model(batch, training=False))
+        calls = record_calls(without_scaling(without_score(loaded.model)), lambda: loaded.model(batch, training=False))
         return {call.key: call.output for call in calls}
 
     return outputs

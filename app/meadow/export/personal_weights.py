@@ -9,7 +9,7 @@ import numpy as np
 
 from meadow.trainer.errors import Refusal
 
-FORMAT = 1
+FORMAT = 1  # formats.DEVICE_STATE, whose module needs a newer Python than a trainer may have
 CODE = "no_personal_model"
 TUNE_AGAIN = "Resume the run for another round, so that its devices tune their models again."
 

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -147,6 +147,32 @@ def shaped(array: Any, shape: List[int]) -> Any:
     """Return float32 examples in `shape`. Examples of another size keep theirs: a model may take any size of image."""
     values = np.ascontiguousarray(array, "float32")
     return values.reshape((len(values), *shape)) if np.prod(values.shape[1:]) == np.prod(shape) else values
+
+
+def sample_key(kind: str, place: int) -> str:
+    """Return the name in sample.npz of an output's values, or of the differences that are `allowed` in them."""
+    return f"{kind}_{place}" if place else kind
+
+
+def worst_difference(found: Any, expected: Any, allowed: Any) -> Tuple[float, float]:
+    """Return the difference that is largest beside what is `allowed` for its value, and what is allowed there."""
+    allowed = np.broadcast_to(allowed, np.shape(expected))
+    judged = np.isfinite(allowed)
+    if np.shape(found) != np.shape(expected):
+        return float("inf"), float(allowed[judged].max(initial=0))
+    if not judged.any():
+        return 0.0, 0.0
+    found, expected, allowed = (np.asarray(each, "float64")[judged] for each in (found, expected, allowed))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        gaps = np.where(found == expected, 0, np.abs(found - expected))
+        gaps[np.isnan(gaps)] = np.inf
+        worst = np.argmax(np.where(gaps > 0, gaps / allowed, 0))
+    return float(gaps[worst]), float(allowed[worst])
+
+
+def share_used(difference: float, allowed: float) -> float:
+    """Return a difference as a share of what is allowed. Above 1, it is too large."""
+    return difference / allowed if allowed else float("inf") if difference else 0.0
 
 
 def largest_difference(found: Any, expected: Any) -> float:

@@ -9,6 +9,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from meadow.export.runtimes import AT_ONCE, picked, shaped
 from meadow.trainer.inputs import Inputs, input_scale, input_shape
+from meadow.trainer.tensorflow.outputs import arrangement_of
 
 PROBED = 4  # examples
 PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -22,13 +23,15 @@ class Graph(NamedTuple):
     scale: Optional[Tuple[Any, Any]] = None  # a table's mean and deviation, for the converter to put in front
     free_shape: Optional[List[Optional[int]]] = None  # the only input's shape, if the model takes several sizes
     threshold: Optional[float] = None  # with one, `function` reconstructs its input, and the graph scores the error
+    units: Optional[Dict[int, Tuple[Any, Any]]] = None  # by an output's place, a factor and an offset to apply to it
+    output_names: Optional[List[str]] = None  # where there are several outputs
 
     def scaled(self, arrays: List[Any]) -> List[Any]:
         return arrays if self.scale is None else [(arrays[0] - self.scale[0]) / self.scale[1]]
 
     def unscaled(self) -> "Graph":
-        """Return the model alone, without the scaling in front of it or the scoring after it."""
-        return self._replace(scale=None, threshold=None)
+        """Return the model alone, without the scaling in front of it or the arithmetic after it."""
+        return self._replace(scale=None, threshold=None, units=None)
 
     def traced(self, batch: Optional[int]) -> Any:
         """Return a `tf.function` that includes the scaling. With a fixed `batch`, every other size is fixed too."""
@@ -38,6 +41,8 @@ class Graph(NamedTuple):
         def run(*tensors: Any) -> List[Any]:
             scaled = self.scaled(list(tensors))
             outputs = [tf.cast(output, tf.float32) for output in self.function(scaled)]
+            for place, (factor, offset) in (self.units or {}).items():
+                outputs[place] = outputs[place] * factor + offset
             if self.threshold is None:
                 return outputs
             flat = [-1, int(np.prod(self.inputs[0]["shape"]))]
@@ -63,13 +68,19 @@ class SourceModel:
         names = _identifiers([form["name"] or "input" for form in inputs.forms])
         described = [{"name": name, "shape": list(form["shape"])} for name, form in zip(names, inputs.forms)]
         shape, taken, scale = described[0]["shape"], input_shape(model), None
-        if pair := input_scale(schema):
+        pair = input_scale(schema)
+        if pair:
             mean, deviation = (np.broadcast_to(each, schema["input_shape"]).reshape(shape) for each in pair)
             scale = mean.astype(np.float32), deviation.astype(np.float32)
         is_free = len(names) == 1 and scale is None and threshold is None and None in taken and len(taken) == len(shape)
         self.at_once = AT_ONCE
-        self.graph = Graph(self.own_outputs, described, scale, taken if is_free else None, threshold)
-        self.keys = output_keys(model, inputs, schema)
+        arrangement = arrangement_of(
+            model, self.call([np.zeros((2, *each["shape"]), "float32") for each in described]), schema
+        )
+        self.keys = list(arrangement.keys) or None  # of each target's output, unless the model returns one tensor
+        targets = [target["name"] for target in schema["targets"]] if len(arrangement.keys) > 1 else None
+        several = targets if threshold is None else ["score", "anomaly"]
+        self.graph = Graph(self.own_outputs, described, scale, taken if is_free else None, threshold, None, several)
 
     def call(self, tensors: List[Any]) -> Any:
         return self.model(self.inputs.arranged(list(map(tf.convert_to_tensor, tensors))), training=False)
@@ -111,15 +122,16 @@ class SourceModel:
         return [np.concatenate(pieces) for pieces in zip(*outputs)]
 
 
-def output_keys(model: Any, inputs: Inputs, schema: Dict[str, Any]) -> Optional[List[Any]]:
-    """Return each target's key or index in what the model returns, or None if it returns a single tensor."""
-    if schema.get("single_output", True):
-        return None
-    names = [target["name"] for target in schema["targets"]]
-    if hasattr(model(tf.nest.map_structure(tf.constant, inputs.filled()), training=False), "keys"):
-        return names
-    own = list(getattr(model, "output_names", None) or ())
-    return [own.index(name) for name in names] if sorted(own) == sorted(names) else list(range(len(names)))
+def in_float32(model: Any) -> Any:
+    """Switch mixed-precision layers to float32, which their weights are already. Few runtimes compute in less."""
+    for layer in model._flatten_layers():
+        if layer.dtype_policy.name not in ("mixed_float16", "mixed_bfloat16"):
+            continue
+        if hasattr(layer, "_set_dtype_policy"):  # Keras 2, whose property is read-only
+            layer._set_dtype_policy("float32")
+        else:
+            layer.dtype_policy = "float32"
+    return model
 
 
 def has_batch_floor(model: Any) -> bool:

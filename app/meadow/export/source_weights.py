@@ -9,10 +9,9 @@ from typing import Any
 
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
-from meadow.export.checkpoint_choice import needs_saved_model
+from meadow.export.checkpoint_choice import final_checkpoint, needs_saved_model
 from meadow.export.runtimes import MANIFEST
 from meadow.files import is_whole_zip
-from meadow.runs.checkpoints import Checkpoints
 from meadow.runs.definition import model_file, shared_definition
 from meadow.runs.folder import RunFolder
 from meadow.runs.integrity import require_definition
@@ -33,7 +32,7 @@ def saved_model_source(run: RunFolder, round: str | int) -> Source | None:
     record, settings = run.read(), run.settings()
     if str(round) not in ("final", str(record["model_round"])):
         return None
-    newest = Checkpoints(run.checkpoints).newest()[0]
+    newest = final_checkpoint(run)
     is_current = newest is None or newest.round <= (record["model_round"] or 0)
     if not (needs_saved_model(run) or (is_current and not _has_definition(run) and is_whole_zip(run.model))):
         return None

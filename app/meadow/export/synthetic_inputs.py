@@ -1,17 +1,15 @@
 """Seeded inputs in the range that the schema gives. They hold nothing of anybody's data."""
 
-from typing import Any
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
 
-from meadow.data.arrays import Array
-from meadow.data.schema import WHITE_16_BIT
 from meadow.export.calls import record_calls
 from meadow.export.source_model import SourceModel
 
 
-def synthetic_inputs(subject: SourceModel, count: int) -> list[Array]:
+def synthetic_inputs(subject: SourceModel, count: int) -> List[Any]:
     random, schema, arrays = np.random.RandomState(0), subject.schema, []
     for place, form in enumerate(subject.inputs.forms):
         shape = (count, *form["shape"])
@@ -22,24 +20,33 @@ def synthetic_inputs(subject: SourceModel, count: int) -> list[Array]:
             values = 1 + random.randint(len(schema["characters"]), size=shape)
         elif schema.get("sixteen_bit_images"):
             mean, deviation = schema["pixel_scale"] or (0.5, 0.2)
-            values = random.normal(mean, deviation, shape).clip(0, 1) * WHITE_16_BIT / form["divide_by"]
+            values = random.normal(mean, deviation, shape).clip(0, 1) * np.iinfo(np.uint16).max / form["divide_by"]
         elif form.get("eight_bit_images", schema["eight_bit_images"]):
             values = random.randint(256, size=shape) / form["divide_by"]
-        elif tokens := _vocabulary(subject, place):
-            values = random.randint(tokens, size=shape)
+        elif schema.get("sound"):
+            values = (random.normal(size=shape).T * np.geomspace(0.001, 0.3, count)).T.clip(-1, 1)  # quiet to loud
         else:
-            values = random.uniform(size=shape)
+            tokens = _vocabulary(subject, place)
+            values = random.randint(tokens, size=shape) if tokens else random.uniform(size=shape)
         arrays.append(values)
-    return subject.shaped(arrays)
+    arrays = subject.shaped(arrays)
+    return arrays if subject.graph.threshold is None else [_from_normal_to_anomalous(subject, arrays[0])]
 
 
-def _column(column: dict[str, Any], rows: tuple[int, ...], random: np.random.RandomState) -> Array:
+def _from_normal_to_anomalous(subject: SourceModel, noise: Any) -> Any:
+    """Blend noise with its reconstruction, so that the scores lie on both sides of the threshold."""
+    mean, deviation = subject.graph.scale or (0, 1)
+    normal = np.reshape(subject.own_outputs(subject.graph.scaled([noise]))[0], noise.shape) * deviation + mean
+    return (normal + ((noise - normal).T * np.geomspace(0.01, 4, len(noise))).T).astype(np.float32)
+
+
+def _column(column: Dict[str, Any], rows: Tuple[int, ...], random: np.random.RandomState) -> Any:
     if column["categories"]:
         return np.eye(len(column["categories"]))[random.randint(len(column["categories"]), size=rows)]
     return random.normal(column["mean"], column["deviation"], (*rows, 1))
 
 
-def _vocabulary(subject: SourceModel, place: int) -> int | None:
+def _vocabulary(subject: SourceModel, place: int) -> Optional[int]:
     """Return the vocabulary size of the embedding that an input goes straight into, or None."""
     probe = [np.full((1, *form["shape"]), at == place, np.float32) for at, form in enumerate(subject.inputs.forms)]
     sizes = [

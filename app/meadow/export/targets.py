@@ -3,10 +3,11 @@
 from importlib.util import find_spec
 
 from meadow.errors import InputError
+from meadow.export.parity import TOLERANCES
+
+__all__ = ["FILES", "ONNX_PACKAGES", "TOLERANCES", "check_target", "require_packages"]
 
 FILES = {"keras": "model.keras", "savedmodel": "saved_model", "litert": "model.tflite", "onnx": "model.onnx"}
-# A tolerance is multiplied by Keras's largest output where that is above 1: float32 cannot hold a price to 1e-4.
-TOLERANCES = {None: 1e-4, "float16": 0.02, "int8": 0.2}
 ONNX_PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
 
 

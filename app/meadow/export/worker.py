@@ -12,11 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.data.arrays import Array
-from meadow.export.build import converting, make_export
+from meadow.export.build import make_export
+from meadow.export.conversion import converting
 from meadow.export.converters import Converter
 from meadow.export.runtimes import KerasModel, LiteModel, Model, open_model
-from meadow.export.source_model import SourceModel, has_batch_floor
+from meadow.export.source_model import SourceModel, has_batch_floor, in_float32
 from meadow.export.synthetic_inputs import synthetic_inputs
+from meadow.export.to_keras import without_score
 from meadow.export.to_litert import to_litert
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
@@ -75,7 +77,7 @@ class ExportService(Service):
 
     def _source_model(self, definition: dict[str, Any], weights: bytes, threshold: float | None = None) -> SourceModel:
         learner = cast(Learner, self._warm(definition, weights))  # of the default backend
-        return SourceModel(_in_float32(learner.model), learner.inputs, definition["schema"], threshold)
+        return SourceModel(in_float32(learner.model), learner.inputs, definition["schema"], threshold)
 
 
 def _saved_source_model(definition: dict[str, Any], weights: bytes, threshold: float | None) -> SourceModel:
@@ -92,15 +94,7 @@ def _saved_source_model(definition: dict[str, Any], weights: bytes, threshold: f
         model = without_scaling(_load(Path(definition["saved"])))
     if weights:
         Weights(model).set_flat(weights)
-    return SourceModel(_in_float32(model), Inputs(schema, model), schema, threshold)
-
-
-def _in_float32(model: Any) -> Any:
-    """Switch mixed-precision layers to float32, which their weights are already. Few runtimes compute in less."""
-    for layer in model._flatten_layers():
-        if layer.dtype_policy.name in ("mixed_float16", "mixed_bfloat16"):
-            layer.dtype_policy = "float32"
-    return model
+    return SourceModel(in_float32(model), Inputs(schema, model), schema, threshold)
 
 
 @lru_cache(maxsize=1)
@@ -108,21 +102,22 @@ def _open(path: Path, schema_json: str, threshold: float | None, weights: bytes)
     if path.is_dir():
         with _loading(path):
             return open_model(path)
-    model, schema = _load(path), json.loads(schema_json)
+    schema = json.loads(schema_json)
     if weights or schema.get("anomalies") or schema.get("targets"):
         threshold = schema.get("threshold") if threshold is None else threshold
-        if schema.get("anomalies") and not isinstance(threshold, int | float):
-            raise Refusal(f"{path} holds no threshold for the fleet", "Name its run, or give --device.")
+        if schema.get("anomalies") and threshold is None:
+            raise Refusal(f"{path} holds no threshold", "Use the model.keras of a completed run.")
         return _saved_source_model({"schema": schema, "code": None, "saved": str(path)}, weights, threshold)
-    inputs = Inputs(schema, model)
-    opened = KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))))
+    inputs = Inputs(schema, model := _load(path))
+    keys = SourceModel(without_scaling(model), Inputs(schema, without_scaling(model)), schema).keys
+    opened = KerasModel(model, inputs.forms, inputs.arranged(list(range(len(inputs.forms)))), keys)
     opened.at_once = 1 if has_batch_floor(model) else opened.at_once
     return opened
 
 
 def _load(path: Path) -> Any:
     with _loading(path):
-        return tf.keras.models.load_model(path, compile=False)
+        return without_score(tf.keras.models.load_model(path, compile=False))
 
 
 @contextmanager
