@@ -30,18 +30,22 @@ def publish(
     only: Only = None,
     as_json: AsJson = False,
     debug: Debug = False,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Give no device its personal model or its own threshold.")
+    ] = False,
 ) -> None:
     """Install a run's model on the devices.
 
     Each device checks the model before it becomes the current one.
+    A device that has a personal model converts that one itself.
 
     Examples:
     $ fleet publish          # the latest run's final model
     $ fleet publish --back   # the previous version
     """
     with session(config, assignments, only, as_json, debug) as at:
-        if back and (run or form or quantize or round != "final"):
-            raise InputError("--back takes no run, format or round", "Leave them out, or leave out --back.")
+        if back and (run or form or quantize or shared or round != "final"):
+            raise InputError("--back takes no run, format, round or --shared", "Leave them out, or leave out --back.")
         if form not in (None, *publishing.FORMATS) or (quantize and form == "savedmodel"):
             hint = "Use litert, or savedmodel without --quantize. fleet export writes the other formats."
             raise InputError(f"--format {form}: the devices cannot check that", hint)
@@ -54,4 +58,5 @@ def publish(
                 return
             which = int(round) if round.isdecimal() else round
             packages = Packages(at.crew, folder, which, quantize, Path(scratch), at.output.console.print)
-            report(at.output, publishing.publish(at.crew, at.devices, packages, "litert" if quantize else form))
+            form = "litert" if quantize else form
+            report(at.output, publishing.publish(at.crew, at.devices, packages, form, shared))

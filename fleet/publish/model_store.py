@@ -14,10 +14,15 @@ from meadow.errors import MeadowError
 
 INCOMING = ".incoming"
 KEPT = 5
+TEMPLATE, ARCHIVE = "template.json", "converted.tar"  # staged for a device that converts its own model
 
 OPEN = r"""cd; path=${1#\~/}; mkdir -p -- "$path" && cd -- "$path" && [ -w . ] && pwd -P"""
 STAGE = f"""cd "$1" && rm -rf {INCOMING} && mkdir {INCOMING} && tar -xmf - -C {INCOMING} --no-same-owner &&
 chmod -R a+rX {INCOMING}"""
+# The container may run as another user. It gets these two files as mounts, and the closed folder keeps others out.
+STAGE_TEMPLATE = f"""cd "$1" && rm -rf {INCOMING} && mkdir -m 700 {INCOMING} && cd {INCOMING} && cat >{TEMPLATE} &&
+: >{ARCHIVE} && chmod 644 {TEMPLATE} && chmod 666 {ARCHIVE}"""
+UNPACK = f"""cd "$1/{INCOMING}" && tar -xmf {ARCHIVE} --no-same-owner && rm {ARCHIVE} {TEMPLATE} && chmod -R a+rX ."""
 # A rename is atomic, so neither a reader nor a power cut can find the link half changed.
 POINT = 'point() { sync && ln -sfn "$1" .next && mv -T .next current && sync && echo "$1"; }\n'
 ADOPT = f"""{POINT}cd "$1" || exit
@@ -55,6 +60,19 @@ class ModelStore:
         require_space(self._host, self.folder, archive.stat().st_size, "the model")
         with archive.open("rb") as file:
             stored = self._host.run(STAGE, self.folder, feed=throttle.pieces(file, lambda _: None))
+        stored.or_fail(f"the model could not be stored in {self.folder}", "Check its disk.")
+        return f"{self.folder}/{INCOMING}"
+
+    def stage_template(self, manifest: bytes, model_size: int) -> str:
+        """Make a staging folder that holds `manifest` and an empty archive, and return that folder's path."""
+        require_space(self._host, self.folder, 2 * model_size, "the model")
+        stored = self._host.run(STAGE_TEMPLATE, self.folder, feed=[manifest])
+        stored.or_fail(f"the model could not be stored in {self.folder}", "Check its disk.")
+        return f"{self.folder}/{INCOMING}"
+
+    def unpack_converted(self) -> str:
+        """Replace the staged template with the model that was written to the archive, and return the folder's path."""
+        stored = self._host.run(UNPACK, self.folder, limit=SLOW_DISK)
         stored.or_fail(f"the model could not be stored in {self.folder}", "Check its disk.")
         return f"{self.folder}/{INCOMING}"
 

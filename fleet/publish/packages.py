@@ -13,9 +13,11 @@ from fleet.config.run_request import require_extra
 from fleet.exec_rpc import Program, running_desk
 from fleet.hosts.names import STATE
 from fleet.hosts.pool import HostPool
+from fleet.publish.choice import ModelChoice, choose_model
 from fleet.remote.runs import copy_out
 from fleet.results.export import exporter_of
 from meadow.errors import MeadowError
+from meadow.export.false_alarms import quantization_notes
 from meadow.runs.folder import RunFolder
 
 EXPORT_LIMIT = 3600
@@ -43,32 +45,41 @@ class Packages:
         self._server = _server_with(crew, run)
         if self._server is None:
             require_extra("local")
-        self._made: dict[str, Package | MeadowError] = {}
+        self._record = run.read()
+        self._made: dict[tuple[str, str | None], Package | MeadowError] = {}
         self._lock = threading.Lock()
 
-    def get(self, form: str) -> Package:
+    def choice_for(self, device: str) -> ModelChoice:
+        return choose_model(self._record, self._round, device)
+
+    def get(self, form: str, device: str | None = None) -> Package:
+        """Return the package with the threshold of `device`, or with None the one that the fleet shares."""
         with self._lock:
-            if form not in self._made:
-                self._say(f"Exporting as {form}")
+            if (form, device) not in self._made:
+                self._say(f"Exporting as {form}" + f", with the threshold of {device}" * bool(device))
                 try:
-                    self._made[form] = self._pack(form)
+                    self._made[form, device] = self._pack(form, device)
                 except MeadowError as error:  # an offline server must not mark the device as offline
                     code = "server_offline" if error.code == "offline" else error.code
-                    self._made[form] = MeadowError(f"as {form}: {error.message}", error.hint, code)
-        if isinstance(made := self._made[form], MeadowError):
+                    self._made[form, device] = MeadowError(f"as {form}: {error.message}", error.hint, code)
+        if isinstance(made := self._made[form, device], MeadowError):
             raise made
         return made
 
-    def _pack(self, form: str) -> Package:
-        folder, archive = self._scratch / form, self._scratch / f"{form}.tar"
+    def _pack(self, form: str, device: str | None) -> Package:
+        name = f"{form}-{device}" if device else form
+        folder, archive = self._scratch / name, self._scratch / f"{name}.tar"
         quantize = self._quantize if form == "litert" else None
         if self._server:
             there, out = f"{STATE}/runs/{self._run.read()['id']}", f"{STATE}/cache/published/{form}"
-            self._server.ask("export", run=there, format=form, round=self._round, out=out, quantize=quantize)
+            options = {"quantize": quantize} | ({"device": device} if device else {})  # Meadow 0.2 takes no device
+            result = self._server.ask("export", run=there, format=form, round=self._round, out=out, **options)
             copy_out(self._server, out, folder)
         else:
             with exporter_of(self._run) as exporter:
-                exporter.export(form, self._round, folder, quantize)
+                result = exporter.export(form, self._round, folder, quantize, device=device)
+        for note in quantization_notes(result):
+            self._say(note)
         with tarfile.open(archive, "w") as packed:
             packed.add(folder, ".")
         return Package(archive, json.loads((folder / "meadow.json").read_bytes()))

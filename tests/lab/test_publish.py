@@ -10,6 +10,7 @@ from PIL import Image
 
 from fleet.config.load import SAMPLE
 from fleet.config.run_request import data_path
+from meadow.export.runtimes import open_model
 from tests.lab.practice import statuses
 from tests.support import ROOT, lines_of
 
@@ -20,18 +21,23 @@ READER = f"""while :; do (cd -P {MODELS}/current && echo "${{PWD##*/}}" $(find .
 echo missing; sleep 0.05; done >/tmp/seen 2>&1 &"""
 
 
-def test_a_program_that_reads_current_throughout_never_sees_a_partial_model(lab_up, base_image, docker, tmp_path):
+@pytest.fixture(scope="module")
+def lab(lab_up, base_image, tmp_path_factory):
     bases = {"debian": base_image("MEADOW_BASE", "debian:trixie-slim")}
     bases["r32"] = base_image("MEADOW_TEST_R32", "tensorflow/tensorflow:2.6.1")
     lab = lab_up(f"r32={bases['r32']}", "pc")
-    lab.describe(tmp_path, bases)
+    lab.describe(tmp_path_factory.mktemp("orchard"), bases)
     lab.edit("training", "gpu", "auto")
-    config = tmp_path / "fleet.yaml"
+    config = lab.folder / "fleet.yaml"
     config.write_text(config.read_text().replace("{ssh: pc-1,", "{role: evaluate, ssh: pc-1,"))
     assert lab.fleet("deploy")["devices"]["pc-1"]["computed_on"] == "LiteRT"
+    return lab
+
+
+def test_a_program_that_reads_current_throughout_never_sees_a_partial_model(lab, docker, tmp_path):
     assert statuses(lab.fleet("train", "--check")) == {"nano-1": "ok", "pc-1": "ok"}
     record = lab.fleet("train", "--set=training.rounds=3", "--set=training.compare_local=true")
-    run = tmp_path / "runs" / record["id"]
+    run = lab.folder / "runs" / record["id"]
     assert lines_of(run)[-1]["devices"]["pc-1"]["evaluate"]["metrics"]["accuracy"] > 0.7
     assert "alone" in json.loads((run / "alone.json").read_text())["devices"]["nano-1"]
     lab.fleet("report")
@@ -64,3 +70,29 @@ def test_a_program_that_reads_current_throughout_never_sees_a_partial_model(lab_
             Image.fromarray(pixels).save(photo)
     example = [sys.executable, ROOT / "examples/published/classify.py", tmp_path / "models", *photos]
     assert np.mean([int(line.split()[-1]) for line in subprocess.check_output(example).splitlines()] == labels) > 0.6
+
+
+def test_an_old_jetson_converts_its_personal_model_after_a_restart(lab, docker, tmp_path):
+    record = lab.fleet("train", "--set=training.rounds=1", "--set=training.personalize=true")
+    assert record["personal"]["nano-1"]["chosen"] == "personal"
+    lab.on("nano-1", "docker restart -t 1 meadow.orchard.nano-1")
+
+    got = lab.fleet("publish", "--format=litert")["devices"]
+    print(lab.said)
+    assert {name: each["personal"] for name, each in got.items()} == {"nano-1": True, "pc-1": False}
+    assert got["nano-1"]["runtime"].startswith("TensorFlow Lite 2.6")
+    for name in got:
+        docker("cp", f"{lab.containers[name]}:{MODELS}/{got[name]['version']}", tmp_path / name)
+    assert {each.name for each in (tmp_path / "nano-1").iterdir()} == {"meadow.json", "model.tflite", "sample.npz"}
+    with np.load(data_path(SAMPLE)) as sample:
+        personal, shared = (open_model(tmp_path / name).predict([sample["x_test"][:200] / 255]) for name in got)
+        chances = [each[np.arange(200), sample["y_test"][:200]].mean() for each in (personal, shared)]
+    assert chances[0] > chances[1]
+
+    again = ["publish", "--format=litert", "--only=nano-1"]
+    assert statuses(lab.fleet(*again)) == {"nano-1": "unchanged"}
+    assert not lab.fleet(*again, "--shared")["devices"]["nano-1"]["personal"]
+    assert lab.fleet("publish", "--back", "--only=nano-1")["devices"]["nano-1"]["personal"]
+    lab.on("nano-1", f"docker exec meadow.orchard.nano-1 rm /state/runs/{record['id']}/nano-1/personal.npz")
+    assert lab.fleet(*again, status=1)["devices"]["nano-1"]["error"]["code"] == "no_personal_model"
+    assert lab.on("nano-1", f"readlink {MODELS}/current") == got["nano-1"]["version"]
