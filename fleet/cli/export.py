@@ -9,8 +9,11 @@ from rich.filesize import decimal as file_size
 
 from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output, shown
+from fleet.cli.predictions import VALUES_SHOWN, finding_lines, prediction_lines
 from fleet.cli.table import table_lines
 from fleet.results.lone_model import run_or_lone_model
+
+__all__ = ["VALUES_SHOWN", "export", "predict"]
 
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="Use this device's own threshold or personal model.")]
 
@@ -92,7 +95,6 @@ def predict(
     """
     output = Output(as_json, debug)
     with output.command():
-        from fleet.cli.predictions import finding_lines, prediction_lines
         from fleet.results.predict import predict_document
 
         output.document = predict_document(model, inputs, config, decimal, encoding, device)
