@@ -92,3 +92,26 @@ def test_the_model_stands_in_for_a_lost_checkpoint_that_is_not_the_newest(fleet,
     found = open_model(Path(result["folder"])).predict_all([ROWS])
     assert result["round"] == 1
     np.testing.assert_allclose(found[2], keras_says(mixed, ROWS)["fault"], atol=1e-5)
+
+
+LISTED = """
+import keras
+import numpy as np
+
+def load_data(path):
+    x = np.random.RandomState(0).randn(60, 2)
+    return x, {"wear": x[:, 0] > 0, "fault": x[:, 1] > 0}
+
+def build_model():
+    given = keras.Input((2,))
+    return keras.Model(given, [keras.layers.Dense(2, "softmax", name=name)(given) for name in ("fault", "wear")])
+"""
+
+
+def test_a_list_of_outputs_is_matched_to_the_targets_by_name(fleet, tmp_path):
+    (tmp_path / "task.py").write_text(LISTED)
+    run = train_in(tmp_path, model="task.py", data="task.py", rounds=1)
+    fault, wear = keras_says(run, ROWS)
+    for format in ("keras", "litert"):
+        folder = Path(fleet("export", run.path, "--format", format, "--json")["folder"])
+        np.testing.assert_allclose(open_model(folder).predict_all([ROWS]), [wear, fault], atol=1e-5)

@@ -29,6 +29,15 @@ class LiteGraph:
         if sorted(found) == sorted(names):
             self._graph.outputs = [found[name] for name in names]
 
+    def names_until_logarithm(self) -> List[str]:
+        """Return the names of what the operations compute, up to and including the first logarithm, if there is one."""
+        names: List[str] = []
+        for operator in self._graph.operators:
+            names += [self._graph.tensors[index].name.decode() for index in operator.outputs]
+            if self._model.operatorCodes[operator.opcodeIndex].builtinCode == OPERATORS.LOG:
+                return names
+        return []
+
     def name_outputs(self, names: List[str]) -> None:
         for index, name in zip(self._graph.outputs, names):
             self._graph.tensors[index].name = name

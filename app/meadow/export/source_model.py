@@ -25,6 +25,7 @@ class Graph(NamedTuple):
     threshold: Optional[float] = None  # with one, `function` reconstructs its input, and the graph scores the error
     units: Optional[Dict[int, Tuple[Any, Any]]] = None  # by an output's place, a factor and an offset to apply to it
     output_names: Optional[List[str]] = None  # where there are several outputs
+    takes_sound: bool = False
 
     def scaled(self, arrays: List[Any]) -> List[Any]:
         return arrays if self.scale is None else [(arrays[0] - self.scale[0]) / self.scale[1]]
@@ -80,7 +81,8 @@ class SourceModel:
         self.keys = list(arrangement.keys) or None  # of each target's output, unless the model returns one tensor
         targets = [target["name"] for target in schema["targets"]] if len(arrangement.keys) > 1 else None
         several = targets if threshold is None else ["score", "anomaly"]
-        self.graph = Graph(self.own_outputs, described, scale, taken if is_free else None, threshold, None, several)
+        free_shape, takes_sound = taken if is_free else None, bool(schema.get("sound"))
+        self.graph = Graph(self.own_outputs, described, scale, free_shape, threshold, None, several, takes_sound)
 
     def call(self, tensors: List[Any]) -> Any:
         return self.model(self.inputs.arranged(list(map(tf.convert_to_tensor, tensors))), training=False)

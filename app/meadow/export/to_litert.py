@@ -21,7 +21,8 @@ def to_litert(graph: Graph, quantize: Optional[str] = None, calibration: Optiona
     elif quantize == "int8" and graph.threshold is None:  # anomalies lie outside any calibrated range, which would clip
         arrays = graph.scaled(calibration or [])
         converter.representative_dataset = lambda: ([each[None] for each in row] for row in zip(*arrays))
-    content: bytes = converter.convert()
+    is_mixed = converter.representative_dataset and graph.takes_sound
+    content: bytes = _with_float_spectrogram(converter, frozen) if is_mixed else converter.convert()
     if graph.scale is None and not graph.units and not graph.output_names:
         return content
 
@@ -36,6 +37,16 @@ def to_litert(graph: Graph, quantize: Optional[str] = None, calibration: Optiona
         lite.scale_input(*graph.scale)
     lite.name_outputs(graph.output_names or [])
     return lite.packed()
+
+
+def _with_float_spectrogram(converter: Any, frozen: Any) -> bytes:
+    """Quantize only what follows the logarithm. Before it, a sound's power spans far more than 8 bits can hold."""
+    plain = LiteGraph(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+    options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=plain.names_until_logarithm())
+    debugger = tf.lite.experimental.QuantizationDebugger(
+        converter=converter, debug_dataset=converter.representative_dataset, debug_options=options
+    )
+    return bytes(debugger.get_nondebug_quantized_model())
 
 
 @contextmanager
