@@ -50,13 +50,16 @@ class ProgressView:
 def result_text(record: Mapping[str, Any]) -> str:
     result = _final_metrics(record)
     where = "held-out data" if record["metrics"] else "the server's data"
+    what = "reconstruction error " * (record["settings"].get("target") == "anomalies")
+    what += "the shared model, " * bool(record.get("personal"))
     rounds = f"After {record['rounds_completed']} round(s) in {record['seconds']:.0f} s"
-    return f"{rounds}: {result}  (on {where})" if result else f"{rounds}: nothing was evaluated"
+    rounds += ", stopped early" * _has_stopped_early(record)
+    rounds += f". The model is from round {best}" if (best := _best_round(record)) else ""
+    return f"{rounds}: {result}  ({what}on {where})" if result else f"{rounds}: nothing was evaluated"
 
 
 def run_text(record: Mapping[str, Any]) -> str:
-    rounds = f"{record['rounds_completed']}/{record['settings']['rounds']} rounds"
-    result = _final_metrics(record)
+    rounds, result = _rounds_text(record, " rounds"), _listed_metrics(record)
     return f"{record['id']}  {record['status']:9}  {rounds}  {Path(record['settings']['model']).name}  {result}".strip()
 
 
@@ -65,13 +68,36 @@ def runs_table(records: Sequence[Mapping[str, Any]]) -> list[str]:
         (
             record["id"],
             record["status"],
-            f"{record['rounds_completed']}/{record['settings']['rounds']}",
+            _rounds_text(record),
             Path(record["settings"]["model"]).name,
-            _final_metrics(record),
+            _listed_metrics(record),
         )
         for record in records
     ]
     return table_lines(("Run", "Status", "Rounds", "Model", "Metrics"), rows)
+
+
+def _has_stopped_early(record: Mapping[str, Any]) -> bool:
+    return record["status"] == "completed" and bool(record.get("stopped_early"))
+
+
+def _best_round(record: Mapping[str, Any]) -> int | None:
+    """Return the round that `patience` made the model, if that is not the last."""
+    number = record.get("model_round") if record["status"] == "completed" else None
+    return number if number != record["rounds_completed"] else None
+
+
+def _rounds_text(record: Mapping[str, Any], unit: str = "") -> str:
+    if _has_stopped_early(record):
+        return f"{record['rounds_completed']}{unit}, stopped early"
+    return f"{record['rounds_completed']}/{record['settings']['rounds']}{unit}"
+
+
+def _listed_metrics(record: Mapping[str, Any]) -> str:
+    """Return the model's metrics, with a detector's AUC, and their round where that is not the last."""
+    auc, best = record.get("anomalies", {}).get("auc"), _best_round(record)
+    parts = [_final_metrics(record), auc is not None and f"auc {_value(auc)}", best and f"(round {best})"]
+    return "  ".join(part for part in parts if isinstance(part, str) and part)
 
 
 def _final_metrics(record: Mapping[str, Any]) -> str:

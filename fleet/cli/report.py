@@ -9,8 +9,10 @@ from rich.text import Text
 
 from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output, shown
+from fleet.report import job_tables
 from fleet.report.build import Report, build_report
 from fleet.report.findings.finding import Finding
+from fleet.report.tables import Table
 from fleet.results.find import find_run
 
 STYLES = {"good": "bold green", "plain": "bold", "warning": "bold yellow", "bad": "bold red"}
@@ -62,6 +64,10 @@ def _line(finding: Finding) -> Text:
     return Text.assemble((f"{finding.headline}.", STYLES[finding.tone]), f" {finding.detail}".rstrip())
 
 
+def _rows(table: Table) -> list[dict[str, Any]]:
+    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+
+
 def _document(report: Report) -> dict[str, Any]:
     return {
         "status": "done",
@@ -75,6 +81,8 @@ def _document(report: Report) -> dict[str, Any]:
                 "id": run.record.get("id"),
                 "folder": str(run.folder),
                 "status": run.record["status"],
+                "model_round": run.record.get("model_round"),
+                **{table.__name__: _rows(table(run)) for table in job_tables.TABLES},
                 "findings": [asdict(finding) for finding in report.findings[run.name]],
             }
             for run in report.runs

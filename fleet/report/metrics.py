@@ -9,17 +9,26 @@ HIGHER = re.compile(
     r"((sparse|categorical|binary|top_\w+)_)*accuracy|acc|auc|precision|recall|(f1|r2)(_score)?|psnr|ssim"
 )
 LOWER = re.compile(r"loss|mae|mse|rmse|mape|msle|(root_)?mean_(absolute|squared)_\w*error|\w*crossentropy")
+OF_AN_OUTPUT = re.compile(r".+_(loss|mae|mse|accuracy)", re.DOTALL)
 
 
 def direction(metric: str) -> int:
     """Return 1 if higher is better, -1 if lower is, and otherwise 0."""
+    if of_an_output := OF_AN_OUTPUT.fullmatch(metric):
+        metric = of_an_output[1]
     return 1 if HIGHER.fullmatch(metric.lower()) else -1 if LOWER.fullmatch(metric.lower()) else 0
 
 
 def judged_by(metrics: Iterable[str]) -> str | None:
-    """Return the metric to rank by. The loss means least to a reader, so it is the last resort."""
-    known = (name for name in metrics if direction(name))
-    return min(known, key=lambda name: (name == "loss", name != "accuracy", name), default=None)
+    """Return the metric to rank by. The loss means least to a reader, so it is the last resort.
+
+    With several outputs, only the total loss covers them all, whatever their units.
+    """
+    known = [name for name in metrics if direction(name)]
+    if "loss" in known and sum(name.endswith("_loss") for name in known) > 1:
+        return "loss"
+    whole = [name for name in known if HIGHER.fullmatch(name.lower()) or LOWER.fullmatch(name.lower())]
+    return min(whole or known, key=lambda name: (name == "loss", name != "accuracy", name), default=None)
 
 
 def single_values(metrics: Mapping[str, Any]) -> dict[str, Any]:

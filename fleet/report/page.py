@@ -10,15 +10,16 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from fleet.report import digest, tables
+from fleet.report import digest, job_tables, tables
 from fleet.report.findings.finding import Finding
+from fleet.report.findings.personal import whereabouts
 from fleet.report.metrics import direction, judged_by
 from fleet.report.packing import packed_grids
 from fleet.report.run import Run, under
 from fleet.report.words import count
 from meadow.version import VERSION
 
-SCRIPTS = ("text", "elements", "charts", "learning", "timeline", "devices", "classes", "records", "main")
+SCRIPTS = ("text", "elements", "charts", "learning", "timeline", "devices", "jobs", "classes", "records", "main")
 LARGEST_PAGE = 9_700_000
 
 
@@ -43,13 +44,14 @@ def page(runs: Sequence[Run], findings: Mapping[str, list[Finding]], comparison:
 
 
 def _figures(run: Run) -> dict[str, Any]:
-    devices = tables.devices(run)
-    metrics = list(dict.fromkeys([*under("test", devices), *under("alone", devices)]))
+    devices, of_the_job = tables.devices(run), {table.__name__: table(run) for table in job_tables.TABLES}
+    metrics = list(
+        dict.fromkeys([*under("test", devices), *under("alone", devices), *under("final", of_the_job["personal"])])
+    )
+    main = judged_by(metrics)
     return {
         "name": run.name,
-        "directions": [
-            [metric, direction(metric)] for metric in sorted(metrics, key=lambda m: m != judged_by(metrics))
-        ],
+        "directions": [[metric, direction(metric)] for metric in sorted(metrics, key=lambda m: m != main)],
         "rounds": tables.rounds(run),
         "spread": digest.spread(run),
         "devices": devices,
@@ -58,12 +60,18 @@ def _figures(run: Run) -> dict[str, Any]:
         "faults": digest.faults(run),
         "notices": digest.notices(run),
         "settings": tables.settings(run),
+        "bestRound": run.best_round,
+        "findsAnomalies": run.finds_anomalies,
+        "personalModels": whereabouts(run, "the run's personal/ folder"),
+        **of_the_job,
+        "recall": {key: values[: digest.ROWS_SHOWN] for key, values in of_the_job["recall"].items()},
     }
 
 
 def _summary(run: Run, findings: list[Finding], titled: bool) -> str:
     record = run.record
     facts = [record["status"], count(len(run.grid.devices), "device"), count(run.rounds, "round")]
+    facts += [f"the model is from round {run.best_round}"] if run.best_round else []
     facts += [f"started {str(record['created'])[:16].replace('T', ' ')} UTC"] if record.get("created") else []
     facts += [str(record["id"])] if record.get("id", run.name) != run.name else []
     facts += ["all devices on one machine"] if record.get("local") else []

@@ -2,16 +2,18 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from fleet.report.grid import Grid, Values, present
 from fleet.report.metrics import single_values
+from fleet.report.results import Anomalies, Output, Personal, Scores
 from meadow import formats
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder
@@ -31,12 +33,10 @@ class Holding(BaseModel):
     train_labels: list[tuple[int | str, NonNegativeInt]] | None = None
 
 
-class Baseline(BaseModel):
+class Baseline(Output):
     round: int
-    metric: Literal["accuracy", "rmse"]
-    model: FiniteFloat
-    trivial: FiniteFloat
-    never_predicted: list[int] = []
+    trivial_kind: Literal["same_as_now"] | None = None
+    outputs: dict[str, Output] = Field(default_factory=dict)  # of a forecast, or of several targets
 
 
 class Confusion(BaseModel):
@@ -47,8 +47,8 @@ class Confusion(BaseModel):
 
 class Alone(BaseModel):
     rounds: int | None = None
-    alone: Annotated[dict[str, FiniteFloat], BeforeValidator(single_values)] = {}
-    federated: Annotated[dict[str, FiniteFloat], BeforeValidator(single_values)] = {}
+    alone: Scores = {}
+    federated: Scores = {}
     left_out: str | None = None
     reason: str = ""
     hint: str = ""
@@ -70,6 +70,28 @@ class Run:
     unreadable: list[str] = field(default_factory=list)
     baseline: Baseline | None = None
     mean_of_devices: list[str] = field(default_factory=list)  # test metrics that are not those of the pooled data
+    targets: dict[str, list[str]] = field(default_factory=dict)  # where there are several, each one's classes
+    anomalies: Anomalies | None = None
+    personal: dict[str, Personal] = field(default_factory=dict)
+    best: dict[str, dict[str, float]] = field(default_factory=dict)  # the metrics of `best_round`, by source
+
+    def setting(self, key: str) -> Any:
+        return self.record["settings"].get(key)
+
+    @property
+    def finds_anomalies(self) -> bool:
+        return bool(self.setting("target") == "anomalies")
+
+    @property
+    def has_device_thresholds(self) -> bool:
+        return isinstance(self.record.get("threshold"), dict)
+
+    @property
+    def best_round(self) -> int | None:
+        """The round that `patience` made the model, if that is not the last."""
+        number = self.record.get("model_round")
+        is_chosen = self.record["status"] == "completed" and self.setting("patience") and isinstance(number, int)
+        return number if is_chosen and number != self.record.get("rounds_completed") else None
 
     @property
     def rounds(self) -> int:
@@ -86,11 +108,27 @@ class Run:
         return next((source for source in SOURCES if present(self.curve(f"{source}/loss")).any()), None)
 
     def latest(self, source: str) -> tuple[int, dict[str, float]]:
-        """Return the last round that has metrics from the source, and those metrics."""
-        for number in range(self.rounds, 0, -1):
+        """Return the last round that has metrics from the source, and those metrics.
+
+        Rounds after `best_round` do not count, since they are not part of the model.
+        """
+        last = min(self.best_round or self.rounds, self.rounds)
+        if last == self.best_round and self.best.get(source):  # scored again on every device, not only on a sample
+            return last, self.best[source]
+        for number in range(last, 0, -1):
             if found := under(source, self.metrics[number - 1]):
                 return number, found
         return 0, {}
+
+    def by_class(self) -> dict[str, tuple[int, int]]:
+        """Return the number of right answers and of test examples, for each class that has any."""
+        if not self.confusion:
+            return {}
+        right, examples = Counter[int](), Counter(dict(self.confusion.spare))
+        for true, predicted, count in self.confusion.cells:
+            examples[true] += count
+            right[true] += count * (true == predicted)
+        return {self.classes[at]: (right[at], examples[at]) for at in sorted(+examples)}
 
 
 def under(source: str, keyed: Mapping[str, Part]) -> dict[str, Part]:
@@ -114,18 +152,38 @@ def read_run(folder: RunFolder, name: str, with_rounds: bool = True) -> Run:
             run.unreadable.append(f"{path.name} is damaged. Restore it from a copy.")
         return None
 
-    run.classes = optional(folder.schema, lambda schema: list(map(str, schema["classes"])), formats.SCHEMA) or []
+    run.classes, run.targets = optional(folder.schema, _classes_and_targets, formats.SCHEMA) or ([], {})
     run.holdings = optional(folder.devices, lambda read: {n: Holding(**d) for n, d in read["devices"].items()}) or {}
     run.alone = optional(folder.alone, lambda read: {n: Alone(**d) for n, d in read["devices"].items()}) or {}
     run.confusion = optional(folder.confusion, lambda read: _confusion(read, len(run.classes)))
     run.notices = list(_notices(folder.logs / NOTICES))
-    run.baseline = optional(folder.baseline, lambda read: Baseline(**read))
+    if not run.finds_anomalies:  # a reconstruction error has no baseline that says anything about detection
+        run.baseline = optional(folder.baseline, lambda read: Baseline(**read))
     if folder.schema.exists() and not run.classes and not run.unreadable:  # the labels counted were quantities
         run.holdings = {name: Holding(train=each.train, test=each.test) for name, each in run.holdings.items()}
+    if run.record["status"] == "completed":  # a resumed run still holds the results of its earlier model
+        try:
+            _read_closing_results(run)
+        except MISSHAPEN:
+            run.unreadable.append(f"The results in {folder.record.name} are damaged. Restore it from a copy.")
     if with_rounds:
         _read_rounds(folder.rounds, run)
     run.grid.close([*run.holdings, *run.alone])
     return run
+
+
+def _classes_and_targets(schema: dict[str, Any]) -> tuple[list[str], dict[str, list[str]]]:
+    targets = {str(each["name"]): list(map(str, each["classes"])) for each in schema.get("targets", ())}
+    return list(map(str, schema["classes"])), targets
+
+
+def _read_closing_results(run: Run) -> None:
+    record = run.record
+    run.anomalies = Anomalies(**record["anomalies"]) if record.get("anomalies") else None
+    run.personal = {name: Personal(**each) for name, each in record.get("personal", {}).items()}
+    if run.best_round:
+        for source, metrics in (("test", record["metrics"]), ("server", record["server_metrics"])):
+            run.best[source] = {name: _finite(value) for name, value in single_values(metrics).items()}
 
 
 def _read_rounds(path: Path, run: Run) -> None:

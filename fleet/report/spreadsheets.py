@@ -8,7 +8,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from fleet.report import tables
+from fleet.report import job_tables, tables
 from fleet.report.findings.finding import Finding
 from fleet.report.run import Run
 from meadow.files import replacing
@@ -16,6 +16,7 @@ from meadow.files import replacing
 TABLES = (
     *(tables.rounds, tables.devices, tables.device_rounds, tables.labels),
     *(tables.confusion, tables.faults, tables.notices, tables.settings),
+    *job_tables.TABLES,
 )
 # Matches where a formula could start: at a cell's start, or where some spreadsheets split a cell despite its quotes.
 FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')

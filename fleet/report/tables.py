@@ -25,20 +25,21 @@ def rounds(run: Run) -> Table:
         "devices_evaluated": present(run.grid["examples/test"]).sum(1).tolist(),
         **{key: listed(total(run.grid[key], 1).round(3)) for key in SUMMED},
     }
-    return _without_empty(table)
+    return without_empty(table)
 
 
 def devices(run: Run) -> Table:
     grid, names = run.grid, run.grid.devices
     missed = Counter(name for name, _ in {(fault.device, fault.round) for fault in grid.faults})
-    last_scored = (present(grid["examples/test"]) * np.arange(1, run.rounds + 1)[:, None]).max(0, initial=0).tolist()
+    scored_in = present(grid["examples/test"]) * np.arange(1, run.rounds + 1)[:, None]
+    last_scored = scored_in[: run.best_round].max(0, initial=0)
     table: Table = {
         "device": list(names),
         "role": ["evaluate" if name in grid.evaluate_only else None for name in names],
     }
     for metric, scores in under("test", grid.columns).items():
-        table[f"test/{metric}"] = listed(scores[np.array(last_scored) - 1, np.arange(len(names))])
-    table["scored_in_round"] = [number or None for number in last_scored]
+        table[f"test/{metric}"] = listed(np.where(last_scored, scores[last_scored - 1, np.arange(len(names))], np.nan))
+    table["scored_in_round"] = [number or None for number in last_scored.tolist()]
     for way in ("alone", "federated"):
         results = [getattr(run.alone.get(name), way, {}) for name in names]
         table |= {f"{way}/{metric}": [each.get(metric) for each in results] for metric in sorted(set().union(*results))}
@@ -56,7 +57,7 @@ def devices(run: Run) -> Table:
     table |= {key: listed(total(grid[key]).round(3)) for key in SUMMED}
     table["computed_on"] = [grid.computed_on.get(name) for name in names]
     table["tensorflow"] = [grid.tensorflow.get(name) for name in names]
-    return _without_empty(table)
+    return without_empty(table)
 
 
 def device_rounds(run: Run) -> Table:
@@ -71,7 +72,7 @@ def device_rounds(run: Run) -> Table:
         " ".join(grid.throttling.get(name, {}).get(number, ())) or None
         for number, name in zip(table["round"], table["device"], strict=True)
     ]
-    return _without_empty(table)
+    return without_empty(table)
 
 
 def labels(run: Run) -> Table:
@@ -121,5 +122,5 @@ def from_rows(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
     return {name: [row[place] for row in rows] for place, name in enumerate(header)} if rows else {}
 
 
-def _without_empty(table: Table) -> Table:
+def without_empty(table: Table) -> Table:
     return {key: values for key, values in table.items() if any(value is not None for value in values)}

@@ -19,6 +19,10 @@ def figures(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {figure(metrics[name])}" for name in sorted(metrics, key=lambda name: name == "loss"))
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
 def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 

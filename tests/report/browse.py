@@ -4,6 +4,7 @@ Chromium looks up outside hosts as it starts, so `visit` runs this where there i
 """
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -28,6 +29,16 @@ LOOK = """() => {
     overflows: document.documentElement.scrollWidth > innerWidth,
   };
 }"""
+
+
+def require_browser():
+    import pytest
+
+    from tests.loopback_only import UNSHARE
+
+    if not (shutil.which("chromium") and shutil.which("unshare")) or subprocess.run([*UNSHARE, "true"]).returncode:
+        is_required = os.environ.get("CI") and sys.platform == "linux"  # macOS has no network namespaces
+        (pytest.fail if is_required else pytest.skip)("the page needs chromium and a network namespace")
 
 
 def visit(*arguments):
@@ -57,10 +68,20 @@ def read(browser, path, shots):
         page.screenshot(path=path.with_suffix(".light.png"), full_page=True)
         page.evaluate("setTheme(true)")
         page.screenshot(path=path.with_suffix(".dark.png"), full_page=True)
+        narrow(page)
+        page.screenshot(path=path.with_suffix(".narrow.png"), full_page=True)
     else:
-        seen |= {"hovers": hover(page), "zoomed": zoom(page), "after": use_controls(page)}
+        seen |= {"hovers": hover(page), "zoomed": zoom(page), "after": use_controls(page), "narrow": narrow(page)}
     page.close()
     return seen | {"errors": errors, "requests": requests}
+
+
+def narrow(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('.chart svg.main-svg')].every((svg) => svg.clientWidth < 390)"
+    )
+    return page.evaluate(LOOK)
 
 
 def hover(page):

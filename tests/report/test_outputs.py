@@ -1,7 +1,5 @@
 import csv
 import json
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fleet.report.build import build_report
-from tests.loopback_only import UNSHARE
-from tests.report.browse import visit
+from tests.report.browse import require_browser, visit
 from tests.report.made_up import device, line, write_fleet, write_run
 
 
@@ -42,9 +39,7 @@ def test_tensorboard_reads_each_round_once_after_two_reports(tmp_path):
 
 
 def test_a_browser_draws_the_page_offline_and_keeps_names_as_text(tmp_path):
-    if not (shutil.which("chromium") and shutil.which("unshare")) or subprocess.run([*UNSHARE, "true"]).returncode:
-        is_required = os.environ.get("CI") and sys.platform == "linux"  # macOS has no network namespaces
-        (pytest.fail if is_required else pytest.skip)("the page needs chromium and a network namespace")
+    require_browser()
     names = ["<b>pi</b>", "</script><img src=x>", "&amp;%{x}"]
     first = write_fleet(tmp_path / "<i>run", names, 4, classes=['<a href="x">c</a>', "2"], metric="<b>m</b>")
     second = write_fleet(tmp_path / "many", [f"pi-{number}" for number in range(40)], 4, settings={"seed": 7})

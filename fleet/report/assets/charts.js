@@ -46,7 +46,7 @@ function namedAxis(names, more = {}) {
 }
 const namedRows = (names, more) => namedAxis(names, { range: [names.length - 0.5, -0.5], ...more });
 const roundAxis = (rounds) => ({ title: "Round", ...(rounds <= 12 && { dtick: 1 }) });
-const unitTicks = (key) => ({ ticksuffix: unitOf(key), exponentformat: "SI" });
+const unitTicks = (key) => ({ ticksuffix: unitOf(key), exponentformat: "SI", ...(RATES.includes(key) && { tickformat: "~%" }) });
 
 function heatmap(z, more) {
   const gap = z.length <= NAMED_ROWS + 1 && z[0].length <= 50 ? 1 : 0;

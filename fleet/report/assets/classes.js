@@ -1,6 +1,6 @@
 // Charts of each device's classes, and of the classes that the model confuses.
 
-function classesSection({ labels, confusion }) {
+function classesSection({ labels, confusion, recall }) {
   if (!labels && !confusion) return null;
   const cut = (shown, which) => (shown.of > NAMED_ROWS ? ` The ${NAMED_ROWS} ${which} of ${figure(shown.of)} classes are named.` : "");
   return section(
@@ -12,6 +12,7 @@ function classesSection({ labels, confusion }) {
         `Round ${confusion.round}, shaded by the share of each true class.${cut(confusion, "most confused")}`,
         chart(() => confusionMatrix(confusion)),
       ),
+      panel("Recall by class", "The share of each class's test examples that the model gets right, the lowest first.", table(columnsOf(recall), 10)),
       confusion.mistakes.true && panel("Commonest mistakes", "", table(columnsOf(confusion.mistakes))),
     ),
   );

@@ -5,18 +5,23 @@ function devicesSection(run) {
   const view = { place: 0 };
   const drawn = (describe) => chart(() => describe(run, ...run.directions[view.place]));
   const has = (kind) => Object.keys(run.devices).some((key) => kindOf(key) === kind);
-  const [scores, gains] = [has("test") && drawn(deviceScores), has("alone") && drawn(aloneOrFederated)];
+  const [scores, gains] = [has("test") && drawn(deviceScores), has("alone") && !run.personal.device && drawn(aloneOrFederated)];
   const showMetric = (place) => {
     view.place = place;
     [scores, gains].forEach((each) => each && each.draw());
   };
   const shown = Object.entries(run.devices).filter(([key]) => kindOf(key) !== "seconds" || key === "seconds/busy");
+  const scored = [
+    run.bestRound ? `Each device's score on its own test data, as of round ${run.bestRound}.` : "Each device's latest score on its own test data.",
+    run.personal.device && "This is the shared model.",
+    run.findsAnomalies && "This is the error of reconstruction, which anomalies raise.",
+  ].filter(Boolean).join(" ");
   const remark = `Times, rates and loads are medians, memory and temperature are peaks, and bytes and energy are totals. ${ABSENT} was not measured.`;
   return section(
     "Devices",
     controls(choice("Metric", run.directions.map(([metric]) => metric), showMetric)),
     panels(
-      scores && panel("Result by device", "Each device's latest score on its own test data.", scores),
+      scores && panel("Result by device", scored, scores),
       gains && panel("Alone or federated", "Both models, on the device's own test data.", gains),
     ),
     panels(panel("Every device", remark, table(columnsOf(Object.fromEntries(shown))))),
@@ -58,7 +63,7 @@ function aloneOrFederated(run, metric, direction) {
   if (rows.length > NAMED_ROWS) {
     const ends = [Math.min(...before, ...after), Math.max(...before, ...after)];
     const dots = { x: before, y: after, mode: "markers", marker: { size: 5, color: colour(0), opacity: 0.6 }, showlegend: false };
-    const side = direction ? `: federating helped ${direction > 0 ? "above" : "below"} this line` : "";
+    const side = direction && !run.findsAnomalies ? `: federating helped ${direction > 0 ? "above" : "below"} this line` : "";
     return {
       traces: [{ ...dots, ...hover }, { ...guide, x: ends, y: ends, name: `Equal${side}`, showlegend: true }],
       height: 340, showlegend: true,

@@ -40,7 +40,14 @@ function learningCurves(runs, metric, { byTime, logarithmic }) {
     }));
     return [...(runs.length === 1 ? deviceBand(run, metric, x) : []), ...curves];
   });
+  const best = runs.length === 1 && runs[0].bestRound;
+  const at = byTime ? runs[0].rounds.elapsed_seconds?.[best - 1] / seconds : best;
+  const mark = {
+    type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1, line: { color: themed("faint"), width: 1, dash: "dash" },
+    name: "The model's round", showlegend: true,
+  };
   return {
+    shapes: best && at ? [mark] : [],
     traces, showlegend: true, hovermode: "x unified",
     xaxis: byTime ? { title: unit, rangemode: "tozero", hoverformat: ".3~r" } : roundAxis(rounds),
     yaxis: { type: logarithmic ? "log" : "linear" },

@@ -22,10 +22,11 @@ async function showRun(place, within = details) {
   delete document.body.dataset.ready;
   const run = RUNS[place];
   const timeline = await timelineSection(run, GRIDS[place]);
-  const parts = [timeline, devicesSection(run), classesSection(run), costSection(run), faultsSection(run), settingsSection(run)];
+  const ofTheJob = [outputsSection(run), anomaliesSection(run), personalSection(run)];
+  const parts = [...ofTheJob, timeline, devicesSection(run), classesSection(run), costSection(run), faultsSection(run), settingsSection(run)];
   details.querySelectorAll(".js-plotly-plot").forEach((each) => Plotly.purge(each));
   details.replaceChildren(...parts.filter(Boolean));
-  const links = [...document.querySelectorAll("section")].map(({ id }) => element("a", { href: `#${id}` }, capital(id)));
+  const links = [...document.querySelectorAll("section")].map(({ id }) => element("a", { href: `#${id}` }, capital(id.replaceAll("-", " "))));
   document.querySelector("nav").replaceChildren(...links, themeButton);
   await drawCharts(within);
   document.body.dataset.ready = "";

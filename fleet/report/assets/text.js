@@ -5,11 +5,14 @@ const TITLES = new Map(Object.entries({
   "seconds/busy": "Time at work", "examples/train": "Training examples", "examples/test": "Test examples",
   examples_per_second: "Examples a second", bytes_received: "Received", bytes_sent: "Sent",
   peak_memory_bytes: "Peak memory", cpu_load: "CPU load", gpu_load: "GPU load", temperature_c: "Temperature",
-  energy_joules: "Energy", tensorflow: "TensorFlow", text: "Notice",
+  energy_joules: "Energy", tensorflow: "TensorFlow", text: "Notice", auc: "ROC AUC", asked: "False alarms asked",
+  flagged_unlabelled: "Flagged, of unlabelled",
 }));
 const KINDS = new Map(Object.entries({
   test: "Test", train: "Training", server: "Server", alone: "Alone:", federated: "Federated:", seconds: "Time",
+  shared: "Shared:", personal: "Personal:",
 }));
+const RATES = ["asked", "false_alarms", "flagged_unlabelled"];
 
 const kindOf = (key) => key.split("/")[0];
 const nameOf = (key) => key.slice(key.indexOf("/") + 1);
@@ -42,6 +45,7 @@ function formatted(key, value) {
   if (typeof value === "string") return value;
   if (key === "time") return `${new Date(value * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`;
   if (key === "cpu_load" || key === "gpu_load") return `${Math.round(value * 100)}%`;
+  if (RATES.includes(key)) return `${Number((value * 100).toPrecision(3))}%`;
   const unit = unitOf(key);
   return unit === "B" || unit === "J" ? amount(value, unit) : `${figure(value)} ${unit}`.trim();
 }

@@ -1,18 +1,16 @@
 """The findings that open a report. A finding is made only where the run's figures support it."""
 
-from fleet.report.findings import fairness, health, learning, pace, trivial_model
+from fleet.report.findings import anomalies, fairness, health, learning, pace, personal, trivial_model
 from fleet.report.findings.finding import Finding
 from fleet.report.run import Run
 
+OF_THE_MODEL = (
+    *(anomalies.threshold, anomalies.false_alarms, anomalies.detection),
+    *(trivial_model.baseline, trivial_model.recall, trivial_model.never_predicted, trivial_model.scarce_classes),
+)
+OF_THE_DEVICES = (personal.chosen, personal.left_out, fairness.federating)
 QUESTIONS = (
-    *(
-        learning.failure,
-        learning.result,
-        trivial_model.baseline,
-        trivial_model.never_predicted,
-        trivial_model.scarce_classes,
-    ),
-    *(learning.trend, fairness.federating, fairness.worst_served),
+    *(learning.failure, learning.result, *OF_THE_MODEL, learning.trend, *OF_THE_DEVICES, fairness.worst_served),
     *(pace.straggler, health.heat, health.power, health.dropouts, health.cost, health.unreadable),
 )
 
@@ -23,10 +21,4 @@ def findings_of(run: Run) -> list[Finding]:
 
 def verdicts(run: Run) -> list[Finding]:
     """Return the findings that a run prints when it ends. They do not need the run's rounds."""
-    questions = (
-        trivial_model.baseline,
-        trivial_model.never_predicted,
-        trivial_model.scarce_classes,
-        fairness.federating,
-    )
-    return [finding for question in questions if (finding := question(run))]
+    return [finding for question in (*OF_THE_MODEL, *OF_THE_DEVICES) if (finding := question(run))]

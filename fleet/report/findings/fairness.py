@@ -16,10 +16,11 @@ UNUSUAL_MIX = 0.3  # the share of a device's labels that would have to change to
 def worst_served(run: Run) -> Finding | None:
     """Name the device with the worst score.
 
-    Only the latest scored round counts, as earlier scores are of other models.
+    Only the latest scored round counts, as earlier scores are of other models. A detector is not judged here,
+    since a high reconstruction error may only mean that a device's test data holds anomalies.
     """
     number, _ = run.latest("test")
-    if not number or not (metric := judged_by(under("test", run.grid.columns))):
+    if run.finds_anomalies or not number or not (metric := judged_by(under("test", run.grid.columns))):
         return None
     scores = run.grid[f"test/{metric}"][number - 1]
     if (scored := int(present(scores).sum())) < 2:
@@ -31,6 +32,9 @@ def worst_served(run: Run) -> Finding | None:
     details = [f"Its {metric} is {figure(worst)}, and the median of {count(scored, 'device')} is {figure(typical)}."]
     if (examples := run.grid["examples/test"][number - 1, place]) < FEW_EXAMPLES:
         details.append(f"That rests on only {count(examples, 'test example')}.")
+    if (own := run.personal.get(name)) and own.chosen == "personal" and metric in own.personal:
+        details.append(f"That is with the shared model, and its personal model has {figure(own.personal[metric])}.")
+        return Finding("worst_served", "plain", f"The shared model serves {name} worst", " ".join(details), name)
     far_behind = abs(worst - typical) > FAR_BEHIND * abs(typical)
     if far_behind and (mix := _unusual_mix(run, name)):
         details.append(mix)
@@ -56,7 +60,12 @@ def _unusual_mix(run: Run, name: str) -> str | None:
 
 
 def federating(run: Run) -> Finding | None:
-    compared = {name: each for name, each in run.alone.items() if each.alone and each.federated}
+    """Compare training alone with the model that each device ends up with, which may be its personal one."""
+    own = {name: each.personal for name, each in run.personal.items() if each.chosen == "personal"}
+    final = {
+        name: each.model_copy(update={"federated": own.get(name, each.federated)}) for name, each in run.alone.items()
+    }
+    compared = {name: each for name, each in final.items() if each.alone and each.federated}
     shared = [set(each.alone) & set(each.federated) for each in compared.values()]
     if not shared or not (metric := judged_by(set.intersection(*shared))):
         if not run.alone:
@@ -67,13 +76,21 @@ def federating(run: Run) -> Finding | None:
     helped, hurt = sum(gain > 0 for gain in gains.values()), [name for name in gains if gains[name] < 0]
     together = float(np.mean([each.federated[metric] for each in compared.values()]))
     alone = float(np.mean([each.alone[metric] for each in compared.values()]))
-    details = [
-        f"On their own test data, their mean {metric} is {figure(together)} federated and {figure(alone)} alone."
-    ]
-    if hurt:
+    way = "with the models that they chose" if own else "federated"
+    details = [f"On their own test data, their mean {metric} is {figure(together)} {way} and {figure(alone)} alone."]
+    if run.finds_anomalies:
+        details.append("That does not show which model finds more anomalies.")
+        if hurt and not run.has_device_thresholds:
+            details.append("If the devices differ, set threshold: device and add --resume.")
+    elif hurt:
         details.append(f"{some(sorted(hurt, key=gains.__getitem__))} did better alone.")
+        if not run.setting("personalize") and len(run.alone) > 1:
+            details.append("To tune a model for each device, set personalize: true and add --resume.")
     if missing := [name for name, each in run.alone.items() if name not in compared]:
         details.append(f"{some(missing)} could not be compared.")
+    if run.finds_anomalies:
+        headline = f"Federating lowered the reconstruction error on {helped:,} of {count(len(compared), 'device')}"
+        return Finding("federating", "plain", headline, " ".join(details))
     headline = f"Federating helped {helped:,} of {count(len(compared), 'device')}"
     if helped == len(hurt):
         return Finding("federating", "plain", headline, " ".join(details))

@@ -1,0 +1,66 @@
+"""The stored results that only some jobs have: scores by output, anomaly thresholds, and personal models."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, FiniteFloat, NonNegativeInt
+
+from fleet.report.metrics import single_values
+
+Scores = Annotated[dict[str, FiniteFloat], BeforeValidator(single_values)]
+
+
+class Pair(BaseModel):
+    model: FiniteFloat
+    trivial: FiniteFloat
+
+
+class Output(Pair):
+    """The model's score beside a trivial model's."""
+
+    metric: Literal["accuracy", "rmse", "mae", "relative_error"]
+    never_predicted: list[NonNegativeInt] = []
+    rmse: Pair | None = None  # a forecast's, whose `metric` is mae
+
+
+class Detection(BaseModel):
+    """A threshold, and how it did on some test data. A rate is None where the labels for it are lacking."""
+
+    threshold: FiniteFloat
+    set_on: NonNegativeInt
+    normal: NonNegativeInt
+    anomalous: NonNegativeInt
+    unlabelled: NonNegativeInt
+    flagged: NonNegativeInt
+    false_alarms: FiniteFloat | None = None
+    recall: FiniteFloat | None = None
+    auc: FiniteFloat | None = None
+
+    @property
+    def flagged_unlabelled(self) -> float | None:
+        """The share of the unlabelled examples that score above the threshold."""
+        labelled = round((self.false_alarms or 0) * self.normal) + round((self.recall or 0) * self.anomalous)
+        return (self.flagged - labelled) / self.unlabelled if self.unlabelled else None
+
+
+class Anomalies(Detection):
+    asked: FiniteFloat
+    devices: dict[str, Detection]
+    server: Detection | None = None
+
+
+class Personal(BaseModel):
+    """One device's choice of model, with the scores on its test data."""
+
+    chosen: Literal["shared", "personal"] | None = None  # None if the device was left out
+    shared: Scores = {}
+    personal: Scores = {}
+    alone: Scores = {}
+    examples: NonNegativeInt | None = None
+    left_out: str | None = None
+    reason: str = ""
+    hint: str = ""
+
+    @property
+    def final(self) -> dict[str, float]:
+        """The scores of the model that the device ends up with."""
+        return self.personal if self.chosen == "personal" else self.shared
