@@ -3,6 +3,7 @@
 from typing import Any
 
 from fleet.report.findings.outputs import trivial_answer
+from fleet.report.metrics import OF_A_LABEL
 from fleet.report.results import Detection
 from fleet.report.run import Run
 from fleet.report.tables import Table, from_rows, without_empty
@@ -25,7 +26,12 @@ def outputs(run: Run) -> Table:
         elif metric := next((metric for metric in ("accuracy", "mae") if prefix + metric in metrics), None):
             row |= {"metric": metric, "model": metrics[prefix + metric]}
         rows.append(row)
-    return _from_dicts(rows)
+    labels: dict[str, dict[str, Any]] = {}  # labels that come as one array have numbers, and no baseline each
+    for name, value in metrics.items():
+        if of_a_label := OF_A_LABEL.fullmatch(name):
+            metric, number = of_a_label.groups()
+            labels.setdefault(number, {"output": f"label {number}"})[metric] = value
+    return _from_dicts(rows or list(labels.values()))
 
 
 def recall(run: Run) -> Table:

@@ -9,6 +9,7 @@ HIGHER = re.compile(
     r"((sparse|categorical|binary|top_\w+)_)*accuracy|acc|auc|precision|recall|(f1|r2)(_score)?|psnr|ssim"
 )
 LOWER = re.compile(r"loss|mae|mse|rmse|mape|msle|(root_)?mean_(absolute|squared)_\w*error|\w*crossentropy")
+OF_A_LABEL = re.compile(r"label_(loss|accuracy|precision|recall)\[(\d+)\]")
 OF_AN_OUTPUT = re.compile(r".+_(loss|mae|mse|accuracy)", re.DOTALL)
 
 

@@ -38,7 +38,7 @@ def test_personal_models_are_shown_beside_shared_and_alone(train, tmp_path):
     said, found, sheets = reported(run)
     entries = run.result["personal"]
     chosen = np.mean([each[each["chosen"]]["accuracy"] for each in entries.values()])
-    assert f"mean accuracy of {figure(chosen)}" in found["personal"].detail and found["personal"].tone == "good"
+    assert f"mean accuracy of {figure(chosen)}" in found["personal"].detail
     assert f"is {figure(chosen)} with the models that they chose" in said and "set personalize" not in said
     odd = [figure(entries["odd"][model]["accuracy"]) for model in ("shared", "alone", "personal")]
     assert ["odd", *odd, "personal"] in [line.split() for line in said.splitlines()]

@@ -81,6 +81,7 @@ def test_federating_is_judged_by_the_model_that_each_device_ends_up_with(tmp_pat
     assert found["federating"].headline == "Federating helped 1 of 3 devices"
     assert "personalize" not in found["federating"].detail
     assert "0.750, against 0.600 shared. b kept the shared model: too few examples." in found["personal"].detail
+    assert found["personal"].tone == "good"
     assert found["personal_left_out"].headline.startswith("c tuned no personal model")
     assert "fleet publish" in list(last_lines(run))[-1]
     document = json.loads(CliRunner().invoke(app, ["report", str(run.path), "--json"]).stdout)
@@ -146,3 +147,11 @@ def test_a_browser_draws_each_section_and_keeps_names_as_text(tmp_path):
     drawn = {each["name"]: each["x"] for each in seen["charts"]["Each model by device"]}
     assert drawn == {"Shared": [0.6], "Personal": [0.9], "Chosen": [0.9]}
     assert ["device", name, "2", "1%", "2%", "0.500", "0.800"] in [row[:7] for row in seen["after"]["rows"]]
+
+
+def test_labels_without_names_have_a_row_each_and_stay_out_of_the_headline(tmp_path):
+    run = write_run(tmp_path / "run", [line(metrics={"loss": 1, "label_loss": [0.5, 1.5], "label_recall": [1, 0]})])
+    report = build_report([run], csv=True)
+    assert report.findings["run"][0].headline == "Result: loss 1.00"
+    rows = (report.csv / "outputs.csv").read_text("utf-8-sig").splitlines()
+    assert rows == ["run,output,loss,recall", "run,label 0,0.5,1.0", "run,label 1,1.5,0.0"]

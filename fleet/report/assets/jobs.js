@@ -2,8 +2,8 @@
 
 function outputsSection({ outputs }) {
   if (!outputs.output) return null;
-  const remark = "On the test data. The errors mae and rmse are in the output's own units.";
-  return section("Outputs", panels(panel("Each output beside its baseline", remark, table(columnsOf(outputs)))));
+  const remark = `On the test data.${outputs.metric ? " The errors mae and rmse are in the output's own units." : ""}`;
+  return section("Outputs", panels(panel("Result by output", remark, table(columnsOf(outputs)))));
 }
 
 function anomaliesSection({ anomalies }) {

@@ -8,7 +8,7 @@ from fleet.report.results import Detection
 from fleet.report.run import Run
 from fleet.report.words import count, figure, percent, some
 
-TOO_MANY = 2  # times the false alarms that were asked for
+TOO_MANY = 1.5  # times the false alarms that were asked for
 CHANCE = 0.01
 NEAR_GUESSING = 0.6  # ROC AUC
 HANDFUL = 10  # labelled examples

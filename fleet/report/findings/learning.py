@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fleet.report.findings.finding import Finding
 from fleet.report.grid import Values, present
-from fleet.report.metrics import direction, judged_by
+from fleet.report.metrics import OF_A_LABEL, direction, judged_by
 from fleet.report.run import Run
 from fleet.report.words import count, duration, figure, figures, sentence, some
 
@@ -45,7 +45,7 @@ def result(run: Run) -> Finding:
     reached = count(number, "round") if number == planned else f"{number} of {planned} rounds"
     details = [f"On {WHERE[source]}, after {reached} and {duration(sum(run.seconds[:number]))}."]
     if number == run.best_round:
-        details = [f"On {WHERE[source]}, for the model of round {number}, the best of {run.rounds}."]
+        details = [f"On {WHERE[source]}, for the model of round {number}, which had the lowest loss."]
     if run.finds_anomalies:
         details.append("This is the error of reconstruction, not a measure of detection.")
     if run.personal:
@@ -62,10 +62,10 @@ def result(run: Run) -> Finding:
 
 
 def _main_metrics(run: Run, metrics: dict[str, float]) -> dict[str, float]:
-    """Leave out each output's loss, and with many outputs their metrics too. The table of outputs has them."""
+    """Leave out the metrics that would crowd a headline. The table of outputs has them."""
     kinds = ("loss",) if len(run.targets) <= OUTPUTS_IN_HEADLINE else ("loss", "mae", "accuracy")
     hidden = {f"{target}_{kind}" for target in run.targets for kind in kinds}
-    return {name: value for name, value in metrics.items() if name not in hidden}
+    return {name: value for name, value in metrics.items() if name not in hidden and not OF_A_LABEL.fullmatch(name)}
 
 
 def trend(run: Run) -> Finding | None:
