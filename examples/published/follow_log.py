@@ -39,9 +39,9 @@ class Model:
         self.runtime = Interpreter(str(version / self.facts["file"]))
         self.runtime.allocate_tensors()
         self.window = deque(maxlen=self.form.get("window", 1))
-        self.readings = {}  # by column, its last value and how many rows ago that was
+        self.readings = {}  # by column, its last value and that value's line
 
-    def add(self, row):
+    def add(self, row, number):
         """Add a row to the window, and return the columns that it lacks. Raise ValueError if the row is unusable."""
         features, missing = [], []
         for column in self.columns:
@@ -51,15 +51,15 @@ class Model:
                     raise ValueError(f"{name} is {cell!r}, which the model was not trained on")
                 features += [cell == category for category in column["categories"]]
                 continue
-            value, age = as_number(cell), 0
-            if not np.isfinite(value):
+            if np.isfinite(as_number(cell)):
+                self.readings[name] = as_number(cell), number
+            else:
                 missing.append(name)
-                value, age = self.readings.get(name, (0, np.inf))
-                age += 1
-            self.readings[name] = value, age
-            if age > column["carry"] and (column["fill"] is None or "window" in self.form):
-                raise ValueError(f"{name} is missing")
-            value = column["fill"] if age > column["carry"] else value
+            value, read_at = self.readings.get(name, (0, -np.inf))
+            if number - read_at > column["carry"]:
+                if column["fill"] is None or "window" in self.form:
+                    raise ValueError(f"{name} is missing")
+                value = column["fill"]
             features.append(np.clip(value, *self.form.get("clip", {}).get(name, (-np.inf, np.inf))))
         self.window.append(features)
         return missing
@@ -112,7 +112,7 @@ for number, line in whole_lines(Path(sys.argv[2])):
             raise ValueError(f"it has {len(cells)} cell(s), not {len(names)}")
         if separator == ";":  # such files often have decimal commas
             cells = [cell if np.isnan(as_number(cell.replace(",", "."))) else cell.replace(",", ".") for cell in cells]
-        missing = model.add(dict(zip(names, cells)))
+        missing = model.add(dict(zip(names, cells)), number)
     except (ValueError, csv.Error) as problem:
         model.window.clear()
         print(number, f"skipped: {problem}", flush=True)

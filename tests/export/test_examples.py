@@ -12,7 +12,19 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(
-    scope="module", params=["char_lstm", "seq2seq", "srcnn", "sensors", "classic_flower", "task.py", "mobilenet"]
+    scope="module",
+    params=[
+        "char_lstm",
+        "seq2seq",
+        "srcnn",
+        "sensors",
+        "classic_flower",
+        "task.py",
+        "mobilenet",
+        "anomalies",
+        "forecast",
+        "sound",
+    ],
 )
 def example(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")

@@ -156,6 +156,23 @@ def test_each_label_of_an_array_gets_a_yes_or_no(fleet, tmp_path):
     assert found["targets"]["1"]["probability"] == pytest.approx(1 - found["output"][1])
 
 
+def test_a_device_gets_its_personal_model_from_the_run_and_from_its_export(fleet, publish, tmp_path):
+    (tmp_path / "data").mkdir()
+    for offset in (0, 10):
+        rows = [f"{a:.3f},{a + offset:.3f}\n" for a in np.random.RandomState(offset).normal(size=200)]
+        (tmp_path / f"data/{offset}.csv").write_text("".join(["a,label\n", *rows]))
+    by_file = "{scheme: natural, by: file}"
+    run = train_in(tmp_path, data="data", partition=by_file, personalize="true", rounds=1, epochs=3, learning_rate=0.01)
+    (log := tmp_path / "new.csv").write_text("a\n0\n")
+
+    def value(model, *options):
+        return fleet("predict", model, log, "--json", *options)["predictions"][0]["output"][0]
+
+    own = [value(run.model, "--device", name) for name in run.local_devices()]
+    assert min(own) < value(run.path) < max(own)
+    assert value(publish(run, "--device", "device-1")) == pytest.approx(own[0], abs=1e-4)
+
+
 def test_sound_is_classified_alike_by_predict_and_by_the_example_program(sound, every_form, tmp_path):
     assert sound.read()["metrics"]["accuracy"] > 0.9
     clips, samples = tmp_path / "clips", {}
