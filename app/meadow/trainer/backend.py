@@ -6,9 +6,10 @@ Any method may raise `Refusal`, whose message and hint reach the user as they ar
 
 import importlib
 from abc import ABC, abstractmethod
-from typing import Any, Dict, List, Optional, Sequence, Union
+from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
 
 from meadow.trainer.batches import Encoder, Examples
+from meadow.trainer.heads import Head
 
 # Named by strings, so that only the framework in use is imported.
 BACKENDS = {"tensorflow": "meadow.trainer.tensorflow.backend:TensorFlowBackend"}
@@ -74,6 +75,10 @@ class Backend(ABC):
     @abstractmethod
     def may_quote_data(self, error: BaseException) -> bool:
         """Whether the framework may have put training data into the error's text, which then stays on the device."""
+
+    def tuner(self, learner: "BaseLearner") -> Optional["BaseTuner"]:
+        """Return a tuner of the learner's model. Without one, a personal model is only blended with the shared one."""
+        return None
 
 
 class BaseWeights(ABC):
@@ -171,3 +176,29 @@ class BaseLearner(ABC):
     @abstractmethod
     def save(self, path: str) -> None:
         """Write the model in the framework's own format."""
+
+
+class BaseTuner(ABC):
+    """Trains a model on soft targets, which are the columns of its `heads`.
+
+    `inputs` is a list with a batch for each of the model's inputs. A dictionary's are in the order of its sorted keys.
+    """
+
+    heads: List[Head]  # empty if the model's outputs cannot be tuned in this way
+    weights: BaseWeights  # the learner's, or a copy's
+
+    @abstractmethod
+    def predict(self, inputs: List[Any]) -> Any:
+        """Return the columns: each class's probability, and each quantity in standard deviations."""
+
+    @abstractmethod
+    def input_gradients(self, inputs: List[Any], columns: Any) -> Tuple[Any, List[Any]]:
+        """Return each example's log-probability of its class in `columns`, and each input's gradient or None."""
+
+    @abstractmethod
+    def start(self, learning_rate: Optional[float]) -> float:
+        """Reset the tuner's Adam. Return the rate for Adam that suits `learning_rate`, or else the model's own."""
+
+    @abstractmethod
+    def step(self, inputs: List[Any], targets: Any, weights: Any, learning_rate: float) -> None:
+        """Take a step on the weighted sum of the examples' losses: cross-entropy, or a quantity's squared error."""

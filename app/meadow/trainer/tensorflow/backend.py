@@ -1,10 +1,11 @@
 """The trainer's backend for TensorFlow, with Keras 2 or Keras 3."""
 
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, MutableMapping, Optional, Sequence
+from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
-from meadow.trainer.backend import Backend
+from meadow.trainer.backend import Backend, BaseLearner
 from meadow.trainer.inputs import input_shape
 from meadow.trainer.tensorflow.blueprint import describe_saved, load_saved
 from meadow.trainer.tensorflow.gpu import configure_gpus, describe_gpus
@@ -14,6 +15,7 @@ from meadow.trainer.tensorflow.pretrained import without_fetching
 from meadow.trainer.tensorflow.resizing import grow, has_grown
 from meadow.trainer.tensorflow.start_weights import load_start
 from meadow.trainer.tensorflow.tf_data import read_tf_data
+from meadow.trainer.tensorflow.tuning import Tuner
 from meadow.trainer.tensorflow.weights import Weights
 
 # These come from a driver or a missing kernel. They quote no data, and the operator needs their text.
@@ -26,6 +28,9 @@ MACHINE_ERRORS = (
 
 
 class TensorFlowBackend(Backend):
+    def __init__(self) -> None:
+        self._tuners: MutableMapping[BaseLearner, Tuner] = WeakKeyDictionary()  # a simulation tunes many times
+
     def versions(self) -> Dict[str, str]:
         return {"tensorflow": tf.__version__}
 
@@ -69,3 +74,13 @@ class TensorFlowBackend(Backend):
     def may_quote_data(self, error: BaseException) -> bool:
         # Tracing sees no values, and its errors are the ones that differ from one TensorFlow to another.
         return isinstance(error, tf.errors.OpError) and not isinstance(error, MACHINE_ERRORS)
+
+    def tuner(self, learner: BaseLearner) -> Tuner:
+        if learner not in self._tuners:
+            if isinstance(learner, Learner) and "+" not in learner.computed_on:
+                self._tuners[learner] = Tuner(learner)
+            else:  # a model that is spread over several GPUs is tuned as a copy on one
+                copy = self.build_learner(learner.definition, ())
+                copy.weights.set_frozen(learner.weights.frozen())
+                self._tuners[learner] = Tuner(copy)
+        return self._tuners[learner]
