@@ -22,13 +22,17 @@ def prediction_lines(document: dict[str, Any]) -> list[str]:
             findings.append(f"Each forecast is for {horizon} row(s) after its input's line.")
         rows = [(each["input"], *_target_cells(each["targets"])) for each in predictions]
         return table_lines(("Input", *header), rows) + findings
-    rows = [(each["input"], *_prediction_cells(each)) for each in predictions]
-    return table_lines(("Input", "Prediction", "Probability"), rows) + findings
+    return _predictions_table(predictions) + findings
 
 
 def finding_lines(document: dict[str, Any]) -> list[str]:
     lines = Findings(**document["findings"]).shortened(20).lines()
     return lines + _anomaly_totals(document) if "threshold" in document else lines
+
+
+def _predictions_table(predictions: list[dict[str, Any]]) -> list[str]:
+    rows = [(each["input"], *_prediction_cells(each)) for each in predictions]
+    return table_lines(("Input", "Prediction", "Probability"), rows)
 
 
 def _prediction_cells(prediction: dict[str, Any]) -> list[str]:

@@ -1,8 +1,8 @@
 """The tables that commands print. Each has a header, and none without rows."""
 
 from fleet.cli.census import census_lines
-from fleet.cli.export import _predictions_table
 from fleet.cli.hosts import results_text
+from fleet.cli.predictions import _predictions_table
 from fleet.cli.progress import device_rows, runs_table
 from fleet.errors import Offline
 from fleet.hosts.outcome import Outcome
