@@ -128,7 +128,7 @@ def test_a_run_reads_with_its_load_data_and_a_lone_model_says_that_it_cannot(fle
     for name in ("rows.dat", "rows.npz"):
         found = fleet("predict", run.path, tmp_path / name, "--json")["predictions"]
         np.testing.assert_allclose([each["output"] for each in found], expected, atol=1e-5)
-        assert found[-1]["input"].endswith(f"{name}:x[39]")
+        assert found[-1]["input"].endswith(f"{name}[39]")
     lone = shutil.copy(run.model, tmp_path / "lone.keras")
     np.savez(tmp_path / "raw.npz", x_train=rows[:, :2])
     for name in ("rows.dat", "raw.npz"):

@@ -109,7 +109,8 @@ class Unlabelled:
             loader.decode(path.absolute(), Path(scratch))
             files = [file for name in ("x", *PARTS) if (file := Path(scratch, f"{name}.npy")).exists()]
             shown = self._decoding.shown(path)
-            yield from self._batches(*(self._arrays.numbered(f"{shown}:{file.stem}", mapped(file)) for file in files))
+            names = {file: shown if file.stem == "x" else f"{shown}:{file.stem}" for file in files}
+            yield from self._batches(*(self._arrays.numbered(name, mapped(file)) for file, name in names.items()))
 
     def _batches(self, *sources: Stored) -> Iterator[Batch]:
         found = False
