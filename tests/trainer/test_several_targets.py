@@ -182,6 +182,7 @@ def test_labels_in_a_plain_y_get_vectors_that_pool_exactly(bench):
         (("level", "alarm"), source("[dense(1, None, 'alarm'), dense(1)]"), "'alarm' is not in its target's place"),
         (("level", "alarm"), source("dense(2)"), "not all single quantities.*an output for each target"),
         (("level", FLOW), source("dense(1)"), r"End it with Dense\(2\)"),
+        (("level", FLOW), source("dense(2)", '"mse", loss_weights=[1, 5]'), "loss_weights has 2 entries"),
         (("door", "alarm"), source("dense(2, 'softmax')"), "ends in a softmax"),
         (("level", "kind"), source("[dense(1), dense(2)]"), "for the target 'kind', the model has 2 output"),
         (("level", "alarm"), source(BY_NAME, '{"level": "mse"}'), "the target 'alarm' no loss"),

@@ -59,5 +59,5 @@ def test_two_replicas_give_the_weights_that_one_gives(tmp_path):
     rows = [
         line.split() for line in subprocess.check_output([sys.executable, script, str(tmp_path)]).decode().splitlines()
     ]
-    assert [row[0] for row in rows] == ["CPU:0+CPU:1"] * 3
+    assert [row[0] for row in rows] == ["CPU:0+CPU:1"] * 6
     assert max(float(difference) for row in rows for difference in row[1:]) < 1e-5

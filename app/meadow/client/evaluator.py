@@ -91,8 +91,10 @@ def _encoder(schema: dict[str, Any], logits: bool) -> Encoder:
         return TargetsEncoder(schema, inputs, parts, arrangement)
     if schema.get("anomalies"):
         return Encoder(schema, inputs, "input", tuple(schema["input_shape"]))
-    if "name" in schema and schema["outputs"] == "class":
+    if "name" in schema and schema["outputs"] == "class":  # one of several targets, fitted to its class's number
         return Encoder(schema, inputs, "column", (1,), places="class")
+    if "name" in schema and schema["outputs"] is None:
+        return Encoder(schema, inputs, "values", tuple(schema["output_shape"]))
     labels, places = "index" if schema["classes"] else "values", "binary" if is_yes_or_no(schema) else "values"
     return Encoder(schema, inputs, labels, tuple(schema["output_shape"]), logits, places)
 

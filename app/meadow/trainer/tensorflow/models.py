@@ -90,7 +90,7 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compil
         raise Refusal("the model has nothing to train", "Leave at least one layer trainable.")
     weights = Weights(model)
     if schema.get("targets"):
-        arguments, encoder, added = several_objectives(model, outputs, definition, inputs, arrangement)
+        arguments, encoder, added = several_objectives(model, outputs, definition, inputs, arrangement, notes)
     else:
         (output,) = arrangement.unpack(outputs)
         choose = reconstruction_objective if schema.get("anomalies") else choose_objective

@@ -17,7 +17,6 @@ from meadow.trainer.tensorflow.schedule import schedule_of, unwrapped, with_rate
 
 keras = tf.keras
 
-ACCURACY = {"accuracy", "acc"}
 POWER_OF_UNITS = {
     **dict.fromkeys(["mse", "meansquarederror"], 2),
     **dict.fromkeys(["mae", "meanabsoluteerror", "huber", "logcosh"], 1),
@@ -64,6 +63,17 @@ def own_compile_arguments(model: Any) -> Dict[str, Any]:
     return {name: value for name, value in own.items() if value is not None}
 
 
+def for_one_output(own: Dict[str, Any]) -> Dict[str, Any]:
+    """Return the user's `compile` arguments without the dictionary or list that names the model's only output."""
+    flat = {name: tf.nest.flatten(given) for name, given in own.items()}
+    for name in flat.keys() & {"loss", "loss_weights"}:
+        if len(flat[name]) != 1:
+            problem = f"compile's {name} has {len(flat[name])} entries, but the model has one output"
+            raise Refusal(problem, "Give it one, or give the model an output for each target.")
+        (flat[name],) = flat[name]
+    return flat
+
+
 def choose_objective(
     model: Any,
     output: Any,
@@ -75,8 +85,7 @@ def choose_objective(
     schema, own = definition["schema"], own_compile_arguments(model)
     inputs = inputs or Inputs(schema, model)
     if arrangement.kind:  # a dictionary or list of one output
-        own = {name: tf.nest.flatten(given) for name, given in own.items()}
-        own.update({name: given[0] for name, given in own.items() if "metrics" not in name})
+        own = for_one_output(own)
     last_operation = partial(probing.last_operation, model, inputs)
     objective = objective_of(output, schema, own.get("loss"), definition["loss"], last_operation)
     loss, (_, labels, logits, places, _) = objective.arguments["loss"], objective
@@ -90,11 +99,8 @@ def choose_objective(
     if metrics is None:
         names = [objective.usual_metric] if definition["metrics"] is None else definition["metrics"]
         metrics = [named_metric(name, objective.form, logits, len(schema["classes"])) for name in names]
-    elif objective.form == "binary" and units_of(output) > 1 and ACCURACY & set(map(str, tf.nest.flatten(metrics))):
-        notes.append(
-            'Warning: with several outputs, Keras 3 takes the metric "accuracy" to compare only the highest. '
-            'For several labels, compile the model with "binary_accuracy"'
-        )
+    elif objective.form == "binary" and units_of(output) > 1:
+        notes = accuracy_warnings(metrics)
     return Objective(dict(own, loss=loss, metrics=metrics), labels, logits, places, tuple(notes))
 
 
@@ -161,6 +167,15 @@ def unit_weight(loss: Any, schema: Dict[str, Any]) -> float:
     """Return the weight that takes a quantity's units out of its loss, so that no target swamps another."""
     power = POWER_OF_UNITS.get(name_of(loss).replace("_", ""), 0)
     return float(schema.get("target_deviation") or 1) ** -power
+
+
+def accuracy_warnings(own_metrics: Any) -> List[str]:
+    """Return a warning if an output of several yes-or-no units is compiled with plain "accuracy"."""
+    warning = (
+        'Warning: with several outputs, Keras 3 takes the metric "accuracy" to compare only the highest. '
+        'For several labels, compile the model with "binary_accuracy"'
+    )
+    return [warning] if {"accuracy", "acc"} & set(map(str, tf.nest.flatten(own_metrics))) else []
 
 
 def units_of(output: Any) -> int:

@@ -14,8 +14,10 @@ from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.named_metrics import metric_object
 from meadow.trainer.tensorflow.objective import (
     Objective,
+    accuracy_warnings,
     check_output,
     for_each_example,
+    for_one_output,
     name_of,
     objective_of,
     own_compile_arguments,
@@ -28,7 +30,9 @@ from meadow.trainer.tensorflow.target_metrics import TargetMetric, TargetMetrics
 keras = tf.keras
 
 # This is searched for in a loss's or metric's name, in lower case and without underscores.
-FOR_CLASSES = "crossentropy|^[bs]?c?ce$|hinge|^kl|dice|tversky|acc|auc|precision|recall|score$|tives$|iou|specificity"
+FOR_CLASSES = (
+    "crossentropy|^[bs]?c?ce$|hinge|^kl|dice|tversky|acc|auc|precision|recall|^f1|fbeta|tives$|iou|specificity"
+)
 
 
 class Target(NamedTuple):
@@ -38,9 +42,9 @@ class Target(NamedTuple):
 
 
 def several_objectives(
-    model: Any, outputs: Any, definition: Dict[str, Any], inputs: Inputs, arrangement: Arrangement
+    model: Any, outputs: Any, definition: Dict[str, Any], inputs: Inputs, arrangement: Arrangement, notes: List[str]
 ) -> Tuple[Dict[str, Any], Encoder, TargetMetrics]:
-    """Return the arguments for `compile`, the encoder, and each target's metrics."""
+    """Return the arguments for `compile`, the encoder, and each target's metrics. Add any warnings to `notes`."""
     own, forms = own_compile_arguments(model), target_schemas(definition["schema"])
     ordered, lasts = arrangement.unpack(outputs), probing.last_operations(model, inputs, arrangement.unpack)
     is_single = len(ordered) == 1
@@ -48,7 +52,8 @@ def several_objectives(
         if lasts == ["Softmax"]:
             hint = 'Each target has a unit of its own. End the model with a "sigmoid", or for quantities with nothing.'
             raise Refusal("the model ends in a softmax, so its targets would always add up to 1", hint)
-        own = {name: given if "metrics" in name else tf.nest.flatten(given)[0] for name, given in own.items()}
+        own, forms = for_one_output(own), [dict(form, target_values=[]) for form in forms]
+        notes += accuracy_warnings(own.get("metrics")) if forms[0]["classes"] else []
         ordered, lasts = [ordered[0][:, at : at + 1] for at in range(len(forms))], lasts * len(forms)
         losses = [own.get("loss")] * len(forms)
     else:
@@ -62,10 +67,8 @@ def several_objectives(
         if "loss" in own and not _is_elementwise(own["loss"]):  # it needs every column, so each gets the usual loss
             targets = [_with_usual_loss(each) for each in targets]
     else:
-        arguments, metrics = (
-            _arguments(model, arrangement, own, targets),
-            _own_metrics(model, arrangement, own, targets),
-        )
+        arguments = _arguments(model, arrangement, own, targets)
+        metrics = _own_metrics(model, arrangement, own, targets)
     for name in (definition["metrics"] or ()) if "metrics" not in own else ():
         _require_use("metrics", name, targets)
         metrics = [[*given, *[name] * _suits(name, each.schema, each.output)] for given, each in zip(metrics, targets)]

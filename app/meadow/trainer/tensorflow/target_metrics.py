@@ -1,6 +1,9 @@
 """Metrics for each target or label. They stay outside `compile`, so that every Keras names and weighs them alike."""
 
-from typing import Any, Callable, Dict, List, NamedTuple, Optional
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from threading import get_ident
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
 import tensorflow as tf
 
@@ -26,15 +29,10 @@ class TargetMetrics:
         """Make the compiled model's steps update these metrics, and its `reset_metrics` reset them."""
         if not self._metrics:
             return
+        recorder = OutputRecorder(model)
 
         def measured(step: Callable[[Any], Any], data: Any) -> Any:
-            call, seen = model.call, []
-
-            def watch(*arguments: Any, **options: Any) -> Any:
-                seen.append(call(*arguments, **options))
-                return seen[-1]
-
-            with replaced(vars(model), {"call": watch}):
+            with recorder.recording() as seen:
                 logs = step(data)
             # A step of the user's own may call the model several times, or inside another graph, or not at all.
             is_usable = len(seen) == 1 and _graph_of(seen[0]) is _graph_of(data[1])
@@ -64,6 +62,30 @@ class TargetMetrics:
                 values = loss(true, output)
                 size = {"sample_weight": tf.cast(tf.shape(true)[0], "float32")}  # for a loss of the whole batch
                 metric.update_state(values, **(weights if len(values.shape) else size))
+
+
+class OutputRecorder:
+    """Records what a model returns within a step, so that metrics need no second forward pass."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._patch = model, ExitStack()
+        self._seen: Dict[int, List[Any]] = {}  # by thread, since replicas take turns within their steps
+
+    @contextmanager
+    def recording(self) -> Iterator[List[Any]]:
+        if not self._seen:
+            self._patch.enter_context(replaced(vars(self._model), {"call": partial(self._record, self._model.call)}))
+        try:
+            yield self._seen.setdefault(get_ident(), [])
+        finally:
+            del self._seen[get_ident()]
+            if not self._seen:
+                self._patch.close()
+
+    def _record(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        outputs = call(*arguments, **options)
+        self._seen[get_ident()].append(outputs)
+        return outputs
 
 
 def _graph_of(tensors: Any) -> Any:
