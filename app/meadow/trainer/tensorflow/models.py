@@ -121,6 +121,9 @@ def _make_variables(model: Any, encoder: Encoder) -> None:
     """Make every variable now: TensorFlow traces a function twice if the first trace makes any."""
     blank = tf.nest.map_structure(tf.constant, encoder.blank_batch())
     if tf.distribute.has_strategy():
+        if isinstance(blank[1], dict) and getattr(model, "_compile_loss", None):
+            # Keras 3 names variables after the keys, and inside a graph a name cannot hold a space.
+            model._compile_loss.build(blank[1], model(blank[0], training=False))
         tf.function(lambda: tf.distribute.get_strategy().run(model.test_step, [blank]), autograph=False)()
     else:
         model.test_step(blank)

@@ -84,7 +84,7 @@ class OutputRecorder:
 
     def _record(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         outputs = call(*arguments, **options)
-        self._seen[get_ident()].append(outputs)
+        self._seen.get(get_ident(), []).append(outputs)
         return outputs
 
 
