@@ -46,7 +46,7 @@ def build_model():
         (MODEL.format(BODY), 255),
         (MODEL.format(f"L.Rescaling(1 / 255), {BODY}, L.Rescaling(255)"), 1),
         (VAE.format(call="call", data="x", unpack=""), 255),
-        (VAE.format(call="call", data="data", unpack="x, _ = data"), 255),
+        (VAE.format(call="call", data="data", unpack="x, _ = data") + "Vae.metrics = property(lambda _: [])", 255),
     ],
 )
 def test_the_loss_is_the_mean_score_and_labels_change_nothing(bench, source, white):
@@ -62,7 +62,7 @@ def test_the_loss_is_the_mean_score_and_labels_change_nothing(bench, source, whi
     errors = np.square(np.reshape(trainer.model(x), (30, 4)) - x.reshape(30, 4)).mean(1)
     np.testing.assert_allclose(trainer.service._learner.anomaly_scores(Examples(data), 16), errors, 1e-4)
     assert before["metrics"]["loss"] > after["metrics"]["loss"] == pytest.approx(errors.mean(), 1e-4)
-    assert (set(after["metrics"]), after["baseline"]) == ({"loss", "mae"}, None)
+    assert after["means"]["loss"][1] > 0 and after["baseline"] is None
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,11 @@ class Learner(BaseLearner):
         return dict(result, examples=len(examples.rows), done=done / epochs) if time_budget else result
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        return self._without_non_additive(self._evaluate(examples, batch_size, steps), examples, batch_size)
+        result = self._without_non_additive(self._evaluate(examples, batch_size, steps), examples, batch_size)
+        if self.encoder.labels == "input" and "loss" not in result["metrics"]:  # the mean score stands in for it
+            for part in (result["metrics"], result["means"]):
+                part.update({"loss": part["mse"]} if "mse" in part else {})
+        return result
 
     def _evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         if self._steps.evaluates_at_random():

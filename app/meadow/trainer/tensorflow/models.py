@@ -15,6 +15,7 @@ from meadow.trainer.tensorflow.outputs import arrangement_of
 from meadow.trainer.tensorflow.rebuild import rebuild
 from meadow.trainer.tensorflow.reconstruction import (
     pass_inputs_alone,
+    reconstruction_metrics,
     reconstruction_objective,
     require_reconstructible,
 )
@@ -96,7 +97,7 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compil
         choose = reconstruction_objective if schema.get("anomalies") else choose_objective
         arguments, labels, logits, places, warnings = choose(model, output, definition, inputs, arrangement)
         encoder = Encoder(schema, inputs, labels, tuple(output.shape[1:]), logits, places, arrangement)
-        added = label_metrics(schema, encoder, output)
+        added = reconstruction_metrics(model) if schema.get("anomalies") else label_metrics(schema, encoder, output)
         notes += warnings
     own = getattr(model, "optimizer", None)
     optimizer = choose_optimizer(model, definition["optimizer"], definition["learning_rate"])

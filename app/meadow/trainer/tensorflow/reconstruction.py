@@ -3,6 +3,7 @@
 from typing import Any, Dict, List
 
 import numpy as np
+import tensorflow as tf
 
 from meadow.trainer.batches import Arrangement, Encoder
 from meadow.trainer.errors import Refusal
@@ -10,6 +11,7 @@ from meadow.trainer.inputs import Inputs, input_scale
 from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.objective import Objective, choose_objective, name_of
 from meadow.trainer.tensorflow.step_wrappers import is_overridden, trial_graph, wrap
+from meadow.trainer.tensorflow.target_metrics import TargetMetric, TargetMetrics
 
 BOUNDED = {"Sigmoid": "0 to 1", "Softmax": "0 to 1", "Tanh": "-1 to 1"}
 RANGES = dict(BOUNDED, Relu="0 or more")
@@ -74,6 +76,13 @@ def reconstruction_objective(
             "In a VAE, let `call` decode the encoder's mean"
         )
     return objective._replace(labels="input", logits=False, places="values", notes=tuple(notes))
+
+
+def reconstruction_metrics(model: Any) -> TargetMetrics:
+    """Return the test data's mean score as `mse`, for a model whose own code may keep Keras from logging a loss."""
+    if not (is_overridden(model, "metrics") or is_overridden(model, "test_step")):
+        return TargetMetrics({})
+    return TargetMetrics({"mse": TargetMetric(0, tf.keras.metrics.MeanSquaredError(name="mse"))}, ["test_step"])
 
 
 def pass_inputs_alone(model: Any, encoder: Encoder, method: str) -> None:

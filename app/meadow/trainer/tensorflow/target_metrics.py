@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from threading import get_ident
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 import tensorflow as tf
 
@@ -21,8 +21,8 @@ class TargetMetric(NamedTuple):
 
 
 class TargetMetrics:
-    def __init__(self, metrics: Dict[str, TargetMetric]) -> None:
-        self._metrics = list(metrics.values())
+    def __init__(self, metrics: Dict[str, TargetMetric], steps: Sequence[str] = STEPS) -> None:
+        self._metrics, self._steps = list(metrics.values()), steps
         self.by_name = {name: each.metric for name, each in metrics.items()}
 
     def attach(self, model: Any, encoder: Encoder) -> None:
@@ -45,7 +45,7 @@ class TargetMetrics:
             for each in self._metrics:
                 each.metric.reset_state()
 
-        for method in STEPS:
+        for method in self._steps:
             wrap(model, method, measured)
         wrap(model, "reset_metrics", reset)
 
