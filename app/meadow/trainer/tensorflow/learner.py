@@ -35,9 +35,10 @@ class Learner(BaseLearner):
         self.definition = definition
         self._replicas = Replicas(devices)
         self.notes: List[str] = []  # for the user, before round 1
+        added: Dict[str, Any] = {}
         with self._replicas.scope():
-            self.model, self.weights, self.inputs, self.encoder, added = compile_model(definition, self.notes)
-        self.metrics = MetricStates(self.model, added.by_name)
+            self.model, self.weights, self.inputs, self.encoder = compile_model(definition, self.notes, added)
+        self.metrics = MetricStates(self.model, added)
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
         self.computed_on = self._placement()
         self.traces = self._steps.traces

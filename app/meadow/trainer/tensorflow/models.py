@@ -20,7 +20,7 @@ from meadow.trainer.tensorflow.reconstruction import (
     require_reconstructible,
 )
 from meadow.trainer.tensorflow.several_objectives import several_objectives
-from meadow.trainer.tensorflow.target_metrics import TargetMetrics, label_metrics
+from meadow.trainer.tensorflow.target_metrics import label_metrics
 from meadow.trainer.tensorflow.task import build_user_model
 from meadow.trainer.tensorflow.unsupported import batch_size_hint, require_supported
 from meadow.trainer.tensorflow.weights import Weights
@@ -32,7 +32,6 @@ class Compiled(NamedTuple):
     weights: Weights
     inputs: Inputs
     encoder: Encoder
-    added_metrics: TargetMetrics
 
 
 def build_model(definition: Dict[str, Any]) -> Any:
@@ -42,14 +41,16 @@ def build_model(definition: Dict[str, Any]) -> Any:
     return build_user_model(folder, name, schema) if folder else build_builtin(name, schema)
 
 
-def compile_model(definition: Dict[str, Any], notes: Optional[List[str]] = None) -> Compiled:
-    """Build and compile the model, and add any warnings to `notes`.
+def compile_model(
+    definition: Dict[str, Any], notes: Optional[List[str]] = None, metrics: Optional[Dict[str, Any]] = None
+) -> Compiled:
+    """Build and compile the model, and add any warnings to `notes`. `metrics` gets those that Keras does not log.
 
     Raise Refusal, with the user's file and line, if the model does not fit the data.
     """
     model = build_model(definition)
     with refusing(model, definition, "does not fit the data"):
-        return _compile(model, definition, [] if notes is None else notes)
+        return _compile(model, definition, [] if notes is None else notes, {} if metrics is None else metrics)
 
 
 @contextmanager
@@ -79,7 +80,7 @@ def refusing(model: Any, definition: Dict[str, Any], what: str) -> Iterator[None
         ) from None
 
 
-def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compiled:
+def _compile(model: Any, definition: Dict[str, Any], notes: List[str], metrics: Dict[str, Any]) -> Compiled:
     schema = definition["schema"]
     require_supported(model)
     if schema.get("anomalies"):
@@ -109,13 +110,14 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str]) -> Compil
     if schema.get("anomalies"):
         pass_inputs_alone(model, encoder, "test_step")
     added.attach(model, encoder)
+    metrics.update(added.by_name)
     _make_variables(model, encoder)
     if schema.get("anomalies"):
         pass_inputs_alone(model, encoder, "train_step")
     if schema.get("class_weights"):
         require_weighable(model, encoder, arguments.get("loss"))
         weigh_classes(model, encoder, schema)
-    return Compiled(model, weights, inputs, encoder, added)
+    return Compiled(model, weights, inputs, encoder)
 
 
 def _make_variables(model: Any, encoder: Encoder) -> None:
