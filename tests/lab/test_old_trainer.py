@@ -54,6 +54,13 @@ def test_models_saved_by_keras_3_predict_the_same_or_are_refused_by_layer(old_py
     assert outcomes == pytest.approx(dict.fromkeys(outcomes, 0), abs=1e-4)
 
 
+def test_every_built_in_model_gives_the_same_outputs_from_the_same_weights(old_python, tmp_path):
+    subprocess.run([sys.executable, ROOT / "tests/trainer/carry_builtins.py", "save", tmp_path], check=True)
+    differences = json.loads(old_python("/tests/carry_builtins.py", "load", "/work", work=tmp_path))
+    assert differences.keys() >= {"conv1d", "audio", "autoencoder_images", "mixed_targets", "linear_forecast"}
+    assert differences == pytest.approx(dict.fromkeys(differences, 0), abs=1e-3)
+
+
 @pytest.mark.parametrize("old_step, new_step", [("train", "predict"), ("predict", "train")])
 def test_weights_trained_on_one_tensorflow_predict_the_same_on_the_other(old_python, tmp_path, old_step, new_step):
     for step in ("train", "predict"):

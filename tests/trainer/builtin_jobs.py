@@ -1,5 +1,7 @@
 """A schema for each kind of job that a built-in model takes."""
 
+import numpy as np
+
 NAMES = ["Flow [m³/h]", "temp.in", "load"]
 MEANS, DEVIATIONS = [230.0, -4.0, 0.02], [10.0, 0.5, 0.001]
 
@@ -35,6 +37,18 @@ def anomalies(schema):
     return dict(schema, anomalies=True, classes=[], output_shape=schema["input_shape"])
 
 
+def examples_for(schema):
+    return np.random.RandomState(0).normal(0, 0.5, (4, *schema["input_shape"])).astype("float32")
+
+
+def with_random_weights(model):
+    """Move every weight off its start, since a forecast's last layer starts at zero."""
+    random = np.random.RandomState(0)
+    for variable in model.trainable_weights:
+        variable.assign_add(random.normal(0, 0.02, tuple(variable.shape)).astype("float32"))
+    return model
+
+
 ONE_AHEAD = {"horizon": 2, "label": "TEMP.in", "classes": [], "output_shape": [1]}
 TWO_AHEAD = dict(several(target("load", (), 0.02, 0.001), target(NAMES[0], (), 230, 10)), horizon=2)
 # The heads of one size would hide a wrong order of weights from a check of shapes. The names are not sorted.
@@ -45,12 +59,14 @@ JOBS = {
     "conv1d_one_channel": ("conv1d", arrays(30)),
     "conv1d_forecast": ("conv1d", table(8, **TWO_AHEAD)),
     "linear_forecast": ("logistic", table(8, **ONE_AHEAD)),
+    "unscaled_forecast": ("conv1d", table(8, scaled=False, **TWO_AHEAD)),
     "mixed_targets": ("mlp", table(**MIXED)),
     "quantities": ("cnn", arrays(12, 12, 1, **several(target("b", (), 5, 2), target("a")))),
     "labels": ("logistic", table(**several(target("b", [0, 1]), target("a", ["no", "yes"])))),
     "audio": ("audio", clips()),
     "autoencoder_rows": ("autoencoder", anomalies(table())),
     "autoencoder_windows": ("autoencoder", anomalies(table(7))),
+    "autoencoder_arrays": ("autoencoder", anomalies(arrays(20))),
     "autoencoder_images": ("autoencoder", anomalies(arrays(37, 22, 3, eight_bit_images=True, divide_by=255))),
     "autoencoder_sound": ("autoencoder", anomalies(clips())),
 }

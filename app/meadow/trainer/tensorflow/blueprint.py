@@ -14,6 +14,7 @@ from meadow.trainer.tensorflow.rebuild import keras_class
 from meadow.trainer.tensorflow.saving import modules_in, without_scaling
 
 keras = tf.keras
+COMPILED = ("optimizer", "loss", "loss_weights", "metrics", "weighted_metrics")
 OWN_CODE = "A saved model can hold only Keras's own layers. Build any other in a task.py."
 
 
@@ -87,7 +88,7 @@ def _class_names(config: Any) -> List[str]:
 def _compile_config(file: Path, has_loss_setting: bool) -> Dict[str, Any]:
     old = keras_2_config(str(file))
     stored = compile_config(old, str(file)) if old else _stored_config(file).get("compile_config") or {}
-    wanted = {key: stored[key] for key in ("optimizer", "loss", "metrics") if stored.get(key)}
+    wanted = {key: stored[key] for key in COMPILED if stored.get(key)}
     own = [key for key, value in wanted.items() if not all(module.startswith("keras") for module in modules_in(value))]
     if own and not (own == ["loss"] and has_loss_setting):
         hint = "Save it without compiling, or load and compile it in a task.py."
@@ -95,7 +96,7 @@ def _compile_config(file: Path, has_loss_setting: bool) -> Dict[str, Any]:
             f"{file.name} is compiled with code that is not Keras's, in its {own[0]}",
             hint,
         )
-    return {key: value for key, value in wanted.items() if key not in own}
+    return {key: value for key, value in wanted.items() if not (own and key in ("loss", "loss_weights"))}
 
 
 def _without(config: Any, key: str) -> Any:

@@ -41,19 +41,26 @@ def compile_config(config: Dict[str, Any], path: str) -> Dict[str, Any]:
     stored = _h5_attribute(path, "training_config") if path.lower().endswith(".h5") else config.get("compile_config")
     stored = dict(stored or {})
     stored.setdefault("optimizer", stored.get("optimizer_config"))
-    metrics = stored.get("metrics") or []
+    weights = stored.get("loss_weights")
     return {
         "optimizer": _as_in_keras_3(stored["optimizer"], "optimizers"),
         "loss": _as_in_keras_3(stored.get("loss"), "losses"),
-        "metrics": [_as_in_keras_3(each, "metrics") for group in metrics for each in _as_list(group)],
+        "loss_weights": list(weights) if isinstance(weights, tuple) else weights,
+        **{key: _metrics(stored.get(key) or []) for key in ("metrics", "weighted_metrics")},
     }
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+def _metrics(stored: Any) -> Any:
+    """Return a flat list for one output. Several outputs keep their own lists, by name or in order."""
+    is_of_one_output = isinstance(stored, list) and len(stored) == 1 and isinstance(stored[0], list)
+    return _as_in_keras_3(stored[0] if is_of_one_output else stored, "metrics")
 
 
 def _as_in_keras_3(stored: Any, module: str) -> Any:
+    if isinstance(stored, (list, tuple)):
+        return [_as_in_keras_3(each, module) for each in stored]
+    if isinstance(stored, dict) and "class_name" not in stored:  # by output
+        return {name: _as_in_keras_3(each, module) for name, each in stored.items()}
     if not isinstance(stored, dict) or not isinstance(stored.get("config"), dict):
         return stored
     name, config = stored["class_name"].rpartition(">")[2], dict(stored["config"])

@@ -33,6 +33,7 @@ OPERATIONS: Dict[str, Callable[..., Any]] = {
     "GetItem": operator.getitem,
     "NotEqual": tf.not_equal,
     "Any": tf.reduce_any,
+    "Log": tf.math.log,
     "Mean": tf.reduce_mean,
     "Sum": tf.reduce_sum,
     "Concatenate": tf.concat,

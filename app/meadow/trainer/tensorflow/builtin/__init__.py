@@ -4,16 +4,16 @@ They hold only Keras's own layers, so that a saved one loads without Meadow. Non
 statistics would differ from device to device.
 """
 
+from functools import partial
 from typing import Any, Dict
 
 import tensorflow as tf
 
-from meadow.trainer.tensorflow.builtin import audio, autoencoder, bodies, heads
+from meadow.trainer.tensorflow.builtin import audio, autoencoder, bodies, forecast, heads
 from meadow.trainer.tensorflow.builtin.suitability import SMALLEST_IMAGE, require_suited
 
 __all__ = ["SMALLEST_IMAGE", "build_builtin"]
 
-layers = tf.keras.layers
 STACKS = {"cnn": bodies.cnn, "mlp": bodies.mlp, "logistic": bodies.logistic}
 LEARNING_RATES = {"conv1d": 0.003, "autoencoder": 0.003, "audio": 0.002}  # Adam's. The others have Keras's default
 
@@ -27,7 +27,7 @@ def build_builtin(name: str, schema: Dict[str, Any]) -> Any:
         return tf.keras.Sequential([tf.keras.Input(shape), *body, *heads.head(schema)], name=name)
     example = tf.keras.Input(shape)
     model = tf.keras.Model(example, _outputs(name, example, schema), name=name)
-    if name in LEARNING_RATES:
+    if name in LEARNING_RATES and not schema.get("horizon"):  # larger steps would drown a slow column's changes
         model.compile(tf.keras.optimizers.Adam(LEARNING_RATES[name]))
     return model
 
@@ -35,10 +35,14 @@ def build_builtin(name: str, schema: Dict[str, Any]) -> Any:
 def _outputs(name: str, example: Any, schema: Dict[str, Any]) -> Any:
     if name == "autoencoder":
         return autoencoder.reconstruction(example, schema)
+    if schema.get("horizon"):
+        return forecast.later_values(example, schema, None if name == "logistic" else partial(_features, name, schema))
+    return heads.outputs(_features(name, schema, example), schema)
+
+
+def _features(name: str, schema: Dict[str, Any], example: Any) -> Any:
     if name == "audio":
-        features = audio.features(example, schema)
-    elif name == "conv1d":
-        features = bodies.conv1d(example)
-    else:
-        features = bodies.through(STACKS[name](list(schema["input_shape"])), example)
-    return heads.forecast(example, features, schema) if schema.get("horizon") else heads.outputs(features, schema)
+        return audio.features(example, schema)
+    if name == "conv1d":
+        return bodies.conv1d(example)
+    return bodies.through(STACKS[name](list(schema["input_shape"])), example)

@@ -10,10 +10,11 @@ from meadow.trainer.tensorflow.builtin.spectrogram import log_mel
 
 layers = tf.keras.layers
 RANGE = float(np.log(1e6))  # 60 decibels. What lies further below a clip's peak counts as silence
+STEADY_KEPT = 0.25  # of each band's mean over time
 
 
 def features(samples: Any, schema: Dict[str, Any]) -> Any:
-    steps = _at_common_loudness(log_mel(samples, schema))
+    steps = _centred(_at_common_loudness(log_mel(samples, schema)))
     for _ in range(2):
         steps = layers.MaxPooling1D(padding="same")(layers.Conv1D(64, 5, padding="same", activation="relu")(steps))
     return layers.GlobalMaxPooling1D()(layers.Conv1D(64, 5, padding="same", activation="relu")(steps))
@@ -24,3 +25,21 @@ def _at_common_loudness(levels: Any) -> Any:
     peak = through([layers.Reshape([-1, 1]), layers.GlobalMaxPooling1D(), layers.Reshape([1, 1])], levels)
     silence = through([layers.Rescaling(1, -RANGE), layers.ReLU()], peak)
     return through([layers.Subtract(), layers.ReLU(), layers.Rescaling(2 / RANGE)], [levels, silence])
+
+
+def _centred(levels: Any) -> Any:
+    """Return each frame's bands relative to its loudness, and that loudness as one more channel.
+
+    A band's mean over time mostly tells the microphone and the voice, which differ by device, so most of it is
+    removed. The rest is kept, since nothing else tells one steady hum from another.
+    """
+    loudness = through(
+        [layers.GlobalAveragePooling1D(data_format="channels_first"), layers.Reshape([levels.shape[1], 1])], levels
+    )
+    bands = _less_mean(layers.Subtract()([levels, loudness]), 1 - STEADY_KEPT)
+    return layers.Concatenate()([layers.Rescaling(4)(bands), _less_mean(loudness, 1)])
+
+
+def _less_mean(steps: Any, share: float) -> Any:
+    stack = [layers.GlobalAveragePooling1D(), layers.Reshape([1, steps.shape[2]]), layers.Rescaling(share)]
+    return layers.Subtract()([steps, through(stack, steps)])

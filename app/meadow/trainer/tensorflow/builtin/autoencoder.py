@@ -5,22 +5,80 @@ from typing import Any, Dict, List
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.inputs import table_scale
 from meadow.trainer.tensorflow.builtin.bodies import through
+from meadow.trainer.tensorflow.builtin.spectrogram import BANDS, log_mel
 
 layers = tf.keras.layers
+WIDEST_CODE = 16
+SMALLEST_MAP = 8  # an image is halved until neither side is longer
+USUAL_LEVEL, LEVEL_SPREAD = 15.0, 5.0  # of `log_mel`, roughly
 
 
 def reconstruction(example: Any, schema: Dict[str, Any]) -> Any:
-    return through(_dense(list(schema["input_shape"])), example)
+    shape = list(schema["input_shape"])
+    if schema.get("sound"):
+        return _with_spectrogram_error(example, schema)
+    if len(shape) == 3 or (len(shape) == 2 and (schema.get("eight_bit_images") or schema.get("sixteen_bit_images"))):
+        return through(_convolutional(shape), example)
+    return through(_dense(shape, is_scaled=table_scale(schema) is not None), example)
 
 
-def _dense(shape: List[int]) -> List[Any]:
-    code = min(max(shape[-1] // 4, 1), 16)
+def _dense(shape: List[int], is_scaled: bool) -> List[Any]:
+    """Return the layers for rows and windows. The code has a number for every 4 columns, and one for every 8 rows."""
+    code = int(np.clip(shape[-1] // 4 + np.prod(shape[:-1]) // 8, 1, WIDEST_CODE))
+    width = max(32, 4 * code)
+    # Unscaled values may be large. A deeper decoder without bounds reaches them in far fewer steps.
+    activation, decoder = ("tanh", [width]) if is_scaled else ("relu", [128, 128])
     return [
         layers.Flatten(),
-        layers.Dense(32, activation="tanh"),
-        layers.Dense(code, activation="tanh"),
-        layers.Dense(32, activation="tanh"),
+        layers.Dense(width, activation=activation),
+        layers.Dense(code, activation="tanh"),  # bounded, so that a value far out of range cannot be copied
+        *[layers.Dense(size, activation=activation) for size in decoder],
         layers.Dense(int(np.prod(shape))),
         layers.Reshape(shape),
     ]
+
+
+def _convolutional(shape: List[int]) -> List[Any]:
+    height, width, channels = [*shape, 1][:3]
+    halvings = max(1, int(np.ceil(np.log2(max(height, width) / SMALLEST_MAP))))
+    sizes, factor = [16, *[32] * (halvings - 1)], 2**halvings
+    small = [-(-height // factor), -(-width // factor), sizes[-1]]
+    return [
+        layers.Reshape([height, width, channels]),
+        layers.ZeroPadding2D(((0, -height % factor), (0, -width % factor))),
+        *[layers.Conv2D(size, 3, 2, "same", activation="relu") for size in sizes],
+        layers.Flatten(),
+        layers.Dense(int(np.clip(height * width // 16, 1, WIDEST_CODE))),
+        layers.Dense(int(np.prod(small)), activation="relu"),
+        layers.Reshape(small),
+        *[layers.Conv2DTranspose(size, 4, 2, "same", activation="relu") for size in reversed(sizes[:-1])],
+        layers.Conv2DTranspose(channels, 4, 2, "same"),
+        layers.Cropping2D(((0, -height % factor), (0, -width % factor))),
+        layers.Reshape(shape),
+    ]
+
+
+def _with_spectrogram_error(samples: Any, schema: Dict[str, Any]) -> Any:
+    """Reconstruct the log-mel bands, and return the samples plus that reconstruction's errors.
+
+    Samples cannot be reconstructed from a narrow code, since their phase is random. This output's mean squared
+    difference from the input is that of the bands, so the loss and the score need no special case for sound.
+    """
+    levels = layers.Rescaling(1 / LEVEL_SPREAD, -USUAL_LEVEL / LEVEL_SPREAD)(log_mel(samples, schema))
+    stack = [
+        layers.Conv1D(64, 5, padding="same", activation="relu"),
+        layers.Dense(4, activation="tanh"),
+        layers.Dense(64, activation="relu"),
+        layers.Dense(BANDS),
+    ]
+    length, count = samples.shape[1], levels.shape[1] * BANDS
+    as_samples = [
+        layers.Subtract(),
+        layers.Rescaling((length / count) ** 0.5),
+        layers.Reshape([count, 1]),
+        layers.ZeroPadding1D((0, length - count)),
+        layers.Flatten(),
+    ]
+    return layers.Add()([samples, through(as_samples, [through(stack, levels), levels])])

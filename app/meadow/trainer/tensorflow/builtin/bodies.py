@@ -41,9 +41,9 @@ def conv1d(window: Any) -> Any:
     """Return the features of the whole window, beside those of its end, since a window's target is its last row's."""
     if len(window.shape) == 2:  # one channel
         window = layers.Reshape([window.shape[1], 1])(window)
-    steps = through([layers.Conv1D(size, 5, 2, "same", activation="relu") for size in (32, 32)], window)
-    both = layers.Concatenate()([layers.GlobalAveragePooling1D()(steps), last_step(steps)])
-    return layers.Dense(64, activation="relu")(both)
+    steps = through([layers.Conv1D(size, 5, 2, "same", activation="relu") for size in (32, 32, 64)], window)
+    pooled = [layers.GlobalAveragePooling1D()(steps), layers.GlobalMaxPooling1D()(steps), last_step(steps)]
+    return layers.Dense(64, activation="relu")(layers.Concatenate()(pooled))
 
 
 def last_step(steps: Any) -> Any:

@@ -6,8 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.batches import is_yes_or_no
-from meadow.trainer.inputs import table_scale
-from meadow.trainer.tensorflow.builtin.bodies import last_step, through
+from meadow.trainer.tensorflow.builtin.bodies import through
 
 layers = tf.keras.layers
 
@@ -33,26 +32,10 @@ def outputs(features: Any, schema: Dict[str, Any]) -> Any:
         return layers.Dense(len(targets), activation="sigmoid")(features)
     if all(map(_is_one_quantity, targets)):
         means = [target.get("target_mean") or 0.0 for target in targets]
-        return layers.Rescaling(_deviations(targets), means)(layers.Dense(len(targets))(features))
+        deviations = [target.get("target_deviation") or 1.0 for target in targets]
+        return layers.Rescaling(deviations, means)(layers.Dense(len(targets))(features))
     return {target["name"]: through(head(dict(schema, **target)), features) for target in targets}
-
-
-def forecast(window: Any, features: Any, schema: Dict[str, Any]) -> Any:
-    """Return each label's value in the window's last row, plus a change that starts at zero, in the column's units."""
-    targets = schema.get("targets") or [dict(schema, name=schema["label"])]
-    names = [feature.casefold() for feature in schema["features"]]
-    places = [names.index(target["name"].casefold()) for target in targets]
-    row = layers.Reshape([len(names), 1])(last_step(window))
-    cells = [layers.Cropping1D((place, len(names) - 1 - place))(row) for place in places]
-    now = layers.Flatten()(layers.Concatenate()(cells) if len(cells) > 1 else cells[0])
-    mean, deviation = table_scale(schema) or (np.zeros(len(names)), np.ones(len(names)))
-    later = layers.Add()([now, layers.Dense(len(targets), kernel_initializer="zeros")(features)])
-    return layers.Rescaling(deviation[places].tolist(), mean[places].tolist())(later)
 
 
 def _is_one_quantity(target: Dict[str, Any]) -> bool:
     return not target["classes"] and np.prod(target["output_shape"]) == 1 and not is_yes_or_no(target)
-
-
-def _deviations(targets: List[Dict[str, Any]]) -> List[float]:
-    return [target.get("target_deviation") or 1.0 for target in targets]
