@@ -50,7 +50,7 @@ def _convolutional(shape: List[int]) -> List[Any]:
         layers.ZeroPadding2D(((0, -height % factor), (0, -width % factor))),
         *[layers.Conv2D(size, 3, 2, "same", activation="relu") for size in sizes],
         layers.Flatten(),
-        layers.Dense(int(np.clip(height * width // 16, 1, WIDEST_CODE))),
+        layers.Dense(int(np.clip(height * width // 100, 1, WIDEST_CODE)), activation="tanh"),
         layers.Dense(int(np.prod(small)), activation="relu"),
         layers.Reshape(small),
         *[layers.Conv2DTranspose(size, 4, 2, "same", activation="relu") for size in reversed(sizes[:-1])],

@@ -2,7 +2,6 @@
 
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.inputs import table_scale
