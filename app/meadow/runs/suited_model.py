@@ -8,12 +8,13 @@ SMALLEST_IMAGE = 10  # the shortest side that `cnn` takes
 
 
 def suited_model(schema: Schema) -> str:
+    """Return a built-in model that takes the schema's examples. None takes text or several inputs."""
     if schema.anomalies:
         return "autoencoder"
     if schema.sound:
         return "audio"
     shape = schema.input_shape
-    is_new_job = bool(schema.horizon or schema.targets) and len(shape) < 3
+    is_new_job = bool(schema.horizon or schema.targets) and len(shape) < 3 and not schema.holds_images
     if _fits_cnn(shape) and not is_new_job:  # Meadow 0.2 trained `cnn` on all of these, even on windows of rows
         return "cnn"
     return "conv1d" if len(shape) == 2 else "mlp"
