@@ -67,14 +67,14 @@ def test_a_saved_model_with_two_outputs_pools_exactly_and_is_saved_with_its_scal
     x = keras.Input((2,))
     outputs = [keras.layers.Dense(3, "softmax", name="kind")(x), keras.layers.Dense(1, name="price")(x)]
     model = keras.Model(x, outputs)
-    model.compile("adam", {"price": "mae", "kind": "sparse_categorical_crossentropy"})
+    model.compile("adam", {"price": "mae", "kind": "sparse_categorical_crossentropy"}, {"price": 0.01, "kind": 2.0})
     model.save("two.keras")
     run = train(3, model="two.keras", data="data", label=["price", "kind"], rounds=1, batch_size=7)
     kind, price = keras.models.load_model(run.model).predict(X[TEST], verbose=0)
     errors, right = price[:, 0] - PRICE[TEST], (kind.argmax(1) == KIND[TEST]).mean()
     mae, kind_loss = np.abs(errors).mean(), -np.log(kind[np.arange(60), KIND[TEST]]).mean()
     expected = {"price_loss": mae, "price_mae": mae, "kind_loss": kind_loss, "kind_accuracy": right}
-    assert run.result["metrics"] == pytest.approx(expected | {"loss": mae + kind_loss}, 1e-4)
+    assert run.result["metrics"] == pytest.approx(expected | {"loss": 0.01 * mae + 2 * kind_loss}, 1e-4)
     assert not run.result.get("mean_of_devices")
     baseline, rmse, commonest = (
         json.loads(run.baseline.read_text()),
