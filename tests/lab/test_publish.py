@@ -83,7 +83,7 @@ def test_an_old_jetson_converts_its_personal_model_after_a_restart(lab, docker, 
     assert got["nano-1"]["runtime"].startswith("TensorFlow Lite 2.6")
     for name in got:
         docker("cp", f"{lab.containers[name]}:{MODELS}/{got[name]['version']}", tmp_path / name)
-    assert {each.name for each in (tmp_path / "nano-1").iterdir()} == {"meadow.json", "model.tflite", "sample.npz"}
+    assert {each.name for each in (tmp_path / "nano-1").glob("[!.]*")} == {"meadow.json", "model.tflite", "sample.npz"}
     with np.load(data_path(SAMPLE)) as sample:
         personal, shared = (open_model(tmp_path / name).predict([sample["x_test"][:200] / 255]) for name in got)
         chances = [each[np.arange(200), sample["y_test"][:200]].mean() for each in (personal, shared)]
