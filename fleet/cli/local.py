@@ -82,14 +82,14 @@ def simulate(
     Example:
     $ fleet simulate --devices 100 --set training.fraction=0.1
     """
-    request = Request(config, assignments or (), devices, out, resume, start_from, centralized, simulated=True)
+    cluster = None if ray_address == "local" else ray_address
+    options = config, assignments or (), devices, out, resume, start_from, centralized
+    request = Request(*options, simulated=True, on_cluster=bool(cluster))
     with (output := Output(as_json, debug)).command():
         require_extra("simulate")
         from fleet.local import simulation
 
-        train = partial(
-            simulation.simulate, workers=workers, ray_address=None if ray_address == "local" else ray_address
-        )
+        train = partial(simulation.simulate, workers=workers, ray_address=cluster)
         train_and_show(request, train, output, "fleet simulate --resume --out {}")
 
 
@@ -123,6 +123,6 @@ def _heading(run: RunFolder) -> str:
     )
     model = "a built-in model" if settings.model == AUTO else Path(settings.model).name
     job, done = f"{model} on {Path(settings.data).name}, {devices}", record["rounds_completed"]
-    if done == settings.rounds:
-        return f"Finishing {job}, after round {done}"
+    if done == settings.rounds or (record.get("stopped_early") and settings.patience):
+        return f"Resuming {job}, after round {done}"
     return f"Training {job}, " + (f"rounds {done + 1} to {settings.rounds}" if done else f"{settings.rounds} round(s)")

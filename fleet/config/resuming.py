@@ -6,9 +6,8 @@ from typing import Any
 
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
-from meadow.rounds.round_task import ABSENCES
 from meadow.runs.record import RunRecord, settings_of
-from meadow.settings import AS_IN_0_2, AUTO, Training
+from meadow.settings import AS_IN_0_2, AUTO, BUILT_IN_MODELS, Training
 
 # These settings cannot change within a run, since they decide what the weights and the data mean.
 FIXED = (
@@ -31,13 +30,15 @@ def resumed_config(
     origins = load_config(file).document.origins
     for section, values in file_now.items():
         for key, value in values.items():
-            is_left_open = (key, value) == ("model", AUTO)  # the run has chosen one, and Meadow 0.2 noted cnn
-            if value != file_then[section].get(key, _default(key, value)) and not is_left_open:
+            if value != file_then[section].get(key, _default(key, value)):
                 document.values[section][key] = value
                 if (section, key) in origins:
                     document.origins[section, key] = origins[section, key]
     config = validate(document, assignments)
-    settings, before = config.fleet.training, Training.model_validate(settings_of(record))
+    before = Training.model_validate(settings_of(record))
+    if config.fleet.training.model == AUTO and before.model in BUILT_IN_MODELS:  # the run has made its choice
+        config = validate(config.document, [f"training.model={before.model}"])
+    settings = config.fleet.training
     for key in FIXED:
         if getattr(settings, key) != getattr(before, key):
             problem = f"training.{key} cannot change within a run, which has {before.model_dump(mode='json')[key]!r}"
@@ -52,7 +53,8 @@ def has_more_to_do(record: RunRecord, settings: Training) -> bool:
     """Whether resuming with these settings would train a round, or change what follows the last one."""
     before = Training.model_validate(settings_of(record))
     has_rounds_left = settings.rounds > record["rounds_completed"] and not record.get("stopped_early")
-    has_missed_a_device = any(each.get("left_out") in ABSENCES for each in record.get("personal", {}).values())
+    entries = [*record.get("personal", {}).values(), *record.get("anomalies", {}).get("left_out", {}).values()]
+    has_missed_a_device = any("left_out" in each for each in entries)
     return has_rounds_left or has_missed_a_device or any(getattr(settings, k) != getattr(before, k) for k in CLOSING)
 
 

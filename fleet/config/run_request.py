@@ -30,6 +30,7 @@ class Request:
     centralized: bool = False
     simulated: bool = False
     made_at: float = field(default_factory=time.time)
+    on_cluster: bool = False  # a simulation on a Ray cluster
 
 
 def require_extra(extra: str) -> None:
@@ -71,7 +72,11 @@ def check_conflicts(config: Config, has_server_data: bool) -> None:
         raise config.mistake(f"training.{conflict.key}", conflict.problem, conflict.hint)
 
 
-def check_job(config: Config, devices: int | None) -> None:
+def check_job(config: Config, devices: int | None, on_cluster: bool = False) -> None:
+    if on_cluster and config.fleet.training.personalize:
+        problem = "training.personalize: a Ray cluster's machines cannot store personal models in this run's folder"
+        hint = "Leave out --ray-address. Or leave personalize out now, and add it with --resume on this machine."
+        raise config.mistake("training.personalize", problem, hint)
     check_conflicts(config, server_data(config) is not None)
     if devices:
         check_minimums(config, devices, "Lower it, or raise --devices.")

@@ -24,7 +24,7 @@ def new_run(request: Request) -> Iterator[RunFolder]:
     if request.centralized:
         config = _pooled(config)
     devices = _devices(request, config)
-    check_job(config, devices)
+    check_job(config, devices, request.on_cluster)
     files = read_run_files(config, request.start_from)
     run_id = new_run_id()
     run = RunFolder(request.out or RUNS / run_id)

@@ -31,7 +31,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         settings = config.fleet.training
         if has_more_to_do(record, settings) or not has_its_results(run):
             require_resumable(run)
-            check_job(config, devices)
+            check_job(config, devices, request.on_cluster)
             run.requeue(
                 launched=request.made_at,
                 settings=settings.model_dump(mode="json"),

@@ -20,7 +20,10 @@ from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
 from meadow.runs.origin import reading_of, released_examples
 from meadow.runs.preparing import Preparing
+from meadow.text import printable
 from meadow.user_code import read_user_code
+
+USERS_NAMED = 30
 
 
 def share_out(
@@ -36,10 +39,19 @@ def share_out(
             run.update(local=local | {"devices": len(training_users(whole))})
         for share in divide(whole, [folder / name for name in run.local_devices()], settings.partition, settings.seed):
             share.save()
+        if is_new and settings.partition.scheme == "natural":
+            _name_the_users(run, whole)
         if is_new:
             _try_the_model(run, trainer, whole, on_tick, meanwhile)
         else:
             meanwhile()
+
+
+def _name_the_users(run: RunFolder, whole: Dataset) -> None:
+    """Say which device is which user, if each has its own. `--device` and the report go by the devices' names."""
+    devices, users = run.local_devices(), [printable(whole.users[index]) for index in training_users(whole)]
+    if 1 < len(users) == len(devices) <= USERS_NAMED:
+        Progress(run).notice(", ".join(f"{device} is {user}" for device, user in zip(devices, users, strict=True)))
 
 
 def _try_the_model(

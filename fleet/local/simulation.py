@@ -9,7 +9,7 @@ from fleet.cache import data_cache
 from fleet.local.session import TICK
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
-from meadow.errors import InputError, MeadowError
+from meadow.errors import MeadowError
 from meadow.process.children import Child, describe_exit, supervised_command
 from meadow.process.threads import thread_limits
 from meadow.runs.folder import RunFolder
@@ -21,9 +21,6 @@ SHORT_PATH = Path("/tmp")  # Ray's sockets lie deep in its folder, and a socket'
 
 
 def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, ray_address: str | None) -> None:
-    if ray_address and run.settings().personalize:
-        problem = "training.personalize: a Ray cluster's machines cannot store personal models in this run's folder"
-        raise InputError(problem, "Simulate without --ray-address, or add personalize later with --resume.")
     with workspace() as work, workspace(SHORT_PATH) as scratch, data_cache(work / "decoded") as cache:
         share_out(run, work / "data", cache, on_tick, meanwhile=lambda: None)
         workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(run.local_devices()))

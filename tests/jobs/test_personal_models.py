@@ -81,6 +81,10 @@ def test_a_resume_reaches_the_device_that_was_missed_and_forgets_what_is_out_of_
     execute_run(run, ScriptedLink(run.boards), tmp_path / "server")
     assert run.read()["personal"]["odd"]["chosen"] == "personal" and not has_more_to_do(run.read(), run.settings())
 
+    before, run.boards["odd"].online = run.read()["personal"], False
+    execute_run(run, ScriptedLink(run.boards), tmp_path / "server")
+    assert run.read()["personal"] == before and run.personal_weights("odd").exists()
+
     run.update(settings=run.read()["settings"] | {"rounds": 4, "personalize": False})
     execute_run(run, ScriptedLink(run.boards), tmp_path / "server")
     assert run.read()["model_round"] == 4 and "personal" not in run.read() and not run.personal.exists()

@@ -66,7 +66,22 @@ def test_a_resume_can_give_each_device_its_own_threshold_and_the_server_judges_t
         assert 0.025 < rate < 0.1 and found["devices"][name]["false_alarms"] == pytest.approx(rate, abs=2e-3)
     assert found["server"]["auc"] == found["devices"]["loud"]["auc"]
 
+    run.boards["quiet"].online = False
+    run.update(settings=run.read()["settings"] | {"grace": 0.1})
+    execute_run(run, ScriptedLink(run.boards), tmp_path / "server")
+    assert run.read()["threshold"] == thresholds
+
 
 def test_too_few_examples_for_the_rate_are_said(train, tmp_path):
     run = train(write_logs(tmp_path)[0], **JOB | {"rounds": 1, "false_alarms": 0.0001})
-    assert "rests on 1,000 held-out examples, so expect 0.10% false alarms, not 0.01%" in run.said
+    assert "as few as 1,000 held-out examples, so false alarms may reach 0.10%, not 0.01%" in run.said
+
+
+def test_windows_that_overlap_count_for_less(train, tmp_path):
+    run = train(write_logs(tmp_path)[0], **JOB | {"rounds": 1, "false_alarms": 0.01, "window": 32})
+    assert run.result["anomalies"]["set_on"] > 500 and "held-out windows that do not overlap" in run.said
+
+
+def test_patience_is_refused_before_round_1_if_the_test_data_holds_anomalies(train, tmp_path):
+    run = train(write_logs(tmp_path)[0], ends="failed", patience=1, **JOB)
+    assert (run.result["error"]["code"], run.result["rounds_completed"]) == ("input", 0)

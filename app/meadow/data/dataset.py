@@ -38,6 +38,7 @@ class Layout(BaseModel):
     bounds: dict[str, tuple[float, float]] = {}  # by column with outliers, the range of its normal values
     sixteen_bit: bool = False  # the examples are images, with values up to 65,535
     horizon: int | None = None  # a forecast's window ends this many rows before the example's own row
+    overlap: int = 1  # where whole windows are stored, this many in a row share a row of their table
     sound: Sound | None = None  # the examples are clips, as int16 samples
 
 

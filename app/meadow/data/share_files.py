@@ -1,5 +1,6 @@
 """Writes a share of a data set as self-contained files, for a device to read."""
 
+import math
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -44,7 +45,16 @@ def write_npz(share: Dataset, file: IO[bytes]) -> None:
                             write_header(member, piece.dtype, (len(part.rows), *piece.shape[1:]))
                         member.write(piece.tobytes())
         if share.layout.columns or share.layout.sixteen_bit or share.layout.sound:
-            archive.writestr(LAYOUT, share.layout.model_dump_json(exclude={"window"}))
+            archive.writestr(LAYOUT, _whole_windows(share).model_dump_json(exclude={"window"}))
+
+
+def _whole_windows(share: Dataset) -> Layout:
+    """Return the layout once each window is stored whole. A device must still know which windows overlap."""
+    layout, steps = share.layout, np.diff(share.parts["train"].rows)
+    if not (layout.window and len(steps)):
+        return layout
+    span = layout.window + (layout.horizon or 0)
+    return layout.model_copy(update={"overlap": math.ceil(span / max(np.median(steps), 1))})
 
 
 def _beside(part: Part, name: str) -> Path:

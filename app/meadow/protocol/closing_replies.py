@@ -18,6 +18,7 @@ class Scores(BaseModel):
     """Histograms of a device's anomaly scores: on its validation data, and on its test data by label."""
 
     validation: Histogram = []
+    independent: Tally = 0  # how many of those examples share no row
     normal: Histogram = []
     anomalous: Histogram = []
     unlabelled: Histogram = []

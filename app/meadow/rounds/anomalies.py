@@ -5,6 +5,7 @@ from typing import Any
 
 from meadow.errors import InputError
 from meadow.protocol.closing_replies import Scores, read_scores
+from meadow.protocol.replies import Failure
 from meadow.protocol.requests import Request, Score
 from meadow.rounds.admission import Admission
 from meadow.rounds.everyone import ask_everyone
@@ -20,26 +21,53 @@ from meadow.text import list_names
 TOO_MANY = 1.5  # times the false alarms that were asked for
 
 
+def check_held_out_data(config: RunConfig, start: Checkpoint, admission: Admission) -> None:
+    """Raise InputError now if the data could not give a threshold after the rounds, or would mislead `patience`."""
+    pooled = merged(_scores(config, start, admission, "Checking the held-out data")[0].values())
+    if config.settings.patience and size(pooled.anomalous):
+        problem = "training.patience would choose the round that best reconstructs the test data's anomalies"
+        raise InputError(problem, "Leave it out, or keep only normal examples as test data.")
+
+
 def set_thresholds(config: RunConfig, final: Checkpoint, admission: Admission, model: ServerModel) -> UpdateFields:
     """Return the run's `threshold` and `anomalies`."""
-    settings, blobs = config.settings, {"weights": final.weights.tobytes()}
+    settings = config.settings
+    scores, missing = _scores(config, final, admission, "Setting the threshold")
+    found = _results(scores, settings, model.anomaly_scores(final))
+    for warning in _warnings(scores, settings):
+        admission.progress.notice(f"Warning: {warning}")
+    kept = {name: own for name, own in _earlier_thresholds(config, final).items() if name in missing}
+    found["left_out"] = {name: why.to_json() for name, why in missing.items() if name not in kept}
+    own = dict(sorted((kept | {name: each["threshold"] for name, each in found["devices"].items()}).items()))
+    return {"threshold": own if settings.threshold == "device" else found["threshold"], "anomalies": found}
+
+
+def _scores(
+    config: RunConfig, current: Checkpoint, admission: Admission, activity: str
+) -> tuple[dict[str, Scores], dict[str, Failure]]:
+    blobs = {"weights": current.weights.tobytes()}
 
     def request_for(name: str) -> Request:
-        return Request(scores=Score(batch_size=evaluate_request(config, final.round, name).batch_size), blobs=blobs)
+        batch_size = evaluate_request(config, max(current.round, 1), name).batch_size
+        return Request(scores=Score(batch_size=batch_size), blobs=blobs)
 
-    scores, _ = ask_everyone(admission, request_for, read_scores, 2 * settings.deadline, "Setting the threshold")
-    found = _results(dict(sorted(scores.items())), settings, model.anomaly_scores(final))
-    for warning in _warnings(found, settings):
-        admission.progress.notice(f"Warning: {warning}")
-    own = {name: each["threshold"] for name, each in found["devices"].items()}
-    return {"threshold": own if settings.threshold == "device" else found["threshold"], "anomalies": found}
+    scores, missing = ask_everyone(admission, request_for, read_scores, 2 * config.settings.deadline, activity)
+    if not any(each.validation for each in scores.values()):
+        problem = "no device has enough training examples to hold some out for the threshold"
+        raise InputError(problem, "Add data, or lower training.window.")
+    return dict(sorted(scores.items())), missing
+
+
+def _earlier_thresholds(config: RunConfig, final: Checkpoint) -> dict[str, float]:
+    """Return the devices' own thresholds from before a resume, if they still hold."""
+    record, settings = config.run.read(), config.settings
+    own, asked = record.get("threshold"), record.get("anomalies", {}).get("asked")
+    is_same = (record["model_round"], asked, settings.threshold) == (final.round, settings.false_alarms, "device")
+    return own if is_same and isinstance(own, dict) else {}
 
 
 def _results(scores: Mapping[str, Scores], settings: Training, on_server: Scores | None) -> dict[str, Any]:
     asked, pooled = settings.false_alarms, merged(scores.values())
-    if not size(pooled.validation):
-        problem = "no device has enough training examples to hold some out for the threshold"
-        raise InputError(problem, "Add data, or lower training.window.")
     fleets, devices = threshold_bin(pooled.validation, asked), {}
     for name, each in scores.items():
         has_its_own = settings.threshold == "device" and size(each.validation)
@@ -53,17 +81,14 @@ def _results(scores: Mapping[str, Scores], settings: Training, on_server: Scores
     return found | ({"server": judged(on_server, fleets)} if on_server else {})
 
 
-def _warnings(found: dict[str, Any], settings: Training) -> Iterator[str]:
-    asked, fix = settings.false_alarms, "Add normal data, or raise training.false_alarms"
-    least = 1 / (TOO_MANY * asked) - 1
-    if settings.threshold == "fleet":
-        if (count := found["set_on"]) < least:
-            few = f"the threshold rests on {count:,} held-out examples"
-            yield f"{few}, so expect {1 / (count + 1):.2%} false alarms, not {asked:.2%}. {fix}"
-        return
-    counts = {name: each["set_on"] for name, each in found["devices"].items()}
-    if without := [name for name, count in counts.items() if not count]:
+def _warnings(scores: Mapping[str, Scores], settings: Training) -> Iterator[str]:
+    asked, counts = settings.false_alarms, {name: each.independent for name, each in scores.items()}
+    if settings.threshold == "device" and (without := [name for name in scores if not scores[name].validation]):
         yield f"{list_names(without)} got the fleet's threshold, for lack of held-out examples"
-    if short := {name: count for name, count in counts.items() if 0 < count < least}:
-        few = f"the thresholds of {list_names(list(short))} rest on as few as {min(short.values()):,} held-out examples"
-        yield f"{few}, so expect up to {1 / (min(short.values()) + 1):.2%} false alarms, not {asked:.2%}. {fix}"
+    counts = counts if settings.threshold == "device" else {"the fleet": sum(counts.values())}
+    if short := {name: count for name, count in counts.items() if count and 1 / (count + 1) > TOO_MANY * asked}:
+        fewest = min(short.values())
+        what = "held-out windows that do not overlap" if settings.window else "held-out examples"
+        few = f"the threshold of {list_names(list(short))} rests on as few as {fewest:,} {what}"
+        fix = "Add normal data, or " + ("lower training.window" if settings.window else "raise training.false_alarms")
+        yield f"{few}, so false alarms may reach {1 / (fewest + 1):.2%}, not {asked:.2%}. {fix}"

@@ -12,19 +12,18 @@ from meadow.runs.history import History, Progress
 def best_round(
     config: RunConfig, last: Checkpoint, participants: Participants, lines: Lines, history: History
 ) -> tuple[Checkpoint, Line]:
-    """Return the best round's checkpoint and results.
+    """Return the best round's checkpoint and results, or without `patience` the last round's.
 
-    That round is evaluated again, as a last round is: on every device, and with what the report needs.
+    That round is evaluated again, on every device, and with what the report needs.
     """
-    progress, settings, number = Progress(config.run), config.settings, history.best_round()
-    if number is None:
+    progress, settings, best = Progress(config.run), config.settings, last
+    if settings.patience and (number := history.best_round()):
+        best = load_checkpoint(Checkpoints(config.run.checkpoints).path(number))
+    elif settings.patience:
         progress.notice("Warning: training.patience had no effect, since the model's test_step gives no loss")
-    if number is None or number == settings.rounds:
-        return last, history.last_line
     if (done := history.last_line["round"]) < settings.rounds:
-        progress.notice(f"Stopping after round {done}: the test loss has not improved for {done - number} round(s)")
-    best = load_checkpoint(Checkpoints(config.run.checkpoints).path(number))
-    evaluation = EvaluationTask(config, best, is_final=True)
+        progress.notice(f"Stopping after round {done}: the test loss has not improved for {done - best.round} round(s)")
+    evaluation = EvaluationTask(config, best, on_every_device=True)
     for _ in participants.ask(evaluation, Stages(config.stages, best)):  # an evaluation yields no updates
         pass
     lines.record_for_report(evaluation)

@@ -13,8 +13,6 @@ from meadow.rounds.server_model import ServerModel
 from meadow.runs.checkpoints import Checkpoint
 from meadow.runs.record import UpdateFields
 
-OF_THE_MODEL = ("threshold", "anomalies", "personal", "stopped_early")  # keys that a resume puts out of date
-
 
 def close_run(config: RunConfig, final: Checkpoint, results: Line, admission: Admission, model: ServerModel) -> None:
     """Make `final` the run's model, and mark the run as completed. `results` has that round's metrics."""
@@ -28,8 +26,11 @@ def close_run(config: RunConfig, final: Checkpoint, results: Line, admission: Ad
         fields |= set_thresholds(config, final, admission, model)
 
     admission.progress.show("Saving the model", {})
-    run.discard(*OF_THE_MODEL)
-    shutil.rmtree(run.personal, ignore_errors=True)
+    is_new = final.round != run.read()["model_round"]
+    run.discard("stopped_early", *(("threshold", "anomalies") if is_new else ()))
+    if is_new or not settings.personalize:
+        run.discard("personal")
+        shutil.rmtree(run.personal, ignore_errors=True)
     model.save(final, fields.get("anomalies", {}).get("threshold"))
 
     if settings.personalize:

@@ -1,7 +1,7 @@
 """Asks every device once, after the last round. Unlike a round, such a step has no later chance to reach a device."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from meadow.protocol.pacing import pause
@@ -21,13 +21,15 @@ def ask_everyone(
     read: Callable[[Packet | Failure], Answer | Failure],
     limit: float,
     activity: str,
+    known: Mapping[str, Answer] | None = None,
 ) -> tuple[dict[str, Answer], dict[str, Failure]]:
     """Return the answers, and why the other devices that train gave none. Raise MeadowError if none answers.
 
-    A device that has taken part and is offline now gets the grace period to come back.
+    A device that has taken part and is offline now gets the grace period to come back. The devices whose answers are
+    `known` are not asked.
     """
     devices, settings, attempts = admission.devices, admission.settings, Attempts()
-    answers: dict[str, Answer] = {}
+    answers = dict(known or {})
     short_since: float | None = None
     while True:
         ready = devices.ready(admission)
@@ -38,8 +40,8 @@ def ask_everyone(
                 attempts.out |= {name} if answer.code in ("late", "disk") else set()
             else:
                 answers[name] = answer
-        known = devices.presence.known - {*answers, *devices.evaluators}
-        missing = {name: why for name, why in sorted((devices.absent() | attempts.failures).items()) if name in known}
+        others = devices.presence.known - {*answers, *devices.evaluators}
+        missing = {name: why for name, why in sorted((devices.absent() | attempts.failures).items()) if name in others}
         awaited = {*devices.described, *devices.preparing.done} - answers.keys() - attempts.out
         short_since = short_since or time.monotonic()
         waited = time.monotonic() - short_since

@@ -32,8 +32,7 @@ def run_rounds(
     """
     last, strategy, stages = config.settings.rounds, config.aggregation, Stages(config.stages, current)
     lines = Lines(config, participants, model, history, meter)
-    patience = config.settings.patience
-    while history.last_line["round"] < last and not history.has_stalled(patience):
+    while history.last_line["round"] < last and not history.has_stalled():
         training = TrainingTask(config, current) if current.round < last else None
         accumulator = Accumulator(len(current.weights), strategy.mean_only)
 
@@ -43,7 +42,7 @@ def run_rounds(
             small_devices = evaluate_only.entries(current) if participants.devices.evaluators else {}
             history.add_line(lines.after_evaluation(current, evaluation, small_devices))
 
-        if training and not history.has_stalled(patience):
+        if training and not history.has_stalled():
             accumulator.add(participants.ask(training, stages))  # asks nobody if the quorum is already there
             updates = stages.combine(accumulator)
             stepped = stages.advance(strategy.advance(current, updates))

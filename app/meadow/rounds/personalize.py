@@ -14,7 +14,12 @@ from meadow.settings import BUDGET_OF_DEADLINE
 
 
 def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> dict[str, dict[str, Any]]:
-    """Return the run's `personal`: by device, both models' test metrics and which was chosen, or why it has neither."""
+    """Return the run's `personal`: by device, both models' test metrics and which was chosen, or why it has neither.
+
+    A device that tuned this same model before a resume keeps its result, whether it is online or not.
+    """
+    earlier = config.run.read().get("personal", {})
+    done = {name: {k: v for k, v in each.items() if k != "alone"} for name, each in earlier.items() if "chosen" in each}
     settings, blobs = config.settings, {"weights": final.weights.tobytes()}
 
     def request_for(name: str) -> Request:
@@ -31,5 +36,5 @@ def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> d
         return Request(evaluate=evaluate_request(config, final.round, name), personalize=part, blobs=blobs)
 
     limit = 3 * settings.deadline  # to tune, and to evaluate before and after
-    answers, missing = ask_everyone(admission, request_for, read_personal, limit, "Tuning personal models")
+    answers, missing = ask_everyone(admission, request_for, read_personal, limit, "Tuning personal models", done)
     return dict(sorted((answers | {name: why.to_json() for name, why in missing.items()}).items()))

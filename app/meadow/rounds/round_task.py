@@ -122,17 +122,19 @@ class TrainingTask(RoundTask):
 
 
 class EvaluationTask(RoundTask):
-    """Scores the weights of `current`. The final model is scored on every device, and with what the report needs."""
+    """Scores the weights of `current`. The final model is scored with what the report needs."""
 
-    def __init__(self, config: RunConfig, current: Checkpoint, is_final: bool = False) -> None:
+    def __init__(self, config: RunConfig, current: Checkpoint, on_every_device: bool = False) -> None:
         settings, self._config = config.settings, config
-        self.is_final = is_final or current.round == settings.rounds
+        self.is_final = on_every_device or current.round == settings.rounds
         minimum = settings.min_evaluate_devices if settings.evaluate_fraction else 0
         most = math.inf if self.is_final else settings.max_evaluate_devices
-        super().__init__("evaluate", current.round, settings.evaluate_fraction, minimum, most)
+        fraction = 1.0 if on_every_device and settings.evaluate_fraction else settings.evaluate_fraction
+        super().__init__("evaluate", current.round, fraction, minimum, most)
 
     def place_of(self, name: str) -> int:
-        return derive_seed(self._config.settings.seed, "sample to evaluate", self.round, name)
+        settings = self._config.settings  # `patience` compares rounds, so all of them get the same sample
+        return derive_seed(settings.seed, "sample to evaluate", 0 if settings.patience else self.round, name)
 
     def request_for(self, name: str) -> Evaluate:
         return evaluate_request(self._config, self.round, name, for_report=self.is_final)

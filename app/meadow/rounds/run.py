@@ -11,6 +11,7 @@ from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
 from meadow.protocol.requests import Request
 from meadow.rounds.admission import Admission
+from meadow.rounds.anomalies import check_held_out_data
 from meadow.rounds.best_round import best_round
 from meadow.rounds.closing import close_run
 from meadow.rounds.data_plan import DataPlan
@@ -52,7 +53,7 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
     settings = config.settings
     progress.show("Starting", {})
     run.update(status="running", error=None)
-    history = History(run, settings.keep_checkpoints)
+    history = History(run, settings.keep_checkpoints, settings.patience)
     with closing(ServerModel(run, settings, inputs, cache)) as model:
         plan = DataPlan(settings, model.load_data_in, model.image_shape, reading_of(run), released_examples(run))
         devices, exchange = Devices(link, progress), Exchange(link, inputs, config, plan, progress)
@@ -63,12 +64,14 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
         admission = _build_the_model(admission, model, schema)
         start = history.recover(settings.rounds, progress)
 
+        if settings.target == "anomalies" and (not start.round or settings.patience):
+            check_held_out_data(config, start, admission)
         participants = Participants(devices, admission, exchange, settings, progress)
         evaluate_only = EvaluateOnly(config, devices, exchange, model, progress)
         final = run_rounds(config, start, participants, evaluate_only, model, history, exchange.meter)
 
         results = history.last_line
-        if settings.patience:
+        if settings.patience or "stopped_early" in run.read():  # the report's files may be of another round
             lines = Lines(config, participants, model, history, exchange.meter)
             final, results = best_round(config, final, participants, lines, history)
         close_run(config, final, results, admission, model)

@@ -3,6 +3,7 @@
 from meadow.aggregation.pipeline import Aggregation
 from meadow.aggregation.stages import stage_class, stages_of
 from meadow.errors import InputError
+from meadow.protocol.requests import FEATURES
 from meadow.runs.conflicts import conflicts
 from meadow.runs.folder import RunFolder
 from meadow.runs.record import is_from_0_2
@@ -42,5 +43,6 @@ def _features(settings: Training) -> list[str]:
         "class_weight": settings.class_weight,
         "user_by": settings.partition.by,
         "personalize": settings.personalize,
+        settings.model: settings.model in FEATURES,
     }
     return [name for name, is_used in used.items() if is_used]

@@ -38,6 +38,7 @@ from meadow.runs.definition import (
 )
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
+from meadow.runs.suited_model import choice_notice
 from meadow.settings import AUTO, BUILT_IN_MODELS, Training
 from meadow.trainer.wire import Packet
 from meadow.user_code import read_user_code
@@ -101,6 +102,7 @@ class ServerModel:
         self._inputs.needs |= FEATURES & {self._definition["model"], "targets" * bool(schema.targets)}
         if settings.model == AUTO:
             run.update(settings=run.read()["settings"] | {"model": self._definition["model"]})
+            Progress(run).notice(choice_notice(schema))
         self._inputs.add("frozen", run.frozen.read_bytes())
         if saved_model(run, settings):
             self._inputs.add("blueprint", run.blueprint.read_bytes())

@@ -10,14 +10,16 @@ import numpy as np
 from meadow.protocol.closing_replies import Histogram, Scores
 from meadow.trainer.score_histogram import upper_edge
 
+TESTED = ("normal", "anomalous", "unlabelled")
+
 
 def merged(devices: Iterable[Scores]) -> Scores:
-    totals = {part: Counter[int]() for part in Scores.model_fields}
+    totals = {part: Counter[int]() for part in ("validation", *TESTED)}
     for scores in devices:
         for part, total in totals.items():
             for number, count in getattr(scores, part):
                 total[number] += count
-    return Scores.model_construct(None, **{part: sorted(total.items()) for part, total in totals.items()})
+    return Scores().model_copy(update={part: sorted(total.items()) for part, total in totals.items()})
 
 
 def size(histogram: Histogram) -> int:
@@ -37,10 +39,7 @@ def threshold_bin(validation: Histogram, false_alarms: float) -> int:
 
 def judged(scores: Scores, last_normal_bin: int) -> dict[str, Any]:
     """Return the threshold with its results on the test data. A result is None where the labels for it are lacking."""
-    above = {
-        part: sum(count for number, count in getattr(scores, part) if number > last_normal_bin)
-        for part in ("normal", "anomalous", "unlabelled")
-    }
+    above = {part: sum(count for number, count in getattr(scores, part) if number > last_normal_bin) for part in TESTED}
     counts = {part: size(getattr(scores, part)) for part in above}
     return {
         "threshold": upper_edge(last_normal_bin),

@@ -10,6 +10,7 @@ from meadow.data.description import NAMED
 from meadow.files import append_json_line, end_last_line, update_json
 from meadow.runs.checkpoints import Checkpoint, Checkpoints, load_checkpoint
 from meadow.runs.folder import RunFolder
+from meadow.runs.patience import Patience
 
 NOW = "progress.json"
 NOTICES = "notices.jsonl"
@@ -45,11 +46,12 @@ class History:
     A round's checkpoint is written when it is trained, and its line when it is evaluated, one exchange later.
     """
 
-    def __init__(self, run: RunFolder, keep: int) -> None:
+    def __init__(self, run: RunFolder, keep: int, patience: int | None = None) -> None:
         self._run = run
         self._keep = keep
         self._checkpoints = Checkpoints(run.checkpoints)
         self._losses: dict[int, float] = {}
+        self._patience = Patience(patience) if patience else None
         self._seconds = 0.0
         self.last_line: dict[str, Any] = {"round": 0}
         # The first round of a launch includes the start-up time, so that the lines add up to the run.
@@ -92,18 +94,22 @@ class History:
 
     def best_round(self) -> int | None:
         """Return the round with the lowest test loss, of those that still have a checkpoint."""
+        if self._patience:
+            return self._patience.best
         kept = [number for number in self._checkpoints.rounds() if number in self._losses]
         return min(kept, key=self._losses.__getitem__, default=None)
 
-    def has_stalled(self, patience: int | None) -> bool:
+    def has_stalled(self) -> bool:
         """Whether `patience` rounds have been evaluated since the best one."""
-        return bool(patience and (best := self.best_round()) and self.last_line["round"] - best >= patience)
+        return bool(self._patience and self._patience.has_run_out(self.last_line["round"]))
 
     def _count(self, line: dict[str, Any]) -> None:
         self.last_line = line
         self._seconds += line["seconds"]
         if (loss := (line["metrics"] or line["server_metrics"]).get("loss")) is not None:
             self._losses[line["round"]] = loss
+        if self._patience and self._checkpoints.path(line["round"]).exists():
+            self._patience.add(line)
 
     def _summarise(self) -> None:
         completed = self.last_line["round"]

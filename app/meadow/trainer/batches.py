@@ -35,7 +35,8 @@ class Examples:
         layout = json.loads(Path(files["index"]).read_bytes())["layout"] if "index" in files else {}
         self.columns: List[Dict[str, Any]] = layout.get("columns", [])
         self._window, self._horizon = layout.get("window"), layout.get("horizon") or 0
-        self.span = (self._window or 1) + self._horizon  # an example uses this many stored rows, ending with its own
+        # An example uses this many stored rows, ending with its own. A stored window counts those that it overlaps.
+        self.span = self._window + self._horizon if self._window else layout.get("overlap", 1)
 
     def only(self, rows: Any) -> "Examples":
         """Return these examples with other `rows`."""

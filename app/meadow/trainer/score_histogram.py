@@ -1,8 +1,10 @@
-"""Histograms of anomaly scores. All devices use the same bins, so their histograms add up, and no score is sent."""
+"""Histograms of anomaly scores. All devices use the same bins, so their histograms add up."""
 
 from typing import Any, List
 
 import numpy as np
+
+from meadow.trainer.batches import Examples
 
 BINS_IN_A_DECADE = 256  # a bin is 0.9% wide
 LAST_BIN = 30 * BINS_IN_A_DECADE  # and the first is its negative
@@ -19,3 +21,10 @@ def histogram(scores: Any) -> List[List[int]]:
         exponents = np.log10(np.where(np.isnan(scores), np.inf, scores))
     bins = np.ceil(exponents * BINS_IN_A_DECADE).clip(-LAST_BIN, LAST_BIN).astype(int)
     return [[int(number), int(count)] for number, count in zip(*np.unique(bins, return_counts=True))]
+
+
+def independent_examples(examples: Examples) -> int:
+    """Return how many of the examples share no stored row. Windows that overlap score alike, and so count for less."""
+    ends = np.sort(examples.rows)
+    new_rows = np.minimum(np.diff(ends, prepend=-examples.span), examples.span)
+    return int(new_rows.sum() // examples.span)

@@ -22,7 +22,7 @@ from meadow.trainer.errors import Refusal, explain
 from meadow.trainer.footprint import release_start_up_code
 from meadow.trainer.npz import pack_arrays, read_arrays
 from meadow.trainer.personalize import personalize
-from meadow.trainer.score_histogram import histogram
+from meadow.trainer.score_histogram import histogram, independent_examples
 from meadow.trainer.user_task import save_user_data
 from meadow.trainer.validation import validation_split
 from meadow.trainer.wire import Packet, read_packet, write_packet
@@ -162,9 +162,11 @@ class Service:
         """Return histograms of anomaly scores: on the test `data` by label, and on the held-out `training`."""
         learner, test = self._warm(definition, weights), self._examples(data)
         scores, labels = learner.anomaly_scores(test, batch_size), test.y[test.rows].reshape(-1)
-        found = {name: histogram(scores[labels == label]) for name, label in ANOMALY_LABELS.items()}
+        found: Dict[str, Any] = {name: histogram(scores[labels == label]) for name, label in ANOMALY_LABELS.items()}
         if training:
-            found["validation"] = histogram(learner.anomaly_scores(self._held_apart(training)[1], batch_size))
+            held = self._held_apart(training)[1]
+            found["validation"] = histogram(learner.anomaly_scores(held, batch_size))
+            found["independent"] = independent_examples(held)
         return Packet(found, {})
 
     def do_personalize(

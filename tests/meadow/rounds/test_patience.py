@@ -3,6 +3,7 @@
 import pytest
 
 from fleet.config.resuming import has_more_to_do
+from meadow.protocol.replies import Failure
 from tests.meadow.rounds.scripted import Board, PowerCut
 
 
@@ -19,7 +20,7 @@ def test_a_run_that_stops_improving_ends_with_its_best_round(new_run, others):
 
 def test_the_best_round_is_scored_on_every_device_for_the_report(new_run):
     boards = {name: Board() for name in "abc"}
-    new_run(rounds=20, patience=1, max_evaluate_devices=1).train(boards)
+    new_run(rounds=20, patience=1, max_evaluate_devices=1, evaluate_fraction=0.3).train(boards)
     assert [[each.get("confusion") for each in board.asked_to("evaluate")][-1] for board in boards.values()] == [
         True
     ] * 3
@@ -56,3 +57,31 @@ def test_only_more_patience_extends_a_run_that_stopped_early(new_run):
     assert run.train({"a": Board()}, patience=4).read()["rounds_completed"] == 6
     record = run.train({"a": Board()}, patience=None, rounds=7).read()
     assert record["model_round"] == 7 and "stopped_early" not in record
+
+
+def test_a_hard_devices_absence_is_no_improvement(new_run):
+    def hard(request, reply):
+        if len(board.asked_to("evaluate")) == 4 and "evaluate" in request.header:
+            return Failure("trainer_error", "it failed")
+        if "evaluate" in reply.header:
+            reply.header["evaluate"]["metrics"]["loss"] += 100
+        return reply
+
+    board = Board(fault=hard)
+    run = new_run(rounds=20, patience=3).train({"easy": Board(), "hard": board})
+    assert min(run.read_rounds(), key=lambda line: line["metrics"]["loss"])["round"] == 4
+    assert run.weight() == 2
+
+
+def test_every_round_is_evaluated_on_the_same_sample(new_run):
+    run = new_run(rounds=20, patience=4, evaluate_fraction=0.2).train({name: Board() for name in "abcde"})
+    asked = {
+        name for line in run.read_rounds() for name, each in line["devices"].items() if "metrics" in each["evaluate"]
+    }
+    assert len(asked) == 1 and run.weight() == 2
+
+
+def test_without_patience_a_resume_reports_on_the_last_round_again(new_run):
+    run = new_run(rounds=4, patience=3).train({"a": Board()})
+    run.train({"a": (board := Board())}, patience=None)
+    assert (run.weight(), board.asked_to("evaluate")[-1]["confusion"]) == (4, True)
