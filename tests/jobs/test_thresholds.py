@@ -7,7 +7,12 @@ import keras
 import numpy as np
 import pytest
 
+from meadow.data.options import Reading
+from meadow.data.prepare import prepare
+from meadow.data.share_files import write_share
 from meadow.rounds.run import execute_run
+from meadow.trainer.batches import Examples
+from meadow.trainer.validation import validation_split
 from tests.meadow.rounds.scripted import ScriptedLink
 
 JOB = {"target": "anomalies", "rounds": 3, "false_alarms": 0.05, "scale": "none", "batch_size": 64}
@@ -85,3 +90,12 @@ def test_windows_that_overlap_count_for_less(train, tmp_path):
 def test_patience_is_refused_before_round_1_if_the_test_data_holds_anomalies(train, tmp_path):
     run = train(write_logs(tmp_path)[0], ends="failed", patience=1, **JOB)
     assert (run.result["error"]["code"], run.result["rounds_completed"]) == ("input", 0)
+
+
+def test_a_share_of_whole_windows_holds_out_no_row_that_it_trains_on(tmp_path):
+
+    source, reading = write_logs(tmp_path)[0]["loud"], Reading(revision=2, target="anomalies", window=16, stride=2)
+    write_share(prepare(source, tmp_path / "cache", reading), source, tmp_path / "share")
+    examples = Examples(prepare(tmp_path / "share", tmp_path / "cache", reading).files("train"))
+    fitting, held = ({*map(tuple, examples.x(part.rows).reshape(-1, 3))} for part in validation_split(examples, False))
+    assert len(held) > 300 and not fitting & held

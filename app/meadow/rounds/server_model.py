@@ -38,7 +38,6 @@ from meadow.runs.definition import (
 )
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
-from meadow.runs.suited_model import choice_notice
 from meadow.settings import AUTO, BUILT_IN_MODELS, Training
 from meadow.trainer.wire import Packet
 from meadow.user_code import read_user_code
@@ -101,8 +100,7 @@ class ServerModel:
         self._inputs.add("model", json.dumps(shared_definition(settings, schema) | manifest).encode())
         self._inputs.needs |= FEATURES & {self._definition["model"], "targets" * bool(schema.targets)}
         if settings.model == AUTO:
-            run.update(settings=run.read()["settings"] | {"model": self._definition["model"]})
-            Progress(run).notice(choice_notice(schema))
+            self._record_choice(self._definition["model"], schema)
         self._inputs.add("frozen", run.frozen.read_bytes())
         if saved_model(run, settings):
             self._inputs.add("blueprint", run.blueprint.read_bytes())
@@ -161,6 +159,12 @@ class ServerModel:
             with replacing(run.weights) as draft:
                 self._ask("save", checkpoint, path=str(draft))
             run.model.unlink(missing_ok=True)  # left from before a resume, so out of date
+
+    def _record_choice(self, name: str, schema: Schema) -> None:
+        self._run.update(settings=self._run.read()["settings"] | {"model": name})
+        better = "conv1d" if len(schema.input_shape) > 1 else "mlp"
+        advice = f", which is made for images. For a table, try training.model: {better}"
+        Progress(self._run).notice(f"The model is {name}" + advice * (name == "cnn" and bool(schema.columns)))
 
     def _try_saving(self, initial: Checkpoint, path: Path) -> None:
         try:
