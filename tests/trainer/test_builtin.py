@@ -65,7 +65,7 @@ def test_alike_targets_share_an_output_and_others_are_named():
     np.testing.assert_allclose(quantities(np.zeros((1, 12, 12, 1), "float32")), [[5, 0]])
     np.testing.assert_allclose(labels(np.zeros((1, 3), "float32")), [[0.5, 0.5]])
     named = build_builtin("mlp", jobs.table(**jobs.MIXED))(np.zeros((1, 3), "float32"))
-    found = {name: np.float64(output[0]).round(2).tolist() for name, output in named.items()}
+    found = {name: output.numpy()[0].astype(float).round(2).tolist() for name, output in named.items()}
     assert found == {"z/1": [0.33] * 3, "a b": [5], "Ü": [0.33] * 3, "m": [-1]}
 
 

@@ -40,7 +40,9 @@ def _from_now(window: Any, now: Any, is_scaled: bool) -> Tuple[Any, Any]:
     if is_scaled:
         return layers.Concatenate(axis=1)([layers.Cropping1D((0, 1))(differences), last]), None
     sizes = layers.Maximum()([differences, layers.Rescaling(-1)(differences)])
-    standard = layers.LayerNormalization(axis=1, epsilon=1e-12, center=False, scale=False)(differences)
+    # The factor stands in for a tiny epsilon, which a float16 export would round to 0: a flat column would give NaN.
+    enlarged = layers.Rescaling(1e4)(differences)
+    standard = layers.LayerNormalization(axis=1, epsilon=1e-4, center=False, scale=False)(enlarged)
     return standard, layers.GlobalAveragePooling1D()(sizes)
 
 
