@@ -30,12 +30,19 @@ class Validation(BaseModel):
     personal: Scalars = {}
 
 
+class Tuning(BaseModel):
+    method: Text
+    examples: Tally
+    done: Annotated[float, Field(ge=0, le=1)]  # the share of its steps that the time limit allowed
+
+
 class Choice(BaseModel):
     """Which model a device chose, and the results on validation data that it chose by."""
 
     chosen: Literal["shared", "personal"]
     validation: Validation
     reason: Text | None = None
+    tuning: Tuning | None = None
 
 
 def read_scores(reply: Packet | Failure) -> Scores | Failure:
