@@ -1,14 +1,13 @@
 """`--from`: the weights that a new run starts with."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.config.run_request import RUNS
 from meadow.errors import InputError
-from meadow.export.checkpoint_choice import needs_saved_model
+from meadow.export.checkpoint_choice import final_checkpoint, needs_saved_model
 from meadow.files import is_whole_zip
-from meadow.runs.checkpoints import Checkpoint, Checkpoints, load_checkpoint
+from meadow.runs.checkpoints import load_checkpoint
 from meadow.runs.folder import RunFolder
 from meadow.trainer.npz import pack_arrays, read_arrays
 
@@ -40,7 +39,7 @@ def read_start_weights(named: str) -> StartWeights:
     source = source.absolute()
     if source.is_dir() and needs_saved_model(run := RunFolder(source)):
         source = run.model
-    elif source.is_dir() and run.final_model().exists() and _final_checkpoint(run) is None:
+    elif source.is_dir() and run.final_model().exists() and final_checkpoint(run) is None:
         source = run.final_model()
     if source.suffix == ".keras" and not is_whole_zip(source):
         raise InputError(f"{source} is not a whole .keras file", "Save or copy it again.")
@@ -49,7 +48,7 @@ def read_start_weights(named: str) -> StartWeights:
             return StartWeights(source, f"start{suffix}", source.read_bytes())
     if source.is_dir():
         run = RunFolder(source)
-        checkpoint = _final_checkpoint(run)
+        checkpoint = final_checkpoint(run)
         if checkpoint is None:
             raise InputError(f"{source} holds no whole checkpoint and no model.keras", HINT)
     elif source.suffix == ".npz":
@@ -62,15 +61,3 @@ def read_start_weights(named: str) -> StartWeights:
             raise InputError(f"{source} lacks the model's frozen weights", "Name it inside its run's folder.")
         frozen = read_arrays(str(run.frozen))
     return StartWeights(source, "start.npz", pack_arrays(checkpoint.tensors(frozen)))
-
-
-def _final_checkpoint(run: RunFolder) -> Checkpoint | None:
-    """Return the newest whole checkpoint, or the best round's if `patience` made that the run's model."""
-    checkpoints, best = Checkpoints(run.checkpoints), None
-    with suppress(InputError, FileNotFoundError):
-        record = run.read()
-        best = record["model_round"] if record["status"] == "completed" and run.settings().patience else None
-    if best is None:
-        return checkpoints.newest()[0]
-    found = checkpoints.newest(best)[0]
-    return found if found and found.round == best else None

@@ -99,3 +99,9 @@ def test_a_share_of_whole_windows_holds_out_no_row_that_it_trains_on(tmp_path):
     examples = Examples(prepare(tmp_path / "share", tmp_path / "cache", reading).files("train"))
     fitting, held = ({*map(tuple, examples.x(part.rows).reshape(-1, 3))} for part in validation_split(examples, False))
     assert len(held) > 300 and not fitting & held
+
+
+@pytest.mark.parametrize("level", [0, 1000])
+def test_large_unscaled_inputs_get_a_warning(train, level):
+    np.savez("normal.npz", x=np.random.default_rng(0).normal(level, 1, (200, 4)))
+    assert ("in size, and unscaled" in train(data="normal.npz", target="anomalies", rounds=1).said) == bool(level)

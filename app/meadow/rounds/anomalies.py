@@ -17,8 +17,10 @@ from meadow.runs.checkpoints import Checkpoint
 from meadow.runs.record import UpdateFields
 from meadow.settings import Training
 from meadow.text import list_names
+from meadow.trainer.score_histogram import upper_edge
 
 TOO_MANY = 1.5  # times the false alarms that were asked for
+LARGE = 100  # as an input
 
 
 def check_held_out_data(config: RunConfig, start: Checkpoint, admission: Admission) -> None:
@@ -27,6 +29,14 @@ def check_held_out_data(config: RunConfig, start: Checkpoint, admission: Admissi
     if config.settings.patience and size(pooled.anomalous):
         problem = "training.patience would choose the round that best reconstructs the test data's anomalies"
         raise InputError(problem, "Leave it out, or keep only normal examples as test data.")
+    # An untrained autoencoder's outputs are near 0, so its error shows how large the inputs are.
+    usual = upper_edge(threshold_bin(pooled.validation, 0.5)) ** 0.5
+    is_untrained = not start.round and not config.run.read()["started_from"]
+    if is_untrained and config.run.settings().model == "autoencoder" and usual > LARGE:
+        admission.progress.notice(
+            f"Warning: the inputs are around {usual:,.0f} in size, and unscaled. The autoencoder then needs many "
+            "rounds, and until then its scores mislead. Standardise arrays, or let Meadow scale a table"
+        )
 
 
 def set_thresholds(config: RunConfig, final: Checkpoint, admission: Admission, model: ServerModel) -> UpdateFields:

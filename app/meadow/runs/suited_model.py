@@ -1,10 +1,7 @@
 """Chooses the built-in model for a job whose settings name none."""
 
-import math
-
 from meadow.data.schema import Schema
-
-SMALLEST_IMAGE = 10  # the shortest side that `cnn` takes
+from meadow.trainer.image_sizes import fits_cnn
 
 
 def suited_model(schema: Schema) -> str:
@@ -15,12 +12,6 @@ def suited_model(schema: Schema) -> str:
         return "audio"
     shape = schema.input_shape
     is_new_job = bool(schema.horizon or schema.targets) and len(shape) < 3 and not schema.holds_images
-    if _fits_cnn(shape) and not is_new_job:  # Meadow 0.2 trained `cnn` on all of these, even on windows of rows
+    if fits_cnn(shape) and not is_new_job:  # Meadow 0.2 trained `cnn` on all of these, even on windows of rows
         return "cnn"
     return "conv1d" if len(shape) == 2 else "mlp"
-
-
-def _fits_cnn(shape: list[int]) -> bool:
-    side = math.isqrt(shape[0])
-    image = [side, side] if shape == [side * side] else shape
-    return len(image) in (2, 3) and min(image[:2]) >= SMALLEST_IMAGE

@@ -66,13 +66,15 @@ def detection(run: Run) -> Finding | None:
         detail = (
             "No test example is labelled an anomaly, and a low reconstruction error does not show that any is found."
         )
+        detail += " Try a known fault with fleet predict. If it is missed, train more rounds."
         return Finding("detection", "plain", "Detection was not measured", detail)
-    details = [f"On {where}, {_caught(each)}." for where, each in labelled.items()]
     first = next(iter(labelled.values()))
+    details = [f"On {where}, {_caught(each, each is not first)}." for where, each in labelled.items()]
     headline = f"Detection: recall {figure(first.recall or 0)}"
     headline += f", ROC AUC {figure(first.auc)}" if first.auc is not None else ""
     if _guessing(labelled):
         where = "" if first.auc is not None and first.auc < NEAR_GUESSING else " in the server's data"
+        details[0] = f"On {next(iter(labelled))}, {_caught(first, with_auc=True)}."
         headline = f"The scores hardly tell anomalies from normal examples{where}"
     elif weak := _guessing(found.devices):
         details.append(
@@ -86,9 +88,9 @@ def detection(run: Run) -> Finding | None:
     return Finding("detection", "warning", headline, " ".join(details))
 
 
-def _caught(found: Detection) -> str:
+def _caught(found: Detection, with_auc: bool) -> str:
     caught = round((found.recall or 0) * found.anomalous)
-    auc = f", and ROC AUC is {figure(found.auc)}" if found.auc is not None else ""
+    auc = f", and ROC AUC is {figure(found.auc)}" if with_auc and found.auc is not None else ""
     few = ", which is too few to go by" * (found.anomalous < HANDFUL)
     return f"it flags {caught:,} of {count(found.anomalous, 'anomalous example')}{few}{auc}"
 

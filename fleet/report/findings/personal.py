@@ -33,6 +33,9 @@ def chosen(run: Run) -> Finding | None:
             "their own test data" if len(scored) == len(run.personal) else f"the test data of {len(scored):,} of them"
         )
         details.append(f"On {whose}, the chosen models have a mean {metric} of {figure(final)}, against {others}.")
+        if run.setting("class_weight"):
+            details.append("With class_weight, devices choose by weighted accuracy, so plain accuracy may fall.")
+            gain = max(gain, 0)
     kept: dict[str, list[str]] = {}
     for name, each in run.personal.items():
         if each.chosen == "shared":

@@ -11,6 +11,7 @@ from tests.meadow.rounds.scripted import Board
         {"target": "labels"},
         {"label": ["a", "b"]},
         {"horizon": 3},
+        {"model": "conv1d"},
         {"class_weight": "balanced"},
         {"personalize": True},
     ],

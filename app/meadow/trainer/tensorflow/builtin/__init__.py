@@ -9,8 +9,9 @@ from typing import Any, Dict
 
 import tensorflow as tf
 
+from meadow.trainer.image_sizes import SMALLEST_IMAGE
 from meadow.trainer.tensorflow.builtin import audio, autoencoder, bodies, forecast, heads
-from meadow.trainer.tensorflow.builtin.suitability import SMALLEST_IMAGE, require_suited
+from meadow.trainer.tensorflow.builtin.suitability import require_suited
 
 __all__ = ["SMALLEST_IMAGE", "build_builtin"]
 

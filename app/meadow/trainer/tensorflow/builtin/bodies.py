@@ -4,7 +4,7 @@ from typing import Any, List
 
 import tensorflow as tf
 
-from meadow.trainer.tensorflow.builtin.suitability import as_image
+from meadow.trainer.image_sizes import as_image
 
 layers = tf.keras.layers
 

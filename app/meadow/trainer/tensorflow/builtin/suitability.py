@@ -1,10 +1,10 @@
 """Refuses a built-in model that does not suit the job."""
 
-from typing import Any, Dict, List
+from typing import Any, Dict
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.image_sizes import SMALLEST_IMAGE, fits_cnn
 
-SMALLEST_IMAGE = 10  # two 3x3 convolutions and two poolings reduce this side to one pixel
 SHORTEST_CLIP = 256  # samples
 
 
@@ -26,7 +26,7 @@ def require_suited(name: str, schema: Dict[str, Any]) -> None:
     found = f"an example has the shape {tuple(shape)}"
     if name == "cnn" and schema.get("sound"):
         raise Refusal("the model 'cnn' needs images, but the examples are sound", "Set training.model to 'audio'.")
-    if name == "cnn" and (len(as_image(shape)) not in (2, 3) or min(as_image(shape)[:2]) < SMALLEST_IMAGE):
+    if name == "cnn" and not fits_cnn(shape):
         raise Refusal(
             f"the model 'cnn' needs images of at least {SMALLEST_IMAGE} by {SMALLEST_IMAGE} pixels, with channels "
             f"last, but {found}",
@@ -49,9 +49,3 @@ def require_suited(name: str, schema: Dict[str, Any]) -> None:
             f"but {found}",
             "Set training.model to 'auto' or your own task.py.",
         )
-
-
-def as_image(shape: List[int]) -> List[int]:
-    """Return the shape of a square if `shape` is its pixels in one row, as LEAF stores them, and else `shape`."""
-    side = round(shape[0] ** 0.5)
-    return [side, side] if shape == [side * side] else shape
