@@ -103,18 +103,30 @@ def _now_in(module: str, names: str) -> Dict[str, str]:
 
 # Released module -> the names that today's module no longer has, each with its `NAME` or `MODULE:NAME` now.
 NAMES: Dict[str, Dict[str, str]] = {
+    "fleet.cli.export": _now_in("fleet.cli.predictions", "VALUES_SHOWN"),
     "fleet.hosts.crew": {"Crew": "HostPool"},
     "fleet.local.session": {"see_through": "supervise_to_end"},
     "fleet.publish.parcels": {"Parcel": "Package", "Parcels": "Packages"},
     "fleet.publish.shelf": {"Shelf": "ModelStore"},
     "fleet.remote.asking": {"blaming_the_server": "as_server_failure"},
+    "fleet.results.predict": {
+        **_now_in("fleet.results.meanings", "interpret"),
+        **_now_in("meadow.export.source_weights", "MODELS"),
+    },
     "meadow.client.device": _now_in("meadow.client.work", "PARTS"),
     "meadow.client.held_weights": _now_in("meadow.aggregation.weight_transfer", "MissingWeights"),
     "meadow.client.inputs": {"Inputs": "InputCache"},
+    "meadow.data.description": {
+        **_now_in("meadow.data.labels", "AUTO_CLASS_LIMIT LabelKind as_labels count_labels label_indices"),
+        **_now_in("meadow.data.spreads", "Finite"),
+    },
     "meadow.data.glance": {"glance": "inspect_data"},
     "meadow.data.readers.survey": {"Survey": "ColumnTypes"},
+    "meadow.data.schema": _now_in("meadow.data.agreement", "SAME_WAY"),
     "meadow.export.made_up": {"made_up": "synthetic_inputs"},
+    "meadow.export.making": _now_in("meadow.export.conversion", "IN_THE_SAMPLE MADE_UP converting"),
     "meadow.export.subject": {"Subject": "SourceModel"},
+    "meadow.export.targets": _now_in("meadow.export.parity", "TOLERANCES"),
     "meadow.flower.doorman": {"Doorman": "ReplyAdmission"},
     "meadow.flower.fast_lane": {"FastLane": "MiddlewareBypass"},
     "meadow.flower.mailroom": {"Mailroom": "LongPoll"},
@@ -147,6 +159,10 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.service": {"service": "main_process"},
     "meadow.settings": _now_in("meadow.rounds.round_task", "Value value_in_round"),
     "meadow.trainer.task": {"save_user_data": "meadow.trainer.user_task:save_user_data"},
+    "meadow.trainer.builtin": {
+        **_now_in("meadow.trainer.image_sizes", "SMALLEST_IMAGE"),
+        **_now_in("meadow.trainer.tensorflow.builtin.bodies", "layers"),
+    },
 }
 
 

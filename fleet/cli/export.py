@@ -9,11 +9,9 @@ from rich.filesize import decimal as file_size
 
 from fleet.cli.options import AsJson, ConfigFile, Debug
 from fleet.cli.output import Output, shown
-from fleet.cli.predictions import VALUES_SHOWN, finding_lines, prediction_lines
+from fleet.cli.predictions import finding_lines, prediction_lines
 from fleet.cli.table import table_lines
 from fleet.results.lone_model import run_or_lone_model
-
-__all__ = ["VALUES_SHOWN", "export", "predict"]
 
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="Use this device's own threshold or personal model.")]
 

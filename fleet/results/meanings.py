@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from meadow.data.arrays import Array
-from meadow.data.schema import Schema, Target
+from meadow.data.schema import Schema
+from meadow.data.target_schema import Target
 from meadow.export.output_meanings import forecast_features, has_unnamed_labels
 from meadow.export.parity import are_probabilities
 from meadow.trainer.predictions import probabilities

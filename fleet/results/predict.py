@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fleet.results.meanings import interpret, meanings_of
+from fleet.results.meanings import meanings_of
 from fleet.results.predictor import Predictor, opened
 from meadow.data.arrays import Array
 from meadow.data.dataset import Findings
 from meadow.errors import InputError, MeadowError
-from meadow.export.source_weights import MODELS
 from meadow.export.unlabelled import Batch, Unlabelled
 from meadow.settings import Training
-
-__all__ = ["MODELS", "Predictor", "interpret", "predict_document", "predict_files"]
 
 NO_CODE = "The run read its data with load_data, and an export or a lone model.keras has no code"
 

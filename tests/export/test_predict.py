@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from fleet.results.predict import interpret
+from fleet.results.meanings import interpret
 from tests.support import save_image
 
 ROWS = [f"east,small,{180_000 + 500 * number},0.0{number}5" for number in range(10)]

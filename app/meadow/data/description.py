@@ -8,14 +8,8 @@ from pydantic import BaseModel, Field
 from meadow.data import limits
 from meadow.data.arrays import Array, chunks, is_images, mapped
 from meadow.data.dataset import Column, Dataset, Findings, Sound
-from meadow.data.labels import AUTO_CLASS_LIMIT as AUTO_CLASS_LIMIT
-from meadow.data.labels import LabelKind as LabelKind
-from meadow.data.labels import as_labels as as_labels
-from meadow.data.labels import count_labels as count_labels
-from meadow.data.labels import label_indices as label_indices
 from meadow.data.overview import Overview
 from meadow.data.spreads import UNBOUNDED, Spread, column_spreads, pixel_spread
-from meadow.data.spreads import Finite as Finite
 from meadow.data.target_description import (
     MOST_TARGETS,
     AnomalyLabels,

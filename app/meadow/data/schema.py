@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from meadow import formats
-from meadow.data.agreement import SAME_WAY as SAME_WAY
 from meadow.data.agreement import input_form, job_of, require_agreement, targets_named
 from meadow.data.columns import SchemaColumn, column_misfit, merge_columns, pooled
 from meadow.data.dataset import Sound
@@ -14,8 +13,7 @@ from meadow.data.description import Description, Input
 from meadow.data.options import FOR_PREDICTING, Reading, SplitOrigin
 from meadow.data.overview import Overview
 from meadow.data.readers.folders import natural
-from meadow.data.target_schema import FleetTarget, TargetSchema
-from meadow.data.target_schema import Target as Target
+from meadow.data.target_schema import FleetTarget, Target, TargetSchema
 from meadow.data.targets import label_name
 from meadow.errors import InputError
 from meadow.settings import Training

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from meadow.data.arrays import Array
-from meadow.export.conversion import IN_THE_SAMPLE, MADE_UP, Converted, convert, convert_and_compare, converting
+from meadow.export.conversion import Converted, convert, convert_and_compare, converting
 from meadow.export.converters import Converter
 from meadow.export.false_alarms import count_flagged
 from meadow.export.layer_parity import compare_layers, tap_converted, tap_keras
@@ -12,11 +12,10 @@ from meadow.export.manifest import describe_export
 from meadow.export.parity import latency_ms
 from meadow.export.runtimes import KerasModel, Model, open_model
 from meadow.export.source_model import SourceModel
-from meadow.export.to_keras import custom_objects, keras_facts, to_keras
+from meadow.export.to_keras import keras_facts, to_keras
 from meadow.export.tolerances import by_difference
 from meadow.trainer.errors import Refusal, summary
-
-__all__ = ["IN_THE_SAMPLE", "MADE_UP", "converting", "make_export"]
+from meadow.trainer.tensorflow.saving import custom_objects
 
 ONE_AT_A_TIME = "Give it one example at a time: in a batch, each answer depends on the other examples."
 BY_LAYER = 4  # examples compared layer by layer: those that differ most

@@ -17,8 +17,9 @@ from meadow.export.device_choice import Choice, choose_for_device
 from meadow.export.examples import real_examples
 from meadow.export.false_alarms import quantization_notes, require_same_rate
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
+from meadow.export.parity import TOLERANCES
 from meadow.export.source_weights import Source, saved_model_source
-from meadow.export.targets import TOLERANCES, check_target
+from meadow.export.targets import check_target
 from meadow.process.children import supervised_command
 from meadow.process.trainer import CPU_ONLY, PREPARE_LIMIT, Trainer
 from meadow.runs.checkpoints import Checkpoint

@@ -6,7 +6,7 @@ from meadow.data.schema import Schema
 from meadow.export.output_meanings import describe_outputs, forecast_features
 from meadow.export.source_model import SourceModel
 from meadow.export.targets import FILES
-from meadow.export.to_keras import custom_objects
+from meadow.trainer.tensorflow.saving import custom_objects
 
 
 def describe_export(subject: SourceModel, format: str) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from meadow.data.schema import Schema, Target
+from meadow.data.schema import Schema
+from meadow.data.target_schema import Target
 
 CLASS_OUTPUTS = {
     "probabilities": "A probability for each of `classes`. A single number is that of the second class.",

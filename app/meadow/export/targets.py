@@ -5,8 +5,6 @@ from importlib.util import find_spec
 from meadow.errors import InputError
 from meadow.export.parity import TOLERANCES
 
-__all__ = ["FILES", "ONNX_PACKAGES", "TOLERANCES", "check_target", "require_packages"]
-
 FILES = {"keras": "model.keras", "savedmodel": "saved_model", "litert": "model.tflite", "onnx": "model.onnx"}
 ONNX_PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
 

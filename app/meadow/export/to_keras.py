@@ -13,8 +13,6 @@ from meadow.export.source_model import SourceModel
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.tensorflow.saving import SCHEMA, custom_objects, save_model, with_scaling
 
-__all__ = ["custom_objects", "keras_facts", "to_keras", "without_score"]
-
 SCORED = "meadow_anomaly_detector"  # the name of the model around an autoencoder
 
 

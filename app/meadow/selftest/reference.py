@@ -8,7 +8,7 @@ from meadow import formats
 from meadow.data.description import describe
 from meadow.data.schema import merge
 from meadow.export.exporter import Worker
-from meadow.export.targets import TOLERANCES
+from meadow.export.parity import TOLERANCES
 from meadow.files import write_json
 from meadow.runs.definition import shared_definition
 from meadow.selftest.job import SETTINGS, Job

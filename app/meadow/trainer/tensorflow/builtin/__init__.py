@@ -9,11 +9,8 @@ from typing import Any, Dict
 
 import tensorflow as tf
 
-from meadow.trainer.image_sizes import SMALLEST_IMAGE
 from meadow.trainer.tensorflow.builtin import audio, autoencoder, bodies, forecast, heads
 from meadow.trainer.tensorflow.builtin.suitability import require_suited
-
-__all__ = ["SMALLEST_IMAGE", "build_builtin"]
 
 STACKS = {"cnn": bodies.cnn, "mlp": bodies.mlp, "logistic": bodies.logistic}
 LEARNING_RATES = {"conv1d": 0.003, "autoencoder": 0.003, "audio": 0.002}  # Adam's. The others have Keras's default
