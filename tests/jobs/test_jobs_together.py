@@ -12,6 +12,7 @@ import pytest
 from fleet.report.build import build_report
 from fleet.results.export import exporter_of
 from fleet.results.predict import predict_document
+from meadow.runs.checkpoints import Checkpoints
 
 SIGNS = {"usual": 1, "odd": -1}
 SIZES = {"train": 160, "test": 60}
@@ -154,3 +155,20 @@ def test_a_devices_export_flags_the_windows_that_the_run_counted(train, devices,
     assert run.result["threshold"]["odd"] > run.result["threshold"]["usual"] and flagged.any()
     assert flagged[is_fault].mean() == pytest.approx(reported["recall"])
     assert flagged[~is_fault].mean() == pytest.approx(reported["false_alarms"])
+
+
+def test_a_rare_class_that_one_device_holds_is_not_outvoted(train):
+    random, paths, parts = np.random.default_rng(0), {}, []
+    for name in "abc":
+        y = (np.arange(1000) % 25 == 0) & ((np.arange(1000) >= 500) | (name == "a"))
+        x = random.normal(size=(1000, 2)) + np.outer(y, [2.5, 0])
+        parts.append({"x_train": x[:500], "y_train": y[:500], "x_test": x[500:], "y_test": y[500:]})
+        np.savez(paths.setdefault(name, Path(f"{name}.npz").absolute()), **parts[-1])
+    np.savez("all.npz", **{key: np.concatenate([each[key] for each in parts]) for key in parts[0]})
+    run = train(paths, class_weight="balanced")
+    assert run.result["recall"]["1"] > 0.6  # averaging by the number of examples gives 0
+    assert "the class 1 has no training example on b, c" in run.said
+
+    exact = {"class_weight": {"1": 9}, "model": "logistic", "optimizer": "sgd", "batch_size": "full", "rounds": 3}
+    runs = train(paths, **exact), train(1, data="all.npz", **exact)
+    np.testing.assert_allclose(*(Checkpoints(run.checkpoints).newest()[0].weights for run in runs), atol=1e-5)

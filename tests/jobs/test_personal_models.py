@@ -115,3 +115,15 @@ def test_a_store_keeps_the_newest_runs_and_takes_only_plain_names(tmp_path):
     assert sorted(each.name for each in tmp_path.iterdir())[:2] == ["1970", "2026-03"]
     with pytest.raises(InputError):
         store.save_personal("1970", "../a", 1, b"", {})
+
+
+def test_a_scarce_label_does_not_hold_back_the_tuning_of_another(train, tmp_path):
+    random, paths = np.random.default_rng(0), {name: tmp_path / f"{name}.csv" for name in ("a", "b", "odd")}
+    for name, path in paths.items():
+        u, v = random.normal(size=(2, 500))
+        rows = np.column_stack([u, v, (u > 0) ^ (name == "odd"), v > 1.2])
+        np.savetxt(path, rows, "%.4g", ",", header="u,v,hot,wet", comments="")
+    run = train(paths, target="labels", label=["hot", "wet"], rounds=3, epochs=2, personalize=True)
+    odd = run.result["personal"]["odd"]
+    assert odd["tuning"]["method"] == "distilled"
+    assert odd["personal"]["hot_accuracy"] > 0.93 and odd["personal"]["wet_accuracy"] > 0.9

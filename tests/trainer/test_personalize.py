@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from meadow.trainer.choice import Scores, reason_to_keep_shared
+from meadow.trainer.personal_choice import Scores, reason_to_keep_shared
 
 ROWS = {"input_shape": [6], "eight_bit_images": False, "divide_by": 1}
 QUANTITY = dict(ROWS, classes=[], output_shape=[1])

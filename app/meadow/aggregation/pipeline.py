@@ -1,6 +1,6 @@
 """From the devices' replies to the next weights: through the stages, into the sum, and through the strategy."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
@@ -26,15 +26,16 @@ DEVICE_OPTIONS = ("mu", "loss_before")
 class Accumulator:
     """Collects a round's updates. With `mean_only` it keeps their sum alone, so memory does not grow with the fleet."""
 
-    def __init__(self, size: int, mean_only: bool) -> None:
+    def __init__(self, size: int, mean_only: bool, importance_of: Callable[[str], float] | None = None) -> None:
+        self._importance_of = importance_of
         self._mean = RunningMean(size) if mean_only else None
         self._kept: dict[str, Update] = {}
 
     def add(self, results: Iterable[tuple[str, Result]]) -> None:
         for name, result in results:
             assert result.weights is not None
-            figures = result.figures
-            update = Update(name, result.weights, figures.examples, figures.metrics, figures.done or 1.0)
+            figures, importance = result.figures, self._importance_of(name) if self._importance_of else 1.0
+            update = Update(name, result.weights, figures.examples, figures.metrics, figures.done or 1.0, importance)
             if self._mean:
                 self._mean.add(update.weights, update.mean_weight)
             else:

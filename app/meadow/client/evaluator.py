@@ -13,7 +13,7 @@ from meadow.errors import InputError, MeadowError
 from meadow.export.runtimes import LiteModel
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.requests import Context, Request
-from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder, Examples, is_yes_or_no
+from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder, Examples, is_one_of_several, is_yes_or_no
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.predictions import chosen_classes, class_scores, value_scores
 from meadow.trainer.several_targets import TargetsEncoder, target_schemas
@@ -91,9 +91,9 @@ def _encoder(schema: dict[str, Any], logits: bool) -> Encoder:
         return TargetsEncoder(schema, inputs, parts, arrangement)
     if schema.get("anomalies"):
         return Encoder(schema, inputs, "input", tuple(schema["input_shape"]))
-    if "name" in schema and schema["outputs"] == "class":  # one of several targets, fitted to its class's number
+    if is_one_of_several(schema) and schema["outputs"] == "class":  # fitted to its class's number
         return Encoder(schema, inputs, "column", (1,), places="class")
-    if "name" in schema and schema["outputs"] is None:
+    if is_one_of_several(schema) and schema["outputs"] is None:
         return Encoder(schema, inputs, "values", tuple(schema["output_shape"]))
     labels, places = "index" if schema["classes"] else "values", "binary" if is_yes_or_no(schema) else "values"
     return Encoder(schema, inputs, labels, tuple(schema["output_shape"]), logits, places)

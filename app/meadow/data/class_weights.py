@@ -29,14 +29,19 @@ def class_weights(
     return [weights.get(each, 1.0) for each in classes]
 
 
-def _balanced(classes: Sequence[int | str], descriptions: Iterable[Description]) -> list[float]:
-    """Give each class the same total weight, as scikit-learn does. A class with no training example weighs 1."""
+def training_counts(classes: Sequence[int | str], descriptions: Iterable[Description]) -> list[int]:
+    """Return the devices' number of training examples in each class."""
     counts = Counter[int | str]()
     for each in descriptions:
-        if each.train:
-            counts.update(dict(each.train_labels or each.labels or ()))  # Meadow 0.2 counts both parts together
-    present = len(+counts)
-    return [counts.total() / (present * counts[each]) if counts[each] else 1.0 for each in classes]
+        counts.update(dict(each.train_labels or ()))
+    return [counts[each] for each in classes]
+
+
+def _balanced(classes: Sequence[int | str], descriptions: Iterable[Description]) -> list[float]:
+    """Give each class the same total weight, as scikit-learn does. A class with no training example weighs 1."""
+    counts = training_counts(classes, descriptions)
+    present = sum(map(bool, counts))
+    return [sum(counts) / (present * count) if count else 1.0 for count in counts]
 
 
 def _class_named(name: str, classes: Sequence[int | str]) -> int | str:

@@ -45,6 +45,7 @@ class Schema(TargetSchema, BaseModel):
     targets: list[Target] = []  # where there are several
     single_output: bool = True  # False if the model has an output for each of the `targets`
     class_weights: list[float] = []  # by class, in the training loss
+    mean_class_weight: float | None = None  # over the fleet's training examples
     horizon: int | None = None  # of a forecast, in rows
     anomalies: bool = False  # the model reconstructs its input, and the error is the example's score
     threshold: float | None = None  # of anomaly scores. Only the schema inside model.keras has it

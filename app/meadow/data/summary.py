@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from meadow.data.class_weights import training_counts
 from meadow.data.description import Description
 from meadow.data.overview import fleet_lines
 from meadow.data.schema import Schema
@@ -31,6 +32,10 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
     if schema.class_weights:
         weights = [f"{each} {weight:.3g}" for each, weight in zip(schema.classes, schema.class_weights, strict=True)]
         yield printable(f"The classes weigh in training: {list_names(weights)}")
+        heaviest = schema.classes[schema.class_weights.index(max(schema.class_weights))]
+        if lacking := [name for name, data in devices.items() if not training_counts([heaviest], [data])[0]]:
+            problem = f"the class {heaviest} has no training example on {list_names(lacking)}, which lowers its recall"
+            yield printable(f"Note: {problem}. training.optimizer: sgd suffers less from that than Adam")
     yield from look_alikes(schema.classes, *(each.classes for each in schema.targets), schema.features)
 
 

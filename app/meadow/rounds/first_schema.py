@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from meadow.data.carry_over import carry_over, changes
-from meadow.data.class_weights import class_weights
+from meadow.data.class_weights import class_weights, training_counts
 from meadow.data.description import Description
 from meadow.data.options import FOR_PREDICTING
 from meadow.data.schema import Schema, merge, target_doubts
 from meadow.runs.definition import model_file
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import earlier_of, reading_of
+from meadow.trainer.importance import mean_class_weight
 from meadow.user_code import read_user_code
 
 SERVER = "the server"  # the name of its own data among the descriptions
@@ -31,6 +32,8 @@ def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tup
         schema, notices = carry_over(earlier.data, schema), list(changes(earlier.data, schema))
     else:
         notices = target_doubts(descriptions.values(), settings) + [NO_SCHEMA] * bool(run.read()["started_from"])
-    training = (data for name, data in descriptions.items() if name != SERVER and not data.evaluate_only)
+    training = [data for name, data in descriptions.items() if name != SERVER and not data.evaluate_only]
     schema.class_weights = class_weights(settings.class_weight, schema.classes, training)
+    counts = training_counts(schema.classes, training) if schema.class_weights else []
+    schema.mean_class_weight = mean_class_weight(counts, schema.class_weights) if any(counts) else None
     return schema, notices

@@ -1,5 +1,6 @@
 """The round loop, and the line that it writes for each round."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,7 @@ def run_rounds(
     model: ServerModel,
     history: History,
     meter: Meter,
+    importance_of: Callable[[str], float] | None = None,
 ) -> Checkpoint:
     """Train from `current` to the last round, or until `patience` runs out, and return that round's checkpoint.
 
@@ -34,7 +36,7 @@ def run_rounds(
     lines = Lines(config, participants, model, history, meter)
     while history.last_line["round"] < last and not history.has_stalled():
         training = TrainingTask(config, current) if current.round < last else None
-        accumulator = Accumulator(len(current.weights), strategy.mean_only)
+        accumulator = Accumulator(len(current.weights), strategy.mean_only, importance_of)
 
         if history.last_line["round"] < current.round:  # the current weights have no score yet
             evaluation = EvaluationTask(config, current)

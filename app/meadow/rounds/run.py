@@ -3,8 +3,10 @@
 import traceback
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from meadow.data.class_weights import training_counts
 from meadow.data.schema import Schema
 from meadow.data.summary import summary_lines
 from meadow.errors import InputError, MeadowError
@@ -28,6 +30,7 @@ from meadow.runs.history import History, Progress
 from meadow.runs.integrity import require_resumable
 from meadow.runs.origin import reading_of, released_examples
 from meadow.runs.preparing import Preparing
+from meadow.trainer.importance import importance
 
 
 def execute_run(run: RunFolder, link: Link, cache: Path, supervised: bool = False) -> None:
@@ -68,7 +71,8 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
             check_held_out_data(config, start, admission)
         participants = Participants(devices, admission, exchange, settings, progress)
         evaluate_only = EvaluateOnly(config, devices, exchange, model, progress)
-        final = run_rounds(config, start, participants, evaluate_only, model, history, exchange.meter)
+        importance_of = partial(_importance, schema, devices) if schema.class_weights else None
+        final = run_rounds(config, start, participants, evaluate_only, model, history, exchange.meter, importance_of)
 
         results = history.last_line
         if settings.patience or "stopped_early" in run.read():  # the report's files may be of another round
@@ -109,3 +113,8 @@ def _build_the_model(admission: Admission, model: ServerModel, schema: Schema) -
         admission = replace(admission, trial=Request(**trial.header, blobs=trial.blobs))
         admission.try_the_model()
     return replace(admission, schema=schema, under_way=True)
+
+
+def _importance(schema: Schema, devices: Devices, name: str) -> float:
+    counts = training_counts(schema.classes, [devices.described[name]])
+    return importance(counts, schema.model_dump(include={"class_weights", "mean_class_weight"}))

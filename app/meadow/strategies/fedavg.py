@@ -21,11 +21,12 @@ class Update:
     examples: int
     metrics: Mapping[str, float] = field(default_factory=dict)
     done: float = 1.0  # the share of its steps that it took within the time budget
+    importance: float = 1.0  # under class weights, its examples' mean weight over the fleet's
 
     @property
     def mean_weight(self) -> float:
         """The update's weight in the mean. It is raised if the time budget cut the training short."""
-        return self.examples / math.sqrt(max(self.done, LEAST_DONE))
+        return self.examples * self.importance / math.sqrt(max(self.done, LEAST_DONE))
 
     say = mean_weight  # its released name
 

@@ -201,4 +201,7 @@ class BaseTuner(ABC):
 
     @abstractmethod
     def step(self, inputs: List[Any], targets: Any, weights: Any, learning_rate: float) -> None:
-        """Take a step on the weighted sum of the examples' losses: cross-entropy, or a quantity's squared error."""
+        """Take a step on the weighted sum of the examples' losses: cross-entropy, or a quantity's squared error.
+
+        A target that is NaN has no loss.
+        """

@@ -10,11 +10,17 @@ import numpy as np
 from meadow.trainer.inputs import Inputs, Table, pixel_scale, text_as_numbers
 
 WHITE_MASK = [0, 255]  # as an image editor saves a mask
+COUNTED_AT_ONCE = 4096  # examples
 
 
 def is_yes_or_no(schema: Dict[str, Any]) -> bool:
     """Whether every target value is binary, as with several labels or a mask."""
     return schema.get("target_values") in ([0], [1], [0, 1], WHITE_MASK)
+
+
+def is_one_of_several(schema: Dict[str, Any]) -> bool:
+    """Whether this is the schema of one target among several, as `target_schemas` makes them."""
+    return "name" in schema
 
 
 def has_several_labels(schema: Dict[str, Any]) -> bool:
@@ -96,7 +102,9 @@ class Encoder:
         self._output_shape = output_shape
         self._classes = np.array(schema["classes"])
         self._class_order = np.argsort(self._classes)
-        is_choice = schema["classes"] or (places != "values" and ("name" in schema or has_several_labels(schema)))
+        is_choice = schema["classes"] or (
+            places != "values" and (is_one_of_several(schema) or has_several_labels(schema))
+        )
         self.outputs: Optional[str] = ("logits" if logits else "probabilities") if is_choice else None
         if labels == "column" and places == "class":
             self.outputs = "class"
@@ -133,6 +141,14 @@ class Encoder:
     def class_indices(self, targets: Any) -> Any:
         """Return the class index of each target in a batch."""
         return targets.argmax(-1) if self.labels == "one_hot" else targets.reshape(-1).astype(int)
+
+    def class_counts(self, examples: Examples) -> List[int]:
+        """Return the number of examples in each class."""
+        counts = np.zeros(self.class_count, int)
+        for start in range(0, len(examples.rows), COUNTED_AT_ONCE):
+            targets = self._labels(examples.y[examples.rows[start : start + COUNTED_AT_ONCE]])
+            counts += np.bincount(self.class_indices(targets), minlength=self.class_count)
+        return list(counts)
 
     def _input_as_target(self, x: Any) -> Any:
         (values,) = x.values() if isinstance(x, dict) else [x]

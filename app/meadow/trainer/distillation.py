@@ -44,7 +44,7 @@ class Distillation:
         targets, weights = self._real_targets(examples, rows, time.monotonic() + quarter)
         synthetic, taught = self._synthetic(examples, rows, time.monotonic() + quarter)
         # An input that did not reach a scarce class would only hold back tuning on the device's own classes.
-        worth = SYNTHETIC_WEIGHT * np.minimum(1, 2 * taught @ (self._scarce > 0))
+        worth = SYNTHETIC_WEIGHT * np.minimum(1, 2 * np.nan_to_num(taught) @ (self._scarce > 0))
         rate, started = tuner.start(rate), time.monotonic()
         for step, places in zip(range(steps), self._shuffled(len(targets))):
             progress = max(step / steps, (time.monotonic() - started) / max(until - started, 1e-9)) if step else 0
@@ -78,7 +78,7 @@ class Distillation:
         return np.concatenate(targets), joined / (joined.mean() or 1)
 
     def _synthetic(self, examples: Examples, rows: Any, until: float) -> Tuple[List[Any], Any]:
-        """Return inputs of the scarce classes, and the shared model's outputs for them."""
+        """Return inputs of the scarce classes, and the shared model's outputs for them. NaN is no target."""
         random, chances, made, taught = self._random, self._scarce.astype("float64"), [], []
         count = min(MOST_SYNTHETIC, SYNTHETIC_BYTES // sum(each.nbytes for each in self._inputs(examples, rows[:1])))
         for _ in _until(until, iter(range(max(1, count // self._size)))):
@@ -86,7 +86,11 @@ class Distillation:
             columns = random.choice(len(chances), self._size, p=chances / chances.sum())
             made.append(invert(self._tuner, first, second, columns, random))
             taught.append(self._tuner.predict(made[-1]))
-        return [np.concatenate(each) for each in zip(*made)], np.concatenate(taught)
+        targets = np.concatenate(taught)
+        for head in self._tuner.heads:
+            if not self._scarce[head.columns].any():  # the shared model's answer would hold this target's tuning back
+                targets[:, head.columns] = np.nan
+        return [np.concatenate(each) for each in zip(*made)], targets
 
     def _inputs(self, examples: Examples, rows: Any) -> List[Any]:
         return _listed(next(self._encoder.batches(examples, rows, len(rows)))[0])

@@ -9,8 +9,8 @@ import numpy as np
 
 from meadow.trainer.backend import Backend, BaseLearner, BatchSize
 from meadow.trainer.batches import Examples
-from meadow.trainer.choice import reason_to_keep_shared, validation_scores
 from meadow.trainer.distillation import MOST_EXAMPLES, Distillation, scarce_classes
+from meadow.trainer.personal_choice import reason_to_keep_shared, validation_scores
 from meadow.trainer.validation import validation_split
 
 log = logging.getLogger(__name__)

@@ -82,6 +82,8 @@ def federating(run: Run) -> Finding | None:
         details.append("That does not show which model finds more anomalies.")
         if hurt and not run.has_device_thresholds:
             details.append("If the devices differ, set threshold: device and add --resume.")
+    elif run.setting("class_weight"):
+        details.append(f"With class_weight, {metric} does not show which model finds more of the rare classes.")
     elif hurt:
         details.append(f"{some(sorted(hurt, key=gains.__getitem__))} did better alone.")
         if not run.setting("personalize") and len(run.alone) > 1:
@@ -90,6 +92,9 @@ def federating(run: Run) -> Finding | None:
         details.append(f"{some(missing)} could not be compared.")
     if run.finds_anomalies:
         headline = f"Federating lowered the reconstruction error on {helped:,} of {count(len(compared), 'device')}"
+        return Finding("federating", "plain", headline, " ".join(details))
+    if run.setting("class_weight"):
+        headline = f"Federating gave a better {metric} on {helped:,} of {count(len(compared), 'device')}"
         return Finding("federating", "plain", headline, " ".join(details))
     headline = f"Federating helped {helped:,} of {count(len(compared), 'device')}"
     if helped == len(hurt):

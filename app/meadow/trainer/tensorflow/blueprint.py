@@ -81,10 +81,6 @@ def _layer_configs(config: Any) -> List[Dict[str, Any]]:
     return [config, *(found for layer in inner.get("layers", ()) for found in _layer_configs(layer))]
 
 
-def _class_names(config: Any) -> List[str]:
-    return [layer["class_name"] for layer in _layer_configs(config)]
-
-
 def _compile_config(file: Path, has_loss_setting: bool) -> Dict[str, Any]:
     old = keras_2_config(str(file))
     stored = compile_config(old, str(file)) if old else _stored_config(file).get("compile_config") or {}

@@ -5,8 +5,9 @@ from typing import Any, Dict
 import numpy as np
 import tensorflow as tf
 
-from meadow.trainer.batches import Encoder
+from meadow.trainer.batches import Encoder, Examples
 from meadow.trainer.errors import Refusal
+from meadow.trainer.importance import importance
 from meadow.trainer.tensorflow.objective import for_each_example
 from meadow.trainer.tensorflow.step_wrappers import is_overridden, trial_graph, wrap
 
@@ -14,15 +15,23 @@ READS_NO_VALUES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 OR_REMOVE = "Or remove training.class_weight."
 
 
-def weigh_classes(model: Any, encoder: Encoder, schema: Dict[str, Any]) -> None:
-    """Give the compiled model's `train_step` a sample weight for each example."""
-    wrap(model, "train_step", lambda step, data: step((*data, sample_weights(data[1], encoder, schema))))
+class ClassWeights:
+    def __init__(self, model: Any, encoder: Encoder, schema: Dict[str, Any]) -> None:
+        """Give the compiled model's `train_step` a sample weight for each example."""
+        self._encoder, self._schema = encoder, schema
+        self._by_class = tf.Variable(schema["class_weights"], trainable=False, dtype="float32")
+        wrap(model, "train_step", lambda step, data: step((*data, self._sample_weights(data[1]))))
 
+    def scale_for(self, examples: Examples) -> None:
+        """Divide the weights by the importance of a device with these training examples."""
+        factor = importance(self._encoder.class_counts(examples), self._schema)
+        self._by_class.assign(np.divide(self._schema["class_weights"], factor).astype("float32"))
 
-def sample_weights(targets: Any, encoder: Encoder, schema: Dict[str, Any]) -> Any:
-    (targets,) = encoder.ordered(targets)
-    indices = tf.argmax(targets, -1) if encoder.labels == "one_hot" else tf.cast(tf.reshape(targets, [-1]), "int32")
-    return tf.gather(tf.constant(schema["class_weights"], "float32"), indices)
+    def _sample_weights(self, targets: Any) -> Any:
+        (targets,) = self._encoder.ordered(targets)
+        is_one_hot = self._encoder.labels == "one_hot"
+        indices = tf.argmax(targets, -1) if is_one_hot else tf.cast(tf.reshape(targets, [-1]), "int32")
+        return tf.gather(tf.convert_to_tensor(self._by_class), indices)
 
 
 def require_weighable(model: Any, encoder: Encoder, loss: Any) -> None:

@@ -13,6 +13,7 @@ from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
 from meadow.trainer.predictions import chosen_classes
 from meadow.trainer.tensorflow import probing
+from meadow.trainer.tensorflow.class_weights import ClassWeights
 from meadow.trainer.tensorflow.metric_states import MetricStates
 from meadow.trainer.tensorflow.models import compile_model, refusing
 from meadow.trainer.tensorflow.optimizers import COMPILED
@@ -38,6 +39,8 @@ class Learner(BaseLearner):
         added: Dict[str, Any] = {}
         with self._replicas.scope():
             self.model, self.weights, self.inputs, self.encoder = compile_model(definition, self.notes, added)
+            schema = definition["schema"]
+            self._class_weights = schema.get("class_weights") and ClassWeights(self.model, self.encoder, schema)
         self.metrics = MetricStates(self.model, added)
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
         self.computed_on = self._placement()
@@ -76,6 +79,8 @@ class Learner(BaseLearner):
         steps_before: int = 0,
     ) -> Dict[str, Any]:
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
+        if self._class_weights:
+            self._class_weights.scale_for(examples)
         self._steps.reseed(seed)
         shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)

@@ -9,7 +9,7 @@ from meadow.trainer.batches import Encoder
 from meadow.trainer.errors import Refusal, summary, user_line
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.tensorflow.builtin import build_builtin
-from meadow.trainer.tensorflow.class_weights import require_weighable, weigh_classes
+from meadow.trainer.tensorflow.class_weights import require_weighable
 from meadow.trainer.tensorflow.objective import choose_objective, choose_optimizer
 from meadow.trainer.tensorflow.outputs import arrangement_of
 from meadow.trainer.tensorflow.rebuild import rebuild
@@ -116,7 +116,6 @@ def _compile(model: Any, definition: Dict[str, Any], notes: List[str], metrics: 
         pass_inputs_alone(model, encoder, "train_step")
     if schema.get("class_weights"):
         require_weighable(model, encoder, arguments.get("loss"))
-        weigh_classes(model, encoder, schema)
     return Compiled(model, weights, inputs, encoder)
 
 

@@ -71,10 +71,12 @@ class Tuner(BaseTuner):
         return reached, {at: tf.convert_to_tensor(each) for at, each in gradients if each is not None}
 
     def _step(self, inputs: List[Any], targets: Any, weights: Any, learning_rate: Any) -> None:
-        variables = self._model.trainable_weights
+        variables, is_missing = self._model.trainable_weights, tf.math.is_nan(targets)
+        targets = tf.where(is_missing, 0.0, targets)
         with tf.GradientTape() as tape:
             columns = self._columns(inputs)
             losses = tf.where(self._is_class, -targets * columns, tf.square(columns - targets))
+            losses = tf.where(is_missing, 0.0, losses)
             penalties = [tf.reduce_sum(tf.cast(each, "float32")) for each in self._model.losses]
             loss = tf.add_n([tf.reduce_sum(tf.reduce_sum(losses, 1) * weights), *penalties])
         self._optimizer.learning_rate.assign(learning_rate)
