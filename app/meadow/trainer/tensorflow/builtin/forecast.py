@@ -17,10 +17,10 @@ def later_values(window: Any, schema: Dict[str, Any], body: Optional[Callable[[A
     places = [names.index(label.casefold()) for label in labels]
     now, scale = last_step(window), table_scale(schema)
     seen, spreads = _from_now(window, now, is_scaled=scale is not None)
-    features = layers.Flatten()(seen)
-    if body:
-        features = layers.Concatenate()([features, body(seen)])
-    change = layers.Dense(len(places), kernel_initializer="zeros")(features)
+    change = layers.Dense(len(places), kernel_initializer="zeros")(layers.Flatten()(seen))
+    if body:  # in a layer of its own, so that --from can add inputs to the linear one
+        more = layers.Dense(len(places), use_bias=False, kernel_initializer="zeros")(body(seen))
+        change = layers.Add()([change, more])
     if spreads is not None:
         change = layers.Multiply()([change, _columns(spreads, places)])
     later = layers.Add()([_columns(now, places), change])
