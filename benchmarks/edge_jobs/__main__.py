@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with watch_dataset.npy, skab/valve1/ and spoken-digits/")
     parser.add_argument("checks", nargs="*", help=f"some of {', '.join(CHECKS)}")
     parser.add_argument("--simulate", action="store_true", help="use fleet simulate, which starts faster than local")
-    arguments, missed = parser.parse_args(), False
+    arguments, missed = parser.parse_intermixed_args(), False
     if unknown := set(arguments.checks) - CHECKS.keys():
         parser.error(f"there is no check {min(unknown)}")
     for name in arguments.checks or CHECKS:
