@@ -3,6 +3,7 @@
 Results are worked out here, from `fleet predict` and the logs themselves.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def anomalies(bench: Bench) -> Figures:
 def anomaly_bars(mean: Figures) -> dict[str, bool]:
     return {
         "AUC of 0.80 or more": mean["AUC federated"] >= 0.8,
-        "within 0.02 of one place": mean["AUC federated"] >= mean["AUC one place"] - 0.02,
+        "within 0.02 of one place": abs(mean["AUC federated"] - mean["AUC one place"]) <= 0.02,
         "false alarms within a factor of two": ASKED / 2 <= mean["false alarms on held-out rows"] <= ASKED * 2,
     }
 
@@ -63,7 +64,7 @@ def forecast(bench: Bench) -> Figures:
 def forecast_bars(mean: Figures) -> dict[str, bool]:
     return {
         'better than "same as now"': mean["federated"] < mean["same as now"],
-        "within 5% of one place": mean["federated"] <= 1.05 * mean["one place"],
+        "within 5% of one place": abs(mean["federated"] / mean["one place"] - 1) <= 0.05,
     }
 
 
@@ -71,7 +72,7 @@ def read_logs(bench: Bench) -> Logs:
     return {file.name: file.read_text().splitlines() for file in sorted((bench.data / "skab/valve1").glob("*.csv"))}
 
 
-def cut_each(bench: Bench, logs: Logs, training_rows: Any) -> None:
+def cut_each(bench: Bench, logs: Logs, training_rows: Callable[[int], int]) -> None:
     for name, (header, *rows) in logs.items():
         cut = training_rows(len(rows))
         bench.write(f"logs/train/{name}", [header, *rows[:cut]])
