@@ -92,7 +92,7 @@ def _of_run(run: RunFolder, round: str | int, device: str | None, stack: ExitSta
         return _with_loader(_of_saved(run.model, run, device, stack), run, stack)
     checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
     choice = choose_for_device(run, schema := exporter.schema(), checkpoint.round, device)
-    predict = partial(exporter.predict_outputs, checkpoint, device=device)
+    predict = exporter.predictor(checkpoint, choice)
     return _with_loader(Predictor(schema, reading_of(run), predict, choice.threshold, tuple(choice.notes)), run, stack)
 
 

@@ -12,6 +12,7 @@ from meadow.data.dataset import Sound
 from meadow.data.description import Description, Input
 from meadow.data.options import FOR_PREDICTING, Reading, SplitOrigin
 from meadow.data.overview import Overview
+from meadow.data.readers.clips import FULL_SCALE
 from meadow.data.readers.folders import natural
 from meadow.data.target_schema import FleetTarget, Target, TargetSchema
 from meadow.data.targets import label_name
@@ -20,7 +21,6 @@ from meadow.settings import Training
 from meadow.text import printable
 
 WHITE_8_BIT, WHITE_16_BIT = 255, 65535
-FULL_SCALE = 32768  # of 16-bit sound
 
 
 class ScaledInput(Input):

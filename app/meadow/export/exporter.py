@@ -2,6 +2,8 @@
 
 import io
 import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -97,13 +99,13 @@ class Exporter:
 
     def predict_outputs(self, checkpoint: Checkpoint, arrays: list[Array], device: str | None = None) -> list[Array]:
         """Return every output that an export has, from Keras. `device` selects its threshold or personal weights."""
-        choice = self.choice(checkpoint, device)
-        weights, definition = choice.weights or checkpoint.weights.tobytes(), self._definition(checkpoint)
-        return self._worker.predict_all("predict", arrays, weights, definition=definition, threshold=choice.threshold)
+        return self.predictor(checkpoint, choose_for_device(self._run, self.schema(), checkpoint.round, device))(arrays)
 
-    def choice(self, checkpoint: Checkpoint, device: str | None = None) -> Choice:
-        """Return the threshold and weights that `predict_outputs` uses, with notes for the user."""
-        return choose_for_device(self._run, self.schema(), checkpoint.round, device)
+    def predictor(self, checkpoint: Checkpoint, choice: Choice) -> Callable[[list[Array]], list[Array]]:
+        """Return a function that gives every output for a batch. The run's files are read once, and not for each."""
+        weights, definition = choice.weights or checkpoint.weights.tobytes(), self._definition(checkpoint)
+        predict = self._worker.predict_all
+        return partial(predict, "predict", weights=weights, definition=definition, threshold=choice.threshold)
 
     def export(
         self,

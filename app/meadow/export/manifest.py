@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from meadow.data.readers.clips import FULL_SCALE
 from meadow.data.schema import Schema
 from meadow.export.output_meanings import describe_outputs, forecast_features
 from meadow.export.source_model import SourceModel
@@ -53,7 +54,7 @@ def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, An
 
 
 def _sound(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
-    rate, samples, peak = schema["sound"]["sample_rate"], schema["input_shape"][0], 32768 / form["divide_by"]
+    rate, samples, peak = schema["sound"]["sample_rate"], schema["input_shape"][0], FULL_SCALE / form["divide_by"]
     steps = (
         f"{samples} samples at {rate} Hz, from {-peak:g} to {peak:g}: 16-bit samples divided by {form['divide_by']:g}. "
         "Average the channels, and keep the loudness. "

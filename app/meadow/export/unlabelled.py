@@ -12,7 +12,7 @@ from meadow.data.arrays import Array, mapped
 from meadow.data.decoding import Decoding
 from meadow.data.options import Reading
 from meadow.data.prepare import UserLoader
-from meadow.data.readers import clips, images, log_files
+from meadow.data.readers import clips, images, log_files, sound
 from meadow.data.readers.bad_files import BadFile
 from meadow.data.readers.folders import walk
 from meadow.data.readers.pixels import why_unreadable
@@ -60,7 +60,7 @@ class Unlabelled:
         elif schema.characters is not None:
             self._suffixes, self.takes = (".txt",), "text files with an example on each line"
         elif schema.sound:
-            self._suffixes, self.takes = (*clips.SUFFIXES, *clips.NOT_DECODED), "sound files, such as WAV"
+            self._suffixes, self.takes = sound.SUFFIXES, "sound files, such as WAV"
         elif self._image_shape:
             self._suffixes, self.takes = images.SUFFIXES, "images"
         elif schema.inputs:

@@ -2,7 +2,6 @@
 
 import shutil
 
-from meadow import formats
 from meadow.rounds.admission import Admission
 from meadow.rounds.anomalies import set_thresholds
 from meadow.rounds.compare_local import compare_local
@@ -36,8 +35,8 @@ def close_run(config: RunConfig, final: Checkpoint, results: Line, admission: Ad
     if settings.personalize:
         fields["personal"] = personalize(config, final, admission)
     if settings.compare_local:
-        compare_local(config, final, admission.devices.ready(admission), admission.devices.absent(), admission.exchange)
-        for name, entry in formats.read_versioned(run.alone, formats.RUN)["devices"].items():
+        ready, absent = admission.devices.ready(admission), admission.devices.absent()
+        for name, entry in compare_local(config, final, ready, absent, admission.exchange).items():
             if "alone" in entry and "chosen" in fields.get("personal", {}).get(name, {}):
                 fields["personal"][name]["alone"] = entry["alone"]
     else:

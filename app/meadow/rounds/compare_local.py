@@ -22,8 +22,8 @@ def compare_local(
     ready: Mapping[str, Description],
     absent: dict[str, Failure],
     exchange: Exchange,
-) -> None:
-    """Write alone.json, with each device's score of the final model and of the model that it trained alone."""
+) -> dict[str, Any]:
+    """Write alone.json, and return its entries: each device's score of the final model and of its own alone."""
     run, rounds = config.run, {name: list[int]() for name in ready}
     for line in run.read_rounds()[: final.round]:
         for name in rounds:
@@ -47,6 +47,7 @@ def compare_local(
             metrics = {"alone": alone.figures.all_metrics, "federated": federated.figures.all_metrics}
             devices[name] = {"rounds": len(rounds[name]), **metrics}
     write_json(run.alone, {"format": formats.RUN, "devices": dict(sorted(devices.items()))})
+    return devices
 
 
 def _request(config: RunConfig, last: int, name: str, rounds: list[int], blobs: dict[str, bytes]) -> Request:

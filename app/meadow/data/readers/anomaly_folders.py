@@ -1,8 +1,9 @@
 """Tells from the names of folders which examples are normal and which are anomalies."""
 
 import math
-import re
 from collections.abc import Iterable
+
+from meadow.data.readers.folders import WORD
 
 NORMAL = {"good", "normal", "ok", "okay", "healthy", "nominal", "pass", "passed"}
 ANOMALOUS = {"anomaly", "anomalies", "anomalous", "abnormal", "bad", "defect", "defects", "defective", "fault"}
@@ -45,4 +46,4 @@ def anomaly_labels(paths: Iterable[Folders]) -> dict[Folders, float]:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    return [word.lower() for word in WORD.findall(name)]

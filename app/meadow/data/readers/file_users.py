@@ -1,16 +1,14 @@
 """Names each table file's user, for `partition: {scheme: natural, by: file}` or `by: folder`."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from meadow.data.decoding import Decoding
-from meadow.data.readers.folders import TEST, TRAIN, VALIDATION, is_named, part_folders
+from meadow.data.readers.folders import TEST, TRAIN, VALIDATION, WORD, is_named, part_folders
 from meadow.data.readers.log_files import ROTATION
 from meadow.text import list_names
 
 NO_FOLDER = "."  # the user of files that lie beside the users' folders
-WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def users_of_files(part_of: Mapping[Path, str], decoding: Decoding) -> dict[Path, str]:

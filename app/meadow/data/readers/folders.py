@@ -11,6 +11,7 @@ LEFTOVERS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "$r
 TRAIN = ("train", "training")
 TEST = ("test", "testing")
 VALIDATION = ("val", "valid", "validation")
+WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def visible(folder: Path) -> list[Path]:
@@ -33,8 +34,7 @@ def natural(name: str) -> tuple[list[str | int], str]:
 
 def is_named(name: str, words: tuple[str, ...]) -> bool:
     """Whether the name has one of the words. `train` is in seg_train, TrainData and trainset, but not in strain."""
-    found = re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return any(word.lower().removesuffix("set").removesuffix("data") in words for word in found)
+    return any(word.lower().removesuffix("set").removesuffix("data") in words for word in WORD.findall(name))
 
 
 def train_and_test_among(entries: list[Path]) -> tuple[list[Path], list[Path]]:
