@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from meadow.frameworks import TENSORFLOW, FrameworkName
 from meadow.strategies.catalogue import check_built_in
 
 AUTO = "auto"  # the built-in model that suits the job
@@ -150,7 +151,7 @@ class WithArguments(BaseModel):
 
 
 class Optimizer(WithArguments):
-    """A Keras optimizer's name, with any of its arguments."""
+    """An optimizer's name, with any of its arguments."""
 
     name: Text
 
@@ -208,6 +209,8 @@ class Partition(Section):
 
 
 class Training(Section):
+    # A copy of fleet.yaml's own key, for the run's record. Meadow 0.2 lacks it.
+    framework: Annotated[FrameworkName, Field(exclude_if=lambda name: name == TENSORFLOW)] = TENSORFLOW
     model: Text = AUTO
     loss: Text | None = None
     metrics: Annotated[list[Text] | None, BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = None

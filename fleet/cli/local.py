@@ -14,7 +14,7 @@ from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, Out, Start
 from fleet.cli.output import Output, shown
 from fleet.cli.progress import ProgressView
 from fleet.config.resuming import nothing_to_resume
-from fleet.config.run_request import Request, require_extra
+from fleet.config.run_request import Request
 from meadow.runs.folder import RunFolder
 from meadow.runs.follow import Follower
 from meadow.settings import AUTO
@@ -38,7 +38,7 @@ def local(
 ) -> None:
     r"""Train on this machine, with a real server and real nodes.
 
-    Each device is a process of its own. This needs Meadow's \[local] extra.
+    Each device is a process of its own. This needs Meadow's \[local] or \[pytorch] extra.
 
     Examples:
     $ fleet local
@@ -47,7 +47,6 @@ def local(
     """
     request = Request(config, assignments or (), devices, out, resume, start_from, centralized)
     with (output := Output(as_json, debug)).command():
-        require_extra("local")
         from fleet.local.session import train_locally  # Flower takes a second to import
 
         train_and_show(_with_start(request), train_locally, output, "fleet local --resume --out {}")
@@ -78,7 +77,7 @@ def simulate(
 ) -> None:
     r"""Train many simulated devices on this machine.
 
-    The devices share a few trainers. This needs Meadow's \[simulate] extra.
+    The devices share a few trainers. This needs Meadow's \[simulate] extra, or \[pytorch,ray].
 
     Example:
     $ fleet simulate --devices 100 --set training.fraction=0.1
@@ -87,7 +86,6 @@ def simulate(
     options = config, assignments or (), devices, out, resume, start_from, centralized
     request = Request(*options, simulated=True, on_cluster=bool(cluster))
     with (output := Output(as_json, debug)).command():
-        require_extra("simulate")
         from fleet.local import simulation
 
         train = partial(simulation.simulate, workers=workers, ray_address=cluster)

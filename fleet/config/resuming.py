@@ -11,7 +11,7 @@ from meadow.settings import AS_IN_0_2, AUTO, BUILT_IN_MODELS, Training
 
 # These settings cannot change within a run, since they decide what the weights and the data mean.
 FIXED = (
-    *("model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
+    *("framework", "model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
     *("label", "inputs", "ignore", "categorical", "window", "image_size"),
     *("missing", "subfolders", "encoding", "time", "max_gap"),
     *("horizon", "class_weight", "sample_rate", "clip_length"),
@@ -41,7 +41,8 @@ def resumed_config(
     settings = config.fleet.training
     for key in FIXED:
         if getattr(settings, key) != getattr(before, key):
-            problem = f"training.{key} cannot change within a run, which has {before.model_dump(mode='json')[key]!r}"
+            stored = before.model_dump(mode="json").get(key, getattr(before, key))
+            problem = f"training.{key} cannot change within a run, which has {stored!r}"
             raise config.mistake(f"training.{key}", problem, START_ANEW)
     if settings.rounds < record["rounds_completed"]:
         problem = f"training.rounds is {settings.rounds}, but the run has completed {record['rounds_completed']}"

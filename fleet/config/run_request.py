@@ -10,6 +10,7 @@ from typing import Any
 
 from fleet.config.load import SAMPLE, Config, load_config
 from meadow.errors import InputError
+from meadow.frameworks import TENSORFLOW, how_to_install, require_installed
 from meadow.runs.conflicts import conflicts
 
 DEFAULT_DEVICES = 3
@@ -32,14 +33,19 @@ class Request:
     made_at: float = field(default_factory=time.time)
     on_cluster: bool = False  # a simulation on a Ray cluster
 
+    @property
+    def extra(self) -> str:
+        return "simulate" if self.simulated else "local"
 
-def require_extra(extra: str) -> None:
-    if missing := [name for module, name in EXTRAS[extra].items() if find_spec(module) is None]:
-        raise InputError(
-            f"this command needs {' and '.join(missing)}",
-            f"Install Meadow's [{extra}] extra: add it to what you installed from, as in pip install '.[{extra}]' in a "
-            f"checkout or pip install 'meadow_fleet-VERSION-py3-none-any.whl[{extra}]'.",
-        )
+
+def require_extra(extra: str, framework: str = TENSORFLOW) -> None:
+    """Raise InputError unless what `local` or `simulate` needs with this framework is installed."""
+    needed = EXTRAS[extra]
+    if framework != TENSORFLOW:
+        require_installed(framework)
+        needed, extra = {module: name for module, name in needed.items() if module != TENSORFLOW}, "ray"
+    if missing := [name for module, name in needed.items() if find_spec(module) is None]:
+        raise InputError(f"this command needs {' and '.join(missing)}", how_to_install(extra))
 
 
 def data_path(setting: str) -> Path:

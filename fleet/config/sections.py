@@ -4,11 +4,12 @@ import hashlib
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
 from tzlocal import get_localzone_name
 
 from fleet.config.address import endpoint
 from meadow import formats
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW, FrameworkName
 from meadow.limits import Limits
 from meadow.live.schedule import ScheduleSettings
 from meadow.server.roster import DEVICE_NAME
@@ -36,6 +37,10 @@ def _as_size(rate: Any) -> str:
     if re.search(r"(?<![\d.])\d{100}", size):  # ByteSize goes through a float, and would raise OverflowError
         raise ValueError("should be a rate, such as 2MB/s")
     return size
+
+
+def _usual_spelling(framework: Any) -> Any:
+    return {"torch": "pytorch", "keras": "tensorflow"}.get(name := str(framework).lower(), name)
 
 
 Name = Annotated[str, Field(pattern=f"^{DEVICE_NAME}$")]
@@ -88,7 +93,9 @@ class Build(Section):
     network: Literal["default", "host"] = "default"
     registry: Registry | None = None
     packages: Annotated[list[Requirement], OneOrMore] = Field(default_factory=list)
-    bases: dict[Literal["debian", "debian-arm64", "r32", "r35", "r36"], ImageName] = Field(default_factory=dict)
+    bases: dict[Literal["debian", "debian-arm64", "r32", "r35", "r36", "r38", "r39"], ImageName] = Field(
+        default_factory=dict
+    )
 
 
 class Deploy(Section):
@@ -101,6 +108,7 @@ class Deploy(Section):
 class Fleet(Section):
     format: Annotated[int, Field(strict=True, ge=1)] = formats.CONFIG
     name: Annotated[Text, AsText] = "meadow"
+    framework: Annotated[FrameworkName, BeforeValidator(_usual_spelling)] = TENSORFLOW
     ssh_config: Text | None = None
     server: Annotated[Server, MayBeEmpty] = Server()
     devices: Annotated[dict[Name, Device], MayBeEmpty] = Field(default_factory=dict)
@@ -130,6 +138,20 @@ class Fleet(Section):
 
     def training_of(self, device: str) -> Training:
         return self.training.overridden(self.devices[device].overrides)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_framework(cls, given: Any) -> Any:
+        """Give `training` the fleet's framework. A resumed run's settings bring their own."""
+        if not isinstance(given, dict) or not isinstance(training := given.get("training") or {}, dict):
+            return given
+        named = {_usual_spelling(each["framework"]) for each in (given, training) if "framework" in each}
+        if len(named) > 1:
+            raise ValueError("should name one framework: a run keeps its own, and training.framework is not needed")
+        if named & FRAMEWORKS.keys():
+            framework = {"framework": named.pop()}
+            return given | framework | {"training": training | framework}
+        return given
 
     @field_validator("format")
     @classmethod

@@ -28,7 +28,7 @@ def opened(source: Path, settings: Training, on_progress: OnProgress, use_loader
     if not source.exists():
         raise InputError(f"{source} does not exist", "Name a file or a folder on this machine, or `sample`.")
     if file := loader_file(settings) if use_loader else None:
-        require_extra("local")
+        require_extra("local", settings.framework)
     from meadow.client.inspect import inspect_data  # HDF5 and Pillow would slow every command's start
 
     with workspace() as work:

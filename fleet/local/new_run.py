@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fleet.config.load import Config, load_config
-from fleet.config.run_request import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, server_data
+from fleet.config.run_request import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, require_extra, server_data
 from fleet.local.run_files import read_run_files
 from meadow.data.sides import Sides
 from meadow.errors import InputError, MeadowError
@@ -21,6 +21,7 @@ POOLED = {"strategy": "fedavg", "min_devices": 1, "min_evaluate_devices": 1, "mi
 def new_run(request: Request) -> Iterator[RunFolder]:
     """Create a run's folder, and yield it locked. An input error before any training removes the folder again."""
     config = load_config(request.config, request.assignments)
+    require_extra(request.extra, config.fleet.framework)
     if request.centralized:
         config = _pooled(config)
     devices = _devices(request, config)
@@ -55,7 +56,7 @@ def new_run(request: Request) -> Iterator[RunFolder]:
                 shutil.rmtree(run.path)
                 if existed:
                     run.path.mkdir()
-            if key := re.match(r"training\.\w+(?=:)", error.message):  # a name that only Keras could check
+            if key := re.match(r"training\.\w+(?=:)", error.message):  # a name that only the framework could check
                 raise config.mistake(key[0], error.message, error.hint) from None
             raise
 

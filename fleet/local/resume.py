@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from fleet.config.load import DEFAULT_FILE
 from fleet.config.resuming import START_ANEW, has_more_to_do, resumed_config
-from fleet.config.run_request import RUNS, Request, check_job, file_values, server_data
+from fleet.config.run_request import RUNS, Request, check_job, file_values, require_extra, server_data
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder, runs_in, unreadable, unreadable_runs
 from meadow.runs.integrity import has_its_results, require_resumable
@@ -30,6 +30,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         config = resumed_config(record, record["local"]["config_file"], file, request.config, request.assignments)
         settings = config.fleet.training
         if has_more_to_do(record, settings) or not has_its_results(run):
+            require_extra(request.extra, settings.framework)
             require_resumable(run)
             check_job(config, devices, request.on_cluster)
             run.requeue(

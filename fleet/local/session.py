@@ -73,4 +73,4 @@ def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Ch
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name, "--personal", run.personal),
     )
-    return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices())))
+    return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices()), run.framework))

@@ -29,9 +29,9 @@ USERS_NAMED = 30
 def share_out(
     run: RunFolder, folder: Path, cache: Path, on_tick: Callable[[], None], meanwhile: Callable[[], None]
 ) -> None:
-    """Write each device's share to `folder/NAME`. `meanwhile` is called while TensorFlow loads."""
+    """Write each device's share to `folder/NAME`. `meanwhile` is called while the framework loads."""
     settings, is_new = run.settings(), not run.initial.exists()
-    with closing(Trainer(CPU_ONLY, run.logs / "check.log")) as trainer:
+    with closing(Trainer(CPU_ONLY, run.logs / "check.log", framework=settings.framework)) as trainer:
         if is_new:
             trainer.start()
         whole = _decode(run, trainer, cache, on_tick)
@@ -59,7 +59,7 @@ def _try_the_model(
 ) -> None:
     """Build the model now, to fail early.
 
-    The server would find a mistake only after every device had loaded TensorFlow.
+    The server would find a mistake only after every device had loaded the framework.
     """
     settings = run.settings()
     schema, notices = first_schema(run, {settings.data: describe(whole, settings.target)})

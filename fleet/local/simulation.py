@@ -27,7 +27,7 @@ def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, r
         options = [f"--run={run.path}", f"--shares={work / 'data'}", f"--scratch={scratch}", f"--workers={workers}"]
         options += [f"--ray-address={ray_address}"] if ray_address else []
         command = supervised_command("meadow.simulation.__main__:main", *options)
-        child = Child(command, run.logs / "simulation.log", thread_limits(workers))
+        child = Child(command, run.logs / "simulation.log", thread_limits(workers, run.framework))
         try:
             while child.status() is None and run.read()["status"] in UNFINISHED:
                 on_tick()

@@ -17,6 +17,7 @@ from fleet.remote.models import upload_folder
 from fleet.remote.operations import UPGRADE
 from meadow.errors import InputError
 from meadow.files import write_json
+from meadow.frameworks import TENSORFLOW
 from meadow.protocol.requests import FEATURES
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
@@ -109,6 +110,8 @@ def _for_0_2(run: RunFolder) -> None:
 
 
 def _require_known_to_0_2(settings: Training, limited: Iterable[str] = ()) -> None:
+    if settings.framework != TENSORFLOW:
+        raise InputError("the server runs Meadow 0.2, which has only TensorFlow", UPGRADE)
     for name in limited:
         raise InputError(f"the server runs Meadow 0.2, which would ignore devices.{name}.limits", UPGRADE)
     lacking = [key for key, old in AS_IN_0_2.items() if getattr(settings, key) not in (old, getattr(Training(), key))]

@@ -16,6 +16,8 @@ from meadow.client.device_store import DeviceStore
 from meadow.errors import MeadowError
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
+from meadow.trainer.backend import load_backend
+from meadow.trainer.service import Service
 from meadow.trainer.wire import Packet
 from tests.meadow.rounds.scripted import ScriptedLink
 
@@ -26,11 +28,18 @@ def said_in(run):
     return ""
 
 
-def ask_in_this_process(trainer, op, limit, weights=None, late=None, **arguments):
+def service_for(trainer):
+    if trainer.framework == "pytorch":
+        return Service(trainer._gpu_options, load_backend("pytorch"))
     from meadow.export.worker import ExportService
 
-    service = vars(trainer).setdefault("service", ExportService(trainer._gpu_options))
-    reply = service.answer(
+    return ExportService(trainer._gpu_options)
+
+
+def ask_in_this_process(trainer, op, limit, weights=None, late=None, **arguments):
+    if "service" not in vars(trainer):
+        trainer.service = service_for(trainer)
+    reply = trainer.service.answer(
         Packet(json.loads(json.dumps({"op": op, **arguments})), {"weights": weights} if weights else {})
     )
     if "error" in reply.header:

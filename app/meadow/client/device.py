@@ -15,6 +15,7 @@ from meadow.client.input_cache import InputCache
 from meadow.client.limit_keeper import LimitKeeper
 from meadow.client.work import Work
 from meadow.errors import MeadowError
+from meadow.frameworks import require_installed
 from meadow.process.trainer import Trainer
 from meadow.protocol.requests import Context, Request, read_request
 from meadow.trainer.wire import Packet
@@ -63,7 +64,7 @@ class Device:
             return Packet({"missing_inputs": True}, {})
         self.limits.begin(context.limits, is_a_round=request.train is not None)
         if self.limits.use_cores(context.limits):
-            self.close()  # TensorFlow counts its cores when it loads
+            self.close()  # a framework counts its cores when it loads
         work = self._work(path, context)
         if context.run != self._run:
             self._run, self._data.datasets, self._stages = context.run, {}, {}
@@ -118,11 +119,13 @@ class Device:
     def _trainer_for(self, context: Context) -> Trainer:
         """Return the warm trainer, or a new one: GPU set-up and the import of the user's code cannot be undone."""
         code = context.inputs.get("code")
-        wanted = (context.gpu, code, code and context.run)
+        wanted = (context.framework, context.gpu, code, code and context.run)
         if self._trainer is None or wanted != self._trainer_is_for:
+            require_installed(context.framework, "the run")
             self.close()
             self._code = self._inputs.unpacked(code) if code else None
-            self._trainer, self._trainer_is_for = Trainer(with_default_gpu(context.gpu)), wanted
+            self._trainer = Trainer(with_default_gpu(context.gpu), framework=context.framework)
+            self._trainer_is_for = wanted
         if not self._data.is_preparing:  # the preparation's thread may be using the trainer
             self._trainer.start()
         return self._trainer

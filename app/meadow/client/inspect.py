@@ -22,7 +22,7 @@ def inspect_data(
     sides: Path | None = None,
     on_a_device: bool = False,
 ) -> Dataset:
-    with closing(Trainer(CPU_ONLY, scratch / "trainer.log")) as trainer:
+    with closing(Trainer(CPU_ONLY, scratch / "trainer.log", framework=settings.framework)) as trainer:
         loader = (
             trainer.loader(loader_file, settings.seed, "", settings.prepare_limit, on_a_device) if loader_file else None
         )

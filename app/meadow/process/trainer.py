@@ -13,6 +13,7 @@ from typing import Any
 
 from meadow.data.prepare import UserLoader, too_slow
 from meadow.errors import MeadowError
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW
 from meadow.process.children import Child, describe_exit
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
@@ -41,9 +42,14 @@ class Trainer:
     """A trainer process, which is started on first use and again after it has died."""
 
     def __init__(
-        self, gpu_options: dict[str, Any], log: Path | None = None, program: Sequence[str | Path] = ()
+        self,
+        gpu_options: dict[str, Any],
+        log: Path | None = None,
+        program: Sequence[str | Path] = (),
+        framework: str = TENSORFLOW,
     ) -> None:
         """`program` is a command to run in place of the usual trainer, with the same arguments."""
+        self.framework = framework
         self._program = program
         self._gpu_options = gpu_options
         self._log = log
@@ -51,14 +57,17 @@ class Trainer:
         self._ready: object = None
 
     def start(self) -> tuple[Child, socket.socket]:
-        """Start the process unless it is running, and return without waiting for TensorFlow to load."""
+        """Start the process unless it is running, and return without waiting for the framework to load."""
         if self._running and self._running[0].status() is not None:
             self.close()
         if self._running is None:
             ours, theirs = socket.socketpair()
             program: Sequence[str | Path] = self._program or [trainer_python(), PROGRAM]
             command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
-            environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
+            if self.framework == TENSORFLOW:
+                environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
+            else:
+                command, environment = [*command, self.framework], {}
             with theirs:
                 child = Child(command, self._log, environment, [theirs.fileno()])
             self._running = child, ours
@@ -66,7 +75,7 @@ class Trainer:
 
     def wait_until_ready(self) -> None:
         if (running := self.start()) is not self._ready:
-            slow = f"TensorFlow did not load in {START_LIMIT:g} s"
+            slow = f"{FRAMEWORKS[self.framework].title} did not load in {START_LIMIT:g} s"
             self.ask(
                 "nothing", START_LIMIT, late=MeadowError(slow, "Free some memory or processor time.", "trainer_late")
             )

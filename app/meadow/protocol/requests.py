@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from meadow.data.options import Reading, SplitOrigin
 from meadow.errors import MeadowError
+from meadow.frameworks import PYTORCH, TENSORFLOW, FrameworkName
 from meadow.protocol.device_limits import RequestLimits
 from meadow.protocol.pacing import Pace
 from meadow.trainer.wire import Packet
@@ -19,6 +20,7 @@ from meadow.trainer.wire import Packet
 FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", "alone", "compression"})
 # What a run can need of a device besides parts and stages. Meadow 0.2 would ignore some of these, and train amiss.
 FEATURES = frozenset({"anomalies", "horizon", "targets", "class_weight", "user_by", "conv1d", "autoencoder", "audio"})
+FEATURES |= {PYTORCH}
 FEATURES |= {"limits"}  # needed of one device, not of the whole fleet
 UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."
 
@@ -141,6 +143,7 @@ class Context(Part):
     data: DataOptions
     gpu: dict[str, Any]
     inputs: dict[str, str]  # the digests of the code, the model's definition and the frozen weights
+    framework: Annotated[FrameworkName, Field(exclude_if=lambda name: name == TENSORFLOW)] = TENSORFLOW
     limit: float = 0  # seconds, for training and evaluating
     pace: Pace = Pace()
     needs: list[str] | None = None  # a 0.2 server sends none

@@ -125,6 +125,7 @@ class Exchange:
             data=self._plan.options(name),
             gpu=config.device_gpu.get(name, config.gpu),
             inputs=self._inputs.digests,
+            framework=config.settings.framework,
             limit=limit,
             pace=pace,
             needs=sorted({*asked, *config.needs, *self._inputs.needs}),

@@ -43,6 +43,7 @@ def _features(settings: Training) -> list[str]:
         "class_weight": settings.class_weight,
         "user_by": settings.partition.by,
         "personalize": settings.personalize,
+        settings.framework: settings.framework in FEATURES,
         settings.model: settings.model in FEATURES,
     }
     return [name for name, is_used in used.items() if is_used]

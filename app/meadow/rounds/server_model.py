@@ -20,6 +20,7 @@ from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.exporter import Exporter
 from meadow.files import is_whole_zip, replacing, write_bytes, write_json
+from meadow.frameworks import require_installed
 from meadow.process.trainer import PREPARE_LIMIT, Trainer
 from meadow.protocol.closing_replies import Scores
 from meadow.protocol.replies import Failure, Metrics, read_evaluation
@@ -54,8 +55,10 @@ class ServerModel:
         self._definition: dict[str, Any] = {}
         self._exporter: Exporter | None = None
         self._is_known_unsaveable = False
+        require_installed(settings.framework, "the server")
         # `required` is about the devices: a server needs no GPU.
-        self._trainer = Trainer(settings.gpu_options | {"gpu": "off" if settings.gpu == "off" else "auto"})
+        gpu = settings.gpu_options | {"gpu": "off" if settings.gpu == "off" else "auto"}
+        self._trainer = Trainer(gpu, framework=settings.framework)
         self._trainer.start()
         self.load_data_in: str | None = None
         if self._file:
@@ -146,7 +149,7 @@ class ServerModel:
         return Packet(self._ask("output_kind", checkpoint).header, {"litert": self._exporter.litert(checkpoint)})
 
     def save(self, checkpoint: Checkpoint, threshold: float | None = None) -> None:
-        """Write model.keras if it loads as the trained model, and else the weights alone."""
+        """Write the model's file. If a Keras model would not load as it was trained, write its weights alone."""
         run = self._run
         if threshold is not None:
             self._definition = self._definition | {"schema": self._definition["schema"] | {"threshold": threshold}}
@@ -195,7 +198,8 @@ class ServerModel:
         write_json(self._run.schema, schema.model_dump())
         write_bytes(self._run.frozen, reply.blobs["frozen"])
         Checkpoint(0, weights, reply.header["manifest"], {}).save(self._run.initial)
-        self._run.update(versions=self._run.read()["versions"] | {"tensorflow": reply.header["tensorflow"]})
+        framework = self._settings.framework
+        self._run.update(versions=self._run.read()["versions"] | {framework: reply.header[framework]})
         return schema
 
     def _ask(self, op: str, checkpoint: Checkpoint, **arguments: Any) -> Packet:

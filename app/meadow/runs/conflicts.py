@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from meadow.settings import Training
+from meadow.frameworks import PYTORCH
+from meadow.settings import SAVED_MODELS, Training
 
 
 class Conflict(NamedTuple):
@@ -19,6 +20,12 @@ def conflicts(settings: Training, has_server_data: bool) -> Iterator[Conflict]:
 
 def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[str, str, str]]:
     target, has_several = settings.target, len(settings.labels) > 1
+    if settings.framework == PYTORCH:
+        if settings.model.endswith(SAVED_MODELS):
+            hint = "Set framework to tensorflow, or write the model as a torch.nn.Module in a task.py."
+            yield "model", "is a Keras model, and framework is pytorch", hint
+        if settings.xla:
+            yield "xla", "is TensorFlow's compiler, and framework is pytorch", "Leave it out."
     if target == "anomalies":
         if settings.personalize:
             why = "without labels, a device cannot tell which model finds anomalies better"

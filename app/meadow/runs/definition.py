@@ -39,7 +39,7 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
         "optimizer": settings.optimizer and settings.optimizer.model_dump(),
         "learning_rate": settings.first_learning_rate,
         "xla": settings.xla,
-    }
+    } | settings.model_dump(include={"framework"})
 
 
 def server_definition(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:

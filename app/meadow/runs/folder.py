@@ -10,6 +10,7 @@ from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.files import append_json_line, file_digest, locked, sync_tree, write_bytes, write_json
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW
 from meadow.runs.record import LaunchFields, RunRecord, UpdateFields, as_in_0_2, is_from_0_2, new_record, settings_of
 from meadow.settings import Training
 
@@ -67,13 +68,25 @@ class RunFolder:
         self.frozen = self.inputs / "frozen.npz"
         self.initial = self.inputs / "initial.npz"
         self.checkpoints = self.path / "checkpoints"
-        self.model = self.path / "model.keras"
         self.weights = self.path / "model.weights.h5"  # replaces model.keras for a model that Keras cannot save
         self.exports = self.path / "exports"
         self.logs = self.path / "logs"
         self.stop_request = self.logs / "stop"
         self.disk_full = self.logs / "disk-full"  # a marker: an empty file fits even on a full disk
         self.server_log = self.logs / "server.log"
+
+    @property
+    def framework(self) -> str:
+        """The run's framework. If its record is lost, the model's file tells."""
+        try:
+            named = self.read()["settings"].get("framework")
+        except (MeadowError, OSError, KeyError):
+            named = next((name for name, each in FRAMEWORKS.items() if (self.path / each.model_file).exists()), None)
+        return named if named in FRAMEWORKS else TENSORFLOW
+
+    @property
+    def model(self) -> Path:
+        return self.path / FRAMEWORKS[self.framework].model_file
 
     @contextmanager
     def locked(self) -> Iterator[None]:

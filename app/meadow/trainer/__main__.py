@@ -1,4 +1,4 @@
-"""Starts the trainer: `python __main__.py SOCKET_FD GPU_OPTIONS_JSON`.
+"""Starts the trainer: `python __main__.py SOCKET_FD GPU_OPTIONS_JSON [FRAMEWORK]`.
 
 This file is run by path, so that a vendor's Python finds `meadow` without seeing the packages installed beside it.
 With MEADOW_TRAINER_DEBUG=1, the trainer logs each time that it loads examples or traces a step.
@@ -30,7 +30,7 @@ def main() -> None:
     from meadow.trainer.backend import load_backend
     from meadow.trainer.service import serve
 
-    backend = load_backend()
+    backend = load_backend(*sys.argv[3:])
     getattr(gc, "freeze", gc.enable)()  # Python 3.6 has no gc.freeze
     gc.enable()
     if os.environ.get("MEADOW_TRAINER_DEBUG") == "1":

@@ -13,7 +13,10 @@ from meadow.trainer.errors import Refusal
 from meadow.trainer.heads import Head
 
 # Named by strings, so that only the framework in use is imported.
-BACKENDS = {"tensorflow": "meadow.trainer.tensorflow.backend:TensorFlowBackend"}
+BACKENDS = {
+    "tensorflow": "meadow.trainer.tensorflow.backend:TensorFlowBackend",
+    "pytorch": "meadow.trainer.pytorch.backend:PyTorchBackend",
+}
 
 BatchSize = Union[int, str]  # a number, or "full"
 
