@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from fleet.cli.hosts import report, session
-from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug
+from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, FrameworkOption
 from fleet.cli.output import Output
 from fleet.config.fleet_checks import ADDRESS_HINT
 from fleet.config.load import DEFAULT_FILE
 from fleet.config.starter import write_starter
 from fleet.deploy.add import DEFAULT_DATA, Newcomers, add_devices
 from fleet.deploy.remove import remove_devices
+from meadow.frameworks import TENSORFLOW
 
 
 def init(
@@ -28,6 +29,7 @@ def init(
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
+    framework: FrameworkOption = TENSORFLOW,
 ) -> None:
     """Write a commented fleet.yaml and a task.py.
 
@@ -36,7 +38,9 @@ def init(
     $ fleet init --server ops@gpu-box.local
     """
     with (output := Output(as_json, debug)).command():
-        files = [str(file) for file in write_starter(config or DEFAULT_FILE, name, server, address, ssh_config)]
+        files = [
+            str(file) for file in write_starter(config or DEFAULT_FILE, name, server, address, ssh_config, framework)
+        ]
         output.document = {"status": "done", "files": files}
         output.console.print(f"Wrote {' and '.join(files)}. Next: fleet add USER@HOST --data PATH")
 
@@ -53,7 +57,7 @@ def add(
     image: Annotated[
         str | None, typer.Option(metavar="KIND", help="The image: cpu, cuda or jetson.", show_default="by board")
     ] = None,
-    base: Annotated[str | None, typer.Option(metavar="IMAGE", help="Your own base image, with TensorFlow.")] = None,
+    base: Annotated[str | None, typer.Option(metavar="IMAGE", help="Your own base image, with the framework.")] = None,
     role: Annotated[
         str | None,
         typer.Option("--role", metavar="ROLE", help="The role: train or evaluate.", show_default="by memory"),

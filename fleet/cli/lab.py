@@ -6,7 +6,7 @@ import typer
 
 from fleet.cli.apps import new_app
 from fleet.cli.hosts import Narrator
-from fleet.cli.options import AsJson, ConfigFile, Debug
+from fleet.cli.options import AsJson, ConfigFile, Debug, FrameworkOption
 from fleet.cli.output import Output
 from fleet.config.document import Document
 from fleet.config.load import DEFAULT_FILE, validate
@@ -15,6 +15,7 @@ from fleet.hosts.pool import HostPool
 from fleet.images.recipe import DEBIAN
 from fleet.lab.boards import BOARDS, read_boards
 from fleet.lab.lab import Lab
+from meadow.frameworks import TENSORFLOW
 
 app = new_app()
 
@@ -46,6 +47,7 @@ def up(
     config: ConfigFile = None,
     as_json: AsJson = False,
     debug: Debug = False,
+    framework: FrameworkOption = TENSORFLOW,
 ) -> None:
     """Start a practice fleet, and write its fleet.yaml.
 
@@ -58,8 +60,9 @@ def up(
     """
     with (output := Output(as_json, debug)).command(), HostPool(Fleet()) as pool, pool.this_machine.reporting():
         (boards, bases), file = read_boards(board or []), config or DEFAULT_FILE
-        validate(Document({"build": {"network": build_network, "bases": (bases := {"debian": base, **bases})}}), ())
-        (lab := Lab(file, pool.this_machine)).up(boards, bases, build_network, Narrator(output.console))
+        build = {"network": build_network, "bases": (bases := {"debian": base, **bases})}
+        framework = validate(Document({"framework": framework, "build": build}), ()).fleet.framework
+        (lab := Lab(file, pool.this_machine)).up(boards, bases, build_network, Narrator(output.console), framework)
         output.document = {"status": "done", "containers": {name: f"{lab.name}.{name}" for name in ("server", *boards)}}
         output.console.print(f"The server and {', '.join(boards)} are up, and in {file}. Next: fleet deploy")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from fleet.config.load import SAMPLE, Config, load_config
 from meadow.errors import InputError
-from meadow.frameworks import TENSORFLOW, how_to_install, require_installed
+from meadow.frameworks import TENSORFLOW, how_to_install, instead_of, require_installed
 from meadow.runs.conflicts import conflicts
 
 DEFAULT_DEVICES = 3
@@ -45,7 +45,8 @@ def require_extra(extra: str, framework: str = TENSORFLOW) -> None:
         require_installed(framework)
         needed, extra = {module: name for module, name in needed.items() if module != TENSORFLOW}, "ray"
     if missing := [name for module, name in needed.items() if find_spec(module) is None]:
-        raise InputError(f"this command needs {' and '.join(missing)}", how_to_install(extra))
+        hint = how_to_install(extra) + instead_of(framework) * ("TensorFlow" in missing)
+        raise InputError(f"this command needs {' and '.join(missing)}", hint)
 
 
 def data_path(setting: str) -> Path:

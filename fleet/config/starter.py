@@ -10,12 +10,18 @@ from fleet.config.edit import written
 from fleet.config.fleet_checks import ADDRESS_HINT
 from fleet.config.load import validate
 from meadow.errors import InputError
+from meadow.frameworks import TENSORFLOW
 
 TEMPLATES = files("fleet") / "templates"
 
 
 def write_starter(
-    file: Path, name: str | None, ssh: str | None, address: str | None, ssh_config: Path | None
+    file: Path,
+    name: str | None,
+    ssh: str | None,
+    address: str | None,
+    ssh_config: Path | None,
+    framework: str = TENSORFLOW,
 ) -> list[Path]:
     """Write the config and a task.py, and return the files written. No existing file is overwritten."""
     if file.exists():
@@ -24,8 +30,11 @@ def write_starter(
     def line(key: str, value: object, example: str) -> str:
         return f"{key}: {written(str(value))}" if value else f"# {key}: {example}"
 
+    framework = validate(Document({"framework": framework}), ()).fleet.framework
+    is_default = framework == TENSORFLOW
     text = Template((TEMPLATES / "fleet.yaml.template").read_text()).substitute(
         name=written(name or file.resolve().parent.name or "meadow"),
+        framework=line("framework", not is_default and framework, "pytorch  # for a PyTorch model"),
         ssh=line("ssh", ssh, "ops@gpu-box"),
         address=line("address", address, "gpu-box.local"),
         ssh_config=line("ssh_config", ssh_config and ssh_config.absolute(), "ssh_config  # in place of ~/.ssh/config"),
@@ -37,5 +46,5 @@ def write_starter(
     file.write_text(text, "utf-8")
     if (task := file.with_name("task.py")).exists():
         return [file]
-    task.write_text((TEMPLATES / "task.py.template").read_text())
+    task.write_text((TEMPLATES / ("task.py.template" if is_default else "pytorch_task.py.template")).read_text())
     return [file, task]

@@ -53,7 +53,8 @@ def gpu_findings(machine: Machine, device: Device, recipe: Recipe) -> list[Findi
         return []
     if machine.is_jetson:
         problem = f"NVIDIA has no TensorFlow image for L4T {machine.l4t}, so it trains on the CPU"
-        return [Finding("warning", "gpu_unused", problem, "Name a `base:` that has one, or accept it: `image: cpu`.")]
+        hint = "Set `framework: pytorch`, name a `base:` that has one, or accept it: `image: cpu`."
+        return [Finding("warning", "gpu_unused", problem, hint)]
     if machine.cards:
         problem = f"containers cannot use its {machine.cards[0]}, so it trains on the CPU"
         return [Finding("warning", "gpu_unused", problem, "Install nvidia-container-toolkit there, and deploy again.")]

@@ -11,10 +11,12 @@ from fleet.hosts.engine import Refusal
 from fleet.hosts.host import Host
 from fleet.hosts.names import STATE
 from meadow.errors import MeadowError
+from meadow.frameworks import PYTORCH, TENSORFLOW, as_argument
 
 SERVER_UP = "/tmp/meadow-online.json"
 DEVICE_ONLINE = "/tmp/meadow-online"
 DIAL_AFTER = 20
+LOAD_RUNTIME = {TENSORFLOW: "load_litert", PYTORCH: "load_onnxruntime"}
 
 Value = TypeVar("Value")
 
@@ -72,7 +74,8 @@ def dial_server(host: Host, container: str, fleet: Fleet) -> None:
 
 
 def train_convolution(host: Host, container: str, fleet: Fleet) -> dict[str, Any]:
-    """Train a small convolution in the container, or only load LiteRT on a device that evaluates."""
+    """Train a small convolution in the container, or only load the runtime on a device that evaluates."""
     if fleet.devices[host.name].role == "evaluate":
-        return dict(probe(host, container).ask("load_litert"))
-    return dict(probe(host, container).ask("convolve", gpu=fleet.training_of(host.name).gpu_options))
+        return dict(probe(host, container).ask(LOAD_RUNTIME[fleet.framework]))
+    gpu = fleet.training_of(host.name).gpu_options
+    return dict(probe(host, container).ask("convolve", gpu=gpu, **as_argument(fleet.framework)))

@@ -17,7 +17,7 @@ from meadow.text import printable
 
 METRICS_PORT = 9464  # within a container on a bridge network
 FIRST_WITH_CLONE3 = (20, 10, 10)  # in older Docker, the seccomp profile keeps a current glibc from starting threads
-# A card that is newer than TensorFlow compiles its kernels on first use. HOME is in memory, so keep them in /state.
+# A card that is newer than the framework compiles its kernels on first use. HOME is in memory, so keep them in /state.
 CUDA_CACHE = {"CUDA_CACHE_PATH": f"{STATE}/cuda-cache", "CUDA_CACHE_MAXSIZE": str(2 << 30)}
 
 

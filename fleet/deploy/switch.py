@@ -20,6 +20,7 @@ from fleet.hosts.names import Names
 from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
 from meadow.errors import MeadowError
+from meadow.frameworks import FRAMEWORKS
 
 RETRY_EVERY = 5
 SERVER_SESSIONS = 4  # sshd allows ten sessions per connection
@@ -96,7 +97,8 @@ class Switch:
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
         trains = self._fleet.devices[host.name].role == "train"
-        self._watcher.say(host.name, f"online; {'training a small convolution' if trains else 'loading LiteRT'}")
+        step = "training a small convolution" if trains else f"loading {FRAMEWORKS[self._fleet.framework].runtime}"
+        self._watcher.say(host.name, f"online; {step}")
         return train_convolution(host, name, self._fleet)
 
     def _wait_for_return(self, host: Host) -> None:

@@ -32,6 +32,7 @@ from fleet.hosts.pool import HostPool
 from fleet.images.recipe import Recipe
 from fleet.images.supply import build_findings
 from meadow.errors import InputError, MeadowError
+from meadow.frameworks import FRAMEWORKS
 
 
 @dataclass(frozen=True)
@@ -107,13 +108,14 @@ def _container_findings(host: Host, fleet: Fleet, found: Survey, is_training: bo
     findings: list[Finding] = []
     with _noting_failure(findings):
         dial_server(host, name, fleet)
-    if not is_training:  # a second TensorFlow could take the memory that the run needs
+    if not is_training:  # a second trainer could take the memory that the run needs
         with _noting_failure(findings, "trainer"):
             on_cpu = "GPU" not in train_convolution(host, name, fleet)["computed_on"]
             has_runtime = host.docker.inspect_container(name)["HostConfig"]["Runtime"] == "nvidia"
             if on_cpu and has_runtime and fleet.training_of(host.name).gpu != "off":
                 hint = f"Check its NVIDIA driver, and that its image suits it: fleet logs {host.name}."
-                findings.append(Finding("warning", "gpu_unused", "TensorFlow sees no GPU in its container", hint))
+                problem = f"{FRAMEWORKS[fleet.framework].title} sees no GPU in its container"
+                findings.append(Finding("warning", "gpu_unused", problem, hint))
     return findings
 
 

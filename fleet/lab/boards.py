@@ -35,6 +35,7 @@ BOARDS = {
         Board("r32", "nano", "NVIDIA Jetson Nano (lab)", "nvidia,tegra210", "32.7.1"),
         Board("r35", "xavier", "Jetson-AGX (lab)", "nvidia,tegra194", "35.4.1"),
         Board("r36", "orin", "NVIDIA Jetson Orin Nano (lab)", "nvidia,tegra234", "36.4.3", containerd_store=True),
+        Board("r38", "thor", "NVIDIA Jetson AGX Thor (lab)", "nvidia,tegra264", "38.2.0", containerd_store=True),
     )
 }
 DEFAULT_BOARDS = ("pi", "pi", "pc")
@@ -48,7 +49,7 @@ def read_boards(wanted: list[str]) -> tuple[dict[str, Board], dict[str, str]]:
         if kind not in BOARDS:
             raise InputError(f"--board {kind}: there is no such board", f"Use {', '.join(BOARDS)}.")
         if bool(base) != bool(BOARDS[kind].release):
-            hint = f"Write --board {kind}=IMAGE, with an image for this machine whose python3 has TensorFlow."
+            hint = f"Write --board {kind}=IMAGE, with an image for this machine whose python3 has the framework."
             raise InputError(
                 f"--board {kind}: only a Jetson has a base, and it needs one", hint if not base else "Drop it."
             )

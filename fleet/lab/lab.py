@@ -28,6 +28,7 @@ from fleet.lab.boards import SERVER_BOARD, Board
 from fleet.local.data_files import opened, write_shares
 from meadow.data.share_files import SHARE
 from meadow.errors import InputError, MeadowError
+from meadow.frameworks import TENSORFLOW
 from meadow.process.children import free_port
 from meadow.settings import Training
 
@@ -45,7 +46,14 @@ class Lab:
         self._as_written = self._folder / "fleet.yaml"
         self.name = f"meadow-lab-{hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:8]}"
 
-    def up(self, boards: Mapping[str, Board], bases: dict[str, str], network: str, watcher: Watcher) -> None:
+    def up(
+        self,
+        boards: Mapping[str, Board],
+        bases: dict[str, str],
+        network: str,
+        watcher: Watcher,
+        framework: str = TENSORFLOW,
+    ) -> None:
         if self._folder.exists():
             raise InputError(f"there is a lab in {self._folder} already", "Use it, or remove it with fleet lab down.")
         if self._file.exists():
@@ -58,7 +66,7 @@ class Lab:
         try:
             (self._folder / ".gitignore").write_text("*\n")
             self._start(hosts, images)
-            self._as_written.write_text(_config_text(self._folder.name, boards, bases, network), "utf-8")
+            self._as_written.write_text(_config_text(self._folder.name, boards, bases, network, framework), "utf-8")
             shutil.copyfile(self._as_written, self._file)
             self._wait(hosts)
         except BaseException:
@@ -140,9 +148,10 @@ class Lab:
                 time.sleep(0.5)
 
 
-def _config_text(folder: str, boards: Mapping[str, Board], bases: dict[str, str], network: str) -> str:
+def _config_text(folder: str, boards: Mapping[str, Board], bases: dict[str, str], network: str, framework: str) -> str:
     lines = [
         "# A practice fleet of containers. `fleet lab down` removes it.",
+        *([] if framework == TENSORFLOW else [f"framework: {framework}"]),
         f"name: lab\nssh_config: {folder}/ssh_config\nserver:\n  ssh: {SERVER}\n  address: {ADDRESS}\ndevices:",
     ]
     for name, board in boards.items():

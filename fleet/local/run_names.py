@@ -10,7 +10,7 @@ from meadow.runs.folder import RunFolder, read_runs
 LIVE = "live"
 NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 LIKE_AN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
-FILE_ENDINGS = (".keras", ".h5", ".npz", ".json", ".tflite", ".onnx")
+FILE_ENDINGS = (".keras", ".h5", ".pt", ".pth", ".safetensors", ".npz", ".json", ".tflite", ".onnx")
 
 
 def check_name(name: str) -> None:

@@ -15,7 +15,7 @@ from meadow.process.threads import thread_limits
 from meadow.runs.folder import RunFolder
 from meadow.runs.record import UNFINISHED
 
-MOST_WORKERS = 4  # the default's upper limit, since each worker loads its own TensorFlow
+MOST_WORKERS = 4  # the default's upper limit, since each worker loads the framework
 LEAVING_TIME = 10.0
 SHORT_PATH = Path("/tmp")  # Ray's sockets lie deep in its folder, and a socket's path is limited to about 100 bytes
 

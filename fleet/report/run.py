@@ -15,6 +15,7 @@ from fleet.report.metrics import single_values
 from fleet.report.results import Alone, Anomalies, Baseline, Confusion, DeviceLimits, Drift, Holding, Personal
 from meadow import formats
 from meadow.errors import InputError
+from meadow.frameworks import PYTORCH, TENSORFLOW, FrameworkName
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import NOTICES
 from meadow.runs.record import RunRecord
@@ -50,6 +51,10 @@ class Run:
 
     def setting(self, key: str) -> Any:
         return self.record["settings"].get(key)
+
+    @property
+    def framework(self) -> FrameworkName:
+        return PYTORCH if self.setting("framework") == PYTORCH else TENSORFLOW
 
     @property
     def finds_anomalies(self) -> bool:

@@ -63,7 +63,8 @@ def devices(run: Run) -> Table:
     table["rounds_throttled"] = listed(total(grid["throttled"]))
     table |= {key: listed(total(grid[key]).round(3)) for key in SUMMED}
     table["computed_on"] = [grid.computed_on.get(name) for name in names]
-    table["tensorflow"] = [grid.tensorflow.get(name) for name in names]
+    for framework, versions in grid.versions.items():
+        table[framework] = [versions.get(name) for name in names]
     return without_empty(table)
 
 
@@ -118,7 +119,7 @@ def settings(run: Run) -> Table:
 
 
 def _device_versions(run: Run) -> dict[str, str | None]:
-    return {"tensorflow": ", ".join(sorted(set(run.grid.tensorflow.values()))) or None}
+    return {run.framework: ", ".join(sorted(set(run.grid.versions[run.framework].values()))) or None}
 
 
 def _flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

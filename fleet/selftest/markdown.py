@@ -13,6 +13,7 @@ from fleet.config.sections import SERVER
 from fleet.hosts.outcome import Outcome
 from fleet.selftest.verdict import describe
 from meadow.errors import InputError
+from meadow.frameworks import FRAMEWORKS, version_in
 from meadow.version import VERSION
 
 TITLE = "# Meadow self-test"
@@ -29,9 +30,9 @@ def report_text(results: Mapping[str, Outcome]) -> str:
     devices = [result for name, result in results.items() if name != SERVER]
     passed = sum(result.error is None for result in devices)
     here = f"Meadow {VERSION} on {platform.system()} {platform.machine()}, {datetime.now(UTC):%Y-%m-%d}"
-    server = results[SERVER].details
+    server = {FRAMEWORKS[name].title: version for name, version in version_in(results[SERVER].details).items()}
     parts = [TITLE, f"{passed} of {len(devices)} device(s) passed. Run from {here}."]
-    parts.append(_section("Server", _machine(results[SERVER]) | {"TensorFlow": server["tensorflow"]}))
+    parts.append(_section("Server", _machine(results[SERVER]) | server))
     for number, result in enumerate(devices, 1):
         verdict = f"{result.status} ({result.error.code})" if result.error else result.text
         parts.append(_section(f"Device {number}: {verdict}", _machine(result) | describe(result.details)))

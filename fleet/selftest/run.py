@@ -21,8 +21,9 @@ from fleet.hosts.names import STATE
 from fleet.hosts.outcome import Outcome, outcomes
 from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
-from fleet.selftest.verdict import judge
+from fleet.selftest.verdict import framework_text, judge
 from meadow.errors import MeadowError
+from meadow.frameworks import as_argument
 from meadow.process.trainer import FIRST_STEP_LIMIT, START_LIMIT
 from meadow.selftest.job import EXAMPLES, Job
 
@@ -36,7 +37,7 @@ def run_selftest(pool: HostPool, names: Sequence[str], watcher: Watcher) -> dict
         desk = running_desk(pool)
         with as_server_failure(), pool[SERVER].reporting():
             if run := run_in_training(pool):
-                hint = "A second TensorFlow could take the memory that it needs. Wait for it, or fleet stop."
+                hint = "A second trainer could take the memory that it needs. Wait for it, or fleet stop."
                 raise MeadowError(f"the run {run['id']} is training", hint, "server_busy")
             watcher.say(SERVER, "training the sample for a few steps")
             server, files = _make_reference(pool[SERVER], desk.container, pool.fleet)
@@ -55,13 +56,14 @@ def sample_data() -> bytes:
 
 def _make_reference(server: Host, container: str, fleet: Fleet) -> tuple[Outcome, Files]:
     with _job_folder(server, container, {JOB.data.name: sample_data()}) as program:
-        figures = _machine_facts(survey(server, fleet)) | program.ask("reference", folder=str(JOB.folder))
+        reference = program.ask("reference", folder=str(JOB.folder), **as_argument(fleet.framework))
+        figures = _machine_facts(survey(server, fleet)) | reference
         files: Files = {JOB.export.name: None}
         for file in (JOB.data, JOB.stored_definition, JOB.frozen, JOB.initial, JOB.expected):
             files |= server.docker.read_files(container, str(file))
         exported = server.docker.read_files(container, str(JOB.export))
         files |= {f"{JOB.export.name}/{name}": content for name, content in exported.items()}
-    return Outcome("ok", f"made the reference with TensorFlow {figures['tensorflow']}", figures), files
+    return Outcome("ok", f"made the reference with {framework_text(figures)}", figures), files
 
 
 def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watcher: Watcher) -> Outcome:
@@ -75,8 +77,9 @@ def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watche
         dial_server(host, container, fleet)
         watcher.say(host.name, "testing")
         trains = fleet.devices[host.name].role == "train"
+        arguments = {"folder": str(JOB.folder), "gpu": gpu if trains else None, **as_argument(fleet.framework)}
         with _job_folder(host, container, files) as program:
-            for more in program.listen("device", folder=str(JOB.folder), gpu=gpu if trains else None):
+            for more in program.listen("device", **arguments):
                 figures |= more
         has_runtime = host.docker.inspect_container(container)["HostConfig"]["Runtime"] == "nvidia"
     except Offline:

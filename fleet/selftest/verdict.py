@@ -5,6 +5,7 @@ from typing import Any
 from fleet.hosts.disk import size_text
 from fleet.hosts.outcome import Outcome
 from meadow.errors import MeadowError
+from meadow.frameworks import FRAMEWORKS, version_in
 
 # The largest difference in weights allowed, as a share of the change that training made.
 # CPUs agree far more closely, but recent GPUs multiply with 10 bits of precision.
@@ -29,7 +30,7 @@ def describe(figures: Figures) -> dict[str, str]:
     lines = {}
     if "difference" in figures:
         apart = "not numbers" if figures["difference"] is None else f"{figures['difference']:.1e} from the server's"
-        lines["Training"] = f"on {figures['computed_on']}, with TensorFlow {figures['tensorflow']}"
+        lines["Training"] = f"on {figures['computed_on']}, with {framework_text(figures)}"
         lines["Training"] += f" and Python {figures['python']}"
         lines["Weights"] = f"{apart}, of {TOLERANCE:g} allowed"
     if "gpus" in figures:
@@ -42,8 +43,13 @@ def describe(figures: Figures) -> dict[str, str]:
         answering = [name for key, name in SENSORS.items() if key in figures["sensors"]]
         lines["Sensors"] = ", ".join(answering) or "none answer"
     if export := figures.get("export"):
-        lines["Exported model"] = f"runs on {export['runtime']}, {export['difference']:.1e} from Keras"
+        source = "PyTorch" if "onnx" in export["runtime"].lower() else "Keras"
+        lines["Exported model"] = f"runs on {export['runtime']}, {export['difference']:.1e} from {source}"
     return lines
+
+
+def framework_text(figures: Figures) -> str:
+    return ", ".join(f"{FRAMEWORKS[name].title} {version}" for name, version in version_in(figures).items())
 
 
 def _fault(figures: Figures, is_online: bool) -> MeadowError | None:

@@ -19,7 +19,7 @@ from meadow.flower.objects import Gone
 from meadow.protocol.pacing import Pace, pause
 from meadow.protocol.records import OtherProtocol, from_records
 
-REST_AFTER_RUN = 30.0  # seconds for which TensorFlow stays loaded, in case another run follows at once
+REST_AFTER_RUN = 30.0  # seconds for which the trainer stays loaded, in case another run follows at once
 REST_UNHEARD = 900.0  # the same, after losing the server in mid-run
 
 log = logging.getLogger(__name__)

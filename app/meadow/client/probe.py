@@ -25,6 +25,7 @@ from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare
 from meadow.data.schema import merge
 from meadow.errors import MeadowError
+from meadow.frameworks import TENSORFLOW, FrameworkName, require_installed, version_in
 from meadow.process.exec_rpc import answer
 from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer
 from meadow.runs.definition import shared_definition
@@ -56,10 +57,11 @@ def dial(host: str, port: int, ca: str, limit: float = 5) -> None:
         raise MeadowError(f"there is no route to {host}: {error.strerror}", hint, "unreachable") from None
 
 
-def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
-    """Train a small convolution, which can fail even on a GPU that TensorFlow lists."""
-    gpu, settings = with_default_gpu(gpu), Training(xla=gpu["xla"])
-    with tempfile.TemporaryDirectory() as name, closing(Trainer(gpu)) as trainer:
+def convolve(gpu: dict[str, Any], framework: FrameworkName = TENSORFLOW) -> dict[str, Any]:
+    """Train a small convolution, which can fail even on a GPU that the framework lists."""
+    require_installed(framework, "the fleet")
+    gpu, settings = with_default_gpu(gpu), Training(xla=gpu["xla"], framework=framework)
+    with tempfile.TemporaryDirectory() as name, closing(Trainer(gpu, framework=framework)) as trainer:
         folder, frozen = Path(name), Path(name, "frozen")
         np.savez(folder / "data", x=np.full((10, 12, 12), 99, np.uint8), y=np.arange(10) % 2)
         dataset = prepare(folder / "data.npz", folder, Reading())
@@ -79,12 +81,16 @@ def convolve(gpu: dict[str, Any]) -> dict[str, Any]:
         trained = trainer.ask("train", FIRST_STEP_LIMIT, built.blobs["weights"], definition=definition, **step)
     if not np.isfinite(np.frombuffer(trained.blobs["weights"], "<f4")).all():
         raise MeadowError("a small convolution gave NaN", "Check the GPU's driver, or set gpu: off.", "diverged")
-    return {"computed_on": trained.header["computed_on"], "tensorflow": built.header["tensorflow"]}
+    return {"computed_on": trained.header["computed_on"], **version_in(built.header)}
 
 
 def load_litert() -> dict[str, Any]:
     importlib.import_module("ai_edge_litert.interpreter")  # fails on a processor that LiteRT was not built for
     return {"computed_on": "LiteRT", "litert": importlib.metadata.version("ai-edge-litert")}
+
+
+def load_onnxruntime() -> dict[str, Any]:
+    return {"computed_on": "ONNX Runtime", "onnxruntime": importlib.import_module("onnxruntime").__version__}
 
 
 def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Iterator[dict[str, Any]]:
@@ -107,4 +113,4 @@ def census(path: str, settings: dict[str, Any], loader: list[str] | None) -> Ite
 
 
 if __name__ == "__main__":
-    answer({"dial": dial, "convolve": convolve, "load_litert": load_litert, "census": census}.__getitem__)
+    answer({op.__name__: op for op in (dial, convolve, load_litert, load_onnxruntime, census)}.__getitem__)

@@ -82,7 +82,7 @@ class Work:
 
     @cached_property
     def _ends(self) -> float:
-        """The request's deadline. Loading TensorFlow does not count, or a slow board would never get past it."""
+        """The request's deadline. Loading the framework does not count, or a slow board would never get past it."""
         self.trainer.wait_until_ready()
         return time.monotonic() + self.context.limit
 

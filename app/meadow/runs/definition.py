@@ -10,6 +10,7 @@ from meadow.data.readers.images import Shape
 from meadow.data.schema import Schema
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
+from meadow.frameworks import as_argument
 from meadow.process.trainer import PREPARE_LIMIT, Trainer
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import earlier_of
@@ -39,7 +40,7 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
         "optimizer": settings.optimizer and settings.optimizer.model_dump(),
         "learning_rate": settings.first_learning_rate,
         "xla": settings.xla,
-    } | settings.model_dump(include={"framework"})
+    } | as_argument(settings.framework)
 
 
 def server_definition(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:

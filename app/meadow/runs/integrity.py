@@ -97,7 +97,7 @@ def _check_checkpoints(run: RunFolder, lines: int, finished: int, after_crash: b
     back_to, excused = start.round if start else 0, len(damaged) if after_crash else 0
     if after_crash and Checkpoints(run.checkpoints).rounds():  # run.json may count a line that the crash cut short
         finished = lines
-    # Without a checkpoint, starting again would overwrite model.keras, the only copy of the weights.
+    # Without a checkpoint, starting again would overwrite the model, the only copy of the weights.
     if finished - back_to - excused > (MOST_REDONE if start or not run.model.exists() else 0):
         has = f"it could only carry on from round {back_to}" if start else f"{run.checkpoints} has no whole checkpoint"
         raise MeadowError(f"the run has completed round {finished}, but {has}", HINT, "damaged")

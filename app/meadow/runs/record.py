@@ -51,7 +51,7 @@ class RunRecord(TypedDict):
         dict[str, dict[str, Any]]
     ]  # by device: `shared`, `personal` and `alone` metrics, and `chosen`
     stopped_early: NotRequired[bool]  # whether `patience` ended the rounds
-    model_round: int | None  # the round that model.keras is from
+    model_round: int | None  # the round that the model's file is from
     best_round: int | None  # of the rounds that still have a checkpoint, the one with the lowest loss
     error: dict[str, Any] | None  # a failed run's `MeadowError.to_json()`
     settings: dict[str, Any]  # the `training:` section. Read it through `settings_of`
@@ -59,7 +59,7 @@ class RunRecord(TypedDict):
     server_data: str | None  # the path of the server's test data, as the server sees it
     started_from: str | None  # where --from took the first weights
     input_digests: NotRequired[dict[str, str]]  # SHA-256 by path within inputs/. Meadow 0.2 kept none
-    versions: dict[str, str]  # of Meadow, Flower, Python and, once the model is built, TensorFlow
+    versions: dict[str, str]  # of Meadow, Flower, Python and, once the model is built, the framework
     name: NotRequired[str]  # from `train --name`
     limits: NotRequired[dict[str, dict[str, Any]]]  # by device: `hours`, `cpus`, `temperature` and `timezone`
     drift: NotRequired[dict[str, list[dict[str, Any]]]]  # by device, how its data differs from the earlier run's

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +16,7 @@ from meadow.client.device import with_default_gpu
 from meadow.client.sensors import Sensors
 from meadow.client.telemetry import peak_memory
 from meadow.errors import MeadowError
+from meadow.frameworks import TENSORFLOW, require_installed, version_in
 from meadow.process.trainer import START_LIMIT, Trainer, tensorflow_environment, trainer_python
 from meadow.selftest.job import EXAMPLES, STEPS, Job
 from meadow.version import VERSION
@@ -24,14 +26,15 @@ TIMED_FOR = 2.0  # about how many seconds the timed training takes
 MOST_TIMED_STEPS = 1000
 
 
-def check_device(folder: str, gpu: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+def check_device(folder: str, gpu: dict[str, Any] | None, framework: str = TENSORFLOW) -> Iterator[dict[str, Any]]:
     """Yield figures as they come, so that a failure leaves the earlier ones. Without `gpu`, nothing is trained."""
-    job = Job(Path(folder))
+    job = Job(Path(folder), framework)
     yield {"meadow": VERSION, "sensors": Sensors().read()}
     if gpu is not None:
-        with closing(Trainer(with_default_gpu(gpu))) as trainer:
+        require_installed(framework, "the self-test")
+        with closing(Trainer(with_default_gpu(gpu), framework=framework)) as trainer:
             yield from _train(job, trainer, gpu["xla"])
-    yield {"export": _run_export(job.export)}
+    yield {"export": _run_export(job)}
 
 
 def relative_difference(initial: bytes, expected: bytes, found: bytes) -> float | None:
@@ -46,7 +49,7 @@ def _train(job: Job, trainer: Trainer, xla: bool) -> Iterator[dict[str, Any]]:
     yield trainer.ask("gpu_set_up", START_LIMIT).header
     first = job.train(trainer, xla=xla)
     yield {
-        "tensorflow": first.header["trainer"]["tensorflow"],
+        **version_in(first.header["trainer"]),
         "computed_on": first.header["computed_on"],
         "difference": relative_difference(job.initial.read_bytes(), job.expected.read_bytes(), first.blobs["weights"]),
     }
@@ -60,9 +63,9 @@ def _train(job: Job, trainer: Trainer, xla: bool) -> Iterator[dict[str, Any]]:
     }
 
 
-def _run_export(folder: Path) -> dict[str, Any]:
+def _run_export(job: Job) -> dict[str, Any]:
     """Run the model as `fleet publish` checks one: on the Python that has the board's runtime."""
-    command = [trainer_python(), str(CHECK), str(folder)]
+    command = [trainer_python() if job.framework == TENSORFLOW else sys.executable, str(CHECK), str(job.export)]
     hint = "fleet publish would fail there too. Check the image's base."
     try:
         done = subprocess.run(

@@ -8,6 +8,7 @@ from typing import Any
 from meadow.data.dataset import Dataset
 from meadow.data.options import Reading
 from meadow.data.prepare import prepare
+from meadow.frameworks import PYTORCH, TENSORFLOW
 from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
@@ -16,11 +17,13 @@ from meadow.trainer.wire import Packet
 SETTINGS = Training.model_validate({"model": "task.py", "optimizer": "sgd", "learning_rate": 0.1})
 EXAMPLES = 64  # all in one batch, so that their order does not matter
 STEPS = 10
+TASKS: dict[str, str] = {TENSORFLOW: "task.py", PYTORCH: "pytorch_task.py"}
 
 
 class Job:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, framework: str = TENSORFLOW) -> None:
+        self.folder, self.framework = folder, framework
+        self.settings = SETTINGS.overridden({"framework": framework})
         self.data = folder / "sample-data.npz"
         self.stored_definition = folder / "definition.json"
         self.frozen = folder / "frozen.npz"
@@ -34,7 +37,7 @@ class Job:
     def with_files(self, definition: dict[str, Any]) -> dict[str, Any]:
         """Return the definition with this machine's paths."""
         (code := self.folder / "code").mkdir(exist_ok=True)
-        shutil.copy(Path(__file__).with_name("task.py"), code)
+        shutil.copy(Path(__file__).with_name(TASKS[self.framework]), code / SETTINGS.model)
         return definition | {"code": str(code), "frozen": str(self.frozen)}
 
     def train(self, trainer: Trainer, steps: int = STEPS, xla: bool = False) -> Packet:

@@ -10,16 +10,18 @@ from meadow.data.schema import merge
 from meadow.export.exporter import Worker
 from meadow.export.parity import TOLERANCES
 from meadow.files import write_json
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW, require_installed, version_in
 from meadow.runs.definition import shared_definition
-from meadow.selftest.job import SETTINGS, Job
+from meadow.selftest.job import Job
 
 
-def make_reference(folder: str) -> dict[str, Any]:
+def make_reference(folder: str, framework: str = TENSORFLOW) -> dict[str, Any]:
     """Train and export the job. `folder` holds the data, and gets every other file that a device needs."""
-    job = Job(Path(folder))
-    schema = merge({"sample": describe(job.dataset(), SETTINGS.target)}, SETTINGS)
-    definition = shared_definition(SETTINGS, schema)
-    with closing(Worker(None)) as worker:
+    require_installed(framework, "the self-test")
+    job, form = Job(Path(folder), framework), FRAMEWORKS[framework].device_format
+    schema = merge({"sample": describe(job.dataset(), job.settings.target)}, job.settings)
+    definition = shared_definition(job.settings, schema)
+    with closing(Worker(None, framework)) as worker:
         built = worker.request("initialise", definition=job.with_files(definition), seed=0, start=None)
         definition["manifest"] = built.header["manifest"]
         write_json(job.stored_definition, definition)
@@ -32,10 +34,10 @@ def make_reference(folder: str) -> dict[str, Any]:
             "export",
             trained.blobs["weights"],
             definition=job.with_files(definition),
-            about={"format": formats.EXPORT, "model_format": "litert", "quantize": None, "run": "selftest", "round": 1},
+            about={"format": formats.EXPORT, "model_format": form, "quantize": None, "run": "selftest", "round": 1},
             folder=str(job.export),
             examples=None,
             tolerance=TOLERANCES[None],
             layers=False,
         )
-    return {"tensorflow": built.header["tensorflow"], "loss": trained.header["metrics"]["loss"]}
+    return {**version_in(built.header), "loss": trained.header["metrics"]["loss"]}

@@ -5,7 +5,8 @@ const TITLES = new Map(Object.entries({
   "seconds/busy": "Time at work", "examples/train": "Training examples", "examples/test": "Test examples",
   examples_per_second: "Examples a second", bytes_received: "Received", bytes_sent: "Sent",
   peak_memory_bytes: "Peak memory", cpu_load: "CPU load", gpu_load: "GPU load", temperature_c: "Temperature",
-  energy_joules: "Energy", tensorflow: "TensorFlow", text: "Notice", auc: "ROC AUC", asked: "False alarms asked",
+  energy_joules: "Energy", tensorflow: "TensorFlow", pytorch: "PyTorch",
+  text: "Notice", auc: "ROC AUC", asked: "False alarms asked",
   flagged_unlabelled: "Flagged, of unlabelled", cpus: "Cores", timezone: "Time zone",
 }));
 const KINDS = new Map(Object.entries({

@@ -7,6 +7,7 @@ from fleet.report.findings.finding import Finding
 from fleet.report.results import Detection
 from fleet.report.run import Run
 from fleet.report.words import count, figure, percent, some
+from meadow.frameworks import PYTORCH
 
 TOO_MANY = 1.5  # times the false alarms that were asked for
 CHANCE = 0.01
@@ -22,7 +23,8 @@ def threshold(run: Run) -> Finding | None:
         own = [each.threshold for each in found.devices.values()]
         headline = "Each device has its own threshold"
         detail = f"They run from {figure(min(own))} to {figure(max(own))}, and were {basis}."
-        detail += f" The fleet's, which model.keras holds, is {figure(found.threshold)}."
+        holder = "an export" if run.framework == PYTORCH else "model.keras"
+        detail += f" The fleet's, which {holder} holds, is {figure(found.threshold)}."
     else:
         headline, detail = f"A score above {figure(found.threshold)} is an anomaly", f"This was {basis}."
     if absent := [f"{name} ({why.get('reason') or why.get('left_out')})" for name, why in found.left_out.items()]:

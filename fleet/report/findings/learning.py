@@ -10,6 +10,7 @@ from fleet.report.grid import Values, present
 from fleet.report.metrics import OF_A_LABEL, direction, judged_by
 from fleet.report.run import Run
 from fleet.report.words import count, duration, figure, figures, sentence, some
+from meadow.frameworks import FRAMEWORKS
 
 WHERE = {"test": "the devices' test data", "server": "the server's data", "train": "the devices' training data"}
 STATES = {
@@ -59,7 +60,7 @@ def result(run: Run) -> Finding:
             f"{some(run.mean_of_devices)}: a weighted mean of devices, which may differ from the pooled data's."
         )
     if (saved := run.record.get("model_round")) not in (None, number):
-        details.append(f"model.keras is from round {saved}.")
+        details.append(f"{FRAMEWORKS[run.framework].model_file} is from round {saved}.")
     return Finding(
         "result", "plain", f"Result: {figures(_main_metrics(run, metrics))}", " ".join([*details, state]).strip()
     )
