@@ -24,6 +24,4 @@ Metric = Annotated[
 DuringRun = Annotated[bool, typer.Option("--during-run", help="Go ahead even if a run is training.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.")]
-
-
 FrameworkOption = Annotated[str, typer.Option("--framework", metavar="NAME", help="tensorflow or pytorch.")]
