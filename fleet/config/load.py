@@ -44,6 +44,9 @@ def validate(document: Document, assignments: Sequence[str]) -> Config:
         fleet = Fleet.model_validate(document.values)
     except ValidationError as invalid:
         raise explain(invalid, document) from None
+    if fleet.framework != (own := fleet.training.framework):
+        problem = f"framework is {fleet.framework}, and the run's training.framework is {own}"
+        raise Config(fleet, document).mistake("framework", problem, "Name one framework. A resumed run keeps its own.")
     # Paths on this machine become absolute: relative to the config file, or for --set to the current folder.
     local_paths = [("training", "model", BUILT_IN_MODELS), ("training", "data", (SAMPLE,))]
     if fleet.server.ssh is None:

@@ -77,6 +77,9 @@ def check_minimums(config: Config, devices: int, hint: str) -> None:
 def check_conflicts(config: Config, has_server_data: bool) -> None:
     for conflict in conflicts(config.fleet.training, has_server_data):
         raise config.mistake(f"training.{conflict.key}", conflict.problem, conflict.hint)
+    for name in (name for name, device in config.fleet.devices.items() if device.overrides):
+        for conflict in conflicts(config.fleet.training_of(name), has_server_data):
+            raise config.mistake(("devices", name, "training", conflict.key), conflict.problem, conflict.hint)
 
 
 def check_job(config: Config, devices: int | None, on_cluster: bool = False) -> None:

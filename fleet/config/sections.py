@@ -39,7 +39,7 @@ def _as_size(rate: Any) -> str:
     return size
 
 
-def _usual_spelling(framework: Any) -> Any:
+def _usual_spelling(framework: Any) -> str:
     return {"torch": "pytorch", "keras": "tensorflow"}.get(name := str(framework).lower(), name)
 
 
@@ -108,7 +108,7 @@ class Deploy(Section):
 class Fleet(Section):
     format: Annotated[int, Field(strict=True, ge=1)] = formats.CONFIG
     name: Annotated[Text, AsText] = "meadow"
-    framework: Annotated[FrameworkName, BeforeValidator(_usual_spelling)] = TENSORFLOW
+    framework: FrameworkName = TENSORFLOW
     ssh_config: Text | None = None
     server: Annotated[Server, MayBeEmpty] = Server()
     devices: Annotated[dict[Name, Device], MayBeEmpty] = Field(default_factory=dict)
@@ -142,16 +142,13 @@ class Fleet(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_one_framework(cls, given: Any) -> Any:
-        """Give `training` the fleet's framework. A resumed run's settings bring their own."""
+        """Give `training` the fleet's framework. A resumed run's settings bring their own, under `training`."""
         if not isinstance(given, dict) or not isinstance(training := given.get("training") or {}, dict):
             return given
-        named = {_usual_spelling(each["framework"]) for each in (given, training) if "framework" in each}
-        if len(named) > 1:
-            raise ValueError("should name one framework: a run keeps its own, and training.framework is not needed")
-        if named & FRAMEWORKS.keys():
-            framework = {"framework": named.pop()}
-            return given | framework | {"training": training | framework}
-        return given
+        name = _usual_spelling(given.get("framework", training.get("framework", TENSORFLOW)))
+        if name not in FRAMEWORKS:
+            return given
+        return given | {"framework": name, "training": {"framework": name} | training}
 
     @field_validator("format")
     @classmethod
