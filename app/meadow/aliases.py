@@ -78,7 +78,6 @@ MODULES = {
     "meadow.tether": "meadow.process.supervised_entry",
     "meadow.threads": "meadow.process.threads",
     "meadow.trainer.blueprint": "meadow.trainer.tensorflow.blueprint",
-    "meadow.trainer.builtin": "meadow.trainer.tensorflow.builtin",
     "meadow.trainer.gpu": "meadow.trainer.tensorflow.gpu",
     "meadow.trainer.learner": "meadow.trainer.tensorflow.learner",
     "meadow.trainer.lifeline": "meadow.trainer.parent_watch",
@@ -161,7 +160,7 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.trainer.task": {"save_user_data": "meadow.trainer.user_task:save_user_data"},
     "meadow.trainer.builtin": {
         **_now_in("meadow.trainer.image_sizes", "SMALLEST_IMAGE"),
-        **_now_in("meadow.trainer.tensorflow.builtin.bodies", "layers"),
+        **_now_in("meadow.trainer.tensorflow.builtin", "build_builtin layers"),
     },
 }
 

@@ -12,10 +12,10 @@ from meadow.export.runtimes import LiteModel
 from meadow.export.source_model import SourceModel
 from meadow.export.to_litert import to_litert
 from meadow.runs.suited_model import suited_model
+from meadow.trainer.builtin.suitability import require_suited
 from meadow.trainer.inputs import Inputs, table_scale
 from meadow.trainer.tensorflow.blueprint import describe_saved
 from meadow.trainer.tensorflow.builtin import build_builtin
-from meadow.trainer.tensorflow.builtin.suitability import require_suited
 from meadow.trainer.tensorflow.rebuild import rebuild
 from meadow.trainer.tensorflow.saving import modules_in
 from tests.trainer import builtin_jobs as jobs

@@ -70,3 +70,15 @@ JOBS = {
     "autoencoder_images": ("autoencoder", anomalies(arrays(37, 22, 3, eight_bit_images=True, divide_by=255))),
     "autoencoder_sound": ("autoencoder", anomalies(clips())),
 }
+PLAIN_JOBS = {
+    "cnn_colour": ("cnn", arrays(15, 18, 3, eight_bit_images=True)),
+    "cnn_grey": ("cnn", arrays(16, 14, eight_bit_images=True)),
+    "cnn_pixels_in_a_row": ("cnn", arrays(196)),
+    "mlp_images": ("mlp", arrays(6, 5, 3, eight_bit_images=True)),
+    "mlp_windows": ("mlp", table(4)),
+    "logistic_rows": ("logistic", table()),
+    "prices": ("mlp", table(classes=[], output_shape=[2, 3], target_mean=100, target_deviation=20)),
+    "conv1d_odd_steps": ("conv1d", table(13)),
+    "mlp_forecast": ("mlp", table(5, **TWO_AHEAD)),
+    "audio_odd_frames": ("audio", clips(3000)),
+}

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from meadow.trainer.builtin.spectrogram import AMPLITUDE_GAIN, log_mel
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.tensorflow.builtin import build_builtin
-from meadow.trainer.tensorflow.builtin.spectrogram import AMPLITUDE_GAIN, log_mel
+from meadow.trainer.tensorflow.builtin import KERAS, build_builtin
 from meadow.trainer.tensorflow.models import compile_model
 from meadow.trainer.tensorflow.probing import scaled_by_model
 
@@ -24,7 +24,7 @@ def tone(pitch, rate, samples):
 
 def bands_of(clip, schema):
     samples = tf.keras.Input(schema["input_shape"])
-    return tf.keras.Model(samples, log_mel(samples, schema))(clip).numpy()[0]
+    return tf.keras.Model(samples, log_mel(KERAS, samples, schema))(clip).numpy()[0]
 
 
 @pytest.mark.parametrize("job", sorted(jobs.JOBS))

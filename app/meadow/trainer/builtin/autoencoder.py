@@ -3,28 +3,26 @@
 from typing import Any, Dict, List
 
 import numpy as np
-import tensorflow as tf
 
+from meadow.trainer.builtin.spectrogram import BANDS, log_mel
+from meadow.trainer.builtin.vocabulary import Layers, through
 from meadow.trainer.inputs import table_scale
-from meadow.trainer.tensorflow.builtin.bodies import through
-from meadow.trainer.tensorflow.builtin.spectrogram import BANDS, log_mel
 
-layers = tf.keras.layers
 WIDEST_CODE = 16
 SMALLEST_MAP = 8  # an image is halved until neither side is longer
 USUAL_LEVEL, LEVEL_SPREAD = 15.0, 5.0  # of `log_mel`, roughly
 
 
-def reconstruction(example: Any, schema: Dict[str, Any]) -> Any:
+def reconstruction(layers: Layers, example: Any, schema: Dict[str, Any]) -> Any:
     shape = list(schema["input_shape"])
     if schema.get("sound"):
-        return _with_spectrogram_error(example, schema)
+        return _with_spectrogram_error(layers, example, schema)
     if len(shape) == 3 or (len(shape) == 2 and (schema.get("eight_bit_images") or schema.get("sixteen_bit_images"))):
-        return through(_convolutional(shape), example)
-    return through(_dense(shape, is_scaled=table_scale(schema) is not None), example)
+        return through(_convolutional(layers, shape), example)
+    return through(_dense(layers, shape, is_scaled=table_scale(schema) is not None), example)
 
 
-def _dense(shape: List[int], is_scaled: bool) -> List[Any]:
+def _dense(layers: Layers, shape: List[int], is_scaled: bool) -> List[Any]:
     """Return the layers for rows and windows. The code has a number for every 4 columns, and one for every 8 rows."""
     code = int(np.clip(shape[-1] // 4 + np.prod(shape[:-1]) // 8, 1, WIDEST_CODE))
     width = max(32, 4 * code)
@@ -40,7 +38,7 @@ def _dense(shape: List[int], is_scaled: bool) -> List[Any]:
     ]
 
 
-def _convolutional(shape: List[int]) -> List[Any]:
+def _convolutional(layers: Layers, shape: List[int]) -> List[Any]:
     height, width, channels = [*shape, 1][:3]
     halvings = max(1, int(np.ceil(np.log2(max(height, width) / SMALLEST_MAP))))
     sizes, factor = [16, *[32] * (halvings - 1)], 2**halvings
@@ -60,13 +58,13 @@ def _convolutional(shape: List[int]) -> List[Any]:
     ]
 
 
-def _with_spectrogram_error(samples: Any, schema: Dict[str, Any]) -> Any:
+def _with_spectrogram_error(layers: Layers, samples: Any, schema: Dict[str, Any]) -> Any:
     """Reconstruct the log-mel bands, and return the samples plus that reconstruction's errors.
 
     Samples cannot be reconstructed from a narrow code, since their phase is random. This output's mean squared
     difference from the input is that of the bands, so the loss and the score need no special case for sound.
     """
-    levels = layers.Rescaling(1 / LEVEL_SPREAD, -USUAL_LEVEL / LEVEL_SPREAD)(log_mel(samples, schema))
+    levels = layers.Rescaling(1 / LEVEL_SPREAD, -USUAL_LEVEL / LEVEL_SPREAD)(log_mel(layers, samples, schema))
     stack = [
         layers.Conv1D(64, 5, padding="same", activation="relu"),
         layers.Dense(4, activation="tanh"),

@@ -3,15 +3,12 @@
 from typing import Any, Dict, List
 
 import numpy as np
-import tensorflow as tf
 
 from meadow.trainer.batches import is_yes_or_no
-from meadow.trainer.tensorflow.builtin.bodies import through
-
-layers = tf.keras.layers
+from meadow.trainer.builtin.vocabulary import Layers, through
 
 
-def head(schema: Dict[str, Any]) -> List[Any]:
+def head(layers: Layers, schema: Dict[str, Any]) -> List[Any]:
     """Return the layers for one target."""
     if schema["classes"]:
         return [layers.Dense(len(schema["classes"]), activation="softmax")]
@@ -23,18 +20,18 @@ def head(schema: Dict[str, Any]) -> List[Any]:
     return stack
 
 
-def outputs(features: Any, schema: Dict[str, Any]) -> Any:
+def outputs(layers: Layers, features: Any, schema: Dict[str, Any]) -> Any:
     """Return one output if the targets are alike, with a unit for each, and else a dictionary of outputs by name."""
     targets = schema.get("targets")
     if not targets:
-        return through(head(schema), features)
+        return through(head(layers, schema), features)
     if all(len(target["classes"]) == 2 for target in targets):
         return layers.Dense(len(targets), activation="sigmoid")(features)
     if all(map(_is_one_quantity, targets)):
         means = [target.get("target_mean") or 0.0 for target in targets]
         deviations = [target.get("target_deviation") or 1.0 for target in targets]
         return layers.Rescaling(deviations, means)(layers.Dense(len(targets))(features))
-    return {target["name"]: through(head(dict(schema, **target)), features) for target in targets}
+    return {target["name"]: through(head(layers, dict(schema, **target)), features) for target in targets}
 
 
 def _is_one_quantity(target: Dict[str, Any]) -> bool:

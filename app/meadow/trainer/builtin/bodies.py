@@ -2,21 +2,11 @@
 
 from typing import Any, List
 
-import tensorflow as tf
-
+from meadow.trainer.builtin.vocabulary import Layers, through
 from meadow.trainer.image_sizes import as_image
 
-layers = tf.keras.layers
 
-
-def through(stack: List[Any], values: Any) -> Any:
-    """Call each layer on the output of the one before."""
-    for layer in stack:
-        values = layer(values)
-    return values
-
-
-def cnn(shape: List[int]) -> List[Any]:
+def cnn(layers: Layers, shape: List[int]) -> List[Any]:
     image = as_image(shape)
     return [
         *([layers.Reshape([*image, 1])] if len(image) == 2 else []),
@@ -29,22 +19,22 @@ def cnn(shape: List[int]) -> List[Any]:
     ]
 
 
-def mlp(shape: List[int]) -> List[Any]:
+def mlp(layers: Layers, shape: List[int]) -> List[Any]:
     return [layers.Flatten(), layers.Dense(200, activation="relu"), layers.Dense(200, activation="relu")]
 
 
-def logistic(shape: List[int]) -> List[Any]:
+def logistic(layers: Layers, shape: List[int]) -> List[Any]:
     return [layers.Flatten()]
 
 
-def conv1d(window: Any) -> Any:
+def conv1d(layers: Layers, window: Any) -> Any:
     """Return the features of the whole window, beside those of its end, since a window's target is its last row's."""
     if len(window.shape) == 2:  # one channel
         window = layers.Reshape([window.shape[1], 1])(window)
     steps = through([layers.Conv1D(size, 5, 2, "same", activation="relu") for size in (32, 32, 64)], window)
-    pooled = [layers.GlobalAveragePooling1D()(steps), layers.GlobalMaxPooling1D()(steps), last_step(steps)]
+    pooled = [layers.GlobalAveragePooling1D()(steps), layers.GlobalMaxPooling1D()(steps), last_step(layers, steps)]
     return layers.Dense(64, activation="relu")(layers.Concatenate()(pooled))
 
 
-def last_step(steps: Any) -> Any:
+def last_step(layers: Layers, steps: Any) -> Any:
     return through([layers.Cropping1D((steps.shape[1] - 1, 0)), layers.Flatten()], steps)

@@ -2,32 +2,29 @@
 
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-import tensorflow as tf
-
+from meadow.trainer.builtin.bodies import last_step
+from meadow.trainer.builtin.vocabulary import Layers, through
 from meadow.trainer.inputs import table_scale
-from meadow.trainer.tensorflow.builtin.bodies import last_step, through
-
-layers = tf.keras.layers
 
 
-def later_values(window: Any, schema: Dict[str, Any], body: Optional[Callable[[Any], Any]]) -> Any:
+def later_values(layers: Layers, window: Any, schema: Dict[str, Any], body: Optional[Callable[[Any], Any]]) -> Any:
     """Return the forecast in the columns' units. The change is linear in the window and in what `body` finds there."""
     labels = [target["name"] for target in schema.get("targets", ())] or [schema["label"]]
     names = [feature.casefold() for feature in schema["features"]]
     places = [names.index(label.casefold()) for label in labels]
-    now, scale = last_step(window), table_scale(schema)
-    seen, spreads = _from_now(window, now, is_scaled=scale is not None)
+    now, scale = last_step(layers, window), table_scale(schema)
+    seen, spreads = _from_now(layers, window, now, is_scaled=scale is not None)
     change = layers.Dense(len(places), kernel_initializer="zeros")(layers.Flatten()(seen))
     if body:  # in a layer of its own, so that --from can add inputs to the linear one
         more = layers.Dense(len(places), use_bias=False, kernel_initializer="zeros")(body(seen))
         change = layers.Add()([change, more])
     if spreads is not None:
-        change = layers.Multiply()([change, _columns(spreads, places)])
-    later = layers.Add()([_columns(now, places), change])
+        change = layers.Multiply()([change, _columns(layers, spreads, places)])
+    later = layers.Add()([_columns(layers, now, places), change])
     return layers.Rescaling(scale[1][places].tolist(), scale[0][places].tolist())(later) if scale else later
 
 
-def _from_now(window: Any, now: Any, is_scaled: bool) -> Tuple[Any, Any]:
+def _from_now(layers: Layers, window: Any, now: Any, is_scaled: bool) -> Tuple[Any, Any]:
     """Return the window as the weights see it, and the unit of each column's change, or None for the input's own.
 
     Earlier rows become differences from the last, since a slow column's rows are otherwise almost equal.
@@ -46,7 +43,7 @@ def _from_now(window: Any, now: Any, is_scaled: bool) -> Tuple[Any, Any]:
     return standard, layers.GlobalAveragePooling1D()(sizes)
 
 
-def _columns(row: Any, places: List[int]) -> Any:
+def _columns(layers: Layers, row: Any, places: List[int]) -> Any:
     count = row.shape[1]
     upright = layers.Reshape([count, 1])(row)
     cells = [through([layers.Cropping1D((place, count - 1 - place)), layers.Flatten()], upright) for place in places]

@@ -1,4 +1,4 @@
-"""Turns raw samples into log-mel bands, with Keras's own layers and fixed weights.
+"""Turns raw samples into log-mel bands, with ordinary layers and fixed weights.
 
 A strided convolution does the Fourier transform, since Keras 2 has no layer for one, and LiteRT runs it anywhere.
 """
@@ -6,9 +6,9 @@ A strided convolution does the Fourier transform, since Keras 2 has no layer for
 from typing import Any, Dict, Tuple
 
 import numpy as np
-import tensorflow as tf
 
-layers = tf.keras.layers
+from meadow.trainer.builtin.vocabulary import Layers
+
 BANDS = 32
 FRAME_SECONDS = 0.032
 LONGEST_FRAME = 1024  # samples. The transform's weights grow with the square of this
@@ -18,7 +18,7 @@ LOWEST_PITCH = 20  # hertz
 AMPLITUDE_GAIN, POWER_GAIN = 32768, 10_000
 
 
-def log_mel(samples: Any, schema: Dict[str, Any]) -> Any:
+def log_mel(layers: Layers, samples: Any, schema: Dict[str, Any]) -> Any:
     """Return log(1 + power), of the shape (frames, BANDS). Frames overlap by half, and silence gives 0."""
     rate, highest = _rate_and_highest_pitch(schema)
     frame = min(round(FRAME_SECONDS * rate), LONGEST_FRAME, samples.shape[1] // 2)
@@ -29,7 +29,7 @@ def log_mel(samples: Any, schema: Dict[str, Any]) -> Any:
     power = mel(layers.Multiply()([parts, parts]))
     fourier.set_weights([AMPLITUDE_GAIN * _fourier_kernel(frame, pitches / rate)[:, None]])
     mel.set_weights([POWER_GAIN * np.tile(_mel_filters(pitches), (2, 1)), np.ones(BANDS)])
-    return getattr(tf.keras, "ops", tf.math).log(power)
+    return layers.log(power)
 
 
 def _rate_and_highest_pitch(schema: Dict[str, Any]) -> Tuple[int, float]:
