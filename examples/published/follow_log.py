@@ -1,7 +1,8 @@
 """Follows a growing CSV log with a device's current model: `python3 follow_log.py ~/meadow-models/FLEET LOG.csv`.
 
 For each row it prints a class, a forecast, or an anomaly score and verdict. The log has a header in its first line, and
-one machine's rows, in order and without pauses. It needs `pip install ai-edge-litert`, and nothing of Meadow's.
+one machine's rows, in order and without pauses. It needs runtime.py, which names the runtime to install, and nothing
+else of Meadow's.
 """
 
 import csv
@@ -12,7 +13,7 @@ from collections import deque
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from runtime import open_model
 
 
 def whole_lines(path):
@@ -36,8 +37,7 @@ class Model:
     def __init__(self, version):
         self.version, self.facts = version, json.loads((version / "meadow.json").read_bytes())
         (self.form,), self.columns = self.facts["inputs"], self.facts["schema"]["columns"]
-        self.runtime = Interpreter(str(version / self.facts["file"]))
-        self.runtime.allocate_tensors()
+        self.run = open_model(version, self.facts)
         self.window = deque(maxlen=self.form.get("window", 1))
         self.readings = {}  # by column, its last value and that value's line
 
@@ -65,11 +65,7 @@ class Model:
         return missing
 
     def predict(self):
-        (taken,) = self.runtime.get_input_details()
-        self.runtime.set_tensor(taken["index"], np.array(self.window, "float32").reshape(taken["shape"]))
-        self.runtime.invoke()
-        outputs = [self.runtime.get_tensor(each["index"]).ravel() for each in self.runtime.get_output_details()]
-        described = self.facts["outputs"]
+        outputs, described = self.run(self.window), self.facts["outputs"]
         if described[0]["kind"] == "score":  # a score that overflows is an anomaly too
             return f"score={outputs[0][0]:.6g} {'normal' if outputs[0][0] <= self.facts['threshold'] else 'ANOMALY'}"
         if described[0]["kind"] == "targets":  # one output, with a number for each target

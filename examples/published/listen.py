@@ -3,7 +3,8 @@
     python3 listen.py ~/meadow-models/FLEET CLIP.wav...
     arecord -q -t raw -f S16_LE -c 1 -r 16000 | python3 listen.py ~/meadow-models/FLEET
 
-Give arecord the `sample_rate` in meadow.json. It needs `pip install ai-edge-litert`, and nothing of Meadow's.
+Give arecord the `sample_rate` in meadow.json. It needs runtime.py, which names the runtime to install, and nothing
+else of Meadow's.
 """
 
 import json
@@ -12,23 +13,18 @@ import wave
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from runtime import open_model
 
 # Follow the link once, so that every file is of one version even while another is being published.
 version = Path(sys.argv[1], "current").resolve()
 facts = json.loads((version / "meadow.json").read_bytes())
-model = Interpreter(str(version / facts["file"]))
-model.allocate_tensors()
-taken, given = model.get_input_details()[0], model.get_output_details()[0]
+predict = open_model(version, facts)
 (form,) = facts["inputs"]
 rate, samples = form["sample_rate"], form["samples"]
 
 
 def answer(clip):
-    padded = np.pad(clip, (0, samples - len(clip))) / form["divide_by"]
-    model.set_tensor(taken["index"], padded.astype("float32").reshape(taken["shape"]))
-    model.invoke()
-    output = model.get_tensor(given["index"]).ravel()
+    output = predict(np.pad(clip, (0, samples - len(clip))) / form["divide_by"])[0]
     if "threshold" in facts:
         return f"score={output[0]:.6g} {'normal' if output[0] <= facts['threshold'] else 'ANOMALY'}"
     is_second = output[0] > (0 if facts["outputs"][0]["given_as"] == "logits" else 0.5)
