@@ -21,6 +21,8 @@ from fleet.publish.scores import scores_of
 from fleet.results.find import default_to_publish, find_run, is_live
 from meadow.comparison.metric_names import check_metric
 from meadow.errors import InputError, MeadowError
+from meadow.frameworks import FRAMEWORKS
+from meadow.runs.folder import RunFolder
 
 NEVER_TOOK_IT = Outcome("skipped", "it keeps its model, since it never took the live one. --only takes it back")
 
@@ -32,10 +34,13 @@ def publish(
     ] = None,
     back: Annotated[bool, typer.Option("--back", help="Go back to the previous version.")] = False,
     form: Annotated[
-        str | None, typer.Option("--format", metavar="NAME", help="litert or savedmodel.", show_default="by board")
+        str | None,
+        typer.Option(
+            "--format", metavar="NAME", help="litert or savedmodel; onnx for PyTorch.", show_default="by board"
+        ),
     ] = None,
     round: Annotated[str, typer.Option("--round", metavar="ROUND", help="final, best or a kept round.")] = "final",
-    quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert.")] = None,
+    quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert or onnx.")] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
     only: Only = None,
@@ -66,9 +71,7 @@ def publish(
         if (back and (if_better or metric)) or (margin is not None and not if_better):
             hint = "--margin needs --if-better, and --back takes neither --if-better nor --metric."
             raise InputError("these options do not go together", hint)
-        if form not in (None, *publishing.FORMATS) or (quantize and form == "savedmodel"):
-            hint = "Use litert, or savedmodel without --quantize. fleet export writes the other formats."
-            raise InputError(f"--format {form}: the devices cannot check that", hint)
+        publishing.check_format(at.config.fleet.framework, form, quantize)
         if is_live(run) and round != "final":
             raise InputError("the live model is one round of its run", "Leave out --round, or name that run.")
         if not at.devices:
@@ -81,6 +84,7 @@ def publish(
         candidate = None
         if not back:
             folder = find_run(run, config) if run or if_better else default_to_publish(config, at.output.console.print)
+            _require_fleets_framework(folder, at.config.fleet.framework)
             candidate = Candidate(folder, which, is_live(run), form, quantize, shared)
         if candidate and metric:
             check_metric(candidate.run.settings(), metric)
@@ -92,6 +96,16 @@ def publish(
                 _publish_if_better(at, registry, candidate, bool(only), metric, margin)
             else:
                 _publish_regardless(at, registry, candidate, at.devices if only else None, metric)
+
+
+def _require_fleets_framework(run: RunFolder, framework: str) -> None:
+    if run.framework != framework:
+        title, other = FRAMEWORKS[run.framework].title, FRAMEWORKS[framework].title
+        problem = (
+            f"the run {run.read()['id']} is for {title}, and the devices of a {other} fleet cannot check its model"
+        )
+        hint = f"Publish a {other} run. Or, with `framework: {run.framework}` in fleet.yaml, run fleet deploy first."
+        raise InputError(problem, hint)
 
 
 def _publish_regardless(
@@ -131,7 +145,7 @@ def _install(at: Session, registry: Registry, candidate: Candidate, names: list[
     with tempfile.TemporaryDirectory() as scratch:
         options = candidate.round, candidate.quantize, Path(scratch), at.output.console.print
         packages = Packages(at.crew, candidate.run, *options, candidate.stored, candidate.is_live_copy)
-        form = "litert" if candidate.quantize else candidate.format
+        form = FRAMEWORKS[packages.framework].device_format if candidate.quantize else candidate.format
         return publishing.publish(at.crew, names, packages, form, candidate.shared)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fleet.config.run_request import require_extra
 from fleet.exec_rpc import Program, running_desk
 from fleet.hosts.names import STATE
 from fleet.hosts.pool import HostPool
@@ -14,8 +13,10 @@ from fleet.remote.runs import copy_out
 from fleet.results.export import exporter_of
 from meadow.delivery.archive import Package, pack
 from meadow.delivery.choice import ModelChoice, choose_model
+from meadow.delivery.fallback import QUANTIZABLE
 from meadow.errors import MeadowError
 from meadow.export.false_alarms import quantization_notes
+from meadow.frameworks import require_installed
 from meadow.live.state import ModelId
 from meadow.runs.folder import RunFolder
 
@@ -25,7 +26,7 @@ EXPORT_LIMIT = 3600
 
 
 class Packages:
-    """Exports and packs a run on demand. The server exports its own runs, so this machine needs no TensorFlow."""
+    """Exports and packs a run on demand. The server exports its own runs, so this machine needs no framework."""
 
     def __init__(
         self,
@@ -42,8 +43,9 @@ class Packages:
         self._run, self._round, self._quantize, self._scratch, self._say = run, round, quantize, scratch, say
         self._server = _exporter(running_desk(crew)) if is_copy else _server_with(crew, run)
         self._there = stored_path(stored) if stored else f"{STATE}/runs/{run.read()['id']}"
+        self.framework = run.framework
         if self._server is None:
-            require_extra("local")
+            require_installed(self.framework)
         self._record = run.read()
         self._made: dict[tuple[str, str | None], Package | MeadowError] = {}
         self._lock = threading.Lock()
@@ -68,7 +70,7 @@ class Packages:
     def _pack(self, form: str, device: str | None) -> Package:
         name = f"{form}-{device}" if device else form
         folder, archive = self._scratch / name, self._scratch / f"{name}.tar"
-        quantize = self._quantize if form == "litert" else None
+        quantize = self._quantize if form in QUANTIZABLE else None
         if self._server:
             there, out = self._there, f"{STATE}/cache/published/{form}"
             options = {"quantize": quantize} | ({"device": device} if device else {})  # Meadow 0.2 takes no device

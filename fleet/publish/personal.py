@@ -30,7 +30,8 @@ def stage_personal(
         Mount(f"/{ARCHIVE}", f"{folder}/{ARCHIVE}", type="bind"),
     ]
     arguments = [f"{STATE}/runs/{shared.facts['run']}", containers.host.name, f"/{TEMPLATE}", f"/{ARCHIVE}", digest]
-    if read_conversion(run_beside(containers, deployed, [CONVERT, "convert", *arguments], mounts, CONVERT_LIMIT)):
+    done = run_beside(containers, deployed, [CONVERT, "convert", *arguments], mounts, CONVERT_LIMIT)
+    if read_conversion(done, shared.facts["model_format"]):
         return store.unpack_converted()
     store.discard_staged()
     return None

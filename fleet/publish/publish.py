@@ -16,11 +16,21 @@ from fleet.publish.personal import stage_personal
 from fleet.publish.trial import try_model
 from fleet.remote.serving import serving_of
 from meadow.delivery.choice import ModelChoice
-from meadow.delivery.fallback import FORMATS, Fallback, formats_for
+from meadow.delivery.device_runtimes import framework_of_image, lacks_runtime
+from meadow.delivery.fallback import FORMATS, FORMATS_OF, Fallback, formats_for
 from meadow.delivery.model_folder import IDENTITY, OWN
-from meadow.errors import MeadowError
+from meadow.errors import InputError, MeadowError
+from meadow.frameworks import FRAMEWORKS, PYTORCH
 
-__all__ = ["FORMATS", "IDENTITY", "formats_for", "go_back", "publish"]
+__all__ = ["FORMATS", "IDENTITY", "check_format", "formats_for", "go_back", "publish"]
+
+
+def check_format(framework: str, form: str | None, quantize: str | None) -> None:
+    """Raise InputError unless the devices can check a model of the framework in that form."""
+    if form not in (None, *FORMATS_OF[framework]) or (quantize and form == "savedmodel"):
+        hint = "Use litert, or savedmodel without --quantize. fleet export writes the other formats."
+        hint = "A PyTorch run is published as onnx: leave out --format." if framework == PYTORCH else hint
+        raise InputError(f"--format {form}: the devices cannot check that", hint)
 
 
 def publish(
@@ -34,7 +44,10 @@ def publish(
         if containers.names.current not in fleet_containers(host, crew.fleet):
             raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
         deployed, store = host.docker.inspect_container(containers.names.current), ModelStore(host, crew.fleet)
-        suited = formats_for(crew.fleet.devices[host.name].role, deployed["HostConfig"]["Runtime"] == "nvidia")
+        if framework_of_image(deployed["Config"]["Env"]) != parcels.framework:
+            raise lacks_runtime(parcels.framework)
+        has_gpu = deployed["HostConfig"]["Runtime"] == "nvidia"
+        suited = formats_for(crew.fleet.devices[host.name].role, has_gpu, parcels.framework)
         choice = ModelChoice() if shared else parcels.choice_for(host.name)
         notes = [choice.note] if choice.note else []
         fallback = Fallback([form] if form else suited)
@@ -54,7 +67,7 @@ def publish(
                     return _outcome(store, "unchanged", notes=notes)
                 staged = staged or stage(package, None)  # the node has just switched to another model
                 assert staged
-                checked = try_model(containers, deployed, staged)
+                checked = try_model(containers, deployed, staged, fallback.format)
             except Offline:
                 raise
             except MeadowError as error:
@@ -62,7 +75,8 @@ def publish(
                 fallback.failed(error)  # raises after the last format
                 continue
             store.adopt_staged()
-            return _outcome(store, "changed", checked, notes + fallback.notes())
+            notes += fallback.notes() + _runtime_notes(contents.current, fallback.format)
+            return _outcome(store, "changed", checked, notes)
 
     return outcomes(crew.each(names, put))
 
@@ -71,11 +85,26 @@ def go_back(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     def restore(host: Host) -> Outcome:
         left = (store := ModelStore(host, crew.fleet)).current()
         store.go_back()
-        outcome = _outcome(store, "changed")
+        now = store.current()
+        outcome = _outcome(store, "changed", notes=_runtime_notes(left, now and now.facts.get("model_format")))
         outcome.details["left"] = serving_of(left.facts if left else {}).model_dump(include={"run", "round"})
         return outcome
 
     return outcomes(crew.each(names, restore))
+
+
+def _framework_of(model_format: str | None) -> str | None:
+    return next((name for name, formats in FORMATS_OF.items() if model_format in formats), None)
+
+
+def _runtime_notes(left: Version | None, model_format: str | None) -> list[str]:
+    """Say so if the device has changed to a model of the other framework, which its programs may not be able to run."""
+    before, now = _framework_of(left.facts.get("model_format") if left else None), _framework_of(model_format)
+    if before is None or now is None or before == now:
+        return []
+    return [
+        f"Its last model was for {FRAMEWORKS[before].title}. Your programs there now need {FRAMEWORKS[now].runtime}."
+    ]
 
 
 def _outcome(
@@ -89,6 +118,7 @@ def _outcome(
     text += f"round {facts['round']} of {facts['run']}, as {facts['model_format']}"
     if facts["threshold"] is not None:
         text += f", with {'its own' if facts['device'] else 'the'} threshold {facts['threshold']:.4g}"
-    text += f", within {checked['difference']:.1g} of Keras there" if checked else ""
+    trained_in = "PyTorch" if _framework_of(facts["model_format"]) == PYTORCH else "Keras"
+    text += f", within {checked['difference']:.1g} of {trained_in} there" if checked else ""
     details = {"folder": store.folder, "version": current.number, **facts, **(checked or {}), "notes": list(notes)}
     return Outcome(status, text, details, list(notes))

@@ -10,13 +10,18 @@ from meadow.delivery.checks import CHECK_LIMIT, Finished, finished, read_check
 
 PYTHON = 'exec "${MEADOW_TRAINER_PYTHON:-/opt/meadow/bin/python}"'
 CHECK = f"{PYTHON} /opt/meadow/app/meadow/export/check.py /model"
+# On a Jetson, ONNX Runtime is in the node's Python and not in the vendor's.
+CHECK_ONNX = "exec /opt/meadow/bin/python -I /opt/meadow/app/meadow/export/check.py /model"
 LIMIT = CHECK_LIMIT
 
 
-def try_model(containers: Containers, deployed: dict[str, Any], folder: str) -> dict[str, Any]:
+def try_model(
+    containers: Containers, deployed: dict[str, Any], folder: str, model_format: str | None = None
+) -> dict[str, Any]:
     """Check the model in a temporary container, with the image, user and GPU of the `deployed` container."""
     mounts = [Mount("/model", folder, type="bind", read_only=True)]
-    return read_check(run_beside(containers, deployed, [CHECK], mounts, LIMIT))
+    check = CHECK_ONNX if model_format == "onnx" else CHECK
+    return read_check(run_beside(containers, deployed, [check], mounts, LIMIT), model_format)
 
 
 def run_beside(

@@ -137,7 +137,7 @@ class Fleet:
     def close(self):
         self._exporting = None
 
-    def run_program(self, name, arguments, limit):
+    def run_program(self, name, arguments, limit, python=None):
         assert name == "check.py"
         return self.boards[Path(arguments[0]).relative_to(self.folder).parts[0]].check(arguments[0])
 

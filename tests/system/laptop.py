@@ -90,7 +90,8 @@ class StandInDocker:
         return [{"Names": [name], "Labels": labels, "State": self._state, "Status": "Up", "Image": "image"}]
 
     def inspect_container(self, _):
-        return {"State": {"Status": self._state}, "HostConfig": {"Runtime": "runc"}}
+        variables = [f"{name}={value}" for name, value in self._laptop.standing.environments[self._host].items()]
+        return {"State": {"Status": self._state}, "HostConfig": {"Runtime": "runc"}, "Config": {"Env": variables}}
 
     find = inspect_container
 

@@ -52,6 +52,7 @@ class StandingFleet:
         self.folder, self.devices, self.port = folder, list(devices), free_port()
         self.state, self.config = ServerState(folder / "server"), folder / "fleet.yaml"
         self.server_options, self._processes = [], {}
+        self.environments = {name: {} for name in ("server", *devices)}  # what a host's image and container would set
         for path in (self.state.roster, folder / "tmp", *map(self.data, devices), *map(self.models, devices)):
             path.mkdir(parents=True)
         self.desk = LocalDesk(self.state.path, folder / "tmp" / ONLINE.name)
@@ -81,6 +82,7 @@ class StandingFleet:
         """Start these hosts, or all, and wait until the devices among them are online."""
         for name in (names := names or ("server", *self.devices)):
             environment = os.environ | {"TMPDIR": str(self.folder / "tmp"), "MEADOW_MODELS": str(self.models(name))}
+            environment |= self.environments[name]
             with (self.folder / f"{name}.log").open("ab") as log:
                 command = [sys.executable, "-m", *map(str, self._arguments(name))]
                 self._processes[name] = subprocess.Popen(command, env=environment, stdout=log, stderr=log)

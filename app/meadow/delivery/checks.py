@@ -27,13 +27,14 @@ def finished(status: int, output: bytes, log: str) -> Finished:
     return Finished(status, {}, log)
 
 
-def read_check(done: Finished) -> dict[str, Any]:
-    """Return the difference from Keras, and the runtime. Raise MeadowError if the model failed."""
+def read_check(done: Finished, model_format: str | None = None) -> dict[str, Any]:
+    """Return the difference from the trained model, and the runtime. Raise MeadowError if the model failed."""
     with suppress(ValueError, KeyError, TypeError):
         if done.status == 0:
             return {"difference": float(done.answer["difference"]), "runtime": str(done.answer["runtime"])}
     problem = f"the model failed its check there, with status {done.status}{last_lines(done.log, 3)}"
-    raise MeadowError(problem, "Its current model is unchanged. Try another --format, or fleet deploy.", CHECK_FAILED)
+    advice = "Run fleet deploy" if model_format == "onnx" else "Try another --format, or fleet deploy"
+    raise MeadowError(problem, f"Its current model is unchanged. {advice}.", CHECK_FAILED)
 
 
 def require_convertible(shared: Mapping[str, Any]) -> None:
@@ -43,7 +44,7 @@ def require_convertible(shared: Mapping[str, Any]) -> None:
         raise MeadowError(problem, f"Use --quantize float16, or none. {OR_SHARED}", NOT_CONVERTED)
 
 
-def read_conversion(done: Finished) -> bool:
+def read_conversion(done: Finished, model_format: str | None = None) -> bool:
     """Return whether an archive was written, which it is not for the same weights. Raise MeadowError on failure."""
     if done.status == 0 and done.answer.get("unchanged"):
         return False
@@ -55,5 +56,5 @@ def read_conversion(done: Finished) -> bool:
     message, hint = (printable(str(error.get(key, ""))) for key in ("message", "hint"))
     if error.get("code") == CODE:
         raise MeadowError(message, f"{hint} {OR_SHARED}", CODE)
-    advice = "Try another --format." if error.get("code") == "trainer_error" else hint
+    advice = "Try another --format." if error.get("code") == "trainer_error" and model_format != "onnx" else hint
     raise MeadowError(f"its personal model was not converted: {message}", f"{advice} {OR_SHARED}", NOT_CONVERTED)

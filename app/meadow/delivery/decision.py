@@ -1,7 +1,9 @@
 """Decides from a device's report whether it gets a publication. An operator's later choice over SSH always stands."""
 
 from meadow.delivery.choice import ModelChoice
+from meadow.delivery.fallback import FORMATS_OF
 from meadow.delivery.messages import Kept, Report
+from meadow.frameworks import FRAMEWORKS
 from meadow.live.publications import LiveRecord, Publication
 from meadow.live.state import ModelId
 
@@ -20,11 +22,12 @@ def was_published_otherwise(record: LiveRecord, wanted: Publication) -> bool:
     return wanted.by != "found" and any(_options(each) != _options(wanted) or each.by == "found" for each in others)
 
 
-def serves_export(record: LiveRecord, report: Report, wanted: Publication, choice: ModelChoice) -> bool:
+def serves_export(record: LiveRecord, report: Report, wanted: Publication, choice: ModelChoice, framework: str) -> bool:
     """Whether a device that serves the model has the format, quantization and own parts that it would get now."""
     current = report.current
     assert current
-    formats = formats_of(wanted, report)
+    if not (formats := formats_of(wanted, report, framework)):
+        return True  # its image is now for another framework, so it keeps the export that it has
     named = {each.format for each in record.publications if each.model == wanted.model}
     # A later format counts as a fallback, unless an operator had asked for it.
     is_suited = current.model_format == formats[0] or current.model_format in set(formats) - named
@@ -32,9 +35,11 @@ def serves_export(record: LiveRecord, report: Report, wanted: Publication, choic
     return is_suited and current.quantize == wanted.quantize and (current.personal, current.has_own) == own
 
 
-def formats_of(wanted: Publication, report: Report) -> list[str]:
-    form = "litert" if wanted.quantize else wanted.format
-    return [form] if form else list(report.formats)
+def formats_of(wanted: Publication, report: Report, framework: str) -> list[str]:
+    """Return the formats to try for a model of `framework`. There are none if the device's image is for another."""
+    form = FRAMEWORKS[framework].device_format if wanted.quantize else wanted.format
+    runnable: list[str] = [each for each in report.formats if each in FORMATS_OF[framework]]
+    return [form] if form and runnable else runnable
 
 
 def is_republished(record: LiveRecord, device: str, report: Report, wanted: Publication) -> bool:

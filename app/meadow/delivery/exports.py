@@ -9,6 +9,7 @@ from pathlib import Path
 
 from meadow.delivery.archive import Package, pack, read_package
 from meadow.delivery.choice import ModelChoice, choose_model
+from meadow.delivery.fallback import QUANTIZABLE
 from meadow.errors import MeadowError
 from meadow.export.exporter import Exporter
 from meadow.export.false_alarms import quantization_notes
@@ -42,9 +43,13 @@ class Exports:
             return ModelChoice()
         return choose_model(self._record(publication.model), publication.round, device)
 
+    def framework_of(self, publication: Publication) -> str:
+        self._record(publication.model)  # says so if the stored model is lost
+        return self._state.model(publication.model).framework
+
     def get(self, publication: Publication, form: str, device: str | None) -> Package:
         """Return the package with the threshold of `device`, or with None the one that the fleet shares."""
-        model, quantize = publication.model, publication.quantize if form == "litert" else None
+        model, quantize = publication.model, publication.quantize if form in QUANTIZABLE else None
         record = self._record(model)
         # A resumed run is stored again, perhaps with other thresholds.
         key = json.dumps([record["launched"], record["status"], VERSION, quantize, device])
@@ -82,7 +87,7 @@ class Exports:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _exporter(self, model: ModelId) -> Exporter:
-        """Return the model's exporter. Each holds a TensorFlow, so there is one at a time."""
+        """Return the model's exporter. Each holds a framework in memory, so there is one at a time."""
         if not self._warm or self._warm[0] != model:
             self.close()
             self._warm = model, Exporter(self._state.model(model))

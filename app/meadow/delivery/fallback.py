@@ -4,13 +4,18 @@ from collections.abc import Sequence
 
 from meadow.errors import MeadowError
 from meadow.export.personal_weights import CODE as NO_PERSONAL_MODEL
+from meadow.frameworks import PYTORCH, TENSORFLOW
 
-FORMATS = ("litert", "savedmodel")  # the formats that a device's image can run, and so check
+FORMATS = ("litert", "savedmodel")
+# The formats that a device's image can run, and so check.
+FORMATS_OF: dict[str, tuple[str, ...]] = {TENSORFLOW: FORMATS, PYTORCH: ("onnx",)}
+QUANTIZABLE = ("litert", "onnx")
 
 
-def formats_for(role: str, has_gpu: bool) -> tuple[str, ...]:
+def formats_for(role: str, has_gpu: bool, framework: str = TENSORFLOW) -> tuple[str, ...]:
     """Return the formats to try, best first. LiteRT is lighter, but does not use NVIDIA's GPUs."""
-    return FORMATS[:1] if role == "evaluate" else FORMATS[::-1] if has_gpu else FORMATS
+    formats = FORMATS_OF[framework]
+    return formats[:1] if role == "evaluate" else formats[::-1] if has_gpu else formats
 
 
 class Fallback:

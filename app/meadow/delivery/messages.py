@@ -62,7 +62,8 @@ class Report(BaseModel):
     """What a device serves."""
 
     token: Annotated[str, Field(max_length=64)]
-    formats: Annotated[list[Literal["litert", "savedmodel"]], Field(min_length=1, max_length=2)]  # best first
+    formats: Annotated[list[Literal["litert", "savedmodel", "onnx"]], Field(max_length=3)]  # best first
+    trains: bool = True
     current: Kept | None
     versions: Annotated[list[Kept], Field(max_length=MOST_VERSIONS)]
     status: Literal["changed", "unchanged", "overtaken"] = "unchanged"

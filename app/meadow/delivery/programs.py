@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,13 +27,18 @@ def run_script(script: str, *arguments: str) -> tuple[int, str, str]:
     return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
 
 
-def run_program(name: str, arguments: Sequence[str | Path], limit: float) -> Finished:
-    """Run a program of export/ under the trainer's Python. It ends with us, since we hold its standard input."""
+def python_to_check(model_format: str) -> str:
+    """Return the Python that can run the format. On a Jetson, ONNX Runtime is in the node's and not the vendor's."""
+    return sys.executable if model_format == "onnx" else trainer_python()
+
+
+def run_program(name: str, arguments: Sequence[str | Path], limit: float, python: str | None = None) -> Finished:
+    """Run a program of export/, by default under the trainer's Python. It ends with us, since we hold its input."""
     settings = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     theirs, ours = os.pipe()
     try:
         done = subprocess.run(
-            ["sh", "-c", WATCHED, "sh", trainer_python(), EXPORT / name, *arguments],
+            ["sh", "-c", WATCHED, "sh", python or trainer_python(), EXPORT / name, *arguments],
             stdin=theirs,
             capture_output=True,
             timeout=limit,

@@ -15,10 +15,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from meadow.delivery import checks
 from meadow.delivery.archive import MANIFEST, unpack
+from meadow.delivery.device_runtimes import frameworks_served_here
 from meadow.delivery.fallback import formats_for
 from meadow.delivery.messages import DELIVER, MOST_VERSIONS, Deliver, FolderName, Install, Kept, Report
 from meadow.delivery.model_folder import OVERTAKEN, Contents, ModelFolder, Version, overtaken
-from meadow.delivery.programs import run_program, run_script
+from meadow.delivery.programs import python_to_check, run_program, run_script
 from meadow.delivery.scripts import WITHDRAWN
 from meadow.errors import MeadowError
 from meadow.protocol.requests import UPGRADE
@@ -36,7 +37,7 @@ class Receiver:
     models: Path | None
     runs: Path | None  # the device's store, which has its personal weights
     role: str
-    free_memory: Callable[[], None]  # ends the warm trainer: a small board has no room for two TensorFlows
+    free_memory: Callable[[], None]  # ends the warm trainer: a small board has no room for two of them
 
     def answer(self, packet: Packet) -> Packet:
         """Return the reply. A failure comes back under `error`, and leaves the current model as it was."""
@@ -69,7 +70,7 @@ class Receiver:
                 folder.follow_withdrawal(contents.listing)
             else:
                 self._stage(staging, install, blobs)
-                checks.read_check(run_program("check.py", [staging / MODEL], checks.CHECK_LIMIT))
+                _check(staging / MODEL, install.facts["model_format"])
                 before = current.before if current and install.leaves_withdrawn else "current"
                 folder.adopt(f"{STAGING}/{MODEL}", install.published, contents.listing, before)
         except MeadowError as error:
@@ -95,7 +96,8 @@ class Receiver:
         _require_space(staging, 2 * install.size)
         run = (self.runs or staging) / TypeAdapter(FolderName).validate_python(install.facts["run"])
         arguments: list[str | Path] = [run, install.personal_of, template, converted]
-        checks.read_conversion(run_program("on_device.py", arguments, checks.CONVERT_LIMIT))
+        done = run_program("on_device.py", arguments, checks.CONVERT_LIMIT)
+        checks.read_conversion(done, install.facts["model_format"])
         with converted.open("rb") as archive:
             unpack(archive, staging / MODEL)
 
@@ -107,11 +109,17 @@ class Receiver:
         has_gpu = "NVIDIA_VISIBLE_DEVICES" in os.environ  # set for a container that has NVIDIA's runtime
         fields = {
             "token": _token(contents),
-            "formats": formats_for(self.role, has_gpu),
+            "formats": [form for each in frameworks_served_here() for form in formats_for(self.role, has_gpu, each)],
+            "trains": self.role != "evaluate",
             "current": kept.get(contents.current.number) if contents.current else None,
             "versions": list(kept.values())[-MOST_VERSIONS:],
         }
         return Report.model_validate(fields | {"status": status})
+
+
+def _check(model: Path, model_format: str) -> None:
+    done = run_program("check.py", [model], checks.CHECK_LIMIT, python_to_check(model_format))
+    checks.read_check(done, model_format)
 
 
 def _token(contents: Contents) -> str:

@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from meadow.delivery import decision
+from meadow.delivery.device_runtimes import lacks_runtime
 from meadow.delivery.exports import Exports
 from meadow.delivery.fallback import Fallback
 from meadow.delivery.messages import Report
@@ -61,8 +62,8 @@ class _Delivery:
         if (record := read_live(self._state)).revision != compared:
             return _verdict("no_device", None, "An operator has changed what the devices serve.")
 
-        def rank(name: str) -> tuple[bool, int, str]:  # first one that has it, then those with a fallback format
-            return not decision.serves_model(reports[name], candidate), -len(reports[name].formats), name
+        def rank(name: str) -> tuple[bool, bool, str]:  # first one that has it, then those that train
+            return not decision.serves_model(reports[name], candidate), not reports[name].trains, name
 
         for name in sorted(reports, key=rank):
             if order := self._decide(record, name, reports[name], candidate):
@@ -136,26 +137,33 @@ class _Delivery:
                 self.outcomes.add(name, "unchanged")
             return None
         try:
-            if decision.serves_model(report, wanted) and (
-                not decision.was_published_otherwise(record, wanted)
-                or decision.serves_export(record, report, wanted, self._exports.choice_for(wanted, name))
-            ):
+            if decision.serves_model(report, wanted) and self._has_its_export(record, name, report, wanted):
                 self.outcomes.add(name, "unchanged")
             elif reason := decision.why_left_alone(record, name, report, wanted):
                 self.outcomes.add(name, "left_alone", reason=reason)
             else:
-                return Order(
-                    name,
-                    wanted,
-                    self._exports.choice_for(wanted, name),
-                    Fallback(decision.formats_of(wanted, report)),
-                    report.token,
-                    republished=decision.is_republished(record, name, report, wanted),
-                    leaves_withdrawn=decision.serves_withdrawn(record, name, report),
-                )
-        except MeadowError as error:  # the stored model is lost
+                return self._order(record, name, report, wanted)
+        except MeadowError as error:  # the stored model is lost, or is for another framework
             self.outcomes.failed(name, error, wanted)
         return None
+
+    def _has_its_export(self, record: LiveRecord, name: str, report: Report, wanted: Publication) -> bool:
+        if not decision.was_published_otherwise(record, wanted):
+            return True
+        choice, framework = self._exports.choice_for(wanted, name), self._exports.framework_of(wanted)
+        return decision.serves_export(record, report, wanted, choice, framework)
+
+    def _order(self, record: LiveRecord, name: str, report: Report, wanted: Publication) -> Order:
+        framework, goes_back = self._exports.framework_of(wanted), decision.serves_withdrawn(record, name, report)
+        if not (formats := decision.formats_of(wanted, report, framework)):
+            error = lacks_runtime(framework)
+            other = f"fleet publish --back --only {name}" if goes_back else "fleet train, and then fleet publish"
+            raise MeadowError(error.message, f"{error.hint} To keep its image, run {other}.", error.code)
+        choice, republished = (
+            self._exports.choice_for(wanted, name),
+            decision.is_republished(record, name, report, wanted),
+        )
+        return Order(name, wanted, choice, Fallback(formats), report.token, republished, goes_back)
 
     def _install(self, orders: list[Order]) -> None:
         for order, answer in self._transfer.install(orders):
