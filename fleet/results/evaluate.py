@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fleet.config.run_request import data_path, require_extra
+from fleet.config.run_request import data_path
 from fleet.exec_rpc import Program, running_desk
 from fleet.hosts.pool import HostPool
 from fleet.local.run_names import LIVE, means_live
@@ -14,6 +14,7 @@ from fleet.remote.models import store_on_server
 from fleet.remote.operations import operate, require_current
 from fleet.results.find import find_run, has_fleet, is_live
 from meadow.errors import InputError, MeadowError
+from meadow.frameworks import require_installed
 from meadow.live.models import model_id
 from meadow.live.state import ModelId
 
@@ -46,7 +47,6 @@ def _stored(pool: HostPool, desk: Program, config: Path | None, word: str | None
 def evaluate_on_data(
     config: Path | None, named: Sequence[str], round: str, metric: str | None, data: Path, say: Say
 ) -> dict[str, Any]:
-    require_extra("local")
     from meadow.comparison.on_this_machine import evaluate_here  # HDF5 and Pillow would slow every command's start
 
     if not (data := data_path(str(data)).expanduser()).exists():
@@ -55,7 +55,9 @@ def evaluate_on_data(
     runs = [(find_run(word, config), is_live(word)) for word in words]
     if not named and has_fleet(config):
         try:
-            runs.append((find_run(LIVE, config), True))
+            live_run = find_run(LIVE, config)
+            require_installed(live_run.framework, "scoring it")
+            runs.append((live_run, True))
         except MeadowError as error:
             say(f"The live model is left out: {error.message}.")
     order = sorted(range(len(runs)), key=lambda at: not runs[at][1])  # the others are compared with the first

@@ -11,14 +11,23 @@ from meadow.data.held_out import HeldOut, in_common
 from meadow.data.schema import Schema
 from meadow.data.sides import Sides
 from meadow.data.split_files import SplitFiles
+from meadow.delivery.device_runtimes import OTHER_FRAMEWORK
 from meadow.errors import MeadowError
 from meadow.export.personal_weights import read_personal_weights
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW, is_installed
 from meadow.protocol.requests import ModelToMeasure, Request
 from meadow.trainer.errors import Refusal
 from meadow.trainer.wire import Packet
 
+ACROSS_FRAMEWORKS = "Name only runs of the fleet's framework, or use fleet evaluate --data on a machine that has both."
+
 
 def measure(work: Work, request: Request, reply: Packet) -> None:
+    assert request.measure
+    for model in request.measure.models:
+        if not is_installed(framework := _framework_of(work, model)):
+            problem = f"round {model.round} of {model.run} is for {FRAMEWORKS[framework].title}, which it does not have"
+            raise MeadowError(problem, ACROSS_FRAMEWORKS, OTHER_FRAMEWORK)
     shutil.rmtree(scratch := work.data.scratch, ignore_errors=True)  # a crash may have left it
     scratch.mkdir(parents=True)
     try:
@@ -102,6 +111,11 @@ def _ask(work: Work, request: Request, model: ModelToMeasure, weights: bytes, fi
 
 
 def _for(work: Work, model: ModelToMeasure) -> Work:
-    """Return the work of one model. That replaces the trainer if the model has other code than the one before."""
+    """Return the work of one model. That replaces the trainer if the model has other code, or another framework."""
     assert work.with_context
-    return work.with_context(work.context.model_copy(update={"inputs": model.inputs, "data": model.data}))
+    own = {"inputs": model.inputs, "data": model.data, "framework": _framework_of(work, model)}
+    return work.with_context(work.context.model_copy(update=own))
+
+
+def _framework_of(work: Work, model: ModelToMeasure) -> str:
+    return str(work.read_input(model.inputs["model"]).get("framework", TENSORFLOW))

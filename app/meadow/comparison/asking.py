@@ -35,6 +35,7 @@ class _Config(RunConfig):
 
     def __init__(self, model: StoredModel) -> None:
         self.run_id, self.needs, self.gpu = f"scoring-{secrets.token_hex(4)}", set(), model.settings.gpu_options
+        self.settings = model.settings
         overrides = model.record["overrides"].items()
         self.device_gpu = {name: model.settings.overridden(changes).gpu_options for name, changes in overrides}
 

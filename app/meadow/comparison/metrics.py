@@ -11,6 +11,7 @@ from meadow.comparison.stored_model import StoredModel
 from meadow.data.schema import Schema
 from meadow.data.target_schema import TargetSchema
 from meadow.errors import InputError
+from meadow.frameworks import PYTORCH
 from meadow.protocol.requests import MetricTerm
 from meadow.text import list_names, printable
 from meadow.trainer.batches import is_yes_or_no
@@ -133,8 +134,15 @@ def _kind(model: StoredModel, name: str | None) -> str:
         return "classes"
     # Small whole numbers are a class at each place, or quantities. The run's own metrics show which.
     reported = [without_target(each, name) or "" if name else each for each in model.metric_names()]
-    chooses = "crossentropy" in (model.settings.loss or "") or any("acc" in each.lower() for each in reported)
+    chooses = _is_cross_entropy(model) or any("acc" in each.lower() for each in reported)
     return "places" if is_yes_or_no(dict(form)) or (form.target_values and chooses) else "values"
+
+
+def _is_cross_entropy(model: StoredModel) -> bool:
+    loss = model.settings.loss or ""
+    if model.framework == PYTORCH:  # as in CrossEntropyLoss and nll_loss
+        return any(word in loss.casefold().replace("_", "") for word in ("crossentropy", "nll"))
+    return "crossentropy" in loss
 
 
 def _require_same_job(*pair: StoredModel) -> None:

@@ -14,6 +14,7 @@ from meadow.comparison.stored_model import StoredModel
 from meadow.data.held_out import HeldOut, in_common
 from meadow.data.sides import Sides
 from meadow.errors import InputError
+from meadow.frameworks import TENSORFLOW, require_installed
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.measure_reply import Measured
 from meadow.runs.definition import server_definition
@@ -26,16 +27,18 @@ HERE = "this machine"
 
 
 class _Trainers:
-    """One trainer at a time. Other code needs a new process, since an import cannot be undone."""
+    """One trainer at a time. Another framework or other code needs a new process, since an import cannot be undone."""
 
     def __init__(self, log: Path) -> None:
         self._log, self._trainer, self._code = log, Trainer(CPU_ONLY, log), b""
+        self._framework: str = TENSORFLOW
 
     def of(self, model: StoredModel) -> Trainer:
         code = bytes(model.code_file or b"")
-        if code and self._code not in (code, b""):
+        if model.framework != self._framework or (code and self._code not in (code, b"")):
             self._trainer.close()
-            self._trainer = Trainer(CPU_ONLY, self._log)
+            self._trainer = Trainer(CPU_ONLY, self._log, framework=model.framework)
+            self._framework, self._code = model.framework, b""
         self._code = code or self._code
         self._trainer.wait_until_ready()
         return self._trainer
@@ -53,6 +56,8 @@ def evaluate_here(
 ) -> dict[str, Any]:
     """Return what the operation `evaluate` does, with one device. `cache` is a folder for scratch files."""
     stored = [StoredModel(run, number) for run, number in models]
+    for model in stored:
+        require_installed(model.framework, f"scoring {model}")
     metrics, read = Metrics(stored, metric), dict[str, HeldOut]()
     with closing(_Trainers(cache / "trainer.log")) as trainers:
         say("Reading the data")

@@ -12,6 +12,7 @@ from meadow.errors import InputError
 from meadow.export.checkpoint_choice import needs_saved_model
 from meadow.export.device_choice import chose_personal, own_thresholds
 from meadow.files import is_whole_zip
+from meadow.frameworks import require_installed
 from meadow.process.trainer import CPU_ONLY, PREPARE_LIMIT, Trainer
 from meadow.protocol.requests import DataOptions
 from meadow.rounds.round_task import value_in_round
@@ -38,7 +39,7 @@ class StoredModel:
         if not run.record.exists():
             raise InputError(f"there is no model in {run.path}", "Name a run that has trained a round.")
         self.run, self.round, self.record, self.settings = run, round, run.read(), run.settings()
-        self.id = self.record["id"]
+        self.id, self.framework = self.record["id"], self.settings.framework
         if (schema := run.frozen_schema()) is None:
             raise InputError(f"the run {self.id} has no model", "Name a run that has trained a round.")
         require_definition(run, code_only=True)
@@ -52,7 +53,8 @@ class StoredModel:
     @cached_property
     def weights(self) -> Weights:
         if self.round == self.record["model_round"] and needs_saved_model(self.run):
-            with closing(Trainer(CPU_ONLY)) as trainer:
+            require_installed(self.framework, f"reading {self}")
+            with closing(Trainer(CPU_ONLY, framework=self.framework)) as trainer:
                 definition = server_definition(trainer, self.run, self.settings, self.schema)
                 read = trainer.ask(
                     "initialise", PREPARE_LIMIT, definition=definition, seed=0, start=str(self.run.model)

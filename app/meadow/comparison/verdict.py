@@ -5,6 +5,7 @@ from typing import Any
 
 from meadow.comparison.evaluation import BY_HAND, Evaluation
 from meadow.comparison.scores import Difference, Scores, Serving, Version
+from meadow.frameworks import FRAMEWORKS
 from meadow.rounds.failures import by_reason
 from meadow.text import list_names
 
@@ -33,6 +34,25 @@ def first_verdict(evaluation: Evaluation, new: Serving) -> Verdict:
     score = evaluation.scores.result({name: new[name] for name in evaluation.devices}, metric)
     figure = "" if score is None else f", and this one's {metric} is {score:.4g}"
     return Verdict("first", f"No model is live yet{figure}.", candidate=score)
+
+
+def across_frameworks(evaluation: Evaluation, old: Serving) -> Verdict | None:
+    """Refuse if a device serves a model of another framework, and has not scored that one beside the candidate.
+
+    A device that is left out usually gets the new model anyway. This one's programs would need another runtime.
+    """
+    candidate, models = evaluation.models[0], evaluation.models
+    others = {
+        name: models[each.model] for name, each in old.items() if models[each.model].framework != candidate.framework
+    }
+    if not (unscored := sorted(others.keys() - evaluation.scores.answers.keys())):
+        return None
+    served = others[unscored[0]]
+    new, live = (FRAMEWORKS[each.framework].title for each in (candidate, served))
+    where = list_names(unscored) or "any device"
+    reason = f"The new model is for {new}, and {served} for {live}. They could not both be scored on {where}."
+    hint = "Compare them with fleet evaluate --data on a machine that has both, and switch with plain fleet publish."
+    return Verdict("other_framework", reason, hint)
 
 
 def judge(evaluation: Evaluation, new: Serving, old: Serving, margin: float) -> Verdict:

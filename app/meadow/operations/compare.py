@@ -9,7 +9,7 @@ from meadow.comparison.evaluation import Evaluation
 from meadow.comparison.metrics import Metrics
 from meadow.comparison.scores import Answer, Version
 from meadow.comparison.stored_model import StoredModel
-from meadow.comparison.verdict import first_verdict, judge
+from meadow.comparison.verdict import across_frameworks, first_verdict, judge
 from meadow.errors import InputError
 from meadow.export.personal_weights import CODE, TUNE_AGAIN
 from meadow.live.publications import LiveRecord, Publication, read_live
@@ -54,7 +54,8 @@ def compare(
         asker.linearise(scores, [{name: each[name] for name in evaluation.devices} for each in (new, old)])
     for at in range(1, len(models)):
         differences[0, at] = scores.difference({name: new[name] for name in evaluation.shared(at)}, old)
-    verdict = judge(evaluation, new, old, margin) if old else first_verdict(evaluation, new)
+    verdict = across_frameworks(evaluation, old)
+    verdict = verdict or (judge(evaluation, new, old, margin) if old else first_verdict(evaluation, new))
     live = ids.index(record.live.model, 1) if record.live and record.live.model in ids[1:] else None
     return evaluation.to_json(live, differences) | {"verdict": verdict.to_json(metrics.tested)}
 
