@@ -12,6 +12,7 @@ from meadow.comparison.stored_model import StoredModel
 from meadow.errors import InputError
 from meadow.export.start_weights import StartWeights, earlier_for, start_weights_at
 from meadow.files import sync, sync_tree, write_json
+from meadow.frameworks import FRAMEWORKS, is_installed, require_installed
 from meadow.live.publications import LiveRecord, read_live
 from meadow.live.schedule import Night, ScheduleRecord, ScheduleSettings, editing_schedule
 from meadow.live.state import ModelId, ServerState
@@ -25,11 +26,17 @@ RULE = {"publish", "metric", "margin"}
 INT8 = "The live model is int8, which can lose more than a night gains, so the schedule trains but publishes nothing."
 NEEDS_LABELS = "A model for anomalies is promoted only if the test data has labelled anomalies to judge it by."
 BY_HAND = "Publish a run of this job by hand, once: fleet train, and then fleet publish."
+AFTER_A_SWITCH = (
+    "Once a run of the fleet's framework is live, by fleet train and fleet publish, run fleet schedule again."
+)
 
 
 def set_job(state: ServerState, upload: Path, settings: ScheduleSettings, next_time: float | None) -> list[str]:
     """Make the uploaded folder the scheduled job, and return warnings. Raise InputError if no night could train it."""
     job, live = RunFolder(upload), read_live(state).live
+    require_installed(job.framework, "the server, for this job,")
+    if live and (problem := other_framework(state, job, live.model)):
+        raise InputError(f"a night starts from the live model, but {problem}", BY_HAND)
     warnings = list(_doubts(job, state, live.model, settings)) if live else []
     if live and live.quantize == "int8" and settings.publish == "if_better":
         warnings.append(INT8)
@@ -61,6 +68,7 @@ def queue_run(state: ServerState, record: ScheduleRecord, night: Night, live: Li
     """Put the night's run among the server's runs, in one rename."""
     job, draft = RunFolder(state.schedule / str(record.job)), RunFolder(state.schedule / ".draft")
     settings, given = job.settings(), job.read()
+    _require_one_framework(state, job, night.started_from)
     shutil.rmtree(draft.path, ignore_errors=True)
     shutil.copytree(job.inputs, draft.inputs)
     fields = cast(LaunchFields, {key: value for key, value in given.items() if key in KEPT_FIELDS})
@@ -76,6 +84,23 @@ def queue_run(state: ServerState, record: ScheduleRecord, night: Night, live: Li
     sync_tree(draft.path)
     draft.path.rename(state.run(night.run).path)
     sync(state.runs)
+
+
+def other_framework(state: ServerState, job: RunFolder, live: ModelId) -> str | None:
+    """Return a sentence if the live model is for another framework than the job, or than one of its runs."""
+    if not (stored := state.model(live)).record.exists() or stored.framework == job.framework:
+        return None
+    theirs, ours = FRAMEWORKS[stored.framework].title, FRAMEWORKS[job.framework].title
+    return f"the live model is for {theirs}, and the scheduled job for {ours}"
+
+
+def _require_one_framework(state: ServerState, job: RunFolder, live: ModelId | None) -> None:
+    """Raise InputError if the fleet has changed its framework since the job was handed over."""
+    if not is_installed(job.framework):
+        title = FRAMEWORKS[job.framework].title
+        raise InputError(f"the scheduled job is for {title}, which the server no longer has", AFTER_A_SWITCH)
+    if live and (problem := other_framework(state, job, live)):
+        raise InputError(problem, AFTER_A_SWITCH)
 
 
 def data_digests(run: RunFolder) -> dict[str, str]:

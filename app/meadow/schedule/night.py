@@ -16,7 +16,7 @@ from meadow.live.reports import adopt_served_models
 from meadow.live.schedule import Night, Outcome, ScheduleRecord, editing_schedule
 from meadow.live.state import ServerState
 from meadow.rounds.new_data import NO_NEW_DATA
-from meadow.schedule.job import INT8, data_digests, queue_run
+from meadow.schedule.job import AFTER_A_SWITCH, INT8, data_digests, other_framework, queue_run
 from meadow.text import list_names
 
 
@@ -89,6 +89,8 @@ class NightSteps:
             return Ending("trained", "An operator published the run before it was compared")
         if night.started_from and not live.stands(night.started_from):
             return Ending("refused", f"It was trained from {night.started_from}, which has since been withdrawn")
+        if live.live and (problem := other_framework(self._state, self._run, live.live.model)):
+            return Ending("refused", sentences(problem, AFTER_A_SWITCH))  # an operator has switched during the night
         rule = {"metric": settings.metric, "margin": settings.margin, "shared": bool(live.live and live.live.shared)}
         if (result := self._result_of(f"compare-{live.revision}", "compare", candidate=night.model, **rule)) is None:
             return None
@@ -97,7 +99,7 @@ class NightSteps:
         if verdict["better"]:
             self._save(step="publishing")
             return None
-        if verdict["code"] != "no_data":
+        if verdict["code"] not in ("no_data", "other_framework"):  # neither is a judgement of the data
             self._note_data_as_judged()
         return Ending("refused", sentences(verdict["reason"], verdict.get("hint")))
 
