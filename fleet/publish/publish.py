@@ -86,7 +86,7 @@ def go_back(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
         left = (store := ModelStore(host, crew.fleet)).current()
         store.go_back()
         now = store.current()
-        outcome = _outcome(store, "changed", notes=_runtime_notes(left, now and now.facts.get("model_format")))
+        outcome = _outcome(store, "changed", notes=_runtime_notes(left, now.facts.get("model_format") if now else None))
         outcome.details["left"] = serving_of(left.facts if left else {}).model_dump(include={"run", "round"})
         return outcome
 
@@ -118,7 +118,7 @@ def _outcome(
     text += f"round {facts['round']} of {facts['run']}, as {facts['model_format']}"
     if facts["threshold"] is not None:
         text += f", with {'its own' if facts['device'] else 'the'} threshold {facts['threshold']:.4g}"
-    trained_in = "PyTorch" if _framework_of(facts["model_format"]) == PYTORCH else "Keras"
+    trained_in = "PyTorch" if _framework_of(current.facts.get("model_format")) == PYTORCH else "Keras"
     text += f", within {checked['difference']:.1g} of {trained_in} there" if checked else ""
     details = {"folder": store.folder, "version": current.number, **facts, **(checked or {}), "notes": list(notes)}
     return Outcome(status, text, details, list(notes))

@@ -140,7 +140,7 @@ def _kind(model: StoredModel, name: str | None) -> str:
 
 def _is_cross_entropy(model: StoredModel) -> bool:
     loss = model.settings.loss or ""
-    if model.framework == PYTORCH:  # as in CrossEntropyLoss and nll_loss
+    if model.settings.framework == PYTORCH:  # as in CrossEntropyLoss and nll_loss
         return any(word in loss.casefold().replace("_", "") for word in ("crossentropy", "nll"))
     return "crossentropy" in loss
 
