@@ -97,6 +97,7 @@ fleets = st.fixed_dictionaries(
     {"training": some_of(TRAINING)},
     optional={
         "name": texts,
+        "framework": st.sampled_from(["tensorflow", "pytorch"]),
         "server": section(address=st.sampled_from(["box.local", "10.0.0.2:9443", "fd00::5"]), data=paths),
         "devices": st.dictionaries(names, devices, max_size=2),
         "build": section(packages=st.just("scipy==1.10.1"), bases=section(r32=st.just("a/b:1"))),
@@ -140,7 +141,7 @@ def assert_loads_or_is_explained(content, *assignments):
 
 
 def test_every_setting_is_generated():
-    assert TRAINING.keys() == Training.model_fields.keys()
+    assert TRAINING.keys() == Training.model_fields.keys() - {"framework"}  # a key of the fleet
 
 
 @given(fleets, st.booleans(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n"]))
