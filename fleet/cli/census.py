@@ -42,6 +42,8 @@ def _labels(holding: Mapping[str, Any]) -> str:
 def _label_shares(labels: Mapping[str, int] | None, kind: str | None) -> str:
     if kind == "labels":
         return "yes or no for each output"
+    if kind == "varying":
+        return "of varying length"
     if labels is None or kind == "values":
         return "quantities"
     counts = Counter(labels)

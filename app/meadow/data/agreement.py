@@ -5,6 +5,7 @@ from typing import Protocol
 
 from meadow.data.dataset import Sound
 from meadow.data.description import Description, Input
+from meadow.data.from_dataset import KEEP_AS_A_LIST, FromDataset, require_suited_to_varying, varies
 from meadow.data.target_schema import target_form
 from meadow.errors import InputError
 from meadow.settings import Training
@@ -21,6 +22,7 @@ class HasInputs(Protocol):
     eight_bit_images: bool
     characters: str | None
     sound: Sound | None
+    from_dataset: FromDataset | None
 
     @property
     def sixteen_bit_images(self) -> bool: ...
@@ -33,6 +35,8 @@ class HasInputs(Protocol):
 def require_agreement(descriptions: Mapping[str, Description], settings: Training) -> None:
     """Raise InputError, naming a device, if its data differs in kind from the first one's or does not suit the job."""
     first_name, first = next(iter(descriptions.items()))
+    if varies(first.from_dataset):
+        require_suited_to_varying(settings)
     for name, other in descriptions.items():
         _require_the_job(name, other, settings)
         for what, form in (("examples", input_form), ("targets", _targets)):
@@ -40,6 +44,8 @@ def require_agreement(descriptions: Mapping[str, Description], settings: Trainin
                 label = " If the labels are names, list their column in training.categorical." * (
                     what == "targets" and bool(first.columns)
                 )
+                if what == "targets" and varies(first.from_dataset) != varies(other.from_dataset):
+                    label = f" {KEEP_AS_A_LIST}"
                 problem = f"the {what} on {name} are {form(other)}, but on {first_name} they are {form(first)}"
                 raise InputError(problem, SAME_WAY + label)
 
@@ -74,6 +80,8 @@ def targets_named(names: Iterable[str]) -> str:
 
 def input_form(data: HasInputs) -> str:
     """Describe the inputs' kind and shape, which must be the same on every device."""
+    if data.from_dataset:
+        return data.from_dataset.inputs_text()
     if data.characters is not None:
         return "text"
     if data.sound:
@@ -89,5 +97,7 @@ def input_form(data: HasInputs) -> str:
 
 
 def _targets(data: Description) -> str:
+    if data.from_dataset:
+        return data.from_dataset.targets_text()
     named = sorted(data.targets, key=lambda each: each.name)
     return " and ".join(f"{target_form(each)} named {each.name!r}" for each in named) or target_form(data)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from meadow.data.agreement import job_of
 from meadow.data.columns import SchemaColumn
+from meadow.data.from_dataset import NUMBER_ALIKE, VARYING, FromDataset, class_conflict
 from meadow.data.schema import Schema
 from meadow.data.target_schema import Target, TargetSchema
 from meadow.errors import InputError
@@ -35,6 +36,8 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
     schema = new.model_copy(update=kept | _target(earlier, new), deep=True)
     by_name = {each.name: each for each in new.targets}
     schema.targets = [_one_of_several(before, by_name[before.name]) for before in earlier.targets]
+    if earlier.from_dataset and schema.from_dataset:
+        _carry_dataset(earlier.from_dataset, schema.from_dataset)
     if earlier.inputs:
         schema.inputs, schema.input_shape = earlier.inputs, earlier.input_shape
     if earlier.columns:
@@ -50,6 +53,15 @@ def carry_over(earlier: Schema, new: Schema) -> Schema:
             raise InputError(printable(problem), f"Leave them out of the data. {START_ANEW}")
         schema.output_shape = list(schema.input_shape)
     return schema
+
+
+def _carry_dataset(earlier: FromDataset, new: FromDataset) -> None:
+    """Give the new form the earlier class names too, and the earlier order of several inputs or targets."""
+    if problem := class_conflict([("in the earlier run", earlier.class_names), ("in this data", new.class_names)]):
+        raise InputError(problem, f"{NUMBER_ALIKE} {START_ANEW}")
+    new.class_names = sorted({*earlier.class_names, *new.class_names})
+    for before, now in ((earlier.inputs, new.inputs), (earlier.targets, new.targets)):
+        now[:] = [each for old in before for each in now if each.name == old.name]
 
 
 def _target(earlier: TargetSchema, new: TargetSchema) -> dict[str, Any]:
@@ -127,6 +139,11 @@ def _features_named_as(earlier: Schema, new: Schema) -> list[str]:
 
 
 def _kind_of_inputs(schema: Schema) -> str:
+    kind = _kind_of_arrays(schema)
+    return f"a Dataset's {kind}" if schema.from_dataset else kind  # those are neither scaled nor transposed
+
+
+def _kind_of_arrays(schema: Schema) -> str:
     if schema.inputs:
         return " and ".join(sorted(f"{each.name} {tuple(each.shape)}" for each in schema.inputs))
     if schema.sound:
@@ -139,6 +156,8 @@ def _kind_of_inputs(schema: Schema) -> str:
 def _kind_of_targets(schema: Schema) -> str:
     if schema.anomalies:
         return "its own examples"
+    if schema.varying_targets:
+        return VARYING
     if schema.horizon and not schema.targets:  # the weights belong to that column's past
         return printable(f"later values of {(schema.label or '').casefold()!r}")
     named = sorted(f"{each.name!r} ({_kind_of_target(each)})" for each in schema.targets)

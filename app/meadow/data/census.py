@@ -7,6 +7,7 @@ import numpy as np
 
 from meadow.data.arrays import mapped
 from meadow.data.dataset import Dataset
+from meadow.data.from_dataset import VARYING, varies
 from meadow.data.labels import count_in, count_labels, target_chunks, target_names
 from meadow.data.summary import look_alikes
 from meadow.data.target_description import count_anomalies, describe_target
@@ -44,8 +45,8 @@ def _by_text(labels: Sequence[tuple[int | str, int]] | None) -> dict[str, int] |
 def guesses(dataset: Dataset, target: str) -> dict[str, Any]:
     """Return how the columns, files and targets were interpreted, with warnings where that is doubtful.
 
-    `target` is classes, values, labels, anomalies or several. `targets` gives the kind of each of several, and
-    `notes` says it all in words.
+    `target` is classes, values, labels, anomalies, varying or several. `targets` gives the kind of each of several,
+    and `notes` says it all in words.
     """
     found = _anomalies(dataset) if target == "anomalies" else _targets(dataset, target)
     categories = [f"{column.name}={each}" for column in dataset.layout.columns for each in column.categories or ()]
@@ -62,6 +63,8 @@ def _anomalies(dataset: Dataset) -> dict[str, Any]:
 
 
 def _targets(dataset: Dataset, setting: str) -> dict[str, Any]:
+    if varies(dataset.layout.from_dataset):
+        return {"target": "varying", "notes": [f"The Dataset has {VARYING}"], "warnings": []}
     horizon, names = dataset.layout.horizon, target_names(dataset)
     warnings: list[str] = []
     targets = []
@@ -82,9 +85,9 @@ def _targets(dataset: Dataset, setting: str) -> dict[str, Any]:
 def _decided(dataset: Dataset, setting: str, name: str | None) -> tuple[TargetSchema, list[str]]:
     """Decide a target as a run on this data alone would. What that run would refuse is a warning here."""
     described, column = describe_target(dataset, setting, name), name or label_name(dataset.overview)
-    target = FleetTarget(
-        [described], [len(dataset.parts["train"].rows)], setting, column, has_perceptual_inputs(dataset)
-    )
+    examples, form = [len(dataset.parts["train"].rows)], dataset.layout.from_dataset
+    dtype = form.target_type(name) if form else None
+    target = FleetTarget([described], examples, setting, column, has_perceptual_inputs(dataset), dtype=dtype)
     warnings = [*filter(None, [target.doubt(name)]), *look_alikes([label for label, _ in described.labels or ()])]
     try:
         return target.merged(scales=False, allows_one=True), warnings

@@ -7,11 +7,12 @@ import numpy as np
 from meadow.data import limits
 from meadow.data.arrays import Array, chunks, form, mapped
 from meadow.errors import InputError
+from meadow.trainer.packed_targets import is_packed
 
 NUMBERS, TEXT = "biuf", "US"
 
 
-def check_arrays(folder: Path, source: str, is_table: bool = False) -> None:
+def check_arrays(folder: Path, source: str, is_table: bool = False, targets_vary: bool = False) -> None:
     """Check the decoded .npy files in `folder`. Errors name `source`. Only a table's inputs may have gaps."""
     arrays = {file.stem: _open(file, source) for file in sorted(folder.glob("[xy]*.npy"))}
     if not arrays.keys() & {"x", "x_train"}:
@@ -26,7 +27,7 @@ def check_arrays(folder: Path, source: str, is_table: bool = False) -> None:
             raise InputError(f"{source}: {name} holds no examples", "Add examples, or leave an empty test part out.")
         limits.require_at_most(len(array), limits.EXAMPLES, "examples", source)
         limits.require_at_most(array[:1].nbytes, limits.EXAMPLE_BYTES, "bytes in an example", source)
-        if not _is_usable(name, array):
+        if not (_is_usable(name, array) or (targets_vary and name[0] == "y" and is_packed(array))):
             raise InputError(f"{source}: {name} holds {array.dtype} values", "Convert them to real numbers.")
         if name[0] == "y" and len(array) != len(inputs := arrays[f"x{name[1:]}"]):
             raise InputError(

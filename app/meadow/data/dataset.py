@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from meadow import formats
 from meadow.data.arrays import Array
+from meadow.data.from_dataset import IfFromDataset
 from meadow.data.overview import Overview
 from meadow.files import sync, write_json
 from meadow.text import printable
@@ -40,6 +41,7 @@ class Layout(BaseModel):
     horizon: int | None = None  # a forecast's window ends this many rows before the example's own row
     overlap: int = 1  # where whole windows are stored, this many in a row share a row of their table
     sound: Sound | None = None  # the examples are clips, as int16 samples
+    from_dataset: IfFromDataset = None
 
 
 class Findings(BaseModel):

@@ -9,6 +9,7 @@ from meadow.data import limits
 from meadow.data.arrays import Array, chunks, is_images, mapped
 from meadow.data.dataset import Column, Dataset, Findings, Sound
 from meadow.data.drift.profiling import profile_of
+from meadow.data.from_dataset import IfFromDataset
 from meadow.data.overview import Overview
 from meadow.data.profile import Profile
 from meadow.data.row_hashes import content_digest
@@ -59,6 +60,7 @@ class Description(DescribedTarget, BaseModel):
     sound: Sound | None = None
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None  # of the content. Meadow 0.2 sends none
     profile: Profile | None = None  # nor this
+    from_dataset: IfFromDataset = None
 
     @property
     def sixteen_bit_images(self) -> bool:
@@ -70,8 +72,9 @@ def describe(dataset: Dataset, target: str) -> Description:
     train, test = dataset.parts["train"], dataset.parts["test"]
     x, layout = mapped(train.x), dataset.layout
     anomalies = {"train": count_anomalies(train), "test": count_anomalies(test)} if target == "anomalies" else {}
-    inputs = [_input(name, x[name]) for name in x.dtype.names or ()]
-    first = inputs[0] if inputs else _input("x", x)
+    as_given = bool(layout.from_dataset)
+    inputs = [_input(name, x[name], as_given) for name in x.dtype.names or ()]
+    first = inputs[0] if inputs else _input("x", x, as_given)
     description = Description(
         **dict(describe_target(dataset, target)),
         train=len(train.rows),
@@ -91,6 +94,7 @@ def describe(dataset: Dataset, target: str) -> Description:
         sound=layout.sound,
         digest=content_digest(dataset),
         profile=profile_of(dataset, target),
+        from_dataset=layout.from_dataset,
     )
     if x.dtype.kind == "U":
         description.input_shape, description.characters = _text(dataset)
@@ -112,9 +116,10 @@ def _columns(dataset: Dataset) -> list[DescribedColumn]:
     ]
 
 
-def _input(name: str, x: Array) -> Input:
-    shape = [*x.shape[1:], 1] if x.ndim == 1 or (is_images(x) and x.ndim == 3) else list(x.shape[1:])
-    return Input(name=name, shape=shape, eight_bit_images=is_images(x))
+def _input(name: str, x: Array, as_given: bool) -> Input:
+    holds_images = is_images(x) and not as_given
+    shape = [*x.shape[1:], 1] if x.ndim == 1 or (holds_images and x.ndim == 3) else list(x.shape[1:])
+    return Input(name=name, shape=shape, eight_bit_images=holds_images)
 
 
 def _text(dataset: Dataset) -> tuple[list[int], str]:

@@ -9,9 +9,11 @@ import numpy as np
 from meadow.data import limits
 from meadow.data.arrays import Array, chunks, mapped
 from meadow.data.dataset import Dataset, Part
+from meadow.trainer.packed_targets import is_packed
 
 # Under `target: auto`, whole numbers from 0 to below this can be classes, and other numbers are quantities.
 AUTO_CLASS_LIMIT = 1000
+INDICES = "indices"  # in place of the setting, for whole numbers that are classes if a model can have so many outputs
 YES_FOR_NO = {"0": "1", "no": "yes", "false": "true", "n": "y", "f": "t", "off": "on"}
 
 LabelKind = Literal["whole", "text", "one_hot", "real"]
@@ -33,7 +35,13 @@ def count_labels(dataset: Dataset, target: str) -> tuple[LabelKind, list[tuple[i
     """Return the kind of the labels and each label's count. The counts are None unless an example has one class."""
     if target_names(dataset) or dataset.layout.horizon or target == "anomalies":
         return "real", None
-    return count_in(target_chunks(dataset.parts.values()), target)
+    return count_in(target_chunks(dataset.parts.values()), counted_as(dataset, target))
+
+
+def counted_as(dataset: Dataset, target: str, name: str | None = None) -> str:
+    """Return the setting to count a target by. A Dataset's whole numbers can be class indices beyond 999."""
+    form = dataset.layout.from_dataset
+    return INDICES if target == "auto" and form and "int" in (form.target_type(name) or "") else target
 
 
 def count_in(pieces: Iterable[Array], target: str) -> tuple[LabelKind, list[tuple[int | str, int]] | None]:
@@ -62,13 +70,15 @@ def label_indices(part: Part, known: Sequence[int | str]) -> Array:
 
 def as_labels(y: Array, target: str) -> tuple[LabelKind, Array | None]:
     """Return the kind of the targets and each row's label. The labels are None if the targets cannot be classes."""
+    if is_packed(y):
+        return "real", None
     if y.size > len(y):
         if target == "labels" or y.dtype.kind in "US" or not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
             return "real", None
         return "one_hot", y.argmax(axis=1)
     if y.dtype.kind in "US":
         return "text", (np.char.decode(y) if y.dtype.kind == "S" else y).reshape(-1)
-    lowest, limit = (0, AUTO_CLASS_LIMIT) if target == "auto" else (-(2**53), 2**53)
+    lowest, limit = {"auto": (0, AUTO_CLASS_LIMIT), INDICES: (0, limits.CLASSES)}.get(target, (-(2**53), 2**53))
     y = y.astype(np.float64)
     if not ((y % 1 == 0) & (y >= lowest) & (y < limit)).all():
         return "real", None

@@ -8,6 +8,7 @@ import numpy as np
 
 from meadow.data.arrays import Array, by_value, mapped
 from meadow.data.dataset import Dataset
+from meadow.data.from_dataset import varies
 from meadow.data.labels import count_labels, label_indices
 from meadow.data.overview import Overview
 from meadow.errors import InputError
@@ -117,6 +118,9 @@ def _label_indices(whole: Dataset, partition: Partition) -> tuple[dict[str, Arra
         why = "a forecast has no classes" if whole.layout.horizon else "there are several targets"
         hint = "Use iid, power_law or natural, such as {scheme: natural, by: file}."
         raise InputError(f"training.partition: {partition.scheme} divides by the class of one label, and {why}", hint)
+    if varies(whole.layout.from_dataset):
+        problem = f"{partition.scheme} divides by the class of one label, and the targets vary in length"
+        raise InputError(f"training.partition: {problem}", "Use iid or power_law.")
     if (counted := count_labels(whole, "classes")[1]) is None:
         hint = "Use iid, power_law or natural for quantities."
         raise InputError(

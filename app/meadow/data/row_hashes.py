@@ -17,6 +17,7 @@ from meadow.data.arrays import Array, chunks, mapped
 from meadow.data.dataset import Column, Dataset, Layout, Part
 from meadow.data.example_keys import BASE, digest, mix, numbering_repeats
 from meadow.files import replacing
+from meadow.trainer.packed_targets import is_packed, without_padding
 
 NARROW = 64  # values in a row. A wider row is quicker to hash on its own
 CONTEXT = 16  # rows
@@ -81,6 +82,8 @@ def _of_table(rows: Array, columns: Sequence[Column]) -> Array:
 
 def _of_array(rows: Array) -> Array:
     """Hash by value, since one longer label or one fraction changes the type of the whole array."""
+    if is_packed(rows):
+        return np.fromiter((digest(without_padding(row.tobytes())) for row in rows), np.uint64)
     if names := rows.dtype.names:
         fields = [_of_array(rows[name]) ^ _of_texts([name]) for name in sorted(names)]
         return _summed(np.stack(fields, axis=1))

@@ -94,7 +94,8 @@ def save_row_keys(decoding: Decoding) -> None:
 
 def is_media(layout: Layout, part: Part) -> bool:
     """Whether the examples are images or sound, which are never equal by chance."""
-    return layout.sixteen_bit or bool(layout.sound) or is_images(mapped(part.x))
+    x = mapped(part.x)
+    return layout.sixteen_bit or bool(layout.sound) or is_images(x) or bool(layout.from_dataset and x.ndim > 3)
 
 
 def _file(x: Path) -> Path:

@@ -1,19 +1,22 @@
 """The merged description of the fleet's data, frozen before round 1 so that labels mean the same everywhere."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from meadow import formats
+from meadow.data import from_dataset
 from meadow.data.agreement import input_form, job_of, require_agreement, targets_named
 from meadow.data.columns import SchemaColumn, column_misfit, merge_columns, pooled
 from meadow.data.dataset import Sound
 from meadow.data.description import Description, Input
+from meadow.data.from_dataset import IfFromDataset, class_conflict, varies
 from meadow.data.options import FOR_PREDICTING, Reading, SplitOrigin
 from meadow.data.overview import Overview
 from meadow.data.readers.clips import FULL_SCALE
 from meadow.data.readers.folders import natural
+from meadow.data.target_description import DescribedTarget
 from meadow.data.target_schema import FleetTarget, Target, TargetSchema
 from meadow.data.targets import label_name
 from meadow.errors import InputError
@@ -51,6 +54,11 @@ class Schema(TargetSchema, BaseModel):
     threshold: float | None = None  # of anomaly scores. Only the schema inside model.keras has it
     sound: Sound | None = None
     from_load_data: bool = False  # the user's load_data made the examples, so an export cannot read their files
+    from_dataset: IfFromDataset = None  # they came from a PyTorch Dataset, and reach the model as it gave them
+
+    @property
+    def varying_targets(self) -> bool:
+        return varies(self.from_dataset)
 
     @property
     def holds_images(self) -> bool:
@@ -95,6 +103,11 @@ class Schema(TargetSchema, BaseModel):
         return None if self.anomalies else self._targets_misfit(data)
 
     def _targets_misfit(self, data: Description) -> str | None:
+        if (own := data.from_dataset) and (run := self.from_dataset):
+            if own.targets_text() != run.targets_text():
+                return f"its targets are {own.targets_text()}, but the run's are {run.targets_text()}"
+            if problem := class_conflict([("in the run", run.class_names), ("in its data", own.class_names)]):
+                return problem
         theirs, ours = (targets_named(target.name for target in each.targets) for each in (data, self))
         if theirs != ours:
             return f"it has {theirs}, but the run has {ours}"
@@ -128,6 +141,7 @@ def merge(descriptions: Mapping[str, Description], settings: Training, earlier: 
         label=None if first.targets else _label(everyone, settings),
         horizon=first.horizon,
         anomalies=bool(first.anomalies),
+        from_dataset=from_dataset.merged({name: each.from_dataset for name, each in descriptions.items()}),
     )
     if sounds := [each.sound for each in everyone if each.sound]:
         schema.sound, schema.divide_by = min(sounds, key=lambda each: each.recorded_rate), FULL_SCALE
@@ -162,15 +176,15 @@ def _fleet_targets(everyone: list[Description], settings: Training) -> dict[str 
         first.eight_bit_images or first.sixteen_bit_images or first.characters is not None or first.sound
     )
     setting = "values" if first.horizon else settings.target
+
+    def target(described: Sequence[DescribedTarget], label: str | None, name: str | None) -> FleetTarget:
+        dtype = first.from_dataset.target_type(name) if first.from_dataset else None
+        return FleetTarget(described, examples, setting, label, is_perceptual, settings.loss, dtype)
+
     if not first.targets:
-        return {
-            None: FleetTarget(everyone, examples, setting, _label(everyone, settings), is_perceptual, settings.loss)
-        }
+        return {None: target(everyone, _label(everyone, settings), None)}
     by_name = [{target.name: target for target in each.targets} for each in everyone]
-    return {
-        name: FleetTarget([each[name] for each in by_name], examples, setting, name, is_perceptual, settings.loss)
-        for name in by_name[0]
-    }
+    return {name: target([each[name] for each in by_name], name, name) for name in by_name[0]}
 
 
 def _merged_targets(everyone: list[Description], settings: Training, earlier: Schema | None) -> dict[str, Any]:

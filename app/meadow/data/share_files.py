@@ -44,7 +44,7 @@ def write_npz(share: Dataset, file: IO[bytes]) -> None:
                         if number == 0:
                             write_header(member, piece.dtype, (len(part.rows), *piece.shape[1:]))
                         member.write(piece.tobytes())
-        if share.layout.columns or share.layout.sixteen_bit or share.layout.sound:
+        if share.layout.columns or share.layout.sixteen_bit or share.layout.sound or share.layout.from_dataset:
             archive.writestr(LAYOUT, _whole_windows(share).model_dump_json(exclude={"window"}))
 
 

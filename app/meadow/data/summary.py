@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from meadow.data.class_weights import training_counts
 from meadow.data.description import Description
+from meadow.data.from_dataset import VARYING
 from meadow.data.overview import fleet_lines
 from meadow.data.schema import Schema
 from meadow.data.target_text import FEW_VALUES, anomaly_text, forecast_text, several_text
@@ -44,6 +45,8 @@ def _inputs(schema: Schema) -> str:
         return f"{schema.input_shape[0] / schema.sound.sample_rate:g} s of sound at {schema.sound.sample_rate:,} Hz"
     shapes = [each.shape for each in schema.inputs] or [schema.input_shape]
     text = "shape " + " and ".join("x".join(map(str, each)) for each in shapes)
+    if schema.from_dataset:
+        return f"{text}, as the Dataset gives them"
     if schema.pixel_scale and not schema.scaled_by_model:
         return f"{text}, of 16 bits and scaled by their mean and deviation"
     if schema.divide_by != 1:
@@ -54,6 +57,8 @@ def _inputs(schema: Schema) -> str:
 def _job(schema: Schema) -> str:
     if schema.anomalies:
         return "finding anomalies"
+    if schema.varying_targets:
+        return VARYING
     if schema.horizon:
         return f"forecasting {forecast_text([each.name for each in schema.targets] or [schema.label], schema.horizon)}"
     if schema.targets:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from meadow.data import limits
 from meadow.data.arrays import mapped
 from meadow.data.dataset import Dataset, Part
-from meadow.data.labels import LabelKind, count_in, target_chunks, target_names
+from meadow.data.labels import LabelKind, count_in, counted_as, target_chunks, target_names
 from meadow.data.spreads import UNBOUNDED, Spread, column_spreads
 from meadow.errors import InputError
 
@@ -46,7 +46,7 @@ def describe_target(dataset: Dataset, target: str, name: str | None = None) -> D
     """Describe the lone target, or the one called `name`. Several targets as a whole have only their number."""
     if target == "anomalies" or (target_names(dataset) and not name):
         return DescribedTarget(target_shape=[len(target_names(dataset)) or 1], label_kind="real", labels=None)
-    train, target = dataset.parts["train"], "values" if dataset.layout.horizon else target
+    train, target = dataset.parts["train"], "values" if dataset.layout.horizon else counted_as(dataset, target, name)
     y = mapped(train.y)[name] if name else mapped(train.y)
     kind, labels = count_in(target_chunks(dataset.parts.values(), name), target)
     is_text = y.dtype.kind in "US"

@@ -56,12 +56,15 @@ class FleetTarget:
     name: str | None = None  # of a table's label column, or of one of several targets
     is_perceptual: bool = False  # the inputs are images, texts or sound
     loss: str | None = None
+    dtype: str | None = None  # if a PyTorch Dataset gave the target
 
     def guess(self) -> Guess:
         """Guess whether whole numbers are a quantity."""
         is_stated = self.setting != "auto" or "crossentropy" in (self.loss or "").lower()
         if is_stated or any(each.labels is None or each.label_kind != "whole" for each in self.described):
             return Guess(False)
+        if self.dtype:  # in PyTorch, class indices are integers, and a yes or no is a float
+            return Guess(self.dtype == "float32" and not self._counts().keys() <= {0, 1})
         return guess_target(list(self._counts().items()), self.name, self.is_perceptual)
 
     def doubt(self, among_several: str | None) -> str | None:
@@ -95,7 +98,8 @@ class FleetTarget:
     def _values(self) -> list[int]:
         if not all(each.target_values for each in self.described):
             return []
-        return sorted({value for each in self.described for value in each.target_values})
+        values = sorted({value for each in self.described for value in each.target_values})
+        return [] if self.dtype and values == WHITE_MASK else values  # a Dataset's mask is not scaled
 
     def _classes(self, allows_one: bool) -> list[int] | list[str]:
         text, labels = self.described[0].label_kind == "text", self._counts()
@@ -114,8 +118,11 @@ class FleetTarget:
             names = sorted(map(str, labels))
             return sorted(names, key=natural) if all(map(str.isdecimal, names)) else names
         numbers = sorted(map(int, labels))
-        if numbers[0] >= 0 and numbers[-1] < AUTO_CLASS_LIMIT:
+        if numbers[0] >= 0 and numbers[-1] < (limits.CLASSES if self.dtype else AUTO_CLASS_LIMIT):
             return list(range(numbers[-1] + 1))  # so that output 7 means label 7, even if nobody has a 6
+        if self.dtype:
+            hint = "Number the classes from 0 in the Dataset, or set training.target to values."
+            raise InputError(f"the Dataset's labels are not class indices from 0 to {limits.CLASSES - 1:,}", hint)
         return numbers
 
     def _yes_or_no(self, earlier: TargetSchema | None) -> TargetSchema:
@@ -140,6 +147,8 @@ class FleetTarget:
                 "Write each label as 0 and 1, yes and no, or true and false, in the same way everywhere. "
                 "For other targets, set training.target to auto.",
             )
+        if self.dtype and self.dtype != "str" and labels != [0, 1]:
+            raise InputError("training.target is labels, but the Dataset's are not 0 and 1", "Make them 0 and 1.")
         classes = labels[::-1] if truths == [True, False] else labels
         return TargetSchema.model_validate({"classes": classes, "one_hot": False, "output_shape": [2]})
 

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+from abc import ABC, abstractmethod
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable, Dict, Optional
@@ -10,6 +11,10 @@ from typing import Any, Callable, Dict, Optional
 import numpy as np
 
 from meadow.trainer.errors import Refusal
+
+MOST_BYTES_UNCOUNTED = 1 << 30  # the limit for a data set of unknown length, which may have no end
+MOST_EXAMPLES = 20_000_000
+FROM_DATASET = "from_dataset.json"  # lies beside arrays that must reach the model as they are
 
 # The targets may be absent, as they are for anomalies. Whether the job needs them is checked later.
 DATA_SETS = [
@@ -21,6 +26,14 @@ DATA_SETS = [
     )
     for targets in choices
 ]
+
+
+class Streamed(ABC):
+    """Data that a backend writes itself, since it may not fit in memory."""
+
+    @abstractmethod
+    def save(self, out: Path) -> None:
+        """Write .npy files in the folder `out`, named as in an NPZ data set."""
 
 
 @lru_cache(maxsize=None)
@@ -43,13 +56,17 @@ def save_user_data(
     """
     place = place_of(folder, file, "load_data")
     loaded = import_task(folder, file).load_data(path)
-    arrays = _by_name(read_datasets(loaded, place) if read_datasets else loaded)
+    loaded = read_datasets(loaded, place) if read_datasets else loaded
+    if isinstance(loaded, Streamed):
+        loaded.save(Path(out))
+        return
+    arrays = by_name(loaded)
     arrays = {name: each for name, each in arrays.items() if each is not None or not str(name).startswith("y")}
     if set(arrays) not in DATA_SETS:
         raise Refusal(
             f"{place}: load_data returned something that is not a data set",
             "Return (x, y), or ((x_train, y_train), (x_test, y_test)), or a dict with those names. "
-            "A tf.data set can stand for each pair. For anomalies, x alone is enough.",
+            "A Dataset of the run's framework can stand for each pair. For anomalies, x alone is enough.",
         )
     for name, values in arrays.items():
         try:
@@ -85,7 +102,8 @@ def _as_array(values: Any) -> Any:
     return np.array(array.tolist()) if array.dtype == object else array  # pandas keeps text as Python objects
 
 
-def _by_name(loaded: Any) -> Dict[str, Any]:
+def by_name(loaded: Any) -> Dict[str, Any]:
+    """Return what `load_data` returned under the names of an NPZ data set, or {} if it has no such form."""
     if hasattr(loaded, "shape") and not (hasattr(loaded, "columns") and set(loaded.columns) in DATA_SETS):
         return {"x": loaded}  # an array, a tensor or a data frame
     if hasattr(loaded, "keys"):

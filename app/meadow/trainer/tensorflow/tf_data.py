@@ -6,9 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.user_task import MOST_BYTES_UNCOUNTED, MOST_EXAMPLES
 
-MOST_BYTES_UNCOUNTED = 1 << 30  # the limit for a set of unknown length, which may have no end
-MOST_EXAMPLES = 20_000_000
 READ_AT_ONCE = 256
 
 
