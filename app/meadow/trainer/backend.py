@@ -11,6 +11,7 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
 from meadow.trainer.batches import Encoder, Examples
 from meadow.trainer.errors import Refusal
 from meadow.trainer.heads import Head
+from meadow.trainer.user_task import import_task
 
 # Named by strings, so that only the framework in use is imported.
 BACKENDS = {
@@ -30,6 +31,8 @@ def load_backend(framework: str = "tensorflow") -> "Backend":
 
 class Backend(ABC):
     """A framework: sets it up, and builds models in it."""
+
+    name = "tensorflow"  # its key in BACKENDS
 
     @abstractmethod
     def versions(self) -> Dict[str, str]:
@@ -79,6 +82,10 @@ class Backend(ABC):
     @abstractmethod
     def may_quote_data(self, error: BaseException) -> bool:
         """Whether the framework may have put training data into the error's text, which then stays on the device."""
+
+    def import_code(self, folder: str, file: str) -> None:
+        """Import the user's file before its `load_data` is called. A backend may limit what the import does."""
+        import_task(folder, file)
 
     def tuner(self, learner: "BaseLearner") -> Optional["BaseTuner"]:
         """Return a tuner of the learner's model. Without one, a personal model is only blended with the shared one."""

@@ -13,6 +13,7 @@ class Budget:
         A step's first call is slow, since it optimises the graph and starts the GPU's libraries.
         """
         self._seconds = seconds or float("inf")
+        self.is_limited = bool(seconds)
         self._started = time.monotonic() if warm else None
         self.stopped_by: Optional[str] = None  # the code of a limit of the device's that has been reached
 

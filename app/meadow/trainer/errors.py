@@ -5,7 +5,17 @@ import os
 import re
 import traceback
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Any, Dict, Optional
+
+TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch"}
+MODELS = {"tensorflow": "a Keras model", "pytorch": "a torch.nn.Module"}
+# The framework that a package belongs to.
+PACKAGES = {
+    **dict.fromkeys(["tensorflow", "keras", "tf_keras"], "tensorflow"),
+    **dict.fromkeys(["torch", "torchvision", "torchaudio", "timm"], "pytorch"),
+}
+# PyTorch reports a failed allocation as a RuntimeError, in the words of its allocator or of a CUDA library.
+NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|DefaultCPUAllocator: |_STATUS_ALLOC_FAILED|std::bad_alloc")
 
 
 class Refusal(Exception):
@@ -21,14 +31,37 @@ def is_disk_full(error: BaseException) -> bool:
     return any(os.strerror(full) in str(error) for full in (errno.ENOSPC, errno.EDQUOT))  # HDF5 keeps only the text
 
 
-def explain(error: BaseException, user_folder: Optional[str], has_seen_data: bool = False) -> Dict[str, str]:
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError"):
+        return True
+    return isinstance(error, RuntimeError) and bool(NO_MEMORY.search(str(error)))
+
+
+def not_a_model(place: str, returned: Any, framework: str) -> Refusal:
+    """Return the error for a `build_model` that returned something else than a model of the run's `framework`."""
+    problem = f"{place}: build_model returned {type(returned).__name__}, not {MODELS[framework]}"
+    for kind in type(returned).__mro__:
+        other = PACKAGES.get(kind.__module__.split(".")[0], framework)
+        if other != framework and kind.__name__ in ("Module", "Model"):
+            problem = f"{place}: build_model returned {MODELS[other]}, but the job's framework is {framework}"
+            return Refusal(problem, _change_to(other))
+    return Refusal(problem, "End it with `return model`.")
+
+
+def _change_to(framework: str) -> str:
+    return f"Put `framework: {framework}` at the top of fleet.yaml. On a fleet, then run fleet deploy."
+
+
+def explain(
+    error: BaseException, user_folder: Optional[str], has_seen_data: bool = False, framework: str = "tensorflow"
+) -> Dict[str, str]:
     """Return the error's `code`, `message` and `hint`.
 
     With `has_seen_data`, its text may quote private data, so the message gives only its type and the user's line.
     """
     if isinstance(error, Refusal):
         return {"code": error.code, "message": str(error), "hint": error.hint}
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+    if is_out_of_memory(error):
         hint = "Lower training.batch_size, or use a smaller model."
         return {"code": "out_of_memory", "message": "the trainer ran out of memory", "hint": hint}
     if is_disk_full(error):
@@ -45,8 +78,14 @@ def explain(error: BaseException, user_folder: Optional[str], has_seen_data: boo
         hint = (
             "The server fetches pretrained weights. Connect it, or put the file in the models folder of its KERAS_HOME."
         )
+    if framework == "pytorch" and re.search("URLError|HTTPError|LocalEntryNotFound|OfflineMode", repr(type(error))):
+        hint = "Only the server fetches pretrained weights. Connect it, or build the model without them and use --from."
     if isinstance(error, ImportError):
-        hint = "Install that package beside TensorFlow, or put the module in the model file's folder."
+        hint = f"Install that package beside {TITLES[framework]}, or put the module in the model file's folder."
+        other = PACKAGES.get(str(error.name), framework)
+        if other != framework and isinstance(error, ModuleNotFoundError):
+            problem = f"{place}: the code imports {error.name}, but the job's framework is {framework}"
+            return {"code": "input", "message": problem, "hint": _change_to(other)}
     return {"code": "input", "message": f"{place}: {summary(error)}", "hint": hint}
 
 

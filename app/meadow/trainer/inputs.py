@@ -78,6 +78,16 @@ class Table:
         return (np.where(np.isnan(self._codes), numbers, values == self._codes) - mean) / deviation
 
 
+def schema_for_user(schema: Dict[str, Any]) -> Dict[str, Any]:
+    """Return the schema as the user's `build_model` gets it."""
+    given = dict(schema, input_shape=tuple(schema["input_shape"]))
+    if 0 in schema.get("scaled_by_model", ()) and schema["eight_bit_images"]:
+        given["divide_by"] = 255  # as it was when the model was found to divide by it
+    if 0 in schema.get("scaled_by_model", ()) and schema.get("sixteen_bit_images"):
+        given["divide_by"] = 65535
+    return given
+
+
 def input_scale(schema: Dict[str, Any]) -> Optional[Tuple[Any, Any]]:
     """Return the mean and deviation that a saved or exported model applies in its first layers."""
     return table_scale(schema) or pixel_scale(schema)

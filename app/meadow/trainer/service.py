@@ -81,7 +81,7 @@ class Service:
                 arguments.get("data", {}).get("private") and self._may_quote_data(error)
             )
             code = arguments.get("definition", arguments).get("code")
-            return Packet({"error": explain(error, code, bool(has_seen_data))}, {})
+            return Packet({"error": explain(error, code, bool(has_seen_data), self._backend.name)}, {})
 
     def do_nothing(self) -> Packet:
         return Packet({}, {})
@@ -92,6 +92,7 @@ class Service:
     def do_load_data(self, code: str, model: str, path: str, out: str, seed: int, private: bool = False) -> Packet:
         """Save what the user's `load_data` returns in `out`. With `private`, `answer` withholds an error's text."""
         self._seed(seed)
+        self._backend.import_code(code, model)
         save_user_data(code, model, path, out, self._backend.read_datasets)
         return Packet({}, {})
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Dict, List, Optional, Union
 
-from meadow.trainer.errors import Refusal
+from meadow.trainer.gpu_choice import choose_gpus
 
 
 def configure_gpus(
@@ -14,18 +14,9 @@ def configure_gpus(
         config.set_visible_devices([], "GPU")
         return []
     present = config.list_physical_devices("GPU")
-    if gpu == "required" and not present:
-        raise Refusal(
-            "training.gpu is 'required', but TensorFlow sees no GPU",
-            "Check the driver and that this TensorFlow is a GPU build, or set training.gpu to 'auto'.",
-            code="no_gpu",
-        )
-    if not present:
+    chosen = [present[number] for number in choose_gpus("TensorFlow", len(present), gpu, gpus)]
+    if not chosen:
         return []
-    if isinstance(gpus, list) and max(gpus) >= len(present):
-        problem = f"training.gpus names GPU {max(gpus)}, but TensorFlow sees {len(present)}"
-        raise Refusal(problem, "GPUs count from 0. Set it for this device, under its own `training:`.", code="no_gpu")
-    chosen = present if isinstance(gpus, str) else [present[number] for number in gpus or [0]]
     config.set_visible_devices(chosen, "GPU")
     # Left alone, TensorFlow takes nearly all GPU memory, which on a Jetson is the system's too.
     for device in chosen:

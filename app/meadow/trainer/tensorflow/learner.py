@@ -1,17 +1,16 @@
 """A model that stays warm: traced once, then trained and evaluated round after round."""
 
-from collections import Counter
-from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterable, List, Optional, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from meadow.trainer.backend import BaseLearner, BatchSize
-from meadow.trainer.baseline import baseline_of
+from meadow.trainer.backend import BatchSize
+from meadow.trainer.batch_learner import FULL, PIECE, BatchLearner, at_once, run_epochs
+from meadow.trainer.batch_learner import MOST_CELLS as MOST_CELLS
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
-from meadow.trainer.predictions import chosen_classes
 from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.class_weights import ClassWeights
 from meadow.trainer.tensorflow.metric_states import MetricStates
@@ -23,12 +22,8 @@ from meadow.trainer.tensorflow.step_wrappers import STEPS, is_overridden
 from meadow.trainer.tensorflow.steps import Steps
 from meadow.trainer.tensorflow.weights import Weights
 
-FULL = "full"
-PIECE = 32  # examples at a time, under `batch_size: full`
-MOST_CELLS = 100_000  # of a confusion matrix, so that it fits in a reply
 
-
-class Learner(BaseLearner):
+class Learner(BatchLearner):
     weights: Weights
 
     def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = ()) -> None:
@@ -82,25 +77,19 @@ class Learner(BaseLearner):
         if self._class_weights:
             self._class_weights.scale_for(examples)
         self._steps.reseed(seed)
-        shuffler = np.random.RandomState(seed)
         step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
         self._steps.optimizers.start_round(steps_before, learning_rate)
-        budget, done = Budget(time_budget, warm=step.has_run), 0.0
-        for _ in range(epochs):
-            batches = self.encoder.batches(examples, shuffler.permutation(examples.rows), _at_once(batch_size), steps)
-            result = self._run(step, budget.allows(batches))
+        budget = Budget(time_budget, warm=step.has_run)
+
+        def run(rows: Any) -> Dict[str, Any]:
+            result = self._run(step, budget.allows(self.encoder.batches(examples, rows, at_once(batch_size), steps)))
             if batch_size == FULL:
                 self._steps.descend(result["examples"], mu)
-            done += 1 if batch_size == FULL else result["examples"] / len(examples.rows)
-            if budget.is_spent():
-                break
-        result["metrics"].update(before)
-        result = self._without_non_additive(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
-        if budget.stopped_by:
-            result["stopped_by"] = budget.stopped_by
-        elif not time_budget:
             return result
-        return dict(result, examples=len(examples.rows), done=done / epochs)
+
+        result = run_epochs(run, examples, epochs, batch_size, seed, budget)
+        result["metrics"].update(before)
+        return self._without_non_additive(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         result = self._without_non_additive(self._evaluate(examples, batch_size, steps), examples, batch_size)
@@ -113,7 +102,7 @@ class Learner(BaseLearner):
         if self._steps.evaluates_at_random():
             self._steps.reseed(0)
         rows = examples.in_order_for(steps)
-        size, replicas = _at_once(batch_size), len(self._replicas.devices)
+        size, replicas = at_once(batch_size), len(self._replicas.devices)
         if replicas < 2:
             return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, size, steps))
         # Each replica needs an example from every batch, so rows are repeated if too few. That changes no mean.
@@ -122,27 +111,6 @@ class Learner(BaseLearner):
         groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
         batches = (batch for group in groups for batch in self.encoder.batches(examples, group, len(group), None))
         return dict(self._run(self._steps.evaluate(), batches, len(enough) // len(rows)), examples=len(rows))
-
-    def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
-        counts: Any = Counter()
-        classes = len(self.definition["schema"]["classes"])
-        if classes:
-            for (output,), (y,) in self._predictions(examples, examples.in_order_for(steps), batch_size, steps):
-                predicted = chosen_classes(output, self.encoder.outputs, classes).reshape(-1)
-                if len(predicted) == len(y):
-                    counts.update(zip(self.encoder.class_indices(y).tolist(), predicted.tolist()))
-        return [[*pair, count] for pair, count in counts.most_common(MOST_CELLS)]
-
-    def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        schema, rows = self.definition["schema"], examples.in_order_for(steps)
-        if schema["classes"] or schema.get("anomalies"):
-            return {}
-        return baseline_of(self._predictions(examples, rows, batch_size, steps), self.encoder, schema, examples, rows)
-
-    def anomaly_scores(self, examples: Examples, batch_size: BatchSize) -> Any:
-        pairs = self._predictions(examples, examples.rows, batch_size, None)
-        errors = (np.asarray(output, "float64").reshape(y.shape) - y for (output,), (y,) in pairs)
-        return np.concatenate([np.zeros(0), *(np.square(each).reshape(len(each), -1).mean(1) for each in errors)])
 
     def predict(self, inputs: Any) -> Any:
         return tf.nest.map_structure(np.asarray, self._steps.predict()(inputs))
@@ -171,27 +139,13 @@ class Learner(BaseLearner):
         else:
             save_faithfully(self.model, self.inputs, self.definition["schema"], path)
 
-    def _predictions(
-        self, examples: Examples, rows: Any, batch_size: BatchSize, steps: Optional[int]
-    ) -> Iterator[Tuple[List[Any], List[Any]]]:
-        """Yield each batch's outputs and targets, as lists with an entry for each target."""
-        for x, y in self.encoder.batches(examples, rows, _at_once(batch_size), steps):
-            yield self.encoder.by_target(self.predict(x)), self.encoder.by_target(y)
-
-    def _loss(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> float:
-        metrics = self.evaluate(examples, batch_size, steps)["metrics"]
-        if "loss" not in metrics:
-            hint = "Give the model a test_step that returns `loss`, or choose another strategy."
-            raise Refusal("the strategy weighs devices by their loss, and the model's test_step gives none", hint)
-        return float(metrics["loss"])
-
     def _without_non_additive(
         self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize
     ) -> Dict[str, Any]:
         def evaluate(rows: Any) -> None:
             self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, len(rows)))
 
-        size = max(2, min(PIECE, _at_once(batch_size)) // 2)
+        size = max(2, min(PIECE, at_once(batch_size)) // 2)
         groups = (examples.rows[start : start + size] for start in range(0, len(examples.rows), size))
         return self.metrics.without_non_additive(result, evaluate, groups)
 
@@ -208,7 +162,3 @@ class Learner(BaseLearner):
             logs = step(*batch)
             count += len(self.encoder.ordered(batch[1])[0])
         return dict(self.metrics.read(logs, repeats), examples=count)
-
-
-def _at_once(batch_size: BatchSize) -> int:
-    return PIECE if batch_size == FULL else int(batch_size)

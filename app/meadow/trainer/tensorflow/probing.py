@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.scaling_probe import SMALL, WHITE, rescales
+from meadow.trainer.scaling_probe import probe_batch as probe_batch
 from meadow.trainer.tensorflow.patching import replaced
 from meadow.trainer.tensorflow.weights import leaf_layers
 
-WHITE = 255.0
-SMALL = 16.0  # a rescaled white is below this, and black minus a mean pixel is above it in size
 TOLERANCE = 0.02  # a GPU may compute with ten bits of precision
 
 Call = Tuple[Any, Any, Any]  # a layer, its first input and its first output
@@ -91,12 +91,6 @@ def adds_its_own_loss(model: Any, inputs: Inputs) -> bool:
     return any(layer.activity_regularizer is None for layer in callers)
 
 
-def probe_batch(inputs: Inputs) -> Any:
-    """Return two fixed examples of zeros and ones, which any model takes, even one with an embedding."""
-    random = np.random.RandomState(0)
-    return inputs.arranged([random.randint(2, size=(2, *form["shape"])).astype("float32") for form in inputs.forms])
-
-
 def outputs_of(model: Any, batch: Any) -> Any:
     """Return the model's output. Several are joined into one row for each example."""
     outputs = all_outputs_of(model, batch)
@@ -122,14 +116,7 @@ def has_diverged(model: Any, inputs: Inputs) -> bool:
 
 
 def _rescales(for_black: List[Call], for_white: List[Call], is_table: bool) -> bool:
-    pairs = [pair for pair in zip(*map(_reaching_weights, (for_black, for_white))) if not np.array_equal(*pair)]
-    if not pairs:
-        return False
-    black, white = pairs[0]
-    changed = black != white
-    if is_table:
-        return not (np.allclose(black[changed], 0) and np.allclose(white[changed], WHITE))
-    return bool(np.abs(white[changed]).max() < SMALL or np.abs(black[changed]).max() > SMALL)
+    return rescales(_reaching_weights(for_black), _reaching_weights(for_white), is_table)
 
 
 def _needs_raw(for_black: List[Call], for_white: List[Call]) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, Dict
 
 import tensorflow as tf
 
-from meadow.trainer.errors import Refusal
+from meadow.trainer.errors import not_a_model
+from meadow.trainer.inputs import schema_for_user
 from meadow.trainer.user_task import import_task, place_of
 
 _NAMES_AFTER_IMPORT: Dict[Any, Any] = {}
@@ -16,20 +17,9 @@ _NAMES_AFTER_IMPORT: Dict[Any, Any] = {}
 def build_user_model(folder: str, file: str, schema: Dict[str, Any]) -> Any:
     build_model = import_task(folder, file).build_model
     _restart_names(folder, file)
-    if inspect.signature(build_model).parameters:
-        given = dict(schema, input_shape=tuple(schema["input_shape"]))
-        if 0 in schema.get("scaled_by_model", ()) and schema["eight_bit_images"]:
-            given["divide_by"] = 255  # as it was when the model was found to divide by it
-        if 0 in schema.get("scaled_by_model", ()) and schema.get("sixteen_bit_images"):
-            given["divide_by"] = 65535
-        model = build_model(given)
-    else:
-        model = build_model()
+    model = build_model(schema_for_user(schema)) if inspect.signature(build_model).parameters else build_model()
     if not isinstance(model, tf.keras.Model):
-        raise Refusal(
-            f"{place_of(folder, file, 'build_model')}: build_model returned {type(model).__name__}, not a Keras model",
-            "End it with `return model`.",
-        )
+        raise not_a_model(place_of(folder, file, "build_model"), model, "tensorflow")
     return model
 
 

@@ -9,10 +9,8 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Sequence
 import numpy as np
 import tensorflow as tf
 
-from meadow.trainer.backend import BaseWeights
-from meadow.trainer.errors import Refusal
-
-WIRE_TYPE = "<f4"
+from meadow.trainer.manifest import WIRE_TYPE as WIRE_TYPE
+from meadow.trainer.manifest import ListedWeights
 
 
 class Tensor(NamedTuple):
@@ -21,7 +19,7 @@ class Tensor(NamedTuple):
     variable: Any
 
 
-class Weights(BaseWeights):
+class Weights(ListedWeights):
     def __init__(self, model: Any) -> None:
         self._layers = list({id(layer): layer for layer in _walk(model)}.values())
         self._tensors = list(_tensors(model, self._layers))
@@ -50,21 +48,13 @@ class Weights(BaseWeights):
 
     def set_all(self, arrays: Sequence[Any]) -> None:
         """Set every tensor, frozen or not, from `arrays` in the manifest's order."""
-        shapes = [list(array.shape) for array in arrays]
-        self._check("shape", shapes, "the starting weights", "Start from weights of the same model.")
+        self.check_shapes(arrays)
         self._assign([tensor.variable for tensor in self._tensors], arrays)
 
     def check_matches(self, manifest: List[Dict[str, Any]]) -> None:
         hint = "Make build_model build the same layers on every machine and Keras version."
         for field in ("shape", "kind"):
             self._check(field, [entry[field] for entry in manifest], "the server's model", hint)
-
-    def _check(self, field: str, theirs: List[Any], source: str, hint: str) -> None:
-        for entry, other in zip(self.manifest, theirs):
-            if entry[field] != other:
-                raise Refusal(f"the {field} of {entry['name']} is {entry[field]}, but {other} in {source}", hint)
-        if len(theirs) != len(self.manifest):
-            raise Refusal(f"the model has {len(self.manifest)} tensors, but there are {len(theirs)} in {source}", hint)
 
     def _assign(self, variables: Sequence[Any], arrays: Sequence[Any]) -> None:
         for variable, array in zip(variables, arrays):

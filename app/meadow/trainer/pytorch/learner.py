@@ -1,0 +1,131 @@
+"""A module that stays warm, and is trained and evaluated round after round."""
+
+import random
+from typing import Any, Dict, List, Optional, Sequence
+
+import numpy as np
+import torch
+
+from meadow.trainer.backend import BatchSize
+from meadow.trainer.batch_learner import FULL, BatchLearner, at_once, run_epochs
+from meadow.trainer.batches import Examples
+from meadow.trainer.budget import Budget
+from meadow.trainer.errors import Refusal
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.pytorch import probing
+from meadow.trainer.pytorch.building import build_network
+from meadow.trainer.pytorch.objective import choose_objective
+from meadow.trainer.pytorch.optimizers import Optimizers
+from meadow.trainer.pytorch.replicas import Replicas
+from meadow.trainer.pytorch.saving import save_state
+from meadow.trainer.pytorch.steps import Steps
+from meadow.trainer.pytorch.task import Task
+from meadow.trainer.pytorch.try_out import notes_on, require_same_when_rebuilt, take_trial_steps
+from meadow.trainer.pytorch.weights import Weights
+
+
+class Learner(BatchLearner):
+    weights: Weights
+
+    def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = (), fetches: bool = False) -> None:
+        """Build the module on the first of `devices`, or on the CPU. Pretrained weights come only if it `fetches`."""
+        self.definition, self.task = definition, Task(definition)
+        self.inputs = Inputs(definition["schema"], None)
+        self.network = build_network(self.task, self.inputs, devices[0] if devices else "cpu", fetches)
+        self.model = self.network.module
+        with self.task.refusing("does not fit the data"):
+            self.objective = choose_objective(self.network, self.inputs, definition, self.task)
+            self.weights = Weights(self.network, definition.get("manifest"))
+            if not any(each.requires_grad for each in self.model.parameters()):
+                raise Refusal("the model has nothing to train", "Leave requires_grad on for at least one parameter.")
+        self.encoder, self.notes = self.objective.encoder, list(self.objective.notes)
+        self.optimizers = Optimizers(self.model, definition, self.task)
+        # Only a plain forward pass can be split: the user's own step may hold anything.
+        self._replicas = Replicas(self.network, devices[:1] if self.task.train_step else devices, self.inputs.filled())
+        self.steps = Steps(self._replicas, self.objective, self.optimizers, self.task)
+        self.computed_on = self._replicas.computed_on
+
+    def try_out(self, alters_gradients: bool = False) -> None:
+        with self.task.refusing("cannot be trained"):
+            require_same_when_rebuilt(self.network, self.task, self.inputs)
+            if not self.network.layout.varying_targets:  # of which the server has no example
+                self.notes += take_trial_steps(self.steps, self.weights, self.encoder, self.inputs, alters_gradients)
+            self.notes += notes_on(self.network, self.task, self.objective, self.optimizers)
+
+    def train(
+        self,
+        examples: Examples,
+        epochs: int,
+        batch_size: BatchSize,
+        learning_rate: Optional[float],
+        seed: int,
+        steps: Optional[int] = None,
+        mu: float = 0,
+        loss_before: bool = False,
+        time_budget: Optional[float] = None,
+        steps_before: int = 0,
+    ) -> Dict[str, Any]:
+        before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
+        frozen = self.weights.checksums() if self.definition["code"] else None
+        self.objective.start_training(examples)
+        self.steps.start_round(steps_before, learning_rate, mu)
+        self._seed(seed)
+        budget = Budget(time_budget, warm=self.steps.has_run)
+
+        def run(rows: Any) -> Dict[str, Any]:
+            batches = self._replicas.batches(self.encoder, examples, rows, at_once(batch_size), steps)
+            return self.steps.train(budget.allows(batches), batch_size == FULL)
+
+        try:
+            result = run_epochs(run, examples, epochs, batch_size, seed, budget)
+        finally:
+            progress = self.steps.end_round()
+        for name in self.weights.changed_since(frozen) if frozen else ():
+            hint = "Let it require a gradient from the start, or register it as a buffer of finite floats."
+            raise Refusal(f"{name} changed in training, but it counts as frozen, so no device sends it", hint)
+        result["metrics"].update(before)
+        return dict(result, **progress)
+
+    def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        self._seed(0)  # for a model that draws noise in eval mode too
+        rows = examples.in_order_for(steps)
+        return self.steps.evaluate(self.encoder.batches(examples, rows, at_once(batch_size), steps))
+
+    def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
+        return super().confusion(examples, batch_size, steps) if self.objective.has_loss else []
+
+    def baseline(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
+        return super().baseline(examples, batch_size, steps) if self.objective.has_loss else {}
+
+    def anomaly_scores(self, examples: Examples, batch_size: BatchSize) -> Any:
+        self._seed(0)
+        return super().anomaly_scores(examples, batch_size)
+
+    def predict(self, inputs: Any) -> Any:
+        return self.network.predict(inputs)
+
+    def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
+        return self.objective.metrics.results(states)
+
+    def scaled_inputs(self) -> List[int]:
+        return probing.scaled_by_model(self.network, self.inputs, bool(self.definition["schema"].get("columns")))
+
+    def expects_eight_bits(self) -> bool:
+        return probing.expects_eight_bits(self.network, self.inputs)
+
+    def fingerprint(self, expected: Dict[str, List[float]]) -> Dict[str, List[float]]:
+        """Return no layers. Only a model that is rebuilt from a saved file needs them, and PyTorch's never is."""
+        return {}
+
+    def has_diverged(self) -> bool:
+        return probing.has_diverged(self.network, self.inputs)
+
+    def save(self, path: str) -> None:
+        save_state(self.model, path)
+
+    def _seed(self, seed: int) -> None:
+        """Seed every generator that dropout or the user's code may draw from."""
+        random.seed(seed)
+        np.random.seed(seed)
+        # torch.manual_seed also queues a call for each kind of accelerator, which takes longer than a small step.
+        (torch.default_generator if self.network.device.type == "cpu" else torch).manual_seed(seed)

@@ -1,0 +1,172 @@
+"""Runs batches through the module: the default steps or the user's own, and what happens to the gradients."""
+
+from typing import Any, Dict, Iterable, Optional, Tuple
+
+import torch
+
+from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.gradients import Gradients
+from meadow.trainer.pytorch.layout import map_tensors
+from meadow.trainer.pytorch.network import Network
+from meadow.trainer.pytorch.objective import Objective
+from meadow.trainer.pytorch.optimizers import Optimizers
+from meadow.trainer.pytorch.replicas import Replicas
+from meadow.trainer.pytorch.task import Task
+
+Figures = Dict[str, Any]  # scalar tensors by name
+
+
+class Steps:
+    def __init__(self, replicas: Replicas, objective: Objective, optimizers: Optimizers, task: Task) -> None:
+        self._network: Network = replicas.network
+        self._replicas, self._objective, self._optimizers, self._task = replicas, objective, optimizers, task
+        self._gradients = Gradients(optimizers, task)
+        self._tests_in_train_mode: Optional[bool] = None  # known after train_step has first stood in for test_step
+        self.has_run = False
+
+    def start_round(self, steps_before: int, learning_rate: Optional[float], mu: float) -> None:
+        self._optimizers.start_round(steps_before, learning_rate)
+        self._gradients.start_round(mu)
+
+    def end_round(self) -> Dict[str, int]:
+        progress = self._optimizers.end_round()
+        self._gradients.start_round(0)  # frees its copy of the weights
+        return progress
+
+    def train(self, batches: Iterable[Any], is_full: bool) -> Dict[str, Any]:
+        """Take a step for each batch, or one for them all if the batch `is_full`. Return the metrics."""
+        objective, steps_itself, count, total = self._objective, self._task.steps_itself, 0, 0.0
+        if is_full and steps_itself:
+            problem = (
+                f"{self._task.place('train_step')}: train_step would step after each piece of a full batch"
+            )
+            raise Refusal(problem, "Return the loss and leave out `optimizer`, or give training.batch_size a number.")
+        self._network.train()
+        self._optimizers.drop_gradients()
+        objective.metrics.reset()
+        for x, y in batches:
+            inputs, targets = self._batch(x, y)
+            size = size_of(x)
+            if self._task.augment:
+                inputs, targets = self._augmented(inputs, targets)
+            with self._replicas.taking(size):
+                outputs, figures = self._train_step(inputs, targets, size)
+            if is_full:
+                weight = 1.0 if objective.is_sum else objective.weight(targets)
+                self._backward(figures["loss"] * weight)
+                total += weight
+            elif steps_itself:
+                self._optimizers.count_step()
+            else:
+                self._backward(figures["loss"])
+                self._descend()
+            objective.metrics.update(outputs, targets, figures, size)
+            count += size
+        if is_full:
+            for each in self._optimizers.parameters if total and not objective.is_sum else ():
+                each.grad = None if each.grad is None else each.grad / total
+            self._descend()
+        self.has_run = True
+        return dict(objective.metrics.read(), examples=count)
+
+    def evaluate(self, batches: Iterable[Any]) -> Dict[str, Any]:
+        metrics, count = self._objective.metrics, 0
+        self._network.eval()
+        metrics.reset()
+        with torch.no_grad(), self._network.keeping_buffers():
+            for x, y in batches:
+                (inputs, targets), size = self._batch(x, y), size_of(x)
+                outputs, figures = self._test_step(inputs, targets, size)
+                metrics.update(outputs, targets, figures, size)
+                count += size
+        return dict(metrics.read(), examples=count)
+
+    def _batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
+        if self._objective.encoder.labels == "input":  # the target is a view, and the input may be changed in place
+            y = map_tensors(lambda array: array.copy(), y, type(x))
+        return self._network.batch(x, y)
+
+    def _augmented(self, inputs: Any, targets: Any) -> Any:
+        assert self._task.augment
+        batch = self._task.augment(inputs, targets)
+        if not isinstance(batch, (tuple, list)) or len(batch) != 2:
+            problem = f"{self._task.place('augment')}: augment returned {type(batch).__name__}"
+            raise Refusal(problem, "End it with `return inputs, targets`.")
+        return batch
+
+    def _train_step(self, inputs: Any, targets: Any, size: int) -> Tuple[Any, Figures]:
+        if not self._task.train_step:
+            outputs = self._replicas.call(inputs, size)
+            return outputs, {"loss": self._objective.loss(outputs, targets, True)}
+        if not self._task.steps_itself:
+            return None, self._own("train_step", inputs, targets)
+        current = self._optimizers.current
+        self._optimizers.drop_gradients()
+        return None, self._own("train_step", inputs, targets, optimizer=current if current[1:] else current[0])
+
+    def _test_step(self, inputs: Any, targets: Any, size: int) -> Tuple[Any, Figures]:
+        if self._task.test_step:
+            figures = self._own("test_step", inputs, targets)
+        elif self._objective.has_loss:
+            outputs = self._replicas.call(inputs, size)
+            return outputs, {"loss": self._objective.loss(outputs, targets, False)}
+        else:
+            figures = self._train_step_as_test(inputs, targets)
+        if self._network.module.training:
+            self._network.eval()
+        return None, figures
+
+    def _train_step_as_test(self, inputs: Any, targets: Any) -> Figures:
+        """Return train_step's figures in eval mode, or else in train mode, where alone a detector gives its losses."""
+        if self._task.steps_itself:
+            problem = f"{self._task.place('train_step')}: train_step changes the weights, so it cannot test the model"
+            raise Refusal(problem, "Define test_step(model, inputs, targets).")
+        if not self._network.layout.varying_targets and not self._tests_in_train_mode:
+            try:
+                figures = self._own("train_step", inputs, targets)
+                self._tests_in_train_mode = False
+                return figures
+            except Exception:  # if train mode is not the cure, the error comes again below
+                if self._tests_in_train_mode is False:
+                    raise
+        self._network.train_without_layers()
+        figures = self._own("train_step", inputs, targets)
+        self._tests_in_train_mode = True
+        self._network.eval()
+        return figures
+
+    def _own(self, name: str, inputs: Any, targets: Any, **options: Any) -> Figures:
+        """Call one of the user's steps, and return its figures."""
+        given = self._objective.step_targets(name, targets)
+        result = getattr(self._task, name)(self._network.module, inputs, given, **options)
+        figures = dict(result) if isinstance(result, dict) else {"loss": result}
+        for key, value in figures.items():
+            if not (value.numel() == 1 if torch.is_tensor(value) else hasattr(value, "__float__")):
+                problem = f"{self._task.place(name)}: the {key} that {name} returned is not one number"
+                raise Refusal(problem, "Return the batch's mean loss, or a dict of numbers with `loss` among them.")
+        if "loss" not in figures and name == "train_step" and not options:
+            hint = 'Add the total, as in `return {"loss": sum(losses.values()), **losses}`.'
+            raise Refusal(f"{self._task.place(name)}: train_step returned no `loss`", hint)
+        return {
+            key: each.reshape(()) if torch.is_tensor(each) else torch.tensor(float(each))
+            for key, each in figures.items()
+        }
+
+    def _backward(self, loss: Any) -> None:
+        if loss.requires_grad:
+            loss.backward()
+        elif not self.has_run:
+            hint = "Remove argmax, item, detach or a cast to integers before the loss."
+            raise Refusal("no gradient reaches the model's weights", hint)
+
+    def _descend(self) -> None:
+        self._gradients.alter(self._optimizers.parameters)
+        for optimizer in self._optimizers.current:
+            optimizer.step()
+        self._optimizers.drop_gradients()
+        self._optimizers.count_step()
+
+
+def size_of(x: Any) -> int:
+    """Return the number of examples in the encoder's inputs."""
+    return len(x[0] if isinstance(x, tuple) else x)
