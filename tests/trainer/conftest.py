@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 import pytest
 
+from meadow.trainer.backend import load_backend
 from meadow.trainer.service import Service
 from meadow.trainer.wire import Packet
 
@@ -17,6 +18,10 @@ IMAGES = {
     "classes": [0, 1, 2],
     "one_hot": False,
     "output_shape": [3],
+}
+IMPORTS = {
+    "tensorflow": "import tensorflow as tf\nL = tf.keras.layers\n",
+    "pytorch": "import torch\nfrom torch import nn\n",
 }
 
 
@@ -30,10 +35,11 @@ class Bench:
     def __init__(self, folder, model="cnn", source=None, schema=(), **definition):
         self.folder = folder
         self.names = itertools.count()
-        self.service = Service({"gpu": "auto", "memory_mb": None, "xla": False})
+        framework = definition.get("framework", "tensorflow")
+        self.service = Service({"gpu": "auto", "memory_mb": None, "xla": False}, load_backend(framework))
         if source:
             model = "task.py"
-            (folder / model).write_text("import tensorflow as tf\nL = tf.keras.layers\n" + textwrap.dedent(source))
+            (folder / model).write_text(IMPORTS[framework] + textwrap.dedent(source))
         self.definition = {
             "model": model,
             "code": str(folder) if source else None,

@@ -37,9 +37,7 @@ class Steps:
         """Take a step for each batch, or one for them all if the batch `is_full`. Return the metrics."""
         objective, steps_itself, count, total = self._objective, self._task.steps_itself, 0, 0.0
         if is_full and steps_itself:
-            problem = (
-                f"{self._task.place('train_step')}: train_step would step after each piece of a full batch"
-            )
+            problem = f"{self._task.place('train_step')}: train_step would step after each piece of a full batch"
             raise Refusal(problem, "Return the loss and leave out `optimizer`, or give training.batch_size a number.")
         self._network.train()
         self._optimizers.drop_gradients()
