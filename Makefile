@@ -1,6 +1,7 @@
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+WITH_TORCH := $(VENV)/.with-torch
 
 # The first Python for which every locked package has a wheel. A Mac's own python3 is too old.
 SUITS := -c 'import platform, sys; newest = 13 if platform.mac_ver()[0].startswith("13.") else 14; \
@@ -8,30 +9,33 @@ SUITS := -c 'import platform, sys; newest = 13 if platform.mac_ver()[0].startswi
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.14; do \
 	$$python $(SUITS) 2>/dev/null && echo $$python && break; done)
 
-.PHONY: run test test-fast test-slow lint bench wheel lock
+.PHONY: run pytorch test test-fast test-slow lint bench wheel lock
 
 run: $(READY)
 	$(BIN)/fleet local $(ARGS)
 
+# Adds PyTorch's CPU build, after which `make run` takes `framework: pytorch`.
+pytorch: $(WITH_TORCH)
+
 # Two files at a time, since much of a lab test is waiting. In their own order, the longest start first.
-test: $(READY)
+test: $(WITH_TORCH)
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-fast: $(READY)
 	$(BIN)/pytest -m 'not slow and not docker and not processes' -n 2 --dist loadfile \
 		--ignore tests/jobs --ignore tests/export --ignore tests/trainer $(ARGS)
 
-test-slow: $(READY)
+test-slow: $(WITH_TORCH)
 	$(BIN)/pytest -m slow $(ARGS)
 
-lint: $(READY)
+lint: $(WITH_TORCH)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/deptry app fleet
 	$(BIN)/mypy
 
-bench: $(READY)
+bench: $(WITH_TORCH)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 wheel: $(READY)
@@ -40,12 +44,23 @@ wheel: $(READY)
 COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 # TensorFlow asks for h5py below 3.15, which has no wheel for Python 3.14.
 H5PY := "h5py<3.15; python_version < '3.14'" "h5py==3.15.1; python_version >= '3.14'"
+# torch is left out of the locks for CPUs, so that no installer can take its CUDA build. docker/install-torch adds it.
+NO_TORCH := --config-file docker/cpu-torch.toml --no-emit-package torch
+AS_IMAGE := --no-config --constraints locks/pytorch-image.txt
+CUDA := --python-platform x86_64-manylinux_2_28 $(AS_IMAGE)
 lock: $(READY)
 	printf '%s\n' $(H5PY) | $(COMPILE) --overrides - --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
 	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
 	$(COMPILE) --universal --group cuda -o locks/cuda.txt $(ARGS)
 	$(COMPILE) --universal --group evaluate -o locks/evaluate.txt $(ARGS)
 	$(COMPILE) --python-platform aarch64-manylinux_2_17 --only-binary :all: --group node -o locks/node.txt $(ARGS)
+	$(COMPILE) --universal $(NO_TORCH) --constraints locks/dev.txt --group pytorch-dev -o locks/pytorch-dev.txt $(ARGS)
+	$(COMPILE) --universal $(NO_TORCH) --constraints locks/image.txt --group pytorch-image -o locks/pytorch-image.txt $(ARGS)
+	$(COMPILE) --universal $(AS_IMAGE) --group pytorch-evaluate -o locks/pytorch-evaluate.txt $(ARGS)
+	$(COMPILE) $(CUDA) --group pytorch-cuda -o locks/pytorch-cuda.txt $(ARGS)
+	$(COMPILE) $(CUDA) --group pytorch-cuda-pascal -o locks/pytorch-cuda-pascal.txt $(ARGS)
+	$(COMPILE) --python-platform aarch64-manylinux_2_28 --constraints locks/node.txt --group pytorch-node \
+		$(addprefix --no-emit-package=,numpy packaging protobuf) -o locks/pytorch-node.txt $(ARGS)
 
 $(READY): pyproject.toml locks/dev.txt
 	@"$(PYTHON)" $(SUITS) 2>/dev/null || { \
@@ -56,4 +71,15 @@ $(READY): pyproject.toml locks/dev.txt
 	@echo "Installing TensorFlow and Flower into $(VENV). This takes a few minutes, once."
 	$(BIN)/pip install --quiet --no-deps --only-binary :all: -r locks/dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+# A version that ends in +cpu is never a CUDA build, but pip finds one only in an index that the user has added.
+# On x86 Linux the ordinary wheel is a CUDA build of several GB, so conda-forge's takes its place.
+$(WITH_TORCH): $(READY) locks/pytorch-dev.txt
+	@echo "Installing PyTorch's CPU build into $(VENV)."
+	$(BIN)/pip install --quiet --no-deps --only-binary :all: -r locks/pytorch-dev.txt
+	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet --no-deps torch==2.13.0+cpu 2>/dev/null || \
+	if [ "$$(uname -sm)" = "Linux x86_64" ]; \
+	then $(BIN)/python docker/install-conda.py locks/conda-torch.txt $(VENV)/lib/python3*/site-packages; \
+	else $(BIN)/pip install --quiet --no-deps --only-binary :all: -r locks/torch.txt; fi
 	@touch $@
