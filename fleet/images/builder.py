@@ -17,7 +17,9 @@ from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
 from fleet.images.context import build_arguments, context_archive, image_name
 from fleet.images.recipe import Recipe
+from fleet.images.sizes import estimated_size
 from meadow.errors import MeadowError
+from meadow.frameworks import PYTORCH
 
 QUIET_LIMIT = 3600
 ROOM = {"server": 4e9, "cpu": 4e9, "evaluate": 2e9}  # bytes needed to build, with the build cache
@@ -68,7 +70,11 @@ def check_builder(host: Host, fleet: Fleet, recipes: Collection[Recipe]) -> tupl
 
 
 def room_to_build(host: Host, fleet: Fleet, recipe: Recipe) -> int:
-    return int(ROOM_TO_REBUILD if is_rebuild(host, fleet, recipe) else ROOM.get(recipe.kind, ROOM_WITH_CUDA))
+    if is_rebuild(host, fleet, recipe):
+        return int(ROOM_TO_REBUILD)
+    room = ROOM.get(recipe.kind, ROOM_WITH_CUDA)
+    # NVIDIA's newest PyTorch images are larger than that.
+    return int(max(room, sum(estimated_size(recipe))) if recipe.framework == PYTORCH else room)
 
 
 def is_rebuild(host: Host, fleet: Fleet, recipe: Recipe) -> bool:
@@ -106,7 +112,7 @@ def _build(host: Host, fleet: Fleet, recipe: Recipe, network: str, watcher: Watc
         stages: set[bytes] = set()
         for piece in process.output():
             log.append(piece)
-            for stage in set(re.findall(rb"\[(?:linux/\S+ )?(tools|python|packages) +\d+/", piece)) - stages:
+            for stage in set(re.findall(rb"\[(?:linux/\S+ )?(tools|python|packages)(?:-\w+)? +\d+/", piece)) - stages:
                 stages.add(stage)
                 watcher.say(host.name, f"  installing {stage.decode()}")
         status, _ = process.wait()

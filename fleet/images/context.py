@@ -21,7 +21,7 @@ APP = Path(meadow.__file__).parent
 
 def image_name(fleet: Fleet, recipe: Recipe) -> str:
     registry = f"{fleet.build.registry.rstrip('/')}/" if fleet.build.registry else ""
-    return f"{registry}meadow-{fleet.slug}/{recipe.kind}-{recipe.architecture}:{_digest(recipe)}"
+    return f"{registry}meadow-{fleet.slug}/{recipe.name}:{_digest(recipe)}"
 
 
 def is_image_of(fleet: Fleet, name: str) -> bool:
@@ -29,8 +29,9 @@ def is_image_of(fleet: Fleet, name: str) -> bool:
 
 
 def build_arguments(recipe: Recipe) -> dict[str, str]:
-    lock = {"LOCK": recipe.kind} if recipe.kind in ("cuda", "evaluate") else {}
-    return {"BASE": recipe.base, "BUILD_BASE": recipe.build_base, "VERSION": VERSION, **lock}
+    lock = {"LOCK": recipe.kind} if recipe.kind in ("cuda", "cuda-pascal", "evaluate") else {}
+    bases = {"BASE": recipe.base, "BUILD_BASE": recipe.build_base}
+    return {**bases, "FRAMEWORK": recipe.framework, "VERSION": VERSION, **lock}
 
 
 def context_archive(recipe: Recipe) -> bytes:
@@ -51,7 +52,7 @@ def _digest(recipe: Recipe) -> str:
 def _files(recipe: Recipe) -> dict[str, bytes]:
     paths = {f"app/meadow/{file.relative_to(APP)}": file for file in APP.rglob("*.py")}
     paths |= {f"{file.parent.name}/{file.name}": file for file in (*RECIPES.glob("docker/*"), *RECIPES.glob("locks/*"))}
-    del paths["locks/dev.txt"]
+    del paths["locks/dev.txt"], paths["locks/pytorch-dev.txt"]
     files = {name: file.read_bytes() for name, file in sorted(paths.items()) if file.is_file() and file.name[0] != "."}
     return files | {
         "Dockerfile": (RECIPES / recipe.dockerfile).read_bytes(),
