@@ -2,12 +2,14 @@
 #
 #   docker compose up --exit-code-from server
 #   MEADOW_ARGS="--set training.rounds=3" docker compose up
+#   MEADOW_FRAMEWORK=pytorch docker compose up
 
 x-build: &build
   context: .
   network: ${MEADOW_BUILD_NETWORK:-default}
   args:
     BASE: ${MEADOW_BASE:-debian:trixie-slim}
+    FRAMEWORK: ${MEADOW_FRAMEWORK:-tensorflow}
 
 x-service: &service
   pull_policy: build

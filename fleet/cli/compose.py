@@ -8,6 +8,7 @@ from fleet.cli.options import Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output
 from fleet.config.run_request import RUNS, Request
 from fleet.local.checkout_owner import become_owner
+from fleet.local.compose_framework import compose_command, for_this_image, image_framework
 from meadow.process.offline import stay_offline
 
 app = new_app()
@@ -35,7 +36,8 @@ def compose(
         from fleet.local.compose import SHARED, STATE, train_under_compose
 
         become_owner(Path.cwd(), RUNS, (STATE, SHARED))
-        train_and_show(request, train_under_compose, output, 'MEADOW_ARGS="--resume --out {}" docker compose up')
+        how_to_resume = compose_command(image_framework(), 'MEADOW_ARGS="--resume --out {}" ')
+        train_and_show(for_this_image(request), train_under_compose, output, how_to_resume)
 
 
 if __name__ == "__main__":
