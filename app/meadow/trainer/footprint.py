@@ -1,4 +1,4 @@
-"""Frees the memory of TensorFlow's start-up code, which is half of a trainer's resident memory and never runs again."""
+"""Frees the memory of the framework's start-up code, which never runs again. TensorFlow's is half of a trainer's."""
 
 import ctypes
 import re
@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 # Matches read-only mappings. If a page was never written and is needed again, the kernel rereads it from the file.
-LIBRARY = re.compile(rb"^(\w+)-(\w+) r-.p .*tensorflow.*\.so[.\d]*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) ", re.MULTILINE)
+LIBRARY = re.compile(rb"^(\w+)-(\w+) r-.p .*(?:tensorflow|/libtorch).*\.so[.\d]*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) ", re.MULTILINE)
 DONT_NEED = 4  # MADV_DONTNEED, which Python 3.6 does not name
 
 
 def release_start_up_code() -> None:
-    """Drop the resident pages of TensorFlow's libraries.
+    """Drop the resident pages of the framework's libraries.
 
     The kernel would otherwise evict a device's data before this code, and a small board would keep rereading the data.
     """

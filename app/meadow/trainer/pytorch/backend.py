@@ -7,6 +7,7 @@ import torch
 
 from meadow.trainer.backend import Backend
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.datasets import read_datasets
 from meadow.trainer.pytorch.gpu import configure_gpus, describe_gpus
 from meadow.trainer.pytorch.learner import Learner
 from meadow.trainer.pytorch.resizing import grow
@@ -45,7 +46,7 @@ class PyTorchBackend(Backend):
         import_user_code(folder, file)
 
     def read_datasets(self, loaded: Any, place: str) -> Any:
-        return loaded
+        return read_datasets(loaded, place)
 
     def describe_saved(self, path: str, has_loss_setting: bool) -> Dict[str, Any]:
         hint = "Give training.model a task.py whose build_model returns the module, and its weights to --from."

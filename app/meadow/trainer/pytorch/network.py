@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from meadow.trainer.pytorch.layout import Layout, map_tensors
+from meadow.trainer.pytorch.varying_targets import unpack_targets
 
 
 class Network(nn.Module):
@@ -47,7 +48,10 @@ class Network(nn.Module):
 
     def batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
         """Return the encoder's batch as the user's code gets it."""
-        return self.layout.inputs_to_model(self.tensors(x)), self.layout.targets_to_model(self.tensors(y))
+        inputs = self.layout.inputs_to_model(self.tensors(x))
+        if self.layout.varying_targets:
+            return inputs, unpack_targets(y, self.device)
+        return inputs, self.layout.targets_to_model(self.tensors(y))
 
     def predict(self, x: Any) -> Any:
         """Return the outputs for the encoder's batch as NumPy arrays, in eval mode."""

@@ -2,7 +2,6 @@
 
 from typing import Any, List
 
-import numpy as np
 import torch
 
 from meadow.trainer.batches import Encoder
@@ -17,6 +16,7 @@ from meadow.trainer.pytorch.saving import read_back
 from meadow.trainer.pytorch.steps import Steps
 from meadow.trainer.pytorch.task import Task
 from meadow.trainer.pytorch.weights import Weights
+from meadow.trainer.rounding import are_within_rounding
 from meadow.trainer.scaling_probe import probe_batch
 
 TRIAL_STEPS = 2  # a moving average of the weights first changes in the second
@@ -90,9 +90,7 @@ def _seeded_outputs(network: Network, inputs: Inputs) -> List[Any]:
 
 
 def _are_close(first: List[Any], second: List[Any]) -> bool:
-    return len(first) == len(second) and all(
-        a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-5, equal_nan=True) for a, b in zip(first, second)
-    )
+    return len(first) == len(second) and all(are_within_rounding(a, b, False) for a, b in zip(first, second))
 
 
 def _listed(names: List[str]) -> str:

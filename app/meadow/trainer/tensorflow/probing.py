@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.rounding import are_within_rounding
 from meadow.trainer.scaling_probe import SMALL, WHITE, rescales
 from meadow.trainer.scaling_probe import probe_batch as probe_batch
 from meadow.trainer.tensorflow.patching import replaced
@@ -105,8 +106,7 @@ def all_outputs_of(model: Any, batch: Any) -> List[Any]:
 def are_close(found: Any, expected: Any, model: Any) -> bool:
     """Whether two outputs differ by no more than the model's rounding explains."""
     is_coarse = any("16" in str(layer.compute_dtype) for layer in model._flatten_layers())
-    tolerance = (TOLERANCE if is_coarse else 1e-3) * np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
-    return bool(found.shape == expected.shape and np.allclose(found, expected, 0, tolerance, equal_nan=True))
+    return are_within_rounding(found, expected, is_coarse)
 
 
 def has_diverged(model: Any, inputs: Inputs) -> bool:

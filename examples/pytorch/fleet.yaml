@@ -1,0 +1,4 @@
+framework: pytorch
+training:
+  model: task.py
+  rounds: 3
