@@ -6,7 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 # Matches read-only mappings. If a page was never written and is needed again, the kernel rereads it from the file.
-LIBRARY = re.compile(rb"^(\w+)-(\w+) r-.p .*(?:tensorflow|/libtorch).*\.so[.\d]*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) ", re.MULTILINE)
+LIBRARY = re.compile(
+    rb"^(\w+)-(\w+) r-.p .*(?:tensorflow|/libtorch).*\.so[.\d]*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) ", re.MULTILINE
+)
 DONT_NEED = 4  # MADV_DONTNEED, which Python 3.6 does not name
 
 
