@@ -74,6 +74,8 @@ PLAIN_JOBS = {
     "cnn_colour": ("cnn", arrays(15, 18, 3, eight_bit_images=True)),
     "cnn_grey": ("cnn", arrays(16, 14, eight_bit_images=True)),
     "cnn_pixels_in_a_row": ("cnn", arrays(196)),
+    "conv1d_grey": ("conv1d", arrays(9, 6, eight_bit_images=True)),
+    "autoencoder_grey": ("autoencoder", anomalies(arrays(18, 11, eight_bit_images=True))),
     "mlp_images": ("mlp", arrays(6, 5, 3, eight_bit_images=True)),
     "mlp_windows": ("mlp", table(4)),
     "logistic_rows": ("logistic", table()),

@@ -6,6 +6,7 @@ from meadow.trainer.builtin import learning_rate_of, outputs_of
 from meadow.trainer.builtin.suitability import require_suited
 from meadow.trainer.pytorch.builtin.graph import INPUT, Value, joined
 from meadow.trainer.pytorch.builtin.vocabulary import PYTORCH
+from meadow.trainer.pytorch.layout import Layout
 
 MOST_CHANNELS = 4  # of an image whose layout only its shape tells
 
@@ -15,7 +16,7 @@ def build_builtin(name: str, schema: Dict[str, Any]) -> Any:
 
     The module takes and returns what a user's would, so an image has its channels first.
     """
-    given = _given(schema)
+    given = Layout(schema).given_schema
     example = _example(list(schema["input_shape"]), list(given["input_shape"]))
     described = dict(given, input_shape=example.sizes)
     require_suited(name, described)
@@ -39,8 +40,3 @@ def _example(stored: List[int], given: List[int]) -> Value:
     if len(stored) == 3 and not is_left_last:
         return Value([], INPUT, [*given[1:], given[0]], given, first=True)
     return Value([], INPUT, stored, given, first=False)
-
-
-def _given(schema: Dict[str, Any]) -> Dict[str, Any]:
-    shape = schema["input_shape"]
-    return dict(schema, input_shape=[shape[2], *shape[:2]] if len(shape) == 3 else shape)
