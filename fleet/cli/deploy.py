@@ -15,11 +15,13 @@ from fleet.deploy.rollback import roll_back
 from fleet.hosts.pool import HostPool
 from fleet.images.builder import build_host, build_images
 from fleet.images.context import image_name
-from fleet.images.recipe import NAMED, named_recipe
+from fleet.images.recipe import NAMED_FOR_PYTORCH, named_recipe
 
 Images = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help=f"Build this image without inspecting the hosts: {', '.join(NAMED)}."),
+    typer.Option(
+        metavar="NAME", help=f"Build this image without inspecting the hosts: {', '.join(NAMED_FOR_PYTORCH)}."
+    ),
 ]
 
 
@@ -48,7 +50,7 @@ def build(
 def _build_named(names: list[str], file: Path | None, assignments: list[str], output: Output) -> None:
     with output.command():
         fleet = load_config(file, assignments).fleet
-        recipes = {name: named_recipe(name, fleet.build) for name in names}
+        recipes = {name: named_recipe(name, fleet.build, fleet.framework) for name in names}
         with HostPool(fleet) as pool:
             build_images(build_host(pool), fleet, recipes.values(), Narrator(output.console))
         images = {name: image_name(fleet, recipe) for name, recipe in recipes.items()}

@@ -54,7 +54,7 @@ def add_devices(crew: HostPool, file: Path, newcomers: Newcomers) -> tuple[dict[
         ):
             entries[host.name].setdefault("role", "evaluate")
         role = entries.get(host.name, {}).get("role", devices[host.name].role)
-        choose_recipe(machine, devices[host.name].model_copy(update={"role": role}), fleet.build)
+        choose_recipe(machine, devices[host.name].model_copy(update={"role": role}), fleet.build, fleet.framework)
         if newcomers.install_key:
             _install_key(host, fleet)
         return machine

@@ -93,10 +93,10 @@ def make_plans(
 
 def recipe_of(fleet: Fleet, name: str, found: Survey) -> Recipe:
     if name != SERVER:
-        return choose_recipe(found.machine, fleet.devices[name], fleet.build)
+        return choose_recipe(found.machine, fleet.devices[name], fleet.build, fleet.framework)
     if fleet.server.ssh is not None:
-        check_processor(found.machine)
-    return recipe_for("server", (found.engine or found.machine).architecture, fleet.build)
+        check_processor(found.machine, fleet.framework)
+    return recipe_for("server", (found.engine or found.machine).architecture, fleet.build, framework=fleet.framework)
 
 
 def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey], webhook: str | None) -> Plan:

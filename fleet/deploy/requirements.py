@@ -67,7 +67,7 @@ def _check_data(found: Survey) -> None:
 def _check_room(name: str, found: Survey, recipe: Recipe, pulls: bool) -> None:
     """Raise if the image will not fit on the host. The check is skipped if the host may hold most layers already."""
     images, store, size = found.engine.images if found.engine else (), found.store, estimated_size(recipe)
-    same_kind = f"/{recipe.kind}-{recipe.architecture}:"
+    same_kind = f"/{recipe.name}:"
     if store is None or store.free is None or any(same_kind in image for image in images):
         return
     if recipe.kind == "jetson" and recipe.base in images:

@@ -16,7 +16,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
     """Yield the run to resume, locked. Its record changes only after every check has passed."""
     if request.start_from:
         raise InputError("--resume carries a run on, and --from starts a new one", "Give only one of them.")
-    run = _find(request)
+    run = run_to_resume(request)
     with run.locked():
         record = run.read()
         if "local" not in record:
@@ -42,7 +42,7 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
         yield run
 
 
-def _find(request: Request) -> RunFolder:
+def run_to_resume(request: Request) -> RunFolder:
     if request.out is None:
         runs = runs_in(RUNS)
         for other in unreadable_runs(RUNS, runs):  # if the latest run is unreadable, do not resume an older one
