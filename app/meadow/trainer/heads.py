@@ -6,6 +6,9 @@ import numpy as np
 
 from meadow.trainer.batches import Encoder
 
+ADAM_RATE = 0.001
+LIKE_ADAM = ("adam", "rmsprop")  # optimizers whose learning rate is the size of a step
+
 
 class Head(NamedTuple):
     """One choice among classes, with a column for each, or one target's quantities."""
@@ -69,3 +72,9 @@ def scarcity(heads: Sequence[Head], counts: Any) -> Any:
         if own.any():
             scarce[head.columns][: head.classes] = np.clip(1 - 2 * own / own[own > 0].mean(), 0, 1)
     return scarce
+
+
+def rate_for_adam(rate: float, optimizer: str) -> float:
+    """Return the rate for a tuner's Adam that suits this rate of the named `optimizer`."""
+    rate = rate or ADAM_RATE
+    return rate if any(name in optimizer.lower() for name in LIKE_ADAM) else min(rate, ADAM_RATE)

@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Optional, Sequence
 
 import torch
 
-from meadow.trainer.backend import Backend
+from meadow.trainer.backend import Backend, BaseLearner
 from meadow.trainer.errors import Refusal
 from meadow.trainer.pytorch.datasets import read_datasets
 from meadow.trainer.pytorch.gpu import configure_gpus, describe_gpus
@@ -13,6 +13,7 @@ from meadow.trainer.pytorch.learner import Learner
 from meadow.trainer.pytorch.resizing import grow
 from meadow.trainer.pytorch.start_weights import load_start
 from meadow.trainer.pytorch.task import import_user_code
+from meadow.trainer.pytorch.tuning import Tuner
 from meadow.trainer.resizing import has_grown
 
 # These come from a driver or a missing kernel. They quote no data, and the operator needs their text.
@@ -78,3 +79,6 @@ class PyTorchBackend(Backend):
         if any(frame.f_code is PyTorchBackend.build_learner.__code__ for frame in frames):
             return False
         return not (isinstance(error, RuntimeError) and str(error).startswith(MACHINE_ERRORS))
+
+    def tuner(self, learner: BaseLearner) -> Tuner:
+        return Tuner(learner)

@@ -1,14 +1,11 @@
 """Reads the states of a model's metrics: their sums and counts. Unlike final values, states add up across devices."""
 
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Optional, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Set
 
 import numpy as np
 import tensorflow as tf
 
-MOST_VALUES = 100_000  # in all states together, so that a reply has room for them
-LONGEST_VECTOR = 10_000
-
-State = Dict[str, List[float]]  # each variable's values, by its name
+from meadow.trainer.metric_replies import MOST_VALUES, State, adds_up, flattened, has_counted, scalars_and_vectors
 
 
 class MetricStates:
@@ -31,13 +28,13 @@ class MetricStates:
         add up in any metric. `evaluate` runs one batch of rows from a fresh state.
         """
         sent = dict(result["means"], **result["states"])
-        waiting = {name for name in self._untested & sent.keys() if _has_counted(sent[name])}
+        waiting = {name for name in self._untested & sent.keys() if has_counted(sent[name])}
         for rows in groups if waiting else ():
             (whole,) = self._states_after(evaluate, [rows], waiting)
-            ready = {name for name in waiting if _has_counted(whole[name])}
+            ready = {name for name in waiting if has_counted(whole[name])}
             if ready:
                 first, both = self._states_after(evaluate, [rows[:1], np.concatenate([rows[:1], rows, rows])], ready)
-                self._not_additive |= {name for name in ready if not _adds_up(first[name], whole[name], both[name])}
+                self._not_additive |= {name for name in ready if not adds_up(first[name], whole[name], both[name])}
             self._untested, waiting = self._untested - ready, waiting - ready
             if not waiting:
                 break
@@ -59,7 +56,7 @@ class MetricStates:
         """
         logs = {name: value for name, value in logs.items() if name not in self._hidden}
         logs.update({name: metric.result() for name, metric in self._added.items()})
-        values, means, states, room = dict(_flat(logs)), {}, {}, MOST_VALUES
+        values, means, states, room = dict(flattened(logs)), {}, {}, MOST_VALUES
         for name, metric in self._metrics.items():
             state = {key: [value / repeats for value in each] for key, each in self._state(name).items()}
             if _is_mean(metric) and state["count"] == [0]:
@@ -71,7 +68,7 @@ class MetricStates:
                 means.update({key: [total, count] for key in [name, *others] if key in values})
             elif 0 < sum(map(len, state.values())) <= room:
                 states[name], room = state, room - sum(map(len, state.values()))
-        return dict(_scalars_and_vectors(values), means=means, states=states)
+        return dict(scalars_and_vectors(values), means=means, states=states)
 
     def results(self, states: Mapping[str, State]) -> Dict[str, Any]:
         """Return the `metrics` and `vectors` that these states give. A state that fits no metric is ignored."""
@@ -81,20 +78,11 @@ class MetricStates:
             if {key: len(each) for key, each in state.items()} == {k: _size(each) for k, each in variables.items()}:
                 for key, variable in variables.items():
                     variable.assign(tf.cast(np.reshape(state[key], tuple(variable.shape)), variable.dtype))
-                values.update(_flat({name: self._metrics[name].result()}))
-        return _scalars_and_vectors(values)
+                values.update(flattened({name: self._metrics[name].result()}))
+        return scalars_and_vectors(values)
 
     def _state(self, name: str) -> State:
         return {key: np.ravel(each.numpy()).astype(float).tolist() for key, each in self._variables[name].items()}
-
-
-def _has_counted(state: Any) -> bool:
-    return any(np.any(values) for values in (state.values() if isinstance(state, dict) else state))
-
-
-def _adds_up(first: State, whole: State, both: State) -> bool:
-    """Whether the state `both` is the sum of its parts: the `first` example, and the `whole` group twice."""
-    return all(np.allclose(np.add(first[key], np.multiply(whole[key], 2)), both[key], 1e-3, 1e-6) for key in both)
 
 
 def _by_logged_name(model: Any) -> Dict[str, Any]:
@@ -137,18 +125,6 @@ def _is_mean(metric: Any) -> bool:
 def _is_users_own(metric: Any) -> bool:
     code = [type(metric), getattr(metric, "_fn", type(metric))]
     return not all("keras" in str(getattr(each, "__module__", "")).split(".") for each in code)
-
-
-def _flat(logs: Mapping[str, Any]) -> Iterator[Tuple[str, Any]]:
-    for name, value in logs.items():
-        yield from _flat(value) if isinstance(value, Mapping) else [(name, np.ravel(value).astype(float))]
-
-
-def _scalars_and_vectors(values: Mapping[str, Any]) -> Dict[str, Any]:
-    return {
-        "metrics": {name: float(each[0]) for name, each in values.items() if len(each) == 1},
-        "vectors": {name: each.tolist() for name, each in values.items() if 1 < len(each) <= LONGEST_VECTOR},
-    }
 
 
 def _equals(values: Any, number: float) -> bool:

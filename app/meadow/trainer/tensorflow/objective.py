@@ -11,16 +11,13 @@ import tensorflow as tf
 from meadow.trainer.batches import ONE_OUTPUT, Arrangement, is_yes_or_no
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.loss_names import name_of, unit_weight
 from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.named_metrics import named_metric
 from meadow.trainer.tensorflow.schedule import schedule_of, unwrapped, with_rate
 
 keras = tf.keras
 
-POWER_OF_UNITS = {
-    **dict.fromkeys(["mse", "meansquarederror"], 2),
-    **dict.fromkeys(["mae", "meanabsoluteerror", "huber", "logcosh"], 1),
-}
 CROSS_ENTROPIES = {
     "binary_crossentropy": keras.losses.BinaryCrossentropy,
     "categorical_crossentropy": keras.losses.CategoricalCrossentropy,
@@ -163,12 +160,6 @@ def for_each_example(loss: Any) -> Any:
     return loss.call if is_standard else loss
 
 
-def unit_weight(loss: Any, schema: Dict[str, Any]) -> float:
-    """Return the weight that takes a quantity's units out of its loss, so that no target swamps another."""
-    power = POWER_OF_UNITS.get(name_of(loss).replace("_", ""), 0)
-    return float(schema.get("target_deviation") or 1) ** -power
-
-
 def accuracy_warnings(own_metrics: Any) -> List[str]:
     """Return a warning if an output of several yes-or-no units is compiled with plain "accuracy"."""
     warning = (
@@ -206,10 +197,6 @@ def _named_loss(name: str, logits: bool) -> Any:
     except ValueError:
         hint = "Use a Keras name, such as sparse_categorical_crossentropy or mse."
         raise Refusal(f"training.loss: Keras has no loss called {name!r}", hint) from None
-
-
-def name_of(loss: Any) -> str:
-    return str(getattr(loss, "__name__", type(loss).__name__) if callable(loss) else loss).lower()
 
 
 def _label_form(loss: Any, schema: Dict[str, Any], units: int) -> str:

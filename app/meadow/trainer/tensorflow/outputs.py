@@ -1,12 +1,14 @@
 """Matches a model's outputs, and the user's `compile` arguments for them, to the targets."""
 
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List
 
-import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.arrangements import Spelling, matched, require_a_unit_each
 from meadow.trainer.batches import ONE_OUTPUT, Arrangement
 from meadow.trainer.errors import Refusal
+
+KERAS = Spelling("keras.Model(inputs, {{{}}})", "Dense({})", 'Dense({}, "sigmoid")')
 
 
 def arrangement_of(model: Any, outputs: Any, schema: Dict[str, Any]) -> Arrangement:
@@ -24,7 +26,7 @@ def arrangement_of(model: Any, outputs: Any, schema: Dict[str, Any]) -> Arrangem
         arrangement = Arrangement(dict if is_named else tuple if isinstance(outputs, tuple) else list, keys)
     if len(arrangement.keys) < 2:
         if names:
-            _require_a_unit_each(arrangement.unpack(outputs)[0], schema["targets"])
+            require_a_unit_each(arrangement.unpack(outputs)[0], schema["targets"], KERAS)
         return arrangement
     if not names:
         if schema.get("anomalies"):
@@ -34,18 +36,7 @@ def arrangement_of(model: Any, outputs: Any, schema: Dict[str, Any]) -> Arrangem
             "Give it one output, list several columns in training.label, or let load_data return a dictionary as y.",
         )
     given = list(map(str, keys)) if is_named else _output_names(model, len(keys))
-    places = _places(names, given)
-    if len(keys) != len(names) or (is_named and None in places):
-        listed = f" ({', '.join(given)})" if given else ""
-        problem = f"the model has {len(keys)} outputs{listed}, but the {len(names)} targets are {', '.join(names)}"
-        raise Refusal(problem, _an_output_each(names))
-    if None not in places:
-        return arrangement._replace(keys=[keys[place] for place in places if place is not None])
-    for at, place in enumerate(places):
-        if place not in (None, at):
-            problem = f"the output {names[at]!r} is not in its target's place, and not every output has a target's name"
-            raise Refusal(problem, _an_output_each(names))
-    return arrangement
+    return matched(arrangement, given, names, KERAS)
 
 
 def for_each_output(model: Any, arrangement: Arrangement, own: Dict[str, Any], argument: str) -> List[Any]:
@@ -73,30 +64,3 @@ def for_each_output(model: Any, arrangement: Arrangement, own: Dict[str, Any], a
 def _output_names(model: Any, count: int) -> List[str]:
     names = list(getattr(model, "output_names", None) or ())
     return names if len(names) == count else []
-
-
-def _places(names: Sequence[str], given: List[str]) -> List[Optional[int]]:
-    """Return where each name is in `given`. As with a table's columns, case matters only where it has to."""
-    folded = [name.casefold() for name in given]
-    if len(set(folded)) == len(folded) and len({name.casefold() for name in names}) == len(names):
-        names, given = [name.casefold() for name in names], folded
-    return [given.index(name) if name in given else None for name in names]
-
-
-def _require_a_unit_each(output: Any, targets: List[Dict[str, Any]]) -> None:
-    names = [target["name"] for target in targets]
-    are_quantities = all(not each["classes"] and np.prod(each["output_shape"]) == 1 for each in targets)
-    if not (are_quantities or all(len(each["classes"]) == 2 for each in targets)):
-        problem = f"the model has one output, but the targets {', '.join(names)} are not all single quantities"
-        raise Refusal(f"{problem}, nor all of two classes", _an_output_each(names))
-    if tuple(output.shape[1:]) != (len(names),):
-        last = f"Dense({len(names)})" if are_quantities else f'Dense({len(names)}, "sigmoid")'
-        raise Refusal(
-            f"the model's output has the shape {tuple(output.shape[1:])}, but the targets are {', '.join(names)}",
-            f"End it with {last}, or give it a dictionary with an output for each target.",
-        )
-
-
-def _an_output_each(names: List[str]) -> str:
-    entries = ", ".join(f'"{name}": ...' for name in names)
-    return f"Give it an output for each target, by name: keras.Model(inputs, {{{entries}}})."

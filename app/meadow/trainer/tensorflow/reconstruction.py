@@ -1,29 +1,29 @@
 """The objective of an autoencoder, and the checks that its output can be compared with its input."""
 
-from typing import Any, Dict, List
+from typing import Any, Dict
 
 import numpy as np
 import tensorflow as tf
 
+from meadow.trainer.autoencoders import (
+    BOUNDED,
+    range_warnings,
+    require_fitting_loss,
+    require_one_array,
+    with_input_as_target,
+)
 from meadow.trainer.batches import Arrangement, Encoder
 from meadow.trainer.errors import Refusal
-from meadow.trainer.inputs import Inputs, input_scale
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.loss_names import name_of
 from meadow.trainer.tensorflow import probing
-from meadow.trainer.tensorflow.objective import Objective, choose_objective, name_of
+from meadow.trainer.tensorflow.objective import Objective, choose_objective
 from meadow.trainer.tensorflow.step_wrappers import is_overridden, trial_graph, wrap
 from meadow.trainer.tensorflow.target_metrics import TargetMetric, TargetMetrics
 
-BOUNDED = {"Sigmoid": "0 to 1", "Softmax": "0 to 1", "Tanh": "-1 to 1"}
-RANGES = dict(BOUNDED, Relu="0 or more")
-LINEAR_END = "Remove the last layer's activation"
-
 
 def require_reconstructible(model: Any, schema: Dict[str, Any]) -> None:
-    if schema.get("inputs") or schema.get("characters") is not None:
-        kind = "several inputs" if schema.get("inputs") else "text"
-        raise Refusal(
-            f"training.target: anomalies cannot be found in {kind}", "Give each example one array of numbers."
-        )
+    require_one_array(schema)
     if not is_overridden(model, "call"):
         raise Refusal(
             "the model has no `call`, so there is no reconstruction to score",
@@ -53,22 +53,10 @@ def reconstruction_objective(
             "Remove that scaling, since Meadow scales tables and images. Or end the model with the inverse, "
             "such as Rescaling(255) or Normalization(invert=True).",
         )
-    as_values: Dict[str, Any] = dict(schema, classes=[], target_values=[], output_shape=schema["input_shape"])
-    settings = dict(definition, schema=as_values, metrics=definition["metrics"] or ["mae"])
+    settings = dict(definition, schema=with_input_as_target(schema), metrics=definition["metrics"] or ["mae"])
     objective = choose_objective(model, output, settings, inputs, arrangement)
-    is_signed = bool(schema.get("sound") or (input_scale(schema) and not is_left_raw))
-    if "crossentropy" in name_of(objective.arguments.get("loss")) and (is_signed or last not in ("Sigmoid", "Softmax")):
-        raise Refusal(
-            "a cross-entropy loss needs inputs from 0 to 1 and a last layer with a sigmoid, "
-            + ("but the scaled inputs have negative values" if is_signed else "and the model has no such layer"),
-            "Use the loss mse.",
-        )
-    notes: List[str] = []
-    if is_signed and last in RANGES and not (last == "Tanh" and schema.get("sound")):
-        notes.append(
-            f"Warning: the model's outputs are {RANGES[last]}, but its inputs are scaled to lie around 0, so it "
-            f"cannot reconstruct them all. {LINEAR_END}, or set training.scale to 'none' if the data is in that range"
-        )
+    require_fitting_loss("crossentropy" in name_of(objective.arguments.get("loss")), last, schema, is_left_raw)
+    notes = range_warnings(last, schema, is_left_raw)
     first, again = (probing.outputs_of(model, probing.probe_batch(inputs)) for _ in range(2))
     if not probing.are_close(again, first, model):
         notes.append(

@@ -9,6 +9,7 @@ import tensorflow as tf
 from meadow.trainer.batches import Arrangement, Encoder
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.loss_names import name_of, suits, unit_weight, unsuited
 from meadow.trainer.several_targets import TargetsEncoder, target_schemas
 from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.named_metrics import metric_object
@@ -18,21 +19,14 @@ from meadow.trainer.tensorflow.objective import (
     check_output,
     for_each_example,
     for_one_output,
-    name_of,
     objective_of,
     own_compile_arguments,
-    unit_weight,
     units_of,
 )
 from meadow.trainer.tensorflow.outputs import for_each_output
 from meadow.trainer.tensorflow.target_metrics import TargetMetric, TargetMetrics
 
 keras = tf.keras
-
-# This is searched for in a loss's or metric's name, in lower case and without underscores.
-FOR_CLASSES = (
-    "crossentropy|^[bs]?c?ce$|hinge|^kl|dice|tversky|acc|auc|precision|recall|^f1|fbeta|tives$|iou|specificity"
-)
 
 
 class Target(NamedTuple):
@@ -97,20 +91,12 @@ def _target(
 
 
 def _suits(given: Any, form: Dict[str, Any], output: Any) -> bool:
-    """Whether a loss or metric that was given for all targets can apply to this one."""
-    name, has_labels = name_of(given).replace("_", ""), bool(form["classes"] or form.get("target_values"))
-    if not re.search(FOR_CLASSES, name):
-        return not form["classes"]
-    if "categorical" in name:
-        return has_labels and units_of(output) > 1
-    return has_labels and not ("binary" in name and form["classes"] and units_of(output) > 1)
+    return suits(given, form, units_of(output))
 
 
 def _require_use(setting: str, name: str, targets: List[Target]) -> None:
     if not any(_suits(name, each.schema, each.output) for each in targets):
-        names = ", ".join(each.schema["name"] for each in targets)
-        hint = "Remove it, and Meadow chooses for each target. Or give each output its own in the model's compile."
-        raise Refusal(f"training.{setting}: {name!r} suits none of the targets {names}", hint)
+        raise unsuited(setting, name, [each.schema for each in targets], "the model's compile")
 
 
 def _weight(target: Target) -> float:

@@ -6,12 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from meadow.trainer.backend import BaseTuner
-from meadow.trainer.heads import Head, heads_of
+from meadow.trainer.heads import ADAM_RATE, Head, heads_of, rate_for_adam
 from meadow.trainer.tensorflow.learner import Learner
 from meadow.trainer.tensorflow.schedule import schedule_of, unwrapped
-
-ADAM_RATE = 0.001
-LIKE_ADAM = ("adam", "rmsprop")  # optimizers whose learning rate is the size of a step
 
 
 class Tuner(BaseTuner):
@@ -47,8 +44,8 @@ class Tuner(BaseTuner):
             variable.assign(value)
         own = unwrapped(self._model.optimizer)
         schedule = schedule_of(own)
-        rate = learning_rate or (float(schedule(0)) if schedule else float(own.learning_rate.numpy())) or ADAM_RATE
-        return rate if any(name in type(own).__name__.lower() for name in LIKE_ADAM) else min(rate, ADAM_RATE)
+        rate = learning_rate or (float(schedule(0)) if schedule else float(own.learning_rate.numpy()))
+        return rate_for_adam(rate, type(own).__name__)
 
     def step(self, inputs: List[Any], targets: Any, weights: Any, learning_rate: float) -> None:
         self._traced_step(inputs, targets.astype("float32"), weights.astype("float32"), np.float32(learning_rate))

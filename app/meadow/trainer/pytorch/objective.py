@@ -1,0 +1,131 @@
+"""What a module is trained and scored on: its loss, its metrics, and the encoder that gives them their targets."""
+
+from typing import Any, Dict, List, Optional
+
+import torch
+
+from meadow.trainer.autoencoders import require_one_array, with_input_as_target
+from meadow.trainer.batches import Examples
+from meadow.trainer.errors import Refusal, is_out_of_memory
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.loss_names import name_of
+from meadow.trainer.pytorch.choose_metrics import choose_metrics
+from meadow.trainer.pytorch.class_weights import ClassWeights, require_weighable
+from meadow.trainer.pytorch.criterion import Criterion
+from meadow.trainer.pytorch.metrics import Metrics
+from meadow.trainer.pytorch.own_functions import TargetForms
+from meadow.trainer.pytorch.reading import Reading
+from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_size
+from meadow.trainer.pytorch.trial import Trial, each_tensor
+
+
+class Objective:
+    """`outputs` are always the module's own, and `targets` those of `Layout.targets_to_model`."""
+
+    def __init__(self, trial: Trial, inputs: Inputs, definition: Dict[str, Any], task: Any, has_loss: bool) -> None:
+        """Without `has_loss` no plain forward pass is made, and every figure comes from the user's steps."""
+        schema, is_anomalies = definition["schema"], definition["schema"].get("anomalies")
+        self.has_loss = has_loss
+        self.notes: List[str] = []  # for the user, before round 1
+        own = task.build("build_loss") if task.build_loss and has_loss else None
+        if task.build_loss and has_loss and own is None:
+            raise Refusal("build_loss returned nothing", "End it with a line such as `return nn.CrossEntropyLoss()`.")
+        has_own_loss = bool(task.build_loss or task.train_step)
+        reading = Reading(trial, with_input_as_target(schema) if is_anomalies else schema, has_own_loss, not has_loss)
+        if is_anomalies:
+            require_same_size(reading, schema)
+            self.notes += reconstruction_notes(reading, schema, name_of(own or definition["loss"]))
+        self._criterion = criterion = Criterion(reading, own, definition["loss"] if has_loss else None, self.notes)
+        self.encoder = reading.encoder(criterion.targets, inputs)
+        self.is_sum = criterion.is_sum and not task.train_step  # a full batch then adds its pieces' gradients
+        self.loss_name = criterion.name
+        self.metrics = choose_metrics(reading, criterion, definition["metrics"], task) if has_loss else Metrics()
+        self.metrics.loss_stand_in = "mse" if is_anomalies else None
+        self._class_weights: Optional[ClassWeights] = None
+        if schema.get("class_weights"):
+            require_weighable(task, own)
+            self._class_weights = ClassWeights(criterion.for_each_example(), criterion.targets[0], self.encoder)
+        self._is_own_step, self._first = bool(task.train_step), reading.arrangement.unpack
+        self._forms = {name: _form_for(name, reading, criterion, task) for name in ("train_step", "test_step")}
+        self._forms["augment"] = reading.fitter(criterion.targets).likeliest() if schema.get("from_dataset") else None
+        self.notes += _unused_settings(definition, task, has_loss)
+
+    def start_training(self, examples: Examples) -> None:
+        if self._class_weights:
+            self._class_weights.scale_for(examples)
+
+    def loss(self, outputs: Any, targets: Any, training: bool) -> Any:
+        if training and self._class_weights:
+            losses = self._class_weights.losses(outputs, targets)
+            return losses.sum() if self.is_sum else losses.mean()
+        return self._criterion(outputs, targets, training)
+
+    def weight(self, targets: Any) -> float:
+        """Return the batch's share in a full batch's mean: its examples, or what its loss divides by in their place."""
+        count = len(self._first(targets)[0])
+        return float(count if self._is_own_step or self._class_weights else self._criterion.mean(1, targets, count)[1])
+
+    def step_targets(self, name: str, targets: Any) -> Any:
+        """Return the targets in the form that the user's augment, train_step or test_step takes."""
+        convert = self._forms[name]
+        return convert(targets) if convert else targets
+
+
+def choose_objective(network: Any, inputs: Inputs, definition: Dict[str, Any], task: Any) -> Objective:
+    """Return the objective. Raise Refusal if the module's outputs do not fit the targets or the loss."""
+    schema = definition["schema"]
+    if schema.get("anomalies"):
+        require_one_array(schema)
+    trial = Trial(network, inputs, schema)
+    has_loss = not task.train_step or task.build_loss or schema.get("anomalies") or _fits_plainly(trial, definition)
+    return Objective(trial, inputs, definition, task, bool(has_loss))
+
+
+def _fits_plainly(trial: Trial, definition: Dict[str, Any]) -> bool:
+    """Whether a plain forward pass gives outputs that fit the targets. The user's train_step may need neither."""
+    try:
+        Criterion(Reading(trial, definition["schema"], True), None, definition["loss"], [])
+    except Exception as error:  # the user's code may raise anything
+        if is_out_of_memory(error) or (isinstance(error, Refusal) and str(error).startswith("training.")):
+            raise
+        return False
+    return True
+
+
+def _form_for(name: str, reading: Reading, criterion: Criterion, task: Any) -> Optional[TargetForms]:
+    """Try one of the user's steps, to find the form of targets that it takes. The module is left as it was."""
+    step, trial = getattr(task, name), reading.trial
+    if not step:
+        return None
+    fitter, module = reading.fitter(criterion.targets), trial.network.module
+    inputs, options, weights = trial.network.layout.inputs_to_model(trial.x), {}, []
+    if name == "train_step":
+        weights = [(each, each.detach().clone()) for each in module.parameters()]
+        if task.steps_itself:
+            options["optimizer"] = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.0)
+
+    def call(targets: Any) -> None:
+        with trial.undisturbed(name == "train_step"):
+            step(module, each_tensor(torch.clone, inputs), targets, **options)
+
+    try:
+        return fitter.fit(call, name)
+    except Refusal:
+        raise
+    except Exception:  # the real step will say why
+        return fitter.likeliest()
+    finally:
+        for each, values in weights:
+            each.grad = None
+            each.data.copy_(values)
+
+
+def _unused_settings(definition: Dict[str, Any], task: Any, has_loss: bool) -> List[str]:
+    notes = []
+    if task.build_loss and definition["loss"]:
+        notes.append("build_loss gives the loss, so training.loss is not used")
+    if task.build_metrics and definition["metrics"]:
+        notes.append("build_metrics gives the metrics, so training.metrics is not used")
+    if (task.build_metrics or definition["metrics"]) and task.train_step and (task.test_step or not has_loss):
+        notes.append("Warning: your steps keep the outputs to themselves, so only the figures they return are reported")
+    return notes

@@ -1,0 +1,141 @@
+"""The loss that the user's `build_loss` returns, and what it shows about the model's outputs."""
+
+import copy
+from typing import Any, Callable, List, Optional
+
+import torch
+from torch import nn
+
+from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.losses import labelled_share
+from meadow.trainer.pytorch.own_functions import Fitter, OwnFunction
+from meadow.trainer.pytorch.targets import Target, are_log_probabilities
+from meadow.trainer.pytorch.trial import each_tensor, last_operation
+
+OF_INDICES = (nn.CrossEntropyLoss, nn.NLLLoss)
+UNBOUNDED = ("Addmm", "Add", "Mm", "Convolution", "MkldnnConvolution", "CudnnConvolution", "ThnnConv2D", "Mean")
+SURE = 4.0  # a logit
+
+
+class OwnLoss:
+    def __init__(self, loss: Any, outputs: Any, fitter: Fitter, notes: List[str]) -> None:
+        """`outputs` are the module's for a trial. `self.targets` are the fitter's, read as this loss reads them."""
+        if isinstance(loss, type) or not callable(loss):
+            problem = f"build_loss returned {'a class' if isinstance(loss, type) else type(loss).__name__}, not a loss"
+            raise Refusal(problem, "Return a function of (outputs, targets), such as nn.CrossEntropyLoss().")
+        self._loss, self._fitter, self._outputs = loss, fitter, each_tensor(torch.detach, outputs)
+        self._lone = fitter.targets[0] if torch.is_tensor(outputs) and len(fitter.targets) == 1 else None
+        if self._lone:
+            notes += _check_pairing(loss, outputs, self._lone)
+        if isinstance(loss, nn.Module) and any(each.requires_grad for each in loss.parameters()):
+            notes.append(
+                "Warning: the loss has parameters, which are not trained. To train them, put them in the model"
+            )
+        self._function = self._fitted(loss)
+        self.is_sum = False
+        once = self._function(
+            each_tensor(lambda each: each.requires_grad_(each.is_floating_point()), self._copy()), fitter.y
+        )
+        if not (torch.is_tensor(once) and once.requires_grad):
+            hint = "Return a tensor, and compute it from the outputs with no .item(), .detach(), argmax or NumPy."
+            raise Refusal("the loss of build_loss has no gradient", hint)
+        self.is_for_each = once.dim() > 0 and len(once) % fitter.count == 0
+        self.is_sum = getattr(loss, "reduction", None) == "sum" or self._doubles(float(once.detach().mean()))
+        self.targets = [self._read(at, output) for at, output in enumerate(fitter.arrangement.unpack(outputs))]
+
+    def __call__(self, outputs: Any, targets: Any, training: bool) -> Any:
+        """Return the batch's loss: its sum if the user's loss gives that, and otherwise its mean."""
+        value = self._function(outputs, targets)
+        return value.mean() if value.dim() else value
+
+    def share(self, y: Any) -> Any:
+        """Return what PyTorch's cross-entropy divides by, or None if that is the number of examples."""
+        loss, target = self._loss, self.targets[0]
+        if not (isinstance(loss, OF_INDICES) and loss.reduction == "mean" and target.form == "index"):
+            return None
+        is_plain = loss.weight is None and not target.places and loss.ignore_index < 0
+        return None if is_plain else labelled_share(target, y, loss.weight)
+
+    def for_each_example(self) -> Optional[Callable[[Any, Any, bool], Any]]:
+        """Return a function that gives each example's loss, or None if the loss is one of the whole batch."""
+        function = self._function
+        if not self.is_for_each and isinstance(self._loss, nn.Module) and hasattr(self._loss, "reduction"):
+            unreduced = copy.copy(self._loss)
+            unreduced.reduction = "none"
+            function = self._fitted(unreduced)
+        if function(self._copy(), self._fitter.y).shape[:1] != (self._fitter.count,):
+            return None
+        reduce = torch.sum if self.is_sum else torch.mean
+        return lambda outputs, y, _: reduce(function(outputs, y).reshape(len(y), -1), 1)
+
+    def _fitted(self, loss: Any) -> OwnFunction:
+        if isinstance(loss, nn.Module):
+            loss.to(self._fitter.device)
+        if isinstance(loss, OF_INDICES) and self._lone and self._lone.form == "index":
+            lone, standard = self._lone, loss
+
+            def loss(output: Any, y: Any) -> Any:
+                """Put the classes where PyTorch wants them. Only indices can have an `ignore_index`."""
+                is_soft = lone.is_rows(y) and not lone.schema["one_hot"]
+                return standard(output.movedim(lone.axis, 1), y.movedim(lone.axis, 1) if is_soft else lone.indices(y))
+
+        return OwnFunction(loss, self._outputs, self._fitter, "the loss of build_loss")
+
+    def _copy(self) -> Any:
+        return each_tensor(lambda each: each.clone(), self._outputs)
+
+    def _doubles(self, once: float) -> bool:
+        """Whether the loss is a sum, which twice the examples double."""
+        try:
+            twice = each_tensor(
+                lambda each: torch.cat([each, each]) if each.dim() else each, (self._outputs, self._fitter.y)
+            )
+            return once != 0 and abs(float(self(*twice, False)) / once - 2) < 0.01
+        except Exception:  # one of the outputs has no batch axis
+            return False
+
+    def _read(self, at: int, output: Any) -> Target:
+        """Tell from the loss's values whether it takes this output as logits, as one choice, or as the label itself."""
+        target = self._fitter.targets[at]._replace(ignored=getattr(self._loss, "ignore_index", -100))
+        if target.form != "binary" or not target.logits:
+            return target
+        y, own = (self._fitter.arrangement.unpack(each)[at] for each in (self._fitter.y, self._outputs))
+
+        def loss_with(values: Any) -> float:
+            outputs = each_tensor(lambda each: (values if each is own else each).clone(), self._outputs)
+            return float(self(outputs, self._fitter.y, False).detach())
+
+        try:
+            exact, sure, shifted = loss_with(y), loss_with((2 * y - 1) * SURE), loss_with(y + 1)
+        except RuntimeError:  # as from BCELoss
+            exact = sure = shifted = float("nan")
+        if sure != sure:
+            if last_operation(output) in UNBOUNDED:
+                raise _needs_probabilities()
+            return target._replace(logits=False, logits_in_training=False)
+        if target.units > 1 and abs(shifted - exact) < 1e-5 * abs(exact):  # a softmax ignores a shift
+            return target._replace(form="one_hot")
+        return target.fitted_to_numbers() if exact <= sure else target
+
+
+def _needs_probabilities() -> Refusal:
+    hint = "Use nn.BCEWithLogitsLoss(), or end the model with a sigmoid."
+    return Refusal("the loss of build_loss takes probabilities, but the model returns logits", hint)
+
+
+def _check_pairing(loss: Any, output: Any, target: Target) -> List[str]:
+    """Raise Refusal if one of PyTorch's losses cannot train this output. Return a warning if it trains it badly."""
+    name, logits = getattr(loss, "__name__", type(loss).__name__), target.logits_in_training
+    if name in ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss") and target.units == 1:
+        hint = "Use nn.BCEWithLogitsLoss() for two classes, or give the model an output for each class."
+        raise Refusal(f"{name} needs an output for each class, and the model has one", hint)
+    if name in ("NLLLoss", "nll_loss") and logits and not are_log_probabilities(output, target.axis):
+        hint = "Use nn.CrossEntropyLoss(), or end the model with log_softmax."
+        raise Refusal(f"{name} takes log-probabilities, but the model returns logits", hint)
+    if name in ("BCELoss", "binary_cross_entropy") and last_operation(output) in UNBOUNDED:
+        raise _needs_probabilities()
+    takes_logits = ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss", "BCEWithLogitsLoss")
+    if name in (*takes_logits, "binary_cross_entropy_with_logits") and target.form != "values" and not logits:
+        wanted = "log-probabilities" if name.lower().startswith("nll") else "logits"
+        return [f"Warning: {name} takes {wanted}, but the model returns probabilities, so it will learn poorly"]
+    return []

@@ -1,0 +1,40 @@
+"""The checks that an autoencoder's output can be compared with its input."""
+
+from typing import Any, Dict, List
+
+import numpy as np
+import torch
+
+from meadow.trainer.autoencoders import range_warnings, require_fitting_loss
+from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.reading import Reading
+from meadow.trainer.pytorch.trial import last_operation
+
+
+def require_same_size(reading: Reading, schema: Dict[str, Any]) -> None:
+    shape, given = tuple(reading.found[0].own.shape[1:]), reading.trial.network.layout.given_schema["input_shape"]
+    if np.prod(shape) != np.prod(schema["input_shape"]):
+        raise Refusal(
+            f"to find anomalies the model must reconstruct its input, of the shape {tuple(given)}, "
+            f"but its output has the shape {shape}",
+            'End it with a layer that gives schema["input_shape"], '
+            "or remove training.model to use the built-in autoencoder.",
+        )
+
+
+def reconstruction_notes(reading: Reading, schema: Dict[str, Any], loss: str) -> List[str]:
+    """Return any warnings about the scores. Raise Refusal if the `loss`, which is a name, cannot fit the inputs."""
+    output, is_left_raw = reading.found[0].own, bool(schema.get("scaled_by_model"))
+    last = last_operation(output)
+    require_fitting_loss("crossentropy" in loss or "bce" in loss, last, schema, is_left_raw)
+    if "withlogits" in loss.replace("_", ""):
+        hint = "End the model with a sigmoid and use nn.BCELoss(), or use the loss mse."
+        raise Refusal("the model returns logits, which cannot be compared with its input", hint)
+    notes = range_warnings(last, schema, is_left_raw)
+    (again,) = reading.by_target(reading.trial.outputs(seed=1))
+    if not torch.allclose(again, output, 1e-3, 1e-5, equal_nan=True):
+        notes.append(
+            "Warning: the model draws random numbers outside training, so an example's score differs each time. "
+            "In a VAE, decode the encoder's mean unless `self.training`"
+        )
+    return notes

@@ -1,0 +1,81 @@
+"""Runs a module on a made-up batch, without a trace on its buffers or the random numbers, to see what it returns."""
+
+import re
+import warnings
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator, Mapping
+
+import numpy as np
+import torch
+
+from meadow.trainer.inputs import Inputs
+
+# Operations that leave values as they are, or within their range.
+KEEPS_VALUES = re.compile(
+    "Alias|Clamp|Clone|CopyBackwards|Expand|Permute|Reshape|Select|Slice|Squeeze|T$|ToCopy|Transpose|Unsafe|Unsqueeze|View"
+)
+
+
+class Trial:
+    def __init__(self, network: Any, inputs: Inputs, schema: Mapping[str, Any]) -> None:
+        """Make a batch of zeros and ones, which any model takes. Its size is no other axis's, so none can mix."""
+        self.network, self.device = network, network.device
+        forms = [*inputs.forms, schema, *(schema.get("targets") or ())]
+        sizes = {size for form in forms for key in ("shape", "output_shape") for size in form.get(key) or ()}
+        self.count = next(count for count in range(3, 100) if count not in sizes)
+        random = np.random.RandomState(0)
+        batch = [random.randint(2, size=(self.count, *form["shape"])).astype("float32") for form in inputs.forms]
+        self.x = network.tensors(inputs.arranged(batch))
+
+    def outputs(self, training: bool = False, seed: int = 0) -> Any:
+        """Return the module's own outputs, with the operations that made them."""
+        with self.undisturbed(training, seed):
+            return self.network.own_outputs(each_tensor(torch.clone, self.x))
+
+    @contextmanager
+    def undisturbed(self, training: bool, seed: int = 0) -> Iterator[None]:
+        """Put the module into a mode, and afterwards restore its modes, its buffers and the random numbers."""
+        module = self.network.module
+        modes = [(each, each.training) for each in module.modules()]
+        buffers = {name: each.clone() for name, each in module.named_buffers()}
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.manual_seed(seed)
+            self.network.train(training)
+            try:
+                with torch.enable_grad():
+                    yield
+            finally:
+                for each, mode in modes:
+                    each.training = mode
+                for name, each in module.named_buffers():
+                    if name in buffers and each.shape == buffers[name].shape:
+                        each.data.copy_(buffers[name])
+
+
+def last_operation(output: Any) -> str:
+    """Return the last operation that changes the output's values, such as Sigmoid, or "" if there is no single one."""
+    return _last_change(output.grad_fn)
+
+
+def _last_change(node: Any) -> str:
+    if node is None:
+        return ""
+    name = re.sub(r"Backward\d*$", "", type(node).__name__)
+    if name in ("Cat", "Stack"):
+        found = {_last_change(earlier) for earlier, _ in node.next_functions}
+        return found.pop() if len(found) == 1 else ""
+    return _last_change(node.next_functions[0][0]) if KEEPS_VALUES.match(name) else name
+
+
+def each_tensor(change: Callable[[Any], Any], value: Any) -> Any:
+    """Return `value` with each tensor in it changed. A named tuple or a dictionary's subclass keeps its type."""
+    if torch.is_tensor(value):
+        return change(value)
+    if isinstance(value, dict):
+        changed = {key: each_tensor(change, each) for key, each in value.items()}
+        return changed if type(value) is dict else type(value)(**changed)
+    if isinstance(value, (list, tuple)):
+        items = [each_tensor(change, each) for each in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
