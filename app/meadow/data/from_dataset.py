@@ -94,6 +94,8 @@ def require_suited_to_varying(settings: Training) -> None:
     for key, is_set, fix in (
         ("class_weight", settings.class_weight is not None, "Weigh the classes in train_step."),
         ("personalize", settings.personalize, "To tune the model on one device, start a run there with --from."),
+        ("loss", settings.loss is not None, "train_step gives the loss."),
+        ("metrics", bool(settings.metrics), "Return the figures from train_step or test_step, in a dictionary."),
         ("target", settings.target != "auto", "Only train_step and test_step read these targets."),
     ):
         if is_set:

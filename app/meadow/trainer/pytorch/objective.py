@@ -1,6 +1,6 @@
 """What a module is trained and scored on: its loss, its metrics, and the encoder that gives them their targets."""
 
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, cast
 
 import torch
 
@@ -9,6 +9,7 @@ from meadow.trainer.batches import Examples
 from meadow.trainer.errors import Refusal, is_out_of_memory
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.loss_names import name_of
+from meadow.trainer.packed_targets import has_varying_targets
 from meadow.trainer.pytorch.choose_metrics import choose_metrics
 from meadow.trainer.pytorch.class_weights import ClassWeights, require_weighable
 from meadow.trainer.pytorch.criterion import Criterion
@@ -17,6 +18,7 @@ from meadow.trainer.pytorch.own_functions import TargetForms
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_size
 from meadow.trainer.pytorch.trial import Trial, each_tensor
+from meadow.trainer.pytorch.varying_objective import VaryingObjective
 
 
 class Objective:
@@ -74,6 +76,8 @@ class Objective:
 def choose_objective(network: Any, inputs: Inputs, definition: Dict[str, Any], task: Any) -> Objective:
     """Return the objective. Raise Refusal if the module's outputs do not fit the targets or the loss."""
     schema = definition["schema"]
+    if has_varying_targets(schema):
+        return cast(Objective, VaryingObjective(inputs, definition, task))
     if schema.get("anomalies"):
         require_one_array(schema)
     trial = Trial(network, inputs, schema)
