@@ -12,6 +12,7 @@ from fleet.cli.output import Output, shown
 from fleet.cli.predictions import finding_lines, prediction_lines
 from fleet.cli.table import table_lines
 from fleet.results.lone_model import run_or_lone_model
+from meadow.export.runtimes import compared_with
 
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="Use this device's own threshold or personal model.")]
 
@@ -19,18 +20,26 @@ Device = Annotated[str | None, typer.Option(metavar="NAME", help="Use this devic
 def export(
     run: Annotated[
         str | None,
-        typer.Argument(metavar="[RUN]", help="A run's id, folder or model.keras.", show_default="the latest"),
+        typer.Argument(metavar="[RUN]", help="A run's id, folder or model file.", show_default="the latest"),
     ] = None,
     format: Annotated[
-        str, typer.Option("--format", metavar="NAME", help="keras, savedmodel, litert or onnx.")
-    ] = "keras",
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help="keras, savedmodel, litert or onnx. A PyTorch run has only onnx.",
+            show_default="keras, or onnx for PyTorch",
+        ),
+    ] = None,
     round: Annotated[str, typer.Option("--round", metavar="ROUND", help="final, best or a kept round.")] = "final",
-    quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert.")] = None,
+    quantize: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="float16 or int8, for litert or PyTorch's onnx.")
+    ] = None,
     data: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="Examples to calibrate and compare on.", show_default="the run's"),
     ] = None,
-    layers: Annotated[bool, typer.Option("--layers", help="Compare with Keras layer by layer, too.")] = False,
+    layers: Annotated[bool, typer.Option("--layers", help="Compare layer by layer, too.")] = False,
     tolerance: Annotated[float | None, typer.Option(metavar="X", help="The largest difference to allow.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The export's folder.", show_default="RUN/exports/FORMAT")
@@ -40,11 +49,12 @@ def export(
     debug: Debug = False,
     device: Device = None,
 ) -> None:
-    """Export a run's model, and check the export against Keras.
+    """Export a run's model, and check the export against Keras or PyTorch.
 
     The check runs the export in its own runtime.
 
     Examples:
+    $ fleet export --layers
     $ fleet export --format litert
     $ fleet export runs/first --format litert --quantize int8
     """
@@ -68,7 +78,7 @@ def export(
 
 def predict(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="An export's folder or model file, a run, or a run's model.keras.")
+        str, typer.Argument(metavar="MODEL", help="An export's folder or model file, a run, or a run's model file.")
     ],
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files, or folders of them.")],
     decimal: Annotated[
@@ -134,7 +144,8 @@ def _threshold(result: dict[str, Any]) -> str | None:
     if result.get("threshold") is None:
         return None
     shares = result.get("flagged")
-    flagged = f", which flags {shares['export']:.1%} of those (Keras: {shares['keras']:.1%})" if shares else ""
+    source = compared_with(result)
+    flagged = f", which flags {shares['export']:.1%} of those ({source}: {shares['keras']:.1%})" if shares else ""
     return f"{result['threshold']:.4g}{flagged}"
 
 

@@ -22,6 +22,9 @@ def prediction_lines(document: dict[str, Any]) -> list[str]:
             findings.append(f"Each forecast is for {horizon} row(s) after its input's line.")
         rows = [(each["input"], *_target_cells(each["targets"])) for each in predictions]
         return table_lines(("Input", *header), rows) + findings
+    if "outputs" in predictions[0]:
+        rows = [(each["input"], *map(_values_cell, each["outputs"].values())) for each in predictions]
+        return table_lines(("Input", *predictions[0]["outputs"]), rows) + findings
     return _predictions_table(predictions) + findings
 
 
@@ -38,10 +41,14 @@ def _predictions_table(predictions: list[dict[str, Any]]) -> list[str]:
 def _prediction_cells(prediction: dict[str, Any]) -> list[str]:
     if "class" in prediction:
         return [str(prediction["class"]), f"{prediction['probability']:.1%}"]
-    values = np.array(prediction["output"], float)
+    return [_values_cell(prediction["output"])]
+
+
+def _values_cell(output: Any) -> str:
+    values = np.array(output, float)
     if values.size <= VALUES_SHOWN:
-        return [" ".join(f"{value:.6g}" for value in values.flat)]
-    return [f"{values.shape} values from {values.min():.4g} to {values.max():.4g}: --json prints them"]
+        return " ".join(f"{value:.6g}" for value in values.flat)
+    return f"{values.shape} values from {values.min():.4g} to {values.max():.4g}: --json prints them"
 
 
 def _target_cells(targets: dict[str, dict[str, Any]]) -> list[str]:

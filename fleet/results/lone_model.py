@@ -1,4 +1,4 @@
-"""Wraps a model.keras that has no run folder in a temporary run, so that it can be exported."""
+"""Wraps a model.keras that has no run folder in a temporary run, so that it can be exported. A model.pt cannot be."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +8,9 @@ from pathlib import Path
 from fleet.config.run_request import RUNS
 from fleet.results.find import find_run
 from meadow.errors import InputError
+from meadow.export.source_weights import WEIGHTS_ONLY, lone_weights
 from meadow.files import is_whole_zip
+from meadow.frameworks import FRAMEWORKS
 from meadow.runs.folder import RunFolder
 from meadow.settings import Training
 
@@ -21,6 +23,8 @@ def run_or_lone_model(named: str | None, config: Path | None) -> Iterator[RunFol
         yield find_run(named, config)
     elif model == (run := RunFolder(model.parent)).model and _has_record(run):
         yield run
+    elif model.suffix in WEIGHTS_ONLY:
+        raise lone_weights(model)
     elif not is_whole_zip(model):
         raise InputError(f"{model} is not a whole .keras file", "Copy it again.")
     else:
@@ -33,8 +37,10 @@ def run_or_lone_model(named: str | None, config: Path | None) -> Iterator[RunFol
 
 def _model_file(named: str) -> Path | None:
     path = Path(named).expanduser()
-    places = (path, path / "model.keras", *([] if path.exists() else [RUNS / named / "model.keras"]))
-    model = next((place.absolute() for place in places if place.suffix == ".keras" and place.is_file()), None)
+    folders = (path, *([] if path.exists() else [RUNS / named]))
+    places = (path, *(folder / each.model_file for folder in folders for each in FRAMEWORKS.values()))
+    files = (place for place in places if place.suffix in (".keras", *WEIGHTS_ONLY) and place.is_file())
+    model = next((file.absolute() for file in files), None)
     is_in_a_run = model is not None and model != path.absolute() and _has_record(RunFolder(model.parent))
     return None if is_in_a_run else model  # `find_run` also brings a fleet's run up to date
 

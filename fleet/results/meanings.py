@@ -53,6 +53,19 @@ def interpret(outputs: Array, classes: Sequence[int | str], kind: str | None = N
     return meanings
 
 
+def named_outputs(described: list[dict[str, Any]], outputs: list[Array]) -> Meanings:
+    """Return each example's `outputs` by name, for a model such as a detector. Rows of padding are left out."""
+    meanings = []
+    for example in zip(*outputs, strict=True):
+        count = int(example[-1].item()) if described[-1]["kind"] == "count" else None
+        named = {
+            each["name"]: count if each["kind"] == "count" else np.ma.masked_invalid(values[:count]).tolist()
+            for each, values in zip(described, example, strict=True)
+        }
+        meanings.append({"output": next(iter(named.values())), "outputs": named})
+    return meanings
+
+
 def _verdicts(scores: Array, verdicts: Array) -> Meanings:
     """An example whose score overflows is an anomaly, though NaN compares as below any threshold."""
     known = [float(score) if np.isfinite(score) else None for score in scores.reshape(-1)]

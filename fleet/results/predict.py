@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fleet.results.meanings import meanings_of
+from fleet.results.meanings import meanings_of, named_outputs
 from fleet.results.predictor import Predictor, opened
 from meadow.data.arrays import Array
 from meadow.data.dataset import Findings
@@ -56,8 +56,12 @@ def predict_document(
                 last_rows += [batch.arrays[0][:, -1].copy()] if schema.horizon else []
         except InputError as error:
             raise InputError(error.message, re.sub(r"training\.(decimal|encoding)", r"--\1", error.hint)) from None
+    reader.findings.notes += predictor.remarks.notes
     outputs = [np.concatenate(pieces) for pieces in zip(*answers, strict=True)]
-    meanings = meanings_of(schema, outputs, np.concatenate(last_rows) if last_rows else None)
+    if predictor.remarks.outputs:
+        meanings = named_outputs(predictor.remarks.outputs, outputs)
+    else:
+        meanings = meanings_of(schema, outputs, np.concatenate(last_rows) if last_rows else None)
     predictions: list[dict[str, Any]] = [
         {"input": place} | meaning for place, meaning in zip(places, meanings, strict=True)
     ]
@@ -127,7 +131,7 @@ def _read(paths: Sequence[Path], reader: Unlabelled) -> Iterator[Batch]:
 
 
 def _ignores_its_path(code: Path) -> bool:
-    """Whether `load_data` never uses its parameter, as when it returns one of Keras's data sets."""
+    """Whether `load_data` never uses its parameter, as when it returns one of a framework's data sets."""
     for node in ast.parse(code.read_bytes()).body:
         if isinstance(node, ast.FunctionDef) and node.name == "load_data":
             parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}

@@ -1,8 +1,8 @@
-"""Opens the model that `fleet predict` names: an export, a run, or a run's model.keras."""
+"""Opens the model that `fleet predict` names: an export, a run, or a run's model.keras or model.pt."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,10 +19,11 @@ from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.checkpoint_choice import choose_checkpoint, needs_saved_model
 from meadow.export.device_choice import choose_for_device
-from meadow.export.exporter import Worker
 from meadow.export.runtimes import MANIFEST, open_model
-from meadow.export.source_weights import MODELS, embedded_schema
-from meadow.export.targets import FILES, require_packages
+from meadow.export.source_weights import MODELS, WEIGHTS_ONLY, embedded_schema, saved_model_source
+from meadow.export.targets import FILES, require_framework, require_packages
+from meadow.export.worker_process import Remarks, Worker
+from meadow.frameworks import PYTORCH, TENSORFLOW
 from meadow.runs.checkpoints import Checkpoints
 from meadow.runs.definition import model_file
 from meadow.runs.folder import RunFolder
@@ -39,6 +40,7 @@ class Predictor:
     notes: tuple[str, ...] = ()
     code: Path | None = None  # the run's model file, if that defines load_data
     loader: UserLoader | None = None
+    remarks: Remarks = field(default_factory=Remarks)  # complete once `predict` has been called
 
 
 @contextmanager
@@ -51,7 +53,7 @@ def opened(model: str, config: Path | None, device: str | None) -> Iterator[Pred
             yield _of_export(path, device, stack)
         elif path.is_file():
             yield _of_file(path, device, stack)
-        elif path.suffix in (".keras", ".tflite", ".onnx"):
+        elif path.suffix in (".keras", ".tflite", ".onnx", *WEIGHTS_ONLY):
             raise InputError(f"{path} does not exist", MODELS)
         else:
             yield _of_run(find_run(model, config), "final", device, stack)
@@ -70,9 +72,10 @@ def _of_export(folder: Path, device: str | None, stack: ExitStack) -> Predictor:
     if kind != "onnx" and not (kind == "litert" and find_spec("ai_edge_litert")):
         stored: dict[str, Any] = {"path": str(folder.absolute()), "schema": schema.model_dump()}
         return Predictor(schema, reading, partial(_worker(stack).predict_all, "predict_stored", **stored), threshold)
-    require_packages(*["onnxruntime"] * (kind == "onnx"))
+    require_packages(*["onnxruntime"] * (kind == "onnx"), extra="pytorch" if manifest.get("framework") else "local")
     try:
-        return Predictor(schema, reading, open_model(folder).predict_all, threshold)
+        remarks = Remarks(outputs=manifest["outputs"] if schema.varying_targets else [])
+        return Predictor(schema, reading, open_model(folder).predict_all, threshold, remarks=remarks)
     except Exception as error:  # each runtime raises its own exception types
         raise InputError(f"{folder} does not load: {error}", "Export the model again.") from None
 
@@ -83,17 +86,31 @@ def _of_file(file: Path, device: str | None, stack: ExitStack) -> Predictor:
         return _of_saved(file, None, device, stack)
     if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
         return _of_run(run, number, device, stack)  # the run has the code of any custom layer
-    return _with_loader(_of_saved(file, run, device, stack), run, stack)
+    return _of_runs_file(run, device, stack)
 
 
 def _of_run(run: RunFolder, round: str | int, device: str | None, stack: ExitStack) -> Predictor:
-    require_packages("tensorflow")
+    require_framework(run.framework)
     if round == "final" and needs_saved_model(run):
-        return _with_loader(_of_saved(run.model, run, device, stack), run, stack)
+        return _of_runs_file(run, device, stack)
     checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
     choice = choose_for_device(run, schema := exporter.schema(), checkpoint.round, device)
     predict = exporter.predictor(checkpoint, choice)
-    return _with_loader(Predictor(schema, reading_of(run), predict, choice.threshold, tuple(choice.notes)), run, stack)
+    predictor = Predictor(schema, reading_of(run), predict, choice.threshold, tuple(choice.notes))
+    return _with_loader(replace(predictor, remarks=exporter.remarks), run, stack)
+
+
+def _of_runs_file(run: RunFolder, device: str | None, stack: ExitStack) -> Predictor:
+    """Open the run's model.keras or model.pt, where the checkpoint of that round is lost."""
+    if run.framework != PYTORCH:
+        return _with_loader(_of_saved(run.model, run, device, stack), run, stack)
+    if (source := saved_model_source(run, "final")) is None:
+        raise InputError(f"{run.model} is damaged or out of date, and has no checkpoint", "Name the run instead.")
+    choice, worker = choose_for_device(run, source.schema, source.round, device), _worker(stack, PYTORCH)
+    given: dict[str, Any] = {"definition": source.definition, "weights": choice.weights, "threshold": choice.threshold}
+    predict = partial(worker.predict_all, "predict", **given)
+    predictor = Predictor(source.schema, reading_of(run), predict, choice.threshold, tuple(choice.notes))
+    return _with_loader(replace(predictor, remarks=worker.remarks), run, stack)
 
 
 def _of_saved(file: Path, run: RunFolder | None, device: str | None, stack: ExitStack) -> Predictor:
@@ -113,13 +130,13 @@ def _with_loader(predictor: Predictor, run: RunFolder, stack: ExitStack) -> Pred
     file = model_file(run, settings := run.settings())
     if not (file and file.is_file() and read_user_code(file).loads_data):
         return predictor
-    loader = _worker(stack).loader(file.absolute(), settings.seed, "", settings.prepare_limit)
+    loader = _worker(stack, run.framework).loader(file.absolute(), settings.seed, "", settings.prepare_limit)
     schema = predictor.schema.model_copy(update={"from_load_data": True})  # which an older run's does not say
     return replace(predictor, schema=schema, code=file, loader=loader)
 
 
-def _worker(stack: ExitStack) -> Worker:
-    """Return a TensorFlow process, which starts when it is first asked."""
-    require_packages("tensorflow")
+def _worker(stack: ExitStack, framework: str = TENSORFLOW) -> Worker:
+    """Return a process of the framework, which starts when it is first asked."""
+    require_framework(framework)
     scratch = stack.enter_context(TemporaryDirectory(prefix="meadow-predict-"))
-    return stack.enter_context(closing(Worker(Path(scratch, "tensorflow.log"))))
+    return stack.enter_context(closing(Worker(Path(scratch, f"{framework}.log"), framework)))

@@ -16,8 +16,6 @@ from meadow.client.device_store import DeviceStore
 from meadow.errors import MeadowError
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
-from meadow.trainer.backend import load_backend
-from meadow.trainer.service import Service
 from meadow.trainer.wire import Packet
 from tests.meadow.rounds.scripted import ScriptedLink
 
@@ -30,7 +28,9 @@ def said_in(run):
 
 def service_for(trainer):
     if trainer.framework == "pytorch":
-        return Service(trainer._gpu_options, load_backend("pytorch"))
+        from meadow.export.pytorch.worker import ExportService as PyTorchService
+
+        return PyTorchService(trainer._gpu_options)
     from meadow.export.worker import ExportService
 
     return ExportService(trainer._gpu_options)

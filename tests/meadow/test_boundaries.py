@@ -51,10 +51,10 @@ def test_what_converts_a_personal_model_on_a_board_suits_python_36():
         ast.parse((ROOT / f"app/meadow/export/{name}.py").read_bytes(), feature_version=(3, 6))
         for _, module in imports("app/meadow/export", f"{name}.py"):
             if module.startswith("meadow.export."):
-                waiting.add(module.rpartition(".")[2])
+                waiting.add(module.removeprefix("meadow.export.").replace(".", "/"))
             elif module.startswith("meadow."):
                 assert module.startswith("meadow.trainer."), name
-    assert {"to_litert", "tolerances"} < seen
+    assert {"to_litert", "tolerances", "pytorch/tracing"} < seen
 
 
 def test_the_node_group_declares_all_that_meadow_imports_besides_frameworks():

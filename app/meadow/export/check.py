@@ -8,32 +8,46 @@ import os
 import sys
 import types
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, Tuple
 
 import numpy as np
 
 
 def check(folder: Path) -> Dict[str, Any]:
-    """Return the difference from Keras. Exit with one line if the model does not run here, or differs too much."""
-    from meadow.export.runtimes import SAMPLE, open_model, read_manifest, sample_key, share_used, worst_difference
+    """Return the difference from the sample. Exit with one line if the model does not run, or differs too much."""
+    from meadow.export.runtimes import compared_with, open_model, read_manifest, share_used
 
     try:
         manifest, model = read_manifest(folder), open_model(folder)
-        names = [each["name"] for each in manifest.get("outputs") or [{"name": "output"}]]
-        with np.load(str(folder / SAMPLE)) as sample:
-            found = model.predict_all([sample[f"input_{place}"] for place in range(len(manifest["inputs"]))])
-            differences = {}
-            for place, name in enumerate(names):
-                allowed = sample.get(sample_key("allowed", place), manifest["tolerance"])
-                differences[name] = worst_difference(found[place], sample[sample_key("output", place)], allowed)
+        differences = _differences(folder, manifest, model)
     except Exception as error:  # each runtime has its own kinds
         sys.exit(f"the model in {folder} does not run here: {' '.join(str(error).split())[:400]}")
-    name = max(names, key=lambda each: share_used(*differences[each]))
+    name = max(differences, key=lambda each: share_used(*differences[each]))
     difference, tolerance = differences[name]
     if difference > tolerance:
-        what = f"the output {name!r}" if len(names) > 1 else "the model"
-        sys.exit(f"on {model.runtime} {what} differs from Keras by {difference:.3g}, and {tolerance:.3g} is allowed")
+        what = f"the output {name!r}" if len(differences) > 1 else "the model"
+        by = f"by {difference:.3g}, and {tolerance:.3g} is allowed"
+        sys.exit(f"on {model.runtime} {what} differs from {compared_with(manifest)} {by}")
     return {"difference": difference, "runtime": model.runtime}
+
+
+def _differences(folder: Path, manifest: Dict[str, Any], model: Any) -> Dict[str, Tuple[float, float]]:
+    """Return the worst difference of each output, with what is allowed there."""
+    from meadow.export.runtimes import SAMPLE, sample_key, share_used, worst_difference
+
+    names = [each["name"] for each in manifest.get("outputs") or [{"name": "output"}]]
+    with np.load(str(folder / SAMPLE)) as sample:
+        inputs = [sample[f"input_{place}"] for place in range(len(manifest["inputs"]))]
+        trials = [model.predict_all(inputs)]
+        if manifest.get("framework") == "pytorch":  # a trace may hold the size of its batch
+            model.at_once = 1
+            trials.append(model.predict_all(inputs))
+        differences = {}
+        for place, name in enumerate(names):
+            allowed = sample.get(sample_key("allowed", place), manifest["tolerance"])
+            pairs = [worst_difference(found[place], sample[sample_key("output", place)], allowed) for found in trials]
+            differences[name] = max(pairs, key=lambda pair: share_used(*pair))
+    return differences
 
 
 def expose_meadow() -> None:

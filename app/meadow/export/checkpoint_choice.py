@@ -1,4 +1,4 @@
-"""Chooses the checkpoint that `--round` means, and says when the run's model.keras must replace the final one."""
+"""Chooses the checkpoint that `--round` means, and says when the run's saved model must replace the final one."""
 
 import math
 from contextlib import suppress
@@ -40,7 +40,7 @@ def final_checkpoint(run: RunFolder) -> Checkpoint | None:
 
 
 def needs_saved_model(run: RunFolder) -> bool:
-    """Whether the run's final weights survive only in its model.keras."""
+    """Whether the run's final weights survive only in its model.keras or model.pt."""
     newest, saved_round = final_checkpoint(run), None
     with suppress(InputError, FileNotFoundError):
         saved_round = run.read()["model_round"]

@@ -1,6 +1,5 @@
-"""Exports a run's model. TensorFlow does the work in a child process, which stays warm."""
+"""Exports a run's model. The run's framework does the work in a child process, which stays warm."""
 
-import io
 import math
 from collections.abc import Callable
 from functools import partial
@@ -20,67 +19,44 @@ from meadow.export.examples import real_examples
 from meadow.export.false_alarms import quantization_notes, require_same_rate
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
 from meadow.export.parity import TOLERANCES
+from meadow.export.runtimes import compared_with
 from meadow.export.source_weights import Source, saved_model_source
-from meadow.export.targets import check_target
-from meadow.process.children import supervised_command
-from meadow.process.trainer import CPU_ONLY, PREPARE_LIMIT, Trainer
+from meadow.export.targets import DEFAULT_FORMATS, check_target
+from meadow.export.worker_process import Worker as Worker  # its released place
+from meadow.frameworks import PYTORCH
 from meadow.runs.checkpoints import Checkpoint
 from meadow.runs.definition import server_definition
 from meadow.runs.folder import RunFolder
-from meadow.trainer.wire import Packet
 
 SAMPLE_DATA = "sample"  # as training.data names it
 
 
 class PastTolerance(MeadowError):
-    """An export's outputs differ from Keras's by more than the tolerance."""
+    """An export's outputs differ from its framework's by more than the tolerance."""
 
     def __init__(self, result: dict[str, Any], layers: bool) -> None:
         by = "values that are not numbers" if result["difference"] is None else f"{result['difference']:.3g}"
         what = f"the output {result['worst']!r}" if len(result.get("checked", ())) > 1 else "the model"
-        problem = f"on {result['runtime']} {what} differs from Keras by {by}, and {result['tolerance']:.3g} is allowed"
+        problem = f"on {result['runtime']} {what} differs from {compared_with(result)} by {by}"
+        problem += f", and {result['tolerance']:.3g} is allowed"
         if result["first_diverging"]:
             problem += f". The first layer to diverge is {result['first_diverging']!r}"
-        fix = "Quantize less, or raise --tolerance." if result["quantize"] else "Try another format or layer."
-        super().__init__(problem, f"Nothing was written. {fix}" + " --layers shows where." * (not layers), "parity")
+        other = "Replace that step of the model." if result.get("framework") else "Try another format or layer."
+        fix = "Quantize less, or raise --tolerance." if result["quantize"] else other
+        where = "" if layers or result["layers"] else " --layers shows where."
+        super().__init__(problem, f"Nothing was written. {fix}{where}", "parity")
         self.result = result
-
-
-class Worker(Trainer):
-    """Starts and asks the child process that converts and runs models, whose own side is in worker.py."""
-
-    def __init__(self, log: Path | None) -> None:
-        super().__init__(CPU_ONLY, log, supervised_command("meadow.export.worker:main"))
-
-    def request(self, op: str, weights: bytes | None = None, **arguments: Any) -> Packet:
-        late = MeadowError(f"converting or running the model took over {PREPARE_LIMIT:g} s", "Try again.", "late")
-        try:
-            return self.ask(op, PREPARE_LIMIT, weights, late, **arguments)
-        except MeadowError as error:
-            if error.code not in ("trainer_died", "trainer_error"):
-                raise
-            problem = error.message.replace("the trainer", "TensorFlow", 1)
-            raise MeadowError(problem, f"{self._log or 'The log'} has the details.", "export_failed") from None
-
-    def predict(self, op: str, arrays: list[Array], weights: bytes | None = None, **arguments: Any) -> Array:
-        return self.predict_all(op, arrays, weights, **arguments)[0]
-
-    def predict_all(self, op: str, arrays: list[Array], weights: bytes | None = None, **arguments: Any) -> list[Array]:
-        with TemporaryDirectory(prefix="meadow-predict-") as scratch:
-            np.savez(file := Path(scratch, "inputs.npz"), *arrays)
-            reply = self.request(op, weights, inputs=str(file), **arguments)
-        with np.load(io.BytesIO(reply.blobs["npz"])) as outputs:
-            return list(outputs.values())
 
 
 class Exporter:
     """Exports one run's model, or predicts with it. Methods raise MeadowError, and are not thread-safe."""
 
     def __init__(self, run: RunFolder, log: Path | None = None, sample: Path | None = None) -> None:
-        """Without `log`, TensorFlow writes to standard error. `sample` is where Meadow's sample data is."""
+        """Without `log`, the framework writes to standard error. `sample` is where Meadow's sample data is."""
         self._run = run
         self._sample = sample
-        self._worker = Worker(log)
+        self._worker = Worker(log, run.framework)
+        self.remarks = self._worker.remarks
 
     def close(self) -> None:
         self._worker.close()
@@ -93,12 +69,19 @@ class Exporter:
         reply = self._worker.request("litert", checkpoint.weights.tobytes(), definition=self._definition(checkpoint))
         return reply.blobs["model"]
 
+    def for_evaluation(self, checkpoint: Checkpoint) -> bytes:
+        """Return the model for a board that only evaluates: `litert`'s, or the same as ONNX in a PyTorch run."""
+        if self._worker.framework != PYTORCH:
+            return self.litert(checkpoint)
+        reply = self._worker.request("onnx", checkpoint.weights.tobytes(), definition=self._definition(checkpoint))
+        return reply.blobs["model"]
+
     def predict(self, checkpoint: Checkpoint, arrays: list[Array]) -> Array:
-        """Return Keras's first output, for inputs as an export takes them."""
+        """Return the model's first output, for inputs as an export takes them."""
         return self.predict_outputs(checkpoint, arrays)[0]
 
     def predict_outputs(self, checkpoint: Checkpoint, arrays: list[Array], device: str | None = None) -> list[Array]:
-        """Return every output that an export has, from Keras. `device` selects its threshold or personal weights."""
+        """Return every output that an export has. `device` selects its threshold or personal weights."""
         return self.predictor(checkpoint, choose_for_device(self._run, self.schema(), checkpoint.round, device))(arrays)
 
     def predictor(self, checkpoint: Checkpoint, choice: Choice) -> Callable[[list[Array]], list[Array]]:
@@ -109,7 +92,7 @@ class Exporter:
 
     def export(
         self,
-        format: str,
+        format: str | None = None,
         round: str | int = "final",
         out: Path | None = None,
         quantize: str | None = None,
@@ -118,8 +101,9 @@ class Exporter:
         tolerance: float | None = None,
         device: str | None = None,
     ) -> dict[str, Any]:
-        """Write the export and return how it compares with Keras. Past the tolerance, raise and keep nothing."""
-        check_target(format, quantize)
+        """Write the export and return how it compares with the model. Past the tolerance, raise and keep nothing."""
+        format = DEFAULT_FORMATS[self._worker.framework] if format is None else format
+        check_target(format, quantize, self._worker.framework)
         if tolerance is not None and not 0 < tolerance < math.inf:
             raise InputError(f"{tolerance} cannot be a tolerance", "Give a number above 0, such as 0.001.")
         source = self._source(round)
@@ -180,7 +164,7 @@ class Exporter:
             "run": self._run.read()["id"],
             "round": source.round,
             "reading": {"decimal": None, "user_column": None} | source.schema.reading | stated,
-        }
+        } | ({"framework": PYTORCH} if self._worker.framework == PYTORCH else {})
 
     def _gather(self, schema: Schema, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:
         """Write real examples to `scratch`, if there are any. Return the path that they came from, and any notes."""
@@ -194,7 +178,7 @@ class Exporter:
                     raise
                 notes.append(f"The run's data was not used: {error.message}.")
         if needed:
-            use = "checked" if schema.anomalies else "calibrated"
+            use = "checked" if schema.anomalies or self._worker.framework == PYTORCH else "calibrated"
             problem = f"int8 is {use} on real examples, and the run's data cannot be read on this machine"
             raise InputError(problem, " ".join([*notes, "Give --data a hundred or so typical examples."]))
         return None, notes

@@ -6,6 +6,7 @@ import numpy as np
 
 from meadow.data.arrays import Array
 from meadow.errors import MeadowError
+from meadow.export.runtimes import compared_with
 
 MOST_CHANGE = 0.25  # of the number of examples that are flagged
 BY_CHANCE = 2  # examples
@@ -16,6 +17,7 @@ def count_flagged(found: Array, expected: Array, threshold: float) -> dict[str, 
     """Return the shares of examples that `keras` and the `export` flag, and whether the rate has `moved`.
 
     A few hundred examples hold too few false alarms to show a change, so the highest normal scores are counted too.
+    The key `keras` also holds PyTorch's share, so that one program reads both.
     """
     normal = expected[expected <= threshold]
     cuts = [threshold, *([np.quantile(normal, HIGH)] if len(normal) else [])]
@@ -36,7 +38,8 @@ def quantization_notes(result: dict[str, Any]) -> list[str]:
         return []
     notes = ["Only the larger layers' weights are int8, so that no large score is clipped."]
     notes *= result["quantize"] == "int8"
+    source = compared_with(result)
     if not (flagged := result.get("flagged")):
-        return [*notes, "The false-alarm rate was not compared with Keras's, since there were no real examples."]
-    shares = f"Keras flags {flagged['keras']:.1%} and the export {flagged['export']:.1%}"
+        return [*notes, f"The false-alarm rate was not compared with {source}'s, since there were no real examples."]
+    shares = f"{source} flags {flagged['keras']:.1%} and the export {flagged['export']:.1%}"
     return [*notes, f"Of {result['examples']} real examples, {shares}."]

@@ -4,13 +4,12 @@ from typing import Any
 
 from meadow.data.readers.clips import FULL_SCALE
 from meadow.data.schema import Schema
+from meadow.export.base_source import BaseSource
 from meadow.export.output_meanings import describe_outputs, forecast_features
-from meadow.export.source_model import SourceModel
 from meadow.export.targets import FILES
-from meadow.trainer.tensorflow.saving import custom_objects
 
 
-def describe_export(subject: SourceModel, format: str) -> dict[str, Any]:
+def describe_export(subject: BaseSource, format: str) -> dict[str, Any]:
     schema = subject.schema
     inputs = [
         each | {"dtype": "float32", "divide_by": form["divide_by"]} | _preprocessing(schema, form)
@@ -21,7 +20,7 @@ def describe_export(subject: SourceModel, format: str) -> dict[str, Any]:
     described |= {"horizon": schema["horizon"]} if schema.get("horizon") else {}
     if format == "keras":
         described["arrangement"] = subject.inputs.arranged(list(range(len(inputs))))
-        described["custom_objects"] = sorted(custom_objects(subject.model))
+        described["custom_objects"] = subject.own_classes()
         if subject.graph.scale:  # the scaling layers are then a model around the user's own
             inputs[0] |= {"name": "features", "shape": schema["input_shape"]}
             described["arrangement"] = 0
@@ -30,6 +29,9 @@ def describe_export(subject: SourceModel, format: str) -> dict[str, Any]:
 
 def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
     divided = f"divided by {form['divide_by']:g}" if form["divide_by"] != 1 else "not scaled"
+    if schema.get("from_dataset"):
+        steps = "As the run's Dataset gives an example, after its transforms. So an image has its channels first."
+        return {"kind": "numbers", "preprocessing": steps}
     if schema["columns"]:
         steps = "Raw values in the order of `features`. COLUMN=CATEGORY is 1 where the row has that category, else 0."
         table = {"kind": "table", "features": schema["features"]}

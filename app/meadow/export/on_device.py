@@ -2,6 +2,7 @@
 
 TEMPLATE is the shared export's meadow.json, and OUT becomes a tar archive of the personal export. If the weights
 have the SHA-256 DIGEST, nothing is converted. The last line of the output is the result or the error, as JSON.
+If this Python cannot run the export, its `difference` is null, and only check.py compares it with its sample.
 
 Like check.py, this file is run by path with the trainer's Python, which may be 3.6.
 """
@@ -30,26 +31,39 @@ def convert_personal(run: Path, name: str, template: Path, out: Path, current: s
     if digest == current:
         return {"unchanged": True}
 
-    from meadow.export.conversion import convert_and_compare  # only now, since TensorFlow is slow to import
-
-    subject = _trainers_model(run / ".model", weights)
+    learner = _trainers_learner(run / ".model", weights)  # only now, since a framework is slow to import
     manifest.update(device=name, personal=True, weights_sha256=digest)
     with TemporaryDirectory(prefix="meadow-personal-") as scratch:
-        made = convert_and_compare(subject, manifest, Path(scratch), None, TOLERANCES[manifest["quantize"]])
+        made = _convert(learner, manifest, Path(scratch), TOLERANCES[manifest["quantize"]])
         difference, tolerance = made.comparison["difference"], made.comparison["tolerance"]
         if difference is None or difference > tolerance:
             by = "values that are not numbers" if difference is None else f"{difference:.3g}"
             problem = f"on {made.model.runtime} it differs from the trainer by {by}, and {tolerance:.3g} is allowed"
-            raise Refusal(problem, "Try another --format, or quantize less.", "parity")
+            hint = (
+                "fleet export shows where." if manifest.get("framework") else "Try another --format, or quantize less."
+            )
+            raise Refusal(problem, hint, "parity")
         with tarfile.open(str(out), "w") as archive:
             archive.add(scratch, ".")
-    return {"difference": difference, "runtime": made.model.runtime}
+    return {"difference": difference if made.model.runtime else None, "runtime": made.model.runtime or None}
 
 
-def _trainers_model(stored: Path, weights: bytes) -> Any:
-    """Return the model that the trainer builds from the stored definition, with these weights."""
-    from meadow.export.personal_weights import CODE, TUNE_AGAIN
+def _convert(learner: Any, manifest: Dict[str, Any], folder: Path, tolerance: float) -> Any:
+    if learner.definition.get("framework") == "pytorch":
+        from meadow.export.pytorch.conversion import convert_and_compare as to_onnx
+        from meadow.export.pytorch.source_model import SourceModel as SourceModule
+
+        return to_onnx(SourceModule(learner), manifest, folder, None, tolerance)[0]
+    from meadow.export.conversion import convert_and_compare
     from meadow.export.source_model import SourceModel, in_float32
+
+    subject = SourceModel(in_float32(learner.model), learner.inputs, learner.definition["schema"])
+    return convert_and_compare(subject, manifest, folder, None, tolerance)
+
+
+def _trainers_learner(stored: Path, weights: bytes) -> Any:
+    """Return the learner that the trainer builds from the stored definition, with these weights."""
+    from meadow.export.personal_weights import CODE, TUNE_AGAIN
     from meadow.trainer.backend import load_backend
     from meadow.trainer.errors import Refusal
     from meadow.trainer.npz import read_arrays
@@ -60,11 +74,11 @@ def _trainers_model(stored: Path, weights: bytes) -> Any:
     definition: Dict[str, Any] = dict(json.loads((stored / "definition.json").read_bytes()), xla=False)
     for key, path in (("code", stored / "code"), ("blueprint", stored / "blueprint.json")):
         definition[key] = str(path) if path.exists() else None
-    learner: Any = load_backend().build_learner(definition, ())
+    learner: Any = load_backend(definition.get("framework", "tensorflow")).build_learner(definition, ())
     learner.weights.check_matches(definition["manifest"])
     learner.weights.set_frozen(read_arrays(str(stored / "frozen.npz")))
     learner.weights.set_flat(weights)
-    return SourceModel(in_float32(learner.model), learner.inputs, definition["schema"])
+    return learner
 
 
 def main() -> None:
@@ -80,7 +94,7 @@ def main() -> None:
     run, name, template, out = sys.argv[1:5]
     try:
         answer = convert_personal(Path(run), name, Path(template), Path(out), *sys.argv[5:])
-    except Exception as error:  # TensorFlow and the user's code have their own kinds
+    except Exception as error:  # a framework and the user's code have their own kinds
         traceback.print_exc()
         answer = {"error": explain(error, str(Path(run, ".model", "code")))}
     print("\n" + json.dumps(answer))

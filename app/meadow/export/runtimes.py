@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple, Union
 
 import numpy as np
 
@@ -65,13 +65,21 @@ class LiteModel(Model):
 
 
 class OnnxModel(Model):
-    def __init__(self, path: Path, inputs: List[Dict[str, Any]]) -> None:
+    def __init__(self, path: Union[Path, bytes], inputs: Optional[List[Dict[str, Any]]] = None) -> None:
+        """Open a file, or its content. Without `inputs`, their names and shapes are those that the file states."""
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
         import onnxruntime
 
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # a failure is raised too, and a warning would land in the user's terminal
+        source = path if isinstance(path, bytes) else str(path)
+        self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        stated = self._session.get_inputs()
+        inputs = inputs or [{"name": each.name, "shape": each.shape[1:]} for each in stated]
         self.runtime, self.shapes = f"ONNX Runtime {onnxruntime.__version__}", [each["shape"] for each in inputs]
-        self._session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
         self._names = [each["name"] for each in inputs]
+        if any(each.shape[:1] == [1] for each in stated):
+            self.at_once = 1
 
     def outputs(self, batch: List[Any]) -> List[Any]:
         used = {each.name for each in self._session.get_inputs()}
@@ -121,6 +129,11 @@ def picked(returned: Any, keys: Optional[List[Any]]) -> List[Any]:
 def read_manifest(folder: Path) -> Dict[str, Any]:
     manifest: Dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
     return manifest
+
+
+def compared_with(facts: Dict[str, Any]) -> str:
+    """Return the name of what an export must match. `facts` is its manifest, or the result of making it."""
+    return "PyTorch" if facts.get("framework") == "pytorch" else "Keras"
 
 
 def open_model(folder: Path, custom_objects: Optional[Dict[str, Any]] = None) -> Model:

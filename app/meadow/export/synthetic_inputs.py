@@ -1,15 +1,13 @@
 """Seeded inputs in the range that the schema gives. They hold nothing of anybody's data."""
 
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Tuple
 
 import numpy as np
-import tensorflow as tf
 
-from meadow.export.calls import record_calls
-from meadow.export.source_model import SourceModel
+from meadow.export.base_source import BaseSource
 
 
-def synthetic_inputs(subject: SourceModel, count: int) -> List[Any]:
+def synthetic_inputs(subject: BaseSource, count: int) -> List[Any]:
     random, schema, arrays = np.random.RandomState(0), subject.schema, []
     for place, form in enumerate(subject.inputs.forms):
         shape = (count, *form["shape"])
@@ -26,14 +24,14 @@ def synthetic_inputs(subject: SourceModel, count: int) -> List[Any]:
         elif schema.get("sound"):
             values = (random.normal(size=shape).T * np.geomspace(0.001, 0.3, count)).T.clip(-1, 1)  # quiet to loud
         else:
-            tokens = _vocabulary(subject, place)
+            tokens = subject.vocabulary(place)
             values = random.randint(tokens, size=shape) if tokens else random.uniform(size=shape)
         arrays.append(values)
     arrays = subject.shaped(arrays)
     return arrays if subject.graph.threshold is None else [_from_normal_to_anomalous(subject, arrays[0])]
 
 
-def _from_normal_to_anomalous(subject: SourceModel, noise: Any) -> Any:
+def _from_normal_to_anomalous(subject: BaseSource, noise: Any) -> Any:
     """Blend noise with its reconstruction, so that the scores lie on both sides of the threshold."""
     mean, deviation = subject.graph.scale or (0, 1)
     normal = np.reshape(subject.own_outputs(subject.graph.scaled([noise]))[0], noise.shape) * deviation + mean
@@ -44,14 +42,3 @@ def _column(column: Dict[str, Any], rows: Tuple[int, ...], random: np.random.Ran
     if column["categories"]:
         return np.eye(len(column["categories"]))[random.randint(len(column["categories"]), size=rows)]
     return random.normal(column["mean"], column["deviation"], (*rows, 1))
-
-
-def _vocabulary(subject: SourceModel, place: int) -> Optional[int]:
-    """Return the vocabulary size of the embedding that an input goes straight into, or None."""
-    probe = [np.full((1, *form["shape"]), at == place, np.float32) for at, form in enumerate(subject.inputs.forms)]
-    sizes = [
-        call.layer.input_dim
-        for call in record_calls(subject.model, lambda: subject.call(probe))
-        if isinstance(call.layer, tf.keras.layers.Embedding) and np.array_equal(call.tensors[0], probe[place])
-    ]
-    return min(sizes, default=None)

@@ -1,12 +1,12 @@
-"""Says how far each value of an export may lie from Keras's, so that every target is judged on its own scale."""
+"""Says how far each value of an export may lie from the framework's, so that each target is judged on its scale."""
 
 from typing import Any, Dict, List, NamedTuple, Optional
 
 import numpy as np
 
+from meadow.export.base_source import BaseSource
 from meadow.export.parity import agreement
 from meadow.export.runtimes import share_used, worst_difference
-from meadow.export.source_model import SourceModel
 
 ROUNDING = 1e-5  # the relative error that float32 gathers on its way through a model
 
@@ -29,10 +29,12 @@ def has_own_scales(schema: Dict[str, Any]) -> bool:
     return bool(schema.get("anomalies") or schema.get("targets") or schema.get("horizon"))
 
 
-def parts_of(subject: SourceModel) -> List[Part]:
+def parts_of(subject: BaseSource) -> List[Part]:
     targets = subject.schema.get("targets")
     if subject.graph.threshold is not None:
         return [Part("score", 0, None, {"classes": []}), Part("anomaly", 1, None, {"classes": [0, 1]})]
+    if not targets and subject.graph.output_names:  # a detector's boxes and scores, for example
+        return [Part(name, place, None, {"classes": []}) for place, name in enumerate(subject.graph.output_names)]
     if not targets:
         return [Part(subject.schema.get("label") or "output", 0, None, subject.schema)]
     if subject.graph.output_names:
@@ -40,7 +42,7 @@ def parts_of(subject: SourceModel) -> List[Part]:
     return [Part(target["name"], 0, unit, target) for unit, target in enumerate(targets)]
 
 
-def allowed_differences(subject: SourceModel, expected: List[Any], tolerance: float) -> List[Any]:
+def allowed_differences(subject: BaseSource, expected: List[Any], tolerance: float) -> List[Any]:
     """Return an array like each output, with the difference that each value may show. Infinity allows any."""
     threshold = subject.graph.threshold
     if threshold is not None:
@@ -59,7 +61,7 @@ def allowed_differences(subject: SourceModel, expected: List[Any], tolerance: fl
     return allowed
 
 
-def compare_parts(subject: SourceModel, found: List[Any], expected: List[Any], allowed: List[Any]) -> Dict[str, Any]:
+def compare_parts(subject: BaseSource, found: List[Any], expected: List[Any], allowed: List[Any]) -> Dict[str, Any]:
     """Return the figures of each part under `checked`, beside the `difference` and `tolerance` of the worst one."""
     is_alike = [each.shape for each in found] == [each.shape for each in expected]
     rows, ratios = [], []

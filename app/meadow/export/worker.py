@@ -1,4 +1,4 @@
-"""The Exporter's child process: a trainer that can also convert and run models."""
+"""The Exporter's child process for TensorFlow: a trainer that can also convert and run models."""
 
 import json
 import sys
@@ -8,7 +8,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 import tensorflow as tf
 
 from meadow.data.arrays import Array
@@ -22,7 +21,7 @@ from meadow.export.to_keras import without_score
 from meadow.export.to_litert import to_litert
 from meadow.trainer.errors import Refusal, summary
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.npz import pack_arrays
+from meadow.trainer.npz import pack_arrays, read_arrays
 from meadow.trainer.parent_watch import end_with_children
 from meadow.trainer.service import Service, serve
 from meadow.trainer.tensorflow.learner import Learner
@@ -49,7 +48,7 @@ class ExportService(Service):
     def do_export(
         self, definition: dict[str, Any], weights: bytes, folder: str, examples: str | None, **options: Any
     ) -> Packet:
-        real = _read(examples) if examples else None
+        real = read_arrays(examples) if examples else None
         subject = self._source_model(definition, weights, options["about"].get("threshold"))
         return Packet(make_export(subject, folder=Path(folder), real=real, **options), {})
 
@@ -57,7 +56,7 @@ class ExportService(Service):
         self, definition: dict[str, Any], folder: str, examples: str | None, weights: bytes = b"", **options: Any
     ) -> Packet:
         """Export the model.keras that the definition names, with any personal `weights` in place of its own."""
-        real = _read(examples) if examples else None
+        real = read_arrays(examples) if examples else None
         subject = _saved_source_model(definition, weights, options["about"].get("threshold"))
         return Packet(make_export(subject, folder=Path(folder), real=real, **options), {})
 
@@ -131,10 +130,5 @@ def _loading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _read(path: str) -> list[Array]:
-    with np.load(path) as archive:
-        return list(archive.values())
-
-
 def _outputs(predict: Callable[[list[Array]], list[Array]], inputs: str) -> Packet:
-    return Packet({}, {"npz": pack_arrays(predict(_read(inputs)))})
+    return Packet({}, {"npz": pack_arrays(predict(read_arrays(inputs)))})
