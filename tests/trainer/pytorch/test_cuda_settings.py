@@ -71,7 +71,11 @@ def test_the_memory_limit_is_in_megabytes_on_each_card(configure):
     cuda = Cuda(2)
     devices = configure(cuda, memory_mb=6144, gpus="all")
     assert cuda.fractions == {0: 1, 1: 0.75}
-    assert gpu.describe_gpus(cuda, devices, 6144)[1] == dict(name="Card 1", memory_growth=False, memory_limit_mb=6144)
+    assert gpu.describe_gpus(cuda, devices, 6144)[1] == {
+        "name": "Card 1",
+        "memory_growth": False,
+        "memory_limit_mb": 6144,
+    }
 
 
 def test_a_missing_gpu_is_refused_only_if_it_is_required_or_named_beside_others(configure):

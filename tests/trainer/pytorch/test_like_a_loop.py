@@ -86,7 +86,11 @@ def assert_same(job, weights, model):
     [
         (None, torch.optim.Adam, {}),
         ({"name": "sgd"}, torch.optim.SGD, {"lr": 0.01}),
-        (dict(SGD, momentum=0.9, weight_decay=0.01), torch.optim.SGD, dict(lr=0.1, momentum=0.9, weight_decay=0.01)),
+        (
+            dict(SGD, momentum=0.9, weight_decay=0.01),
+            torch.optim.SGD,
+            {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01},
+        ),
         ({"name": "AdamW", "beta_1": 0.5, "epsilon": 0.01}, torch.optim.AdamW, {"betas": (0.5, 0.999), "eps": 0.01}),
     ],
 )

@@ -142,7 +142,7 @@ def test_a_frozen_tensor_that_changes_only_on_real_data_is_refused(net, refused)
 
 def test_a_buffer_that_grows_is_refused(net, refused):
     forward = "if self.training: self.log = torch.cat([self.log, x[0]])\nreturn self.a(x)"
-    with refused("the shape of log changes in training"):
+    with refused("size mismatch for log.*keep the shape of each buffer fixed"):
         net("self.register_buffer('log', torch.zeros(1))", forward).initialise()
 
 

@@ -78,12 +78,18 @@ def building_on_the_cpu() -> Iterator[None]:
     def on_the_cpu(value: Any) -> Any:
         return "cpu" if isinstance(value, (str, torch.device)) and str(value).startswith("cuda") else value
 
-    def redirected(to: Any) -> Any:
-        return lambda *given, **named: to(*map(on_the_cpu, given), **{k: on_the_cpu(v) for k, v in named.items()})
+    def redirected(kind: Any) -> Any:
+        to = kind.to
+
+        def to_the_cpu(self: Any, *given: Any, **named: Any) -> Any:
+            with mock.patch.object(kind, "to", to):  # a lazy parameter allows only torch's own function
+                return to(self, *map(on_the_cpu, given), **{key: on_the_cpu(each) for key, each in named.items()})
+
+        return to_the_cpu
 
     with ExitStack() as stack:
         if not torch.cuda.is_available():
             stay_on_the_cpu()
             for kind in (torch.Tensor, nn.Module):
-                stack.enter_context(mock.patch.object(kind, "to", redirected(kind.to)))
+                stack.enter_context(mock.patch.object(kind, "to", redirected(kind)))
         yield

@@ -3,6 +3,7 @@
 An export traces these conversions, so none of them reads the batch's size or a value.
 """
 
+import copy
 from typing import Any, Callable, Dict, List, Sequence
 
 import numpy as np
@@ -95,7 +96,10 @@ def map_tensors(change: Callable[[Any], Any], nested: Any, kind: Any = torch.Ten
     if isinstance(nested, kind):
         return change(nested)
     if isinstance(nested, dict):
-        return {key: map_tensors(change, each, kind) for key, each in nested.items()}
+        same_type = copy.copy(nested)  # such as Hugging Face's outputs, whose entries are attributes too
+        for key, each in nested.items():
+            same_type[key] = map_tensors(change, each, kind)
+        return same_type
     if isinstance(nested, (list, tuple)):
         changed = [map_tensors(change, each, kind) for each in nested]
         if hasattr(nested, "_fields"):  # a named tuple

@@ -66,7 +66,7 @@ class Learner(BatchLearner):
         steps_before: int = 0,
     ) -> Dict[str, Any]:
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
-        frozen = self.weights.checksums() if self.definition["code"] else None
+        self.weights.watch_frozen()
         self.objective.start_training(examples)
         self.steps.start_round(steps_before, learning_rate, mu)
         self._seed(seed)
@@ -80,7 +80,7 @@ class Learner(BatchLearner):
             result = run_epochs(run, examples, epochs, batch_size, seed, budget)
         finally:
             progress = self.steps.end_round()
-        for name in self.weights.changed_since(frozen) if frozen else ():
+        for name in self.weights.changed_frozen():
             hint = "Let it require a gradient from the start, or register it as a buffer of finite floats."
             raise Refusal(f"{name} changed in training, but it counts as frozen, so no device sends it", hint)
         result["metrics"].update(before)

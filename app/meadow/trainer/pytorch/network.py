@@ -87,7 +87,7 @@ class Network(nn.Module):
                 now = holder[key]
                 is_comparable = now is not None and now.shape == values.shape and now.layout == torch.strided
                 if is_comparable and not torch.equal(now, values):
-                    now.copy_(values)
+                    now.data.copy_(values)
 
     def _placed(self, tensors: Any) -> Any:
         if self._is_plain:

@@ -82,11 +82,24 @@ def without_fetching(folder: Optional[str]) -> Iterator[None]:
             stack.enter_context(_replacing(hub, "hf_hub_download", _other_files(1, "filename")))
             loaded = nn.modules.module._IncompatibleKeys([], [])
             stack.enter_context(mock.patch.object(nn.Module, "load_state_dict", lambda *_, **__: loaded))
-            # Any other way to Hugging Face, such as `from_pretrained`, then finds only what is on this machine.
-            stack.enter_context(mock.patch.dict(os.environ, HF_HUB_OFFLINE="1"))
-            if "huggingface_hub.constants" in sys.modules:
-                stack.enter_context(mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True))
+            stack.enter_context(_hugging_face_offline())
         yield
+
+
+@contextmanager
+def _hugging_face_offline() -> Iterator[None]:
+    """Let any other way to Hugging Face, such as `from_pretrained`, find only what is on this machine."""
+
+    def settings() -> Dict[str, Any]:  # read from the environment on import, which may happen within the block
+        return getattr(sys.modules.get("huggingface_hub.constants"), "__dict__", {})
+
+    variable = os.environ.get("HF_HUB_OFFLINE", "")
+    before = settings().get("HF_HUB_OFFLINE", variable.upper() in ("1", "ON", "YES", "TRUE"))
+    os.environ["HF_HUB_OFFLINE"], settings()["HF_HUB_OFFLINE"] = "1", True
+    try:
+        yield
+    finally:
+        os.environ["HF_HUB_OFFLINE"], settings()["HF_HUB_OFFLINE"] = variable, before
 
 
 def _other_files(place: int, key: str) -> Callable[[Any], Any]:

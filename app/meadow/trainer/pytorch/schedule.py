@@ -4,10 +4,13 @@ A scheduler can only move forwards, one step at a time. So a second optimizer, w
 schedulers, and its settings are copied to the one that does.
 """
 
+import copy
 import warnings
 from typing import Any, Callable, Dict, List, Tuple
 
-Settings = List[Dict[str, Any]]  # of each parameter group: the rate, and any momentum that a scheduler changes
+SCHEDULED = ("lr", "momentum", "betas", "weight_decay")  # some optimizers keep their own state in other keys
+
+Settings = List[Dict[str, Any]]  # of each parameter group
 
 
 class Schedule:
@@ -45,4 +48,4 @@ class Schedule:
 
     def _settings(self) -> Settings:
         groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
-        return [{key: value for key, value in group.items() if key != "params"} for group in groups]
+        return [{key: copy.deepcopy(group[key]) for key in SCHEDULED if key in group} for group in groups]

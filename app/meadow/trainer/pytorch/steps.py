@@ -19,10 +19,10 @@ Figures = Dict[str, Any]  # scalar tensors by name
 class Steps:
     def __init__(self, replicas: Replicas, objective: Objective, optimizers: Optimizers, task: Task) -> None:
         self._network: Network = replicas.network
-        self._replicas, self._objective, self._optimizers, self._task = replicas, objective, optimizers, task
+        self._replicas, self._objective, self._optimizers, self.task = replicas, objective, optimizers, task
         self._gradients = Gradients(optimizers, task)
         self._tests_in_train_mode: Optional[bool] = None  # known after train_step has first stood in for test_step
-        self.has_run = False
+        self.has_run = self._has_gradient = False
 
     def start_round(self, steps_before: int, learning_rate: Optional[float], mu: float) -> None:
         self._optimizers.start_round(steps_before, learning_rate)
@@ -35,17 +35,18 @@ class Steps:
 
     def train(self, batches: Iterable[Any], is_full: bool) -> Dict[str, Any]:
         """Take a step for each batch, or one for them all if the batch `is_full`. Return the metrics."""
-        objective, steps_itself, count, total = self._objective, self._task.steps_itself, 0, 0.0
+        objective, steps_itself, count, total = self._objective, self.task.steps_itself, 0, 0.0
         if is_full and steps_itself:
-            problem = f"{self._task.place('train_step')}: train_step would step after each piece of a full batch"
+            problem = f"{self.task.place('train_step')}: train_step would step after each piece of a full batch"
             raise Refusal(problem, "Return the loss and leave out `optimizer`, or give training.batch_size a number.")
         self._network.train()
         self._optimizers.drop_gradients()
         objective.metrics.reset()
+        self._has_gradient = steps_itself
         for x, y in batches:
             inputs, targets = self._batch(x, y)
             size = size_of(x)
-            if self._task.augment:
+            if self.task.augment:
                 inputs, targets = self._augmented(inputs, targets)
             with self._replicas.taking(size):
                 outputs, figures = self._train_step(inputs, targets, size)
@@ -64,6 +65,9 @@ class Steps:
             for each in self._optimizers.parameters if total and not objective.is_sum else ():
                 each.grad = None if each.grad is None else each.grad / total
             self._descend()
+        if not self._has_gradient:
+            hint = "Remove argmax, item, detach or a cast to integers before the loss."
+            raise Refusal("no gradient reaches the model's weights", hint)
         self.has_run = True
         return dict(objective.metrics.read(), examples=count)
 
@@ -85,25 +89,25 @@ class Steps:
         return self._network.batch(x, y)
 
     def _augmented(self, inputs: Any, targets: Any) -> Any:
-        assert self._task.augment
-        batch = self._task.augment(inputs, targets)
+        assert self.task.augment
+        batch = self.task.augment(inputs, self._objective.step_targets("augment", targets))
         if not isinstance(batch, (tuple, list)) or len(batch) != 2:
-            problem = f"{self._task.place('augment')}: augment returned {type(batch).__name__}"
+            problem = f"{self.task.place('augment')}: augment returned {type(batch).__name__}"
             raise Refusal(problem, "End it with `return inputs, targets`.")
         return batch
 
     def _train_step(self, inputs: Any, targets: Any, size: int) -> Tuple[Any, Figures]:
-        if not self._task.train_step:
+        if not self.task.train_step:
             outputs = self._replicas.call(inputs, size)
             return outputs, {"loss": self._objective.loss(outputs, targets, True)}
-        if not self._task.steps_itself:
+        if not self.task.steps_itself:
             return None, self._own("train_step", inputs, targets)
         current = self._optimizers.current
         self._optimizers.drop_gradients()
         return None, self._own("train_step", inputs, targets, optimizer=current if current[1:] else current[0])
 
     def _test_step(self, inputs: Any, targets: Any, size: int) -> Tuple[Any, Figures]:
-        if self._task.test_step:
+        if self.task.test_step:
             figures = self._own("test_step", inputs, targets)
         elif self._objective.has_loss:
             outputs = self._replicas.call(inputs, size)
@@ -116,8 +120,8 @@ class Steps:
 
     def _train_step_as_test(self, inputs: Any, targets: Any) -> Figures:
         """Return train_step's figures in eval mode, or else in train mode, where alone a detector gives its losses."""
-        if self._task.steps_itself:
-            problem = f"{self._task.place('train_step')}: train_step changes the weights, so it cannot test the model"
+        if self.task.steps_itself:
+            problem = f"{self.task.place('train_step')}: train_step changes the weights, so it cannot test the model"
             raise Refusal(problem, "Define test_step(model, inputs, targets).")
         if not self._network.layout.varying_targets and not self._tests_in_train_mode:
             try:
@@ -136,26 +140,24 @@ class Steps:
     def _own(self, name: str, inputs: Any, targets: Any, **options: Any) -> Figures:
         """Call one of the user's steps, and return its figures."""
         given = self._objective.step_targets(name, targets)
-        result = getattr(self._task, name)(self._network.module, inputs, given, **options)
+        result = getattr(self.task, name)(self._network.module, inputs, given, **options)
         figures = dict(result) if isinstance(result, dict) else {"loss": result}
         for key, value in figures.items():
             if not (value.numel() == 1 if torch.is_tensor(value) else hasattr(value, "__float__")):
-                problem = f"{self._task.place(name)}: the {key} that {name} returned is not one number"
+                problem = f"{self.task.place(name)}: the {key} that {name} returned is not one number"
                 raise Refusal(problem, "Return the batch's mean loss, or a dict of numbers with `loss` among them.")
         if "loss" not in figures and name == "train_step" and not options:
             hint = 'Add the total, as in `return {"loss": sum(losses.values()), **losses}`.'
-            raise Refusal(f"{self._task.place(name)}: train_step returned no `loss`", hint)
+            raise Refusal(f"{self.task.place(name)}: train_step returned no `loss`", hint)
         return {
             key: each.reshape(()) if torch.is_tensor(each) else torch.tensor(float(each))
             for key, each in figures.items()
         }
 
     def _backward(self, loss: Any) -> None:
-        if loss.requires_grad:
+        if loss.requires_grad:  # a user's step may return a constant for a batch that it skips
             loss.backward()
-        elif not self.has_run:
-            hint = "Remove argmax, item, detach or a cast to integers before the loss."
-            raise Refusal("no gradient reaches the model's weights", hint)
+            self._has_gradient = True
 
     def _descend(self) -> None:
         self._gradients.alter(self._optimizers.parameters)

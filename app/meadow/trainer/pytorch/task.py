@@ -1,7 +1,9 @@
 """Finds the functions of the user's task.py, and builds the module that a definition describes."""
 
 import inspect
+import sys
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
 import torch
@@ -29,7 +31,7 @@ PARAMETERS = {
 }
 # What a script keeps at its top level, by the function that Meadow reads instead.
 USUAL_NAMES = {
-    "build_loss": ("criterion", "loss", "loss_fn", "loss_func", "loss_function"),
+    "build_loss": ("criterion", "loss", "loss_fn", "loss_func", "loss_function", "build_criterion"),
     "build_optimizer": ("optimizer", "optimiser", "scheduler", "configure_optimizers", "build_scheduler"),
     "train_step": ("train", "training_step"),
 }
@@ -79,13 +81,14 @@ class Task:
 
     def unused(self, module: Any) -> List[str]:
         """Return a warning for each loss, optimizer or training loop of the user's that Meadow never calls."""
-        kinds = {"build_loss": nn.modules.loss._Loss, "build_optimizer": torch.optim.Optimizer, "train_step": ()}
+        kinds = {"build_loss": nn.modules.loss._Loss, "build_optimizer": torch.optim.Optimizer}
+        values = {name: each for name, each in self._names.items() if not inspect.ismodule(each)}
+        functions = [name for name, each in values.items() if inspect.isfunction(each) and name not in PARAMETERS]
         warnings = []
-        for hook, usual in USUAL_NAMES.items() if self.folder else ():
+        for hook in PARAMETERS if self.folder else ():
+            usual, misspelt = USUAL_NAMES.get(hook, ()), get_close_matches(hook, functions, cutoff=0.88)
             names = [
-                name
-                for name, value in self._names.items()
-                if isinstance(value, kinds[hook]) or (name in usual and not inspect.ismodule(value))
+                n for n, each in values.items() if n in (*usual, *misspelt) or isinstance(each, kinds.get(hook, ()))
             ]
             names += [f"{type(module).__name__}.{n}" for n in usual if n != "train" and hasattr(module, n)]
             if names and not getattr(self, hook) and not (hook == "build_loss" and self.train_step):
@@ -134,7 +137,9 @@ class Task:
 
 def import_user_code(folder: str, file: str) -> Any:
     with while_importing(), building_on_the_cpu():
-        return import_task(folder, file)
+        module = import_task(folder, file)
+        sys.modules[f"meadow_task_{id(module)}"] = module  # for the patches to find, if an earlier task has its name
+    return module
 
 
 def _takes(function: Any, count: int, **options: Any) -> bool:

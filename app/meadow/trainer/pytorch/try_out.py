@@ -30,7 +30,7 @@ def require_same_when_rebuilt(network: Network, task: Task, inputs: Inputs) -> N
         outputs_of(rebuilt, inputs.filled())  # a module may make tensors in its first call
         rebuilt.module.load_state_dict(state)
     except RuntimeError as error:
-        hint = "Make build_model build the same layers each time."
+        hint = "Make build_model build the same layers each time, and keep the shape of each buffer fixed."
         raise Refusal(f"a second model does not take the first one's weights: {summary(error)}", hint) from None
     first, again, second = (_seeded_outputs(each, inputs) for each in (network, network, rebuilt))
     if _are_close(first, again) and not _are_close(first, second):
@@ -48,18 +48,22 @@ def take_trial_steps(
 
     A tensor that seemed frozen and changes in these steps, such as a teacher's moving average, becomes a statistic.
     """
-    before, frozen = weights.all(), weights.checksums()
+    before, flat = weights.all(), weights.flat()
+    weights.watch_frozen()
     try:
         steps.start_round(0, None, TRIAL_MU * alters_gradients)
         steps.train([(probe_batch(inputs), encoder.blank_batch()[1]) for _ in range(TRIAL_STEPS)], is_full=False)
-        changed = weights.changed_since(frozen)
-        weights.flat()
+        changed = weights.changed_frozen()
+        is_idle = weights.flat() == flat and steps.task.steps_itself
     finally:
         steps.end_round()
     weights.set_all(before)
     steps.evaluate([encoder.blank_batch()])
     weights.treat_as_statistics(changed)
-    return [f"Training changes {_listed(changed)} without a gradient, so the server averages that too"] * bool(changed)
+    notes = [f"Training changes {_listed(changed)} without a gradient, so the server averages that too"] * bool(changed)
+    if is_idle:
+        notes.append("Warning: train_step takes the optimizer, so it must call backward and step. It changed no weight")
+    return notes
 
 
 def notes_on(network: Network, task: Task, objective: Objective, optimizers: Optimizers) -> List[str]:

@@ -75,6 +75,7 @@ class Weights(ListedWeights):
         self.check_shapes(arrays)
         for slot, array in zip(self._slots, arrays):
             slot.assign(np.asarray(array))
+        self._checksums = []
         self.reset_unsaved()
 
     def frozen(self) -> List[Any]:
@@ -83,6 +84,7 @@ class Weights(ListedWeights):
     def set_frozen(self, arrays: Sequence[Any]) -> None:
         for slot, array in zip(self._frozen, arrays):
             slot.assign(array)
+        self._checksums = []
 
     def check_matches(self, manifest: List[Dict[str, Any]]) -> None:
         hint = "Make build_model build the same layers, in the same order, on every machine and PyTorch version."
@@ -95,12 +97,12 @@ class Weights(ListedWeights):
             if slot.tensor is not None and tuple(slot.tensor.shape) == array.shape:
                 slot.assign(array)
 
-    def checksums(self) -> Dict[str, int]:
-        """Return a checksum of each frozen tensor, by name."""
-        return {slot.name: zlib.crc32(np.ascontiguousarray(as_array(slot.tensor))) for slot in self._frozen}
+    def watch_frozen(self) -> None:
+        """Take a checksum of each frozen tensor for `changed_frozen`, unless it has one since it was last set."""
+        self._checksums = self._checksums or [_checksum(slot) for slot in self._frozen]
 
-    def changed_since(self, checksums: Dict[str, int]) -> List[str]:
-        return [name for name, now in self.checksums().items() if now != checksums[name]]
+    def changed_frozen(self) -> List[str]:
+        return [slot.name for slot, before in zip(self._frozen, self._checksums) if _checksum(slot) != before]
 
     def treat_as_statistics(self, names: Sequence[str]) -> None:
         for entry in self.manifest:
@@ -109,6 +111,7 @@ class Weights(ListedWeights):
         self._sort()
 
     def _sort(self) -> None:
+        self._checksums: List[int] = []
         kinds = [entry["kind"] for entry in self.manifest]
         self._moving = [slot for slot, kind in zip(self._slots, kinds) if kind != "frozen"]
         self._frozen = [slot for slot, kind in zip(self._slots, kinds) if kind == "frozen"]
@@ -118,6 +121,10 @@ class Weights(ListedWeights):
             if slot.tensor is None or list(slot.tensor.shape) != entry["shape"]:
                 hint = "Give it a fixed shape, or register it with persistent=False."
                 raise Refusal(f"the shape of {slot.name} changes in training, so it cannot be averaged", hint)
+
+
+def _checksum(slot: Slot) -> int:
+    return zlib.crc32(np.ascontiguousarray(as_array(slot.tensor)))
 
 
 def _slots(module: Any) -> Iterator[Slot]:
