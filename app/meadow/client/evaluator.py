@@ -1,4 +1,4 @@
-"""A device that is too small for TensorFlow: it scores the run's model with LiteRT, and trains nothing."""
+"""A device that is too small for a framework: it scores the run's model with LiteRT or ONNX Runtime, and no more."""
 
 import os
 import time
@@ -9,8 +9,10 @@ from typing import Any
 from meadow.client.device import Device
 from meadow.client.handlers import HANDLERS, describe_data
 from meadow.client.work import Work
+from meadow.delivery.device_runtimes import frameworks_served_here, lacks_runtime
 from meadow.errors import InputError, MeadowError
-from meadow.export.runtimes import LiteModel
+from meadow.export.runtimes import LiteModel, Model, OnnxModel
+from meadow.frameworks import FRAMEWORKS, PYTORCH, TENSORFLOW
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.requests import Context, Request
 from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder, Examples, is_one_of_several, is_yes_or_no
@@ -29,21 +31,21 @@ def _describe(work: Work, request: Request, reply: Packet) -> None:
 
 
 def _evaluate(work: Work, request: Request, reply: Packet) -> None:
-    part, started = request.evaluate, time.monotonic()
-    if part is None or "litert" not in request.blobs:
+    part, started, framework = request.evaluate, time.monotonic(), work.context.framework
+    if part is None or (model := request.blobs.get(FRAMEWORKS[framework].device_format)) is None:
         raise InputError("its role has changed to evaluate during the run", "Stop the run, and resume it.")
     schema, examples = work.definition["schema"], Examples(work.dataset.files("test"))
     limit = work.context.limit
-    scores = score(request.blobs["litert"], examples, schema, limit, part.batch_size, part.steps, part.logits)
+    scores = score(model, examples, schema, limit, part.batch_size, part.steps, part.logits, framework)
     reply.header["evaluate"] = scores | {
         "seconds": round(time.monotonic() - started, 3),
-        "computed_on": "LiteRT",
+        "computed_on": FRAMEWORKS[framework].runtime,
         "trainer": {"pid": os.getpid(), "tensorflow": ""},
     }
 
 
 def _measure(work: Work, request: Request, reply: Packet) -> None:
-    raise MeadowError("it has role: evaluate, and so no TensorFlow to score stored models", "", "evaluate_only")
+    raise MeadowError("it has role: evaluate, and so no trainer to score stored models", "", "evaluate_only")
 
 
 class Evaluator(Device):
@@ -53,6 +55,8 @@ class Evaluator(Device):
     handlers = dict.fromkeys(HANDLERS, _evaluate) | {"describe": _describe, "measure": _measure}
 
     def _answer(self, request: Request, context: Context, path: Path) -> Packet:
+        if request.measure is None and context.framework not in frameworks_served_here():
+            raise lacks_runtime(context.framework)
         if context.data.load_data_in:
             hint = "Store its data in a format that Meadow reads itself, or give it role: train."
             raise InputError("it only evaluates, and cannot run load_data", hint)
@@ -71,8 +75,11 @@ def score(
     batch_size: int | str,
     steps: int | None,
     logits: bool,
+    framework: str = TENSORFLOW,
 ) -> dict[str, Any]:
-    model, encoder, ends = LiteModel(litert), _encoder(schema, logits), time.monotonic() + limit
+    """Return the number of `examples` and the `metrics`. For PyTorch, `litert` holds an ONNX model."""
+    model: Model = OnnxModel(litert) if framework == PYTORCH else LiteModel(litert)
+    encoder, ends = _encoder(schema, logits), time.monotonic() + limit
     prefixes = [f"{target['name']}_" for target in schema.get("targets", ())] or [""]
     sums: Counter[str] = Counter()
     count = 0

@@ -1,4 +1,4 @@
-"""Has the devices that only evaluate score a round's model, as LiteRT. No round depends on them."""
+"""Has the devices that only evaluate score a round's model, as LiteRT or ONNX. No round depends on them."""
 
 from typing import Any
 
@@ -38,12 +38,12 @@ class EvaluateOnly:
     def _ask(self, names: list[str], current: Checkpoint) -> dict[str, Any]:
         if not names:
             return {}
-        if isinstance(litert := self._convert(current), Failure):
-            return dict.fromkeys(names, litert.to_json())
+        if isinstance(converted := self._convert(current), Failure):
+            return dict.fromkeys(names, converted.to_json())
         settings, requests = self._config.settings, {}
         for name in names:
-            evaluate = evaluate_request(self._config, current.round, name).model_copy(update=litert.header)
-            requests[name] = Request(evaluate=evaluate, blobs=litert.blobs)
+            evaluate = evaluate_request(self._config, current.round, name).model_copy(update=converted.header)
+            requests[name] = Request(evaluate=evaluate, blobs=converted.blobs)
         replies = self._exchange.ask(requests, settings.deadline, f"Round {current.round}/{settings.rounds}: scoring")
         outcomes = {name: read_evaluation(reply) for name, reply in replies}
         return {

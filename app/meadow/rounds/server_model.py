@@ -20,7 +20,7 @@ from meadow.data.schema import Schema
 from meadow.errors import InputError, MeadowError
 from meadow.export.exporter import Exporter
 from meadow.files import is_whole_zip, replacing, write_bytes, write_json
-from meadow.frameworks import require_installed
+from meadow.frameworks import FRAMEWORKS, require_installed
 from meadow.process.trainer import PREPARE_LIMIT, Trainer
 from meadow.protocol.closing_replies import Scores
 from meadow.protocol.replies import Failure, Metrics, read_evaluation
@@ -144,9 +144,10 @@ class ServerModel:
         return Scores(**self._ask("scores", checkpoint, data=self._dataset.files("test"), batch_size=batch_size).header)
 
     def as_litert(self, checkpoint: Checkpoint) -> Packet:
-        """Convert the model to LiteRT. The header tells a device how to read the outputs."""
+        """Convert the model to LiteRT, or for PyTorch to ONNX. The header tells a device how to read the outputs."""
         self._exporter = self._exporter or Exporter(self._run)
-        return Packet(self._ask("output_kind", checkpoint).header, {"litert": self._exporter.litert(checkpoint)})
+        blobs = {FRAMEWORKS[self._settings.framework].device_format: self._exporter.for_evaluation(checkpoint)}
+        return Packet(self._ask("output_kind", checkpoint).header, blobs)
 
     def save(self, checkpoint: Checkpoint, threshold: float | None = None) -> None:
         """Write the model's file. If a Keras model would not load as it was trained, write its weights alone."""
