@@ -23,6 +23,7 @@ __all__ = ["Metrics", "check_metric"]
 USUAL = {"classes": "accuracy", "places": "accuracy", "values": "mae", "anomalies": "auc"}
 POWER_OF_UNITS = {"error": 1, "loss": 2}  # of the measures that add up targets of any kind
 RECONSTRUCTION_ERRORS = ("loss", "mse", "mae")
+VARYING_TARGETS = "targets of varying length, which only its own test_step can score"
 SCALING = {"input_shape", "divide_by", "pixel_scale", "features", "columns"}
 
 
@@ -30,6 +31,10 @@ class Metrics:
     def __init__(self, models: Sequence[StoredModel], named: str | None) -> None:
         """Raise InputError if the models predict different things, or if the `named` metric does not suit them."""
         self._models, self._forms = models, _forms(models[0].schema)
+        for model in models:
+            if model.schema.varying_targets:
+                hint = "Compare the runs' own metrics with fleet report, and publish without --if-better."
+                raise InputError(f"{model} has {VARYING_TARGETS}", hint)
         for one, other in combinations(models, 2):
             _require_same_job(one, other)
         self.targets = [self._target(name) for name in self._forms]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from meadow import formats
-from meadow.comparison.metrics import Metrics
+from meadow.comparison.metrics import VARYING_TARGETS, Metrics
 from meadow.comparison.stored_model import StoredModel
 from meadow.errors import InputError
 from meadow.export.start_weights import StartWeights, earlier_for, start_weights_at
@@ -37,6 +37,9 @@ def set_job(state: ServerState, upload: Path, settings: ScheduleSettings, next_t
     require_installed(job.framework, "the server, for this job,")
     if live and (problem := other_framework(state, job, live.model)):
         raise InputError(f"a night starts from the live model, but {problem}", BY_HAND)
+    if live and settings.publish == "if_better" and has_varying_targets(state.model(live.model)):
+        hint = "Set schedule.publish to never, and publish the nights' runs by hand."
+        raise InputError(f"no night can be compared with the live model: it has {VARYING_TARGETS}", hint)
     warnings = list(_doubts(job, state, live.model, settings)) if live else []
     if live and live.quantize == "int8" and settings.publish == "if_better":
         warnings.append(INT8)
@@ -84,6 +87,10 @@ def queue_run(state: ServerState, record: ScheduleRecord, night: Night, live: Li
     sync_tree(draft.path)
     draft.path.rename(state.run(night.run).path)
     sync(state.runs)
+
+
+def has_varying_targets(run: RunFolder) -> bool:
+    return (schema := run.frozen_schema()) is not None and schema.varying_targets
 
 
 def other_framework(state: ServerState, job: RunFolder, live: ModelId) -> str | None:

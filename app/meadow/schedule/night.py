@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from meadow.comparison.metrics import VARYING_TARGETS
 from meadow.errors import MeadowError
 from meadow.live.models import store_model
 from meadow.live.operation import Operation
@@ -16,7 +17,7 @@ from meadow.live.reports import adopt_served_models
 from meadow.live.schedule import Night, Outcome, ScheduleRecord, editing_schedule
 from meadow.live.state import ServerState
 from meadow.rounds.new_data import NO_NEW_DATA
-from meadow.schedule.job import AFTER_A_SWITCH, INT8, data_digests, other_framework, queue_run
+from meadow.schedule.job import AFTER_A_SWITCH, INT8, data_digests, has_varying_targets, other_framework, queue_run
 from meadow.text import list_names
 
 
@@ -79,6 +80,11 @@ class NightSteps:
         if (live := read_live(self._state).live) and live.quantize == "int8":
             self._note_data_as_judged()
             return Ending("trained", sentences(INT8, BY_HAND))
+        if has_varying_targets(self._run):
+            self._note_data_as_judged()
+            return Ending(
+                "trained", f"The model has {VARYING_TARGETS}. Judge it with fleet report, and publish by hand"
+            )
         self._save(step="comparing", model=store_model(self._state, self._run))
         return None
 

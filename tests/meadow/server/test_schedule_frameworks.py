@@ -2,6 +2,8 @@
 
 import pytest
 
+from meadow.comparison.metrics import Metrics
+from meadow.comparison.stored_model import StoredModel
 from meadow.errors import InputError
 from meadow.live.models import store_model
 from meadow.live.publications import Publication, editing_live
@@ -64,3 +66,15 @@ def test_a_night_never_undoes_a_switch_that_was_made_while_it_trained(server):
     server.until(lambda: "train" in server.done)
     publish(server, PYTORCH)
     assert (server.finish().outcome, server.live) == ("refused", "by-hand")
+
+
+def test_a_detector_is_trained_but_never_compared(server, monkeypatch):
+    monkeypatch.setattr("meadow.data.schema.varies", lambda _: True)
+    server.schedule(PYTORCH)
+    night = server.night()
+    assert (night.outcome, "compare" in server.done, "varying length" in night.text) == ("trained", False, True)
+    publish(server, PYTORCH)
+    with pytest.raises(InputError, match="varying length"):
+        server.schedule(PYTORCH)
+    with pytest.raises(InputError, match="varying length"):
+        Metrics([StoredModel(server.state.run("by-hand"), 3)], None)
