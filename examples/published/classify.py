@@ -14,6 +14,8 @@ from runtime import open_model
 # Follow the link once, so that every file is of one version even while another is being published.
 version = Path(sys.argv[1], "current").resolve()
 facts = json.loads((version / "meadow.json").read_bytes())
+if facts["schema"].get("from_dataset"):
+    sys.exit("The model was trained on a Dataset's examples. Prepare the photos with that Dataset's own transforms.")
 predict = open_model(version, facts)
 (form,) = facts["inputs"]
 height, width, channels = form["shape"]
