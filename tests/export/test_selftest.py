@@ -94,3 +94,29 @@ def test_only_an_earlier_report_is_written_over(tmp_path):
     for mistake in ("notes.md", ".", "gone/new.md"):
         with pytest.raises(InputError):
             check_destination(tmp_path / mistake)
+
+
+def test_the_pytorch_reference_is_what_a_plain_loop_trains(tmp_path, monkeypatch):
+    import torch
+
+    from meadow.selftest.pytorch_task import build_model
+
+    (job := Job(tmp_path)).data.write_bytes(sample_data())
+    assert make_reference(str(tmp_path), "pytorch")["pytorch"] == torch.__version__
+    model = build_model({"input_shape": (1, 28, 28), "classes": range(10)})
+    torch.nn.utils.vector_to_parameters(torch.from_numpy(np.fromfile(job.initial, "<f4")), model.parameters())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with np.load(job.data) as data:
+        x, y = torch.from_numpy(data["x_train"][:, None] / np.float32(255)), torch.from_numpy(data["y_train"]).long()
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    found = torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy().tobytes()
+    assert device.relative_difference(job.initial.read_bytes(), job.expected.read_bytes(), found) < 1e-4
+
+    monkeypatch.setattr(device, "TIMED_FOR", 0)
+    parts = device.check_device(str(tmp_path), {"gpu": "off", "memory_mb": None, "xla": False}, "pytorch")
+    outcome = judge({key: value for part in parts for key, value in part.items()}, is_online=True, expects_gpu=False)
+    assert outcome.status == "ok"
+    assert re.search(r"with PyTorch \d.*runs on ONNX Runtime.* from PyTorch", " ".join(outcome.lines))

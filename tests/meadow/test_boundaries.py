@@ -61,6 +61,7 @@ def test_the_node_group_declares_all_that_meadow_imports_besides_frameworks():
     node = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["node"]
     declared, providers = {canonicalize_name(Requirement(each).name) for each in node}, packages_distributions()
     in_other_lists = {"ai_edge_litert", "flatbuffers", "onnxruntime", "ray", "tensorflow", "tf2onnx", *SERVER_ONLY}
+    in_other_lists |= {"onnx", "safetensors", "torch"}
     modules = {module.split(".")[0] for _, module in imports("app")} - {"meadow", *sys.stdlib_module_names}
     assert {canonicalize_name(providers[module][0]) for module in modules - in_other_lists} == declared
 

@@ -33,7 +33,7 @@ def saved_model(run: RunFolder, settings: Training) -> Path | None:
 def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
     """Return the part of the definition that is the same on every machine."""
     return {
-        "model": suited_model(schema) if settings.model == AUTO else Path(settings.model).name,
+        "model": suited_model(schema, settings.framework) if settings.model == AUTO else Path(settings.model).name,
         "schema": schema.model_dump(),
         "loss": settings.loss,
         "metrics": settings.metrics,
