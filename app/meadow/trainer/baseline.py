@@ -1,6 +1,6 @@
 """Computes the sums from which the server scores a trivial model, where the targets are not single classes."""
 
-from typing import Any, Dict, Iterable, List, Tuple
+from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 import numpy as np
 
@@ -23,7 +23,9 @@ def baseline_of(
     `batches` has the outputs and the targets of the `rows`, each as a list by target.
     """
     if not (schema.get("targets") or schema.get("horizon")):
-        return baseline_sums(((output, y) for (output,), (y,) in batches), encoder.places, encoder.logits)
+        return baseline_sums(
+            ((output, y) for (output,), (y,) in batches), encoder.places, encoder.logits, encoder.ignored
+        )
     forms = target_schemas(schema) if schema.get("targets") else [dict(schema, name=schema["label"])]
     totals: Dict[str, Dict[str, Any]] = {form["name"]: {} for form in forms}
     for outputs, targets in batches:
@@ -59,7 +61,7 @@ def _forecast_sums(output: Any, targets: Any, now: Any) -> Dict[str, float]:
 def _target_sums(output: Any, targets: Any, encoder: Encoder) -> Dict[str, Any]:
     classes = encoder.class_count
     if not classes:
-        return baseline_sums([(output, targets)], encoder.places, encoder.logits)
+        return baseline_sums([(output, targets)], encoder.places, encoder.logits, encoder.ignored)
     true, chosen = encoder.class_indices(targets), chosen_classes(output, encoder.outputs, classes).reshape(-1)
     if len(chosen) != len(true):
         return {}
@@ -67,7 +69,9 @@ def _target_sums(output: Any, targets: Any, encoder: Encoder) -> Dict[str, Any]:
     return {"count": len(true), "right": (true == chosen).sum(), "columns": columns, "predicted": predicted}
 
 
-def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -> Dict[str, Any]:
+def baseline_sums(
+    pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool, ignored: Optional[int] = None
+) -> Dict[str, Any]:
     """Sum over `pairs`, which are batches of outputs and targets. Each of the `columns` covers `count` values.
 
     For classes, the result has the number of `right` answers, and `columns` and `predicted` count each class.
@@ -83,6 +87,9 @@ def baseline_sums(pairs: Iterable[Tuple[Any, Any]], labels: str, logits: bool) -
         predicted = outputs if labels == "values" else choices(outputs, labels == "binary", logits)
         if predicted.size != targets.size:
             return {}
+        if labels == "index" and ignored is not None:
+            is_labelled = targets[:, 0] != ignored
+            predicted, targets = predicted.reshape(targets.shape)[is_labelled], targets[is_labelled]
         if labels == "values":
             score += float(np.square(predicted.reshape(targets.shape) - targets).sum())
             sums = np.stack([targets.sum(0), np.square(targets).sum(0)], 1)

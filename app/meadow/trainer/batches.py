@@ -95,6 +95,7 @@ class Encoder:
         self.parts: List[Encoder] = [self]  # an encoder for each target
         self.places = places  # how to read a target of several values: see Objective.places
         self.logits = logits  # whether the outputs are logits
+        self.ignored: Optional[int] = None  # the class index of a pixel or step that has no label
         self.found: Dict[str, Any] = {}  # the schema's fields that only the built model can tell
         self._schema = schema
         self._inputs = inputs

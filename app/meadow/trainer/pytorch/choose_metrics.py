@@ -1,5 +1,6 @@
 """Chooses the metrics: those of `build_metrics`, else those that `training.metrics` names, else what suits the data."""
 
+import copy
 from typing import Any, Dict, List, Optional, Sequence
 
 from meadow.trainer.batches import has_several_labels, is_one_of_several, is_yes_or_no
@@ -8,8 +9,10 @@ from meadow.trainer.loss_names import unsuited
 from meadow.trainer.metric_sums import BY_LABEL, OF_VALUES, is_known, plain_name, summed_metric
 from meadow.trainer.pytorch.criterion import Criterion
 from meadow.trainer.pytorch.losses import OF_CHANCES, OF_MARGINS, NamedLoss, loss_name
+from meadow.trainer.pytorch.metric_objects import MetricObject, is_metric_object
 from meadow.trainer.pytorch.metrics import Metrics
-from meadow.trainer.pytorch.own_metrics import own_metric
+from meadow.trainer.pytorch.own_functions import Fitter
+from meadow.trainer.pytorch.own_metrics import OwnMetric
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.targets import Target
 
@@ -30,7 +33,7 @@ def choose_metrics(reading: Reading, criterion: Criterion, names: Optional[List[
         _add_for_one_target(metrics, reading, targets[0], names)
     for name, (given, at) in own.items():
         outputs = reading.outputs if at is None else reading.by_target(reading.outputs)[at]
-        metrics.add_own(own_metric(name, given, outputs, reading.fitter(targets, at)), at)
+        metrics.add_own(_own_metric(name, given, outputs, reading.fitter(targets, at)), at)
     return metrics
 
 
@@ -49,6 +52,15 @@ def _own_metrics(task: Any, targets: Sequence[Target]) -> Dict[str, Any]:
     if "loss" in own:
         raise Refusal("build_metrics has a metric called 'loss', which Meadow reports itself", "Give it another name.")
     return own
+
+
+def _own_metric(name: str, given: Any, outputs: Any, fitter: Fitter) -> OwnMetric:
+    if is_metric_object(given):
+        return MetricObject(name, copy.deepcopy(given), outputs, fitter)  # one object may serve several targets
+    if isinstance(given, type) or not callable(given):
+        hint = "Give a function of (outputs, targets), or an object with update, compute and reset."
+        raise Refusal(f"the metric {name!r} of build_metrics is no function", hint)
+    return OwnMetric(name, given, outputs, fitter)
 
 
 def _add_for_one_target(metrics: Metrics, reading: Reading, target: Target, names: Optional[List[str]]) -> None:

@@ -10,7 +10,8 @@ import torch
 
 from meadow.trainer.metric_replies import MOST_VALUES, State, flattened, scalars_and_vectors
 from meadow.trainer.metric_sums import Summed
-from meadow.trainer.pytorch.own_metrics import OwnMetric, OwnMetricObject
+from meadow.trainer.pytorch.metric_objects import MetricObject
+from meadow.trainer.pytorch.own_metrics import OwnMetric
 from meadow.trainer.pytorch.targets import Target
 
 MOST_KEPT_VALUES = 1 << 16
@@ -89,14 +90,14 @@ class Metrics:
     def results(self, states: Mapping[str, State]) -> Dict[str, Any]:
         """Return the `metrics` and `vectors` that these states give. A state that fits no metric is ignored."""
         values: Dict[str, Any] = {}
-        objects = {each.name: each for each, _ in self._own if isinstance(each, OwnMetricObject)}
+        objects = {each.name: each for each, _ in self._own if isinstance(each, MetricObject)}
         for name, state in states.items():
             sizes, zeros = {key: len(each) for key, each in state.items()}, self._zeros.get(name)
             if zeros and sizes == {key: each.size for key, each in zeros.items()}:
                 shaped = {key: np.reshape(state[key], each.shape) for key, each in zeros.items()}
                 values[name] = self._named[name][1].result(shaped)
-            elif name in objects and sizes and sizes == objects[name].sizes():
-                values.update(objects[name].values_of(state))
+            elif name in objects:
+                values.update(objects[name].values_for(state))
         return scalars_and_vectors(dict(flattened(values)))
 
     def _count_outputs(self, outputs: Any, targets: Any) -> None:

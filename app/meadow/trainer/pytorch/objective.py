@@ -13,10 +13,14 @@ from meadow.trainer.packed_targets import has_varying_targets
 from meadow.trainer.pytorch.choose_metrics import choose_metrics
 from meadow.trainer.pytorch.class_weights import ClassWeights, require_weighable
 from meadow.trainer.pytorch.criterion import Criterion
+from meadow.trainer.pytorch.losses import loss_name
 from meadow.trainer.pytorch.metrics import Metrics
+from meadow.trainer.pytorch.optimizers import Optimizers
 from meadow.trainer.pytorch.own_functions import TargetForms
+from meadow.trainer.pytorch.own_loss import takes_indices
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_size
+from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial, each_tensor
 from meadow.trainer.pytorch.varying_objective import VaryingObjective
 
@@ -33,10 +37,13 @@ class Objective:
         if task.build_loss and has_loss and own is None:
             raise Refusal("build_loss returned nothing", "End it with a line such as `return nn.CrossEntropyLoss()`.")
         has_own_loss = bool(task.build_loss or task.train_step)
-        reading = Reading(trial, with_input_as_target(schema) if is_anomalies else schema, has_own_loss, not has_loss)
+        # The schema lists a target's values only if they are few, so the loss must tell tokens from quantities.
+        has_indices = takes_indices(own) if own else loss_name(definition["loss"] or "") == "crossentropy"
+        form = with_input_as_target(schema) if is_anomalies else dict(schema, has_indices=has_indices)
+        reading = Reading(trial, form, has_own_loss, not has_loss)
         if is_anomalies:
             require_same_size(reading, schema)
-            self.notes += reconstruction_notes(reading, schema, name_of(own or definition["loss"]))
+            self.notes += reconstruction_notes(reading, inputs, definition, name_of(own or definition["loss"]))
         self._criterion = criterion = Criterion(reading, own, definition["loss"] if has_loss else None, self.notes)
         self.encoder = reading.encoder(criterion.targets, inputs)
         self.is_sum = criterion.is_sum and not task.train_step  # a full batch then adds its pieces' gradients
@@ -48,9 +55,12 @@ class Objective:
             require_weighable(task, own)
             self._class_weights = ClassWeights(criterion.for_each_example(), criterion.targets[0], self.encoder)
         self._is_own_step, self._first = bool(task.train_step), reading.arrangement.unpack
-        self._forms = {name: _form_for(name, reading, criterion, task) for name in ("train_step", "test_step")}
+        self._forms = {
+            name: _form_for(name, reading, criterion, definition, task) for name in ("train_step", "test_step")
+        }
         self._forms["augment"] = reading.fitter(criterion.targets).likeliest() if schema.get("from_dataset") else None
-        self.notes += _unused_settings(definition, task, has_loss)
+        self.notes += _notes_on(criterion.targets, definition, task, has_loss)
+        reading.release()
 
     def start_training(self, examples: Examples) -> None:
         if self._class_weights:
@@ -88,15 +98,20 @@ def choose_objective(network: Any, inputs: Inputs, definition: Dict[str, Any], t
 def _fits_plainly(trial: Trial, definition: Dict[str, Any]) -> bool:
     """Whether a plain forward pass gives outputs that fit the targets. The user's train_step may need neither."""
     try:
-        Criterion(Reading(trial, definition["schema"], True), None, definition["loss"], [])
+        targets = Criterion(Reading(trial, definition["schema"], True), None, definition["loss"], []).targets
     except Exception as error:  # the user's code may raise anything
         if is_out_of_memory(error) or (isinstance(error, Refusal) and str(error).startswith("training.")):
             raise
         return False
-    return True
+    # More units than classes may be an embedding, whose accuracy would mean nothing.
+    return bool(definition["metrics"]) or all(
+        each.units <= (len(each.schema["classes"]) or each.units) for each in targets
+    )
 
 
-def _form_for(name: str, reading: Reading, criterion: Criterion, task: Any) -> Optional[TargetForms]:
+def _form_for(
+    name: str, reading: Reading, criterion: Criterion, definition: Dict[str, Any], task: Any
+) -> Optional[TargetForms]:
     """Try one of the user's steps, to find the form of targets that it takes. The module is left as it was."""
     step, trial = getattr(task, name), reading.trial
     if not step:
@@ -106,7 +121,9 @@ def _form_for(name: str, reading: Reading, criterion: Criterion, task: Any) -> O
     if name == "train_step":
         weights = [(each, each.detach().clone()) for each in module.parameters()]
         if task.steps_itself:
-            options["optimizer"] = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.0)
+            optimizers = Optimizers(module, definition, task)
+            optimizers.start_round(0, None)
+            options["optimizer"] = optimizers.current if optimizers.current[1:] else optimizers.current[0]
 
     def call(targets: Any) -> None:
         with trial.undisturbed(name == "train_step"):
@@ -124,8 +141,10 @@ def _form_for(name: str, reading: Reading, criterion: Criterion, task: Any) -> O
             each.data.copy_(values)
 
 
-def _unused_settings(definition: Dict[str, Any], task: Any, has_loss: bool) -> List[str]:
+def _notes_on(targets: List[Target], definition: Dict[str, Any], task: Any, has_loss: bool) -> List[str]:
     notes = []
+    if any(each.form == "index" and len(each.shape) == 2 and len(set(each.shape)) == 1 for each in targets):
+        notes.append("There are as many steps as classes. The model's output is read as (steps, classes)")
     if task.build_loss and definition["loss"]:
         notes.append("build_loss gives the loss, so training.loss is not used")
     if task.build_metrics and definition["metrics"]:

@@ -66,6 +66,7 @@ class TorchEncoder(Encoder):
         labels = ("index" if form == "index" else "column") if schema["classes"] else "values"
         labels = "input" if schema.get("anomalies") else labels
         super().__init__(schema, inputs, labels, shape, target.logits, form if is_readable else "values", arrangement)
+        self.ignored = target.ignored
         self._places = target.places if form == "index" else None
 
     def _values(self, stored: Any) -> Any:

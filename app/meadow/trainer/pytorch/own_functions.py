@@ -72,13 +72,11 @@ class Fitter:
 
     def _combinations(self) -> Any:
         """Yield a form for each target. Those that change fewer targets from their likeliest form come first."""
+        yield from zip(*(forms[:2] for forms in self._forms))  # often every target is treated alike
         places = range(len(self._forms))
-        for changed in (each for size in range(len(places) + 1) for each in itertools.combinations(places, size)):
-            if len(changed) == 1 == changed[0] + 1:  # every target is often treated alike
-                yield from zip(*(forms[1:2] for forms in self._forms))
-            yield from itertools.product(
-                *(self._forms[at][1:] if at in changed else self._forms[at][:1] for at in places)
-            )
+        for changed in (each for size in places for each in itertools.combinations(places, size + 1)):
+            choices = [forms[1:] if at in changed else forms[:1] for at, forms in enumerate(self._forms)]
+            yield from itertools.product(*choices)
 
 
 class OwnFunction:

@@ -39,7 +39,7 @@ class OwnLoss:
         if not (torch.is_tensor(once) and once.requires_grad):
             hint = "Return a tensor, and compute it from the outputs with no .item(), .detach(), argmax or NumPy."
             raise Refusal("the loss of build_loss has no gradient", hint)
-        self.is_for_each = once.dim() > 0 and len(once) % fitter.count == 0
+        self._is_reduced = once.dim() == 0
         self.is_sum = getattr(loss, "reduction", None) == "sum" or self._doubles(float(once.detach().mean()))
         self.targets = [self._read(at, output) for at, output in enumerate(fitter.arrangement.unpack(outputs))]
 
@@ -59,19 +59,22 @@ class OwnLoss:
     def for_each_example(self) -> Optional[Callable[[Any, Any, bool], Any]]:
         """Return a function that gives each example's loss, or None if the loss is one of the whole batch."""
         function = self._function
-        if not self.is_for_each and isinstance(self._loss, nn.Module) and hasattr(self._loss, "reduction"):
+        if self._is_reduced and isinstance(self._loss, nn.Module) and hasattr(self._loss, "reduction"):
             unreduced = copy.copy(self._loss)
             unreduced.reduction = "none"
             function = self._fitted(unreduced)
-        if function(self._copy(), self._fitter.y).shape[:1] != (self._fitter.count,):
+        values, whole = function(self._copy(), self._fitter.y), self(self._copy(), self._fitter.y, True)
+        if values.shape[:1] != (self._fitter.count,):
             return None
-        reduce = torch.sum if self.is_sum else torch.mean
-        return lambda outputs, y, _: reduce(function(outputs, y).reshape(len(y), -1), 1)
+        # What takes the mean of an example's values to its loss. Some reductions add those values up.
+        mean = float(values.mean()) * (self._fitter.count if self.is_sum else 1)
+        factor = round(float(whole) / mean) if mean else 1
+        return lambda outputs, y, _: function(outputs, y).reshape(len(y), -1).mean(1) * factor
 
     def _fitted(self, loss: Any) -> OwnFunction:
         if isinstance(loss, nn.Module):
             loss.to(self._fitter.device)
-        if isinstance(loss, OF_INDICES) and self._lone and self._lone.form == "index":
+        if takes_indices(loss) and self._lone and self._lone.form == "index":
             lone, standard = self._lone, loss
 
             def loss(output: Any, y: Any) -> Any:
@@ -96,7 +99,8 @@ class OwnLoss:
 
     def _read(self, at: int, output: Any) -> Target:
         """Tell from the loss's values whether it takes this output as logits, as one choice, or as the label itself."""
-        target = self._fitter.targets[at]._replace(ignored=getattr(self._loss, "ignore_index", -100))
+        ignored = getattr(self._loss, "ignore_index", None)
+        target = self._fitter.targets[at]._replace(ignored=-100 if ignored is None else ignored)
         if target.form != "binary" or not target.logits:
             return target
         y, own = (self._fitter.arrangement.unpack(each)[at] for each in (self._fitter.y, self._outputs))
@@ -118,6 +122,11 @@ class OwnLoss:
         return target.fitted_to_numbers() if exact <= sure else target
 
 
+def takes_indices(loss: Any) -> bool:
+    """Whether this is one of PyTorch's losses for class indices."""
+    return isinstance(loss, OF_INDICES) or loss in (nn.functional.cross_entropy, nn.functional.nll_loss)
+
+
 def _needs_probabilities() -> Refusal:
     hint = "Use nn.BCEWithLogitsLoss(), or end the model with a sigmoid."
     return Refusal("the loss of build_loss takes probabilities, but the model returns logits", hint)
@@ -126,7 +135,7 @@ def _needs_probabilities() -> Refusal:
 def _check_pairing(loss: Any, output: Any, target: Target) -> List[str]:
     """Raise Refusal if one of PyTorch's losses cannot train this output. Return a warning if it trains it badly."""
     name, logits = getattr(loss, "__name__", type(loss).__name__), target.logits_in_training
-    if name in ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss") and target.units == 1:
+    if takes_indices(loss) and target.units == 1:
         hint = "Use nn.BCEWithLogitsLoss() for two classes, or give the model an output for each class."
         raise Refusal(f"{name} needs an output for each class, and the model has one", hint)
     if name in ("NLLLoss", "nll_loss") and logits and not are_log_probabilities(output, target.axis):
@@ -134,8 +143,8 @@ def _check_pairing(loss: Any, output: Any, target: Target) -> List[str]:
         raise Refusal(f"{name} takes log-probabilities, but the model returns logits", hint)
     if name in ("BCELoss", "binary_cross_entropy") and last_operation(output) in UNBOUNDED:
         raise _needs_probabilities()
-    takes_logits = ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss", "BCEWithLogitsLoss")
-    if name in (*takes_logits, "binary_cross_entropy_with_logits") and target.form != "values" and not logits:
+    takes_logits = takes_indices(loss) or name in ("BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
+    if takes_logits and target.form != "values" and not logits:
         wanted = "log-probabilities" if name.lower().startswith("nll") else "logits"
         return [f"Warning: {name} takes {wanted}, but the model returns probabilities, so it will learn poorly"]
     return []

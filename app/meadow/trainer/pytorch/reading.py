@@ -36,6 +36,10 @@ class Reading:
             with naming(form):
                 self.targets.append(output.target(form))
 
+    def release(self) -> None:
+        """Free the trial's activations, which the outputs' operations hold."""
+        self.outputs, self.found = None, []
+
     def by_target(self, value: Any) -> List[Any]:
         """Return the module's outputs, or a batch's targets, as a list with a tensor for each target."""
         ordered = self.arrangement.unpack(value)

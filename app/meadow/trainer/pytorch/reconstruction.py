@@ -7,8 +7,12 @@ import torch
 
 from meadow.trainer.autoencoders import range_warnings, require_fitting_loss
 from meadow.trainer.errors import Refusal
+from meadow.trainer.inputs import Inputs
+from meadow.trainer.pytorch.probing import scaled_by_model
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.trial import last_operation
+
+ARITHMETIC = ("Add", "Addcmul", "Sub", "Mul", "Div")
 
 
 def require_same_size(reading: Reading, schema: Dict[str, Any]) -> None:
@@ -22,10 +26,16 @@ def require_same_size(reading: Reading, schema: Dict[str, Any]) -> None:
         )
 
 
-def reconstruction_notes(reading: Reading, schema: Dict[str, Any], loss: str) -> List[str]:
+def reconstruction_notes(reading: Reading, inputs: Inputs, definition: Dict[str, Any], loss: str) -> List[str]:
     """Return any warnings about the scores. Raise Refusal if the `loss`, which is a name, cannot fit the inputs."""
-    output, is_left_raw = reading.found[0].own, bool(schema.get("scaled_by_model"))
-    last = last_operation(output)
+    schema, output = definition["schema"], reading.found[0].own
+    last, is_table = last_operation(output), bool(schema.get("columns"))
+    is_left_raw = bool(scaled_by_model(reading.trial.network, inputs, is_table))
+    if is_left_raw and definition["code"] and last not in ARITHMETIC:
+        raise Refusal(
+            "the model rescales its input and does not scale its output back, so the two cannot be compared",
+            "Remove that scaling, since Meadow scales tables and images. Or end `forward` with the inverse.",
+        )
     require_fitting_loss("crossentropy" in loss or "bce" in loss, last, schema, is_left_raw)
     if "withlogits" in loss.replace("_", ""):
         hint = "End the model with a sigmoid and use nn.BCELoss(), or use the loss mse."

@@ -136,12 +136,13 @@ def read_target(schema: Dict[str, Any], output: Any, in_training: Any, axis: int
 
 
 def are_log_probabilities(output: Any, axis: int) -> bool:
-    return _sums_to_one(output.detach().exp(), axis)
+    is_log_softmax = last_operation(output) == "LogSoftmax" and not output.isfinite().all()
+    return is_log_softmax or _sums_to_one(output.detach().exp(), axis)
 
 
 def _has_labels(schema: Dict[str, Any]) -> bool:
-    stored = (schema.get("from_dataset") or {}).get("targets") or ()
-    return bool(schema.get("target_values") or any("int" in each["dtype"] for each in stored))
+    stored = schema.get("stored_form") or {"dtype": ""}
+    return bool(schema.get("target_values") or schema.get("has_indices") or "int" in stored["dtype"])
 
 
 def _without_ones(shape: Shape) -> List[int]:
