@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from meadow.trainer.metric_replies import flattened
+from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.own_metrics import OwnMetric, as_numbers
-from meadow.trainer.pytorch.trial import each_tensor
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class MetricObject(OwnMetric):
         keys = [name for name in names if _is_zero(getattr(self._given, name))]
         self._add(outputs, targets)
         first = self._computed(self._given)
-        self._add(each_tensor(lambda each: each / 2, outputs), targets)
+        self._add(map_tensors(lambda each: each / 2, outputs), targets)
         second = self._computed(self._given)
         # A result that grows with the data, such as a curve, may show single examples.
         self._sizes = {name: len(each) for name, each in second.items() if len(each) == len(first.get(name, ()))}

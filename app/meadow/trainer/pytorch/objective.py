@@ -13,6 +13,7 @@ from meadow.trainer.packed_targets import has_varying_targets
 from meadow.trainer.pytorch.choose_metrics import choose_metrics
 from meadow.trainer.pytorch.class_weights import ClassWeights, require_weighable
 from meadow.trainer.pytorch.criterion import Criterion
+from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.losses import loss_name
 from meadow.trainer.pytorch.metrics import Metrics
 from meadow.trainer.pytorch.optimizers import Optimizers
@@ -21,7 +22,7 @@ from meadow.trainer.pytorch.own_loss import takes_indices
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_size
 from meadow.trainer.pytorch.targets import Target
-from meadow.trainer.pytorch.trial import Trial, each_tensor
+from meadow.trainer.pytorch.trial import Trial
 from meadow.trainer.pytorch.varying_objective import VaryingObjective
 
 
@@ -127,7 +128,7 @@ def _form_for(
 
     def call(targets: Any) -> None:
         with trial.undisturbed(name == "train_step"):
-            step(module, each_tensor(torch.clone, inputs), targets, **options)
+            step(module, map_tensors(torch.clone, inputs), targets, **options)
 
     try:
         return fitter.fit(call, name)

@@ -9,8 +9,9 @@ from meadow.trainer.arrangements import Spelling, matched, require_a_unit_each
 from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.targets import Target, check_output, read_target
-from meadow.trainer.pytorch.trial import Trial, each_tensor
+from meadow.trainer.pytorch.trial import Trial
 from meadow.trainer.several_targets import target_schemas
 
 PYTORCH = Spelling("return {{{}}}", "nn.Linear(..., {})", "nn.Linear(..., {})")
@@ -140,7 +141,7 @@ def stand_in(form: Dict[str, Any], trial: Trial) -> Output:
     """Return an output that suits the target, for a module whose own outputs only the user's steps can read."""
     layout, shape = trial.network.layout, [max(2, len(form["classes"]))] if form["classes"] else form["output_shape"]
     own = layout.targets_to_model(torch.zeros(trial.count, *shape))
-    return Output(own, own, layout.outputs_from_model(each_tensor(_counting, own)))
+    return Output(own, own, layout.outputs_from_model(map_tensors(_counting, own)))
 
 
 def _counting(like: Any) -> Any:

@@ -12,8 +12,8 @@ import torch
 
 from meadow.trainer.batches import Arrangement
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.targets import Form, Target
-from meadow.trainer.pytorch.trial import each_tensor
 
 MOST_TRIALS = 200
 ELEMENTWISE = re.compile(
@@ -87,19 +87,19 @@ class OwnFunction:
         if isinstance(function, torch.nn.Module):
             function.to(fitter.device)
         try:
-            self._convert = fitter.fit(lambda y: self._call(each_tensor(torch.clone, outputs), y), what)
+            self._convert = fitter.fit(lambda y: self._call(map_tensors(torch.clone, outputs), y), what)
         except RuntimeError:
             if fitter.device.type == "cpu":
                 raise
             self._device = "cpu"  # the function holds tensors that cannot be moved, such as class weights
-            self._convert = fitter.fit(lambda y: self._call(each_tensor(torch.clone, outputs), y), what)
+            self._convert = fitter.fit(lambda y: self._call(map_tensors(torch.clone, outputs), y), what)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
         return self._call(outputs, self._convert(targets))
 
     def _call(self, outputs: Any, targets: Any) -> Any:
         if self._device:
-            outputs, targets = each_tensor(lambda each: each.to(self._device), (outputs, targets))
+            outputs, targets = map_tensors(lambda each: each.to(self._device), (outputs, targets))
         return self._function(outputs, targets)
 
 
@@ -131,5 +131,5 @@ def _broadcasts(call: Callable[[Any], Any], targets: Any, count: int) -> Set[str
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        call(each_tensor(lambda each: each.clone().as_subclass(Watched), targets))
+        call(map_tensors(lambda each: each.clone().as_subclass(Watched), targets))
     return found

@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.losses import labelled_share
 from meadow.trainer.pytorch.own_functions import Fitter, OwnFunction
 from meadow.trainer.pytorch.targets import Target, are_log_probabilities
-from meadow.trainer.pytorch.trial import each_tensor, last_operation
+from meadow.trainer.pytorch.trial import last_operation
 
 OF_INDICES = (nn.CrossEntropyLoss, nn.NLLLoss)
 UNBOUNDED = ("Addmm", "Add", "Mm", "Convolution", "MkldnnConvolution", "CudnnConvolution", "ThnnConv2D", "Mean")
@@ -23,7 +24,7 @@ class OwnLoss:
         if isinstance(loss, type) or not callable(loss):
             problem = f"build_loss returned {'a class' if isinstance(loss, type) else type(loss).__name__}, not a loss"
             raise Refusal(problem, "Return a function of (outputs, targets), such as nn.CrossEntropyLoss().")
-        self._loss, self._fitter, self._outputs = loss, fitter, each_tensor(torch.detach, outputs)
+        self._loss, self._fitter, self._outputs = loss, fitter, map_tensors(torch.detach, outputs)
         self._lone = fitter.targets[0] if torch.is_tensor(outputs) and len(fitter.targets) == 1 else None
         if self._lone:
             notes += _check_pairing(loss, outputs, self._lone)
@@ -34,7 +35,7 @@ class OwnLoss:
         self._function = self._fitted(loss)
         self.is_sum = False
         once = self._function(
-            each_tensor(lambda each: each.requires_grad_(each.is_floating_point()), self._copy()), fitter.y
+            map_tensors(lambda each: each.requires_grad_(each.is_floating_point()), self._copy()), fitter.y
         )
         if not (torch.is_tensor(once) and once.requires_grad):
             hint = "Return a tensor, and compute it from the outputs with no .item(), .detach(), argmax or NumPy."
@@ -85,12 +86,12 @@ class OwnLoss:
         return OwnFunction(loss, self._outputs, self._fitter, "the loss of build_loss")
 
     def _copy(self) -> Any:
-        return each_tensor(lambda each: each.clone(), self._outputs)
+        return map_tensors(lambda each: each.clone(), self._outputs)
 
     def _doubles(self, once: float) -> bool:
         """Whether the loss is a sum, which twice the examples double."""
         try:
-            twice = each_tensor(
+            twice = map_tensors(
                 lambda each: torch.cat([each, each]) if each.dim() else each, (self._outputs, self._fitter.y)
             )
             return once != 0 and abs(float(self(*twice, False)) / once - 2) < 0.01
@@ -106,7 +107,7 @@ class OwnLoss:
         y, own = (self._fitter.arrangement.unpack(each)[at] for each in (self._fitter.y, self._outputs))
 
         def loss_with(values: Any) -> float:
-            outputs = each_tensor(lambda each: (values if each is own else each).clone(), self._outputs)
+            outputs = map_tensors(lambda each: (values if each is own else each).clone(), self._outputs)
             return float(self(outputs, self._fitter.y, False).detach())
 
         try:

@@ -10,9 +10,8 @@ import torch
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.metric_replies import adds_up, has_counted
-from meadow.trainer.pytorch.layout import tensors_in
+from meadow.trainer.pytorch.layout import map_tensors, tensors_in
 from meadow.trainer.pytorch.own_functions import Fitter, OwnFunction
-from meadow.trainer.pytorch.trial import each_tensor
 
 TESTS = 5  # one batch may add up by chance, as F1 does where every answer is right
 
@@ -26,7 +25,7 @@ class OwnMetric:
         self.name, self._given, self._arrangement = name, given, fitter.arrangement
         if isinstance(given, torch.nn.Module):
             given.to(fitter.device)
-        outputs = each_tensor(torch.detach, outputs)
+        outputs = map_tensors(torch.detach, outputs)
         self._function = OwnFunction(self._call, outputs, fitter, f"the metric {name!r}")
         self._tests_left, self._adds_up, self._first = TESTS, True, None
         self.reset()
@@ -85,7 +84,7 @@ class OwnMetric:
 
     def _test(self, outputs: Any, targets: Any) -> None:
         batch = (outputs, targets)
-        first = self._first or each_tensor(lambda each: each[:1].clone() if each.dim() else each, batch)
+        first = self._first or map_tensors(lambda each: each[:1].clone() if each.dim() else each, batch)
         self._first = first  # of the first batch, so that batches of one example can be tested too
         try:
             whole = self._state_after(batch)
@@ -106,4 +105,4 @@ def as_numbers(value: Any) -> Any:
 def _joined(*batches: Any) -> Any:
     """Join batches that have the same structure."""
     joined = iter([torch.cat(each) if each[0].dim() else each[0] for each in zip(*map(tensors_in, batches))])
-    return each_tensor(lambda _: next(joined), batches[0])
+    return map_tensors(lambda _: next(joined), batches[0])

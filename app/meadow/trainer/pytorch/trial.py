@@ -3,12 +3,13 @@
 import re
 import warnings
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 import numpy as np
 import torch
 
 from meadow.trainer.inputs import Inputs
+from meadow.trainer.pytorch.layout import map_tensors
 
 # Operations that leave values as they are, or within their range.
 KEEPS_VALUES = re.compile(
@@ -30,17 +31,16 @@ class Trial:
     def outputs(self, training: bool = False, seed: int = 0) -> Any:
         """Return the module's own outputs, with the operations that made them."""
         with self.undisturbed(training, seed):
-            return self.network.own_outputs(each_tensor(torch.clone, self.x))
+            return self.network.own_outputs(map_tensors(torch.clone, self.x))
 
     @contextmanager
     def undisturbed(self, training: bool, seed: int = 0) -> Iterator[None]:
         """Put the module into a mode, and afterwards restore its modes, its buffers and the random numbers."""
-        module = self.network.module
-        modes = [(each, each.training) for each in module.modules()]
-        buffers = {name: each.clone() for name, each in module.named_buffers()}
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), warnings.catch_warnings():
+        modes = [(each, each.training) for each in self.network.modules()]
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with self.network.keeping_buffers(), torch.random.fork_rng(gpus), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.manual_seed(seed)
+            (torch if gpus else torch.default_generator).manual_seed(seed)
             self.network.train(training)
             try:
                 with torch.enable_grad():
@@ -48,9 +48,6 @@ class Trial:
             finally:
                 for each, mode in modes:
                     each.training = mode
-                for name, each in module.named_buffers():
-                    if name in buffers and each.shape == buffers[name].shape:
-                        each.data.copy_(buffers[name])
 
 
 def last_operation(output: Any) -> str:
@@ -66,16 +63,3 @@ def _last_change(node: Any) -> str:
         found = {_last_change(earlier) for earlier, _ in node.next_functions}
         return found.pop() if len(found) == 1 else ""
     return _last_change(node.next_functions[0][0]) if KEEPS_VALUES.match(name) else name
-
-
-def each_tensor(change: Callable[[Any], Any], value: Any) -> Any:
-    """Return `value` with each tensor in it changed. A named tuple or a dictionary's subclass keeps its type."""
-    if torch.is_tensor(value):
-        return change(value)
-    if isinstance(value, dict):
-        changed = {key: each_tensor(change, each) for key, each in value.items()}
-        return changed if type(value) is dict else type(value)(**changed)
-    if isinstance(value, (list, tuple)):
-        items = [each_tensor(change, each) for each in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
