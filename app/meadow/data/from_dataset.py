@@ -79,9 +79,8 @@ def class_conflict(places: Iterable[tuple[str, ClassNames]]) -> str | None:
         for index, name in pairs:
             own.setdefault(index, set()).add(name)
             if (first := indices.setdefault(name, (place, index)))[1] != index:
-                where = f"both {first[1]} and {index} {place}"
-                where = where if first[0] == place else f"{first[1]} {first[0]}, but {index} {place}"
-                return printable(f"the class {name!r} has the index {where}")
+                earlier = f"{first[1]} and also" if first[0] == place else f"{first[1]} {first[0]}, but"
+                return printable(f"the class {name!r} has the index {earlier} {index} {place}")
         for index, called in own.items():
             there, theirs = names.setdefault(index, (place, called))
             if not theirs & called:

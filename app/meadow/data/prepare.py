@@ -1,7 +1,6 @@
 """Turns a path that the user named into a Dataset, which is decoded once and then cached."""
 
 import hashlib
-import json
 import secrets
 import shutil
 import time
@@ -14,24 +13,23 @@ from typing import Literal
 import numpy as np
 
 from meadow import formats
-from meadow.data import limits
 from meadow.data.anomaly_labels import note_anomalies_in_training, settle_labels
 from meadow.data.arrays import mapped
 from meadow.data.checks import check_arrays
 from meadow.data.dataset import INDEX, Dataset, Part
 from meadow.data.decoding import Decoding, OnProgress
-from meadow.data.from_dataset import MOST_ARRAYS, FromDataset, varies
+from meadow.data.from_dataset import varies
 from meadow.data.holdout import SPLIT_CHANGED, train_and_test
 from meadow.data.options import Reading
 from meadow.data.overview import FILES_NAMED, FileList
 from meadow.data.readers import images
+from meadow.data.readers.dataset_form import read_dataset_form
 from meadow.data.readers.folders import part_folders
 from meadow.data.sides import Sides
 from meadow.data.sources import Source, find_source
 from meadow.data.unsuited_settings import require_suited
 from meadow.errors import InputError, MeadowError
 from meadow.files import file_digest, sync_tree
-from meadow.trainer.user_task import FROM_DATASET
 
 STOPPING_TIME = 5.0  # after its limit, a preparation that is still reading has this long to end by itself
 
@@ -117,7 +115,7 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
     path, folder = decoding.path, decoding.out
     if loader:
         loader.decode(path, folder)
-        _read_dataset_form(decoding)
+        read_dataset_form(decoding)
     elif source:
         _read(source, decoding)
     name, is_table = f"load_data({str(path)!r})" if loader else str(path), bool(decoding.layout.columns)
@@ -132,20 +130,6 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
         _note_untested_users(parts["test"], decoding)
     _list_files(decoding, source, has_test_part)
     Dataset(folder, parts, decoding.layout, list(decoding.users), decoding.findings, decoding.overview).save()
-
-
-def _read_dataset_form(decoding: Decoding) -> None:
-    """If `load_data` returned a PyTorch Dataset, take over what the trainer has found out about it."""
-    if not (file := decoding.out / FROM_DATASET).exists():
-        return
-    found = json.loads(file.read_bytes())
-    for note in found["notes"]:
-        decoding.note(note)
-    for key, most in (("inputs", MOST_ARRAYS), ("targets", MOST_ARRAYS), ("class_names", limits.CLASSES)):
-        limits.require_at_most(len(found["form"][key]), most, key.replace("_", " "), "the Dataset")
-    form = decoding.layout.from_dataset = FromDataset(**found["form"])
-    if decoding.reading.target == "anomalies":  # labels only judge the model, and some devices may have none
-        form.targets, form.class_names = [], []
 
 
 def _read(source: Source, decoding: Decoding) -> None:

@@ -250,6 +250,25 @@ def test_devices_that_number_their_classes_differently_are_refused(job):
     )
 
 
+@pytest.mark.parametrize(
+    "names, problem",
+    [
+        ('{"cat": 0, "dog": 1} if it.indices[0] == 0 else {"dog": 0}', "'dog' has the index 0 and also 1"),
+        ('{"test": 0, "train": 1}', "takes the folders test, train for its classes"),
+    ],
+)
+def test_image_folders_that_one_device_misreads_are_refused(job, names, problem):
+    source = f"item = lambda at: (numbers(at, 4), at % 2)\nItems.class_to_idx = property(lambda it: {names})"
+    with pytest.raises(InputError, match=problem):
+        job(source + "\nmodel = lambda: nn.Linear(4, 2)", shares=1)
+
+
+def test_an_error_in_a_step_does_not_carry_its_targets_to_the_server(job):
+    source = DETECTOR + "def train_step(model, images, targets):\n    raise ValueError(f'invalid box in {targets}')"
+    error = json.dumps(job(source, ends="failed").result["error"])
+    assert "ValueError" in error and "visitor" not in error
+
+
 def test_varying_targets_keep_their_hashes_whatever_their_padding_and_travel_in_a_share(job, tmp_path):
     job(DETECTOR, (80, 85))  # they share seven training examples, and only the second has a long target
     first, second = (Dataset.open(index.parent) for index in tmp_path.glob("work-*/**/meadow-data.json"))

@@ -178,10 +178,18 @@ def test_random_transforms_are_refused_where_the_split_depends_on_the_values(sto
     assert "Warning: the training Dataset gives other values" in stored((Items(item, 400), PAIRS))["notes"]
 
 
+def test_random_transforms_are_found_beyond_the_first_examples(stored):
+    noise = np.random.RandomState(0)
+    with pytest.raises(Refusal, match="other values each time"):
+        stored(Items(lambda at: (X[0] + at, 0), 200) + Items(lambda at: (X[0] + noise.rand(), 0), 20))
+
+
 def test_a_stream_may_shuffle_or_be_readable_only_once(stored):
     assert len(stored(Stream(lambda: (PAIRS[at] for at in torch.randperm(6))))["x"]) == 6
     once = zip(X, Y)
     assert len(stored(Stream(lambda: once))["x"]) == 6
+    noisy = (x + torch.rand(1) for x in X)
+    assert "can be read only once" in stored(Stream(lambda: noisy))["notes"]
 
 
 def yolo_collate(batch):

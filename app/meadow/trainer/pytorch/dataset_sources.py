@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, Iterable, Iterator, List, Optional, Tuple
 
 import numpy as np
@@ -43,7 +44,9 @@ def is_dataset(value: Any) -> bool:
     """Whether this is a Dataset or a DataLoader, or else an object that a DataLoader would take for a Dataset."""
     if isinstance(value, (data.Dataset, data.DataLoader)):
         return True
-    is_other = isinstance(value, (str, bytes, tuple, list)) or hasattr(value, "keys") or hasattr(value, "__array__")
+    is_other = (
+        isinstance(value, (str, bytes, tuple, list, range)) or hasattr(value, "keys") or hasattr(value, "__array__")
+    )
     return not is_other and hasattr(value, "__getitem__") and hasattr(value, "__len__")
 
 
@@ -68,10 +71,12 @@ class Source:
         except TypeError:
             return None
 
-    def examples(self) -> Iterator[Tuple[Any, Any]]:
-        """Yield each example's inputs, and its target or None."""
+    def examples(self, most: Optional[int] = None) -> Iterator[Tuple[Any, Any]]:
+        """Yield each example's inputs, and its target or None. `most` spreads so many over the data, if it can."""
         indices = range(self.length or 0) if self._indices is None else self._indices
-        items: Iterable[Any] = self.dataset if self.is_iterable else (self.dataset[at] for at in indices)
+        if most and most < len(indices):
+            indices = [indices[at] for at in np.linspace(0, len(indices) - 1, most).astype(int).tolist()]
+        items: Iterable[Any] = islice(self.dataset, most) if self.is_iterable else (self.dataset[at] for at in indices)
         for item in items:
             yield self._collated(item, self._collate) if self._collate else split_item(item, self._note)
 

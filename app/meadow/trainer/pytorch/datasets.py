@@ -4,11 +4,10 @@ import hashlib
 import json
 import random
 from collections.abc import Mapping
-from contextlib import ExitStack
-from itertools import islice
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, Dict, List, Optional, Tuple
+from typing import IO, Any, Dict, Optional, Tuple
 
 import numpy as np
 import torch
@@ -122,8 +121,7 @@ class Datasets(Streamed):
                 file.write(forms.header(count))
         except Unfit as unfit:
             raise Refusal(f"{self._place}: example {count} of {self._named(part)} {unfit}", unfit.hint) from None
-        if not _repeats(source, digests, READ_AGAIN if _generators() == before else READ_AGAIN_IF_DRAWN):
-            self._report_randomness(part)
+        self._require_repeatable(part, forms, digests, has_drawn=_generators() != before)
         return count
 
     def _require_alike(self, inputs: Arrays) -> Forms:
@@ -137,7 +135,14 @@ class Datasets(Streamed):
             )
         return forms
 
-    def _report_randomness(self, part: str) -> None:
+    def _require_repeatable(self, part: str, forms: Forms, digests: bytearray, has_drawn: bool) -> None:
+        """Read some examples again, and look for each among the `digests`. An IterableDataset may shuffle them."""
+        examples = self._sources[part].examples(READ_AGAIN_IF_DRAWN if has_drawn else READ_AGAIN)
+        again = np.frombuffer(b"".join(_digest_again(forms, *each) for each in examples), "u8")
+        if has_drawn and not len(again):
+            self._note(f"Warning: {self._named(part)} draws random numbers, and can be read only once. {USE_AUGMENT}")
+        if np.isin(again, np.frombuffer(digests, "u8")).all():
+            return
         problem = f"{self._named(part)} gives other values each time that it is read, and Meadow reads it once"
         if "_test" not in self._sources:
             why = "Its test examples could not be recognised in a later run, and would be trained on"
@@ -157,16 +162,12 @@ def _plain(inputs: Any, target: Any) -> Tuple[Arrays, Any]:
     return arrays, arrays[""] if target is inputs and "" in arrays else plain_target(target)
 
 
-def _repeats(source: Source, digests: bytearray, count: int) -> bool:
-    """Whether the first examples of a second reading were all in the first. An IterableDataset may shuffle them."""
-    again: List[bytes] = []
-    try:
-        for example in islice(source.examples(), count):
-            inputs, target = _plain(*example)
-            again.append(_digest(Forms(inputs).row(inputs), b"" if target is None else pack(target)))
-    except Unfit:
-        return False
-    return bool(np.isin(np.frombuffer(b"".join(again), "u8"), np.frombuffer(digests, "u8")).all())
+def _digest_again(forms: Forms, inputs: Any, target: Any) -> bytes:
+    with suppress(Unfit):
+        arrays, target = _plain(inputs, target)
+        if forms.has_shapes_of(arrays):
+            return _digest(forms.row(arrays), b"" if target is None else pack(target))
+    return bytes(DIGEST_SIZE)
 
 
 def _digest(inputs: bytes, target: bytes) -> bytes:
