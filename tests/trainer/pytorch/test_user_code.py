@@ -151,6 +151,40 @@ def test_a_model_that_gives_its_loss_only_in_train_mode_is_tested_without_dropou
     assert loss == pytest.approx(plain.evaluate(weights, data)["metrics"]["loss"])
 
 
+def test_a_module_that_squeezes_its_output_takes_a_batch_of_one(bench, bars):
+    jobs = [
+        bench(
+            source=module("self.fc = nn.Linear(144, 3)", "return self.fc(x.flatten(1))" + end),
+            optimizer={"name": "sgd"},
+        )
+        for end in ("", ".squeeze()")
+    ]
+    weights, data = [job.initialise() for job in jobs], jobs[0].store(bars[0][:17], bars[1][:17])
+    plain, squeezed = (np.frombuffer(job.train(weights[0], data).blobs["weights"], "<f4") for job in jobs)
+    np.testing.assert_allclose(squeezed, plain, atol=1e-6)
+    plain, squeezed = (job.evaluate(weights[0], data, confusion=True) for job in jobs)
+    assert (squeezed["confusion"], squeezed["metrics"]) == (plain["confusion"], pytest.approx(plain["metrics"]))
+
+
+def test_augment_may_give_train_step_targets_of_its_own_form(bench, bars):
+    mixup = """
+def augment(x, y): return 0.7 * x + 0.3 * x.flip(0), (y, y.flip(0))
+def train_step(model, x, y): return sum(w * nn.functional.cross_entropy(model(x), t) for w, t in zip((0.7, 0.3), y))
+"""
+    job = bench(source=LINEAR + mixup, learning_rate=0.01)
+    weights, data = job.initialise(), job.store(*bars)
+    assert job.evaluate(job.train(weights, data, epochs=3).blobs["weights"], data)["metrics"]["accuracy"] > 0.9
+    assert "There is no test_step" in job.built["notes"][0]
+
+
+def test_a_step_that_never_steps_and_a_misspelt_function_are_named(bench):
+    step = "def train_step(model, x, y, optimizer): return nn.functional.cross_entropy(model(x), y)\n"
+    job = bench(source=LINEAR + step + "def build_optimiser(model): pass")
+    job.initialise()
+    assert "It changed no weight" in job.built["notes"][0]
+    assert "does not use build_optimiser" in job.built["notes"][1]
+
+
 def test_an_error_on_private_data_gives_the_line_and_not_the_text(bench, refused, bars):
     job = bench(source=LINEAR + "def augment(x, y):\n    assert len(x) < 9, x.tolist()\n    return x, y")
     with refused(r"^input: task.py:5: AssertionError \| Its text may quote the data"):

@@ -39,6 +39,8 @@ class Learner(BatchLearner):
             if not any(each.requires_grad for each in self.model.parameters()):
                 raise Refusal("the model has nothing to train", "Leave requires_grad on for at least one parameter.")
         self.encoder, self.notes = self.objective.encoder, list(self.objective.notes)
+        if self.task.folder and self.objective.has_loss:
+            self.network.needs_two = probing.needs_two_examples(self.network, self.inputs)
         self.optimizers = Optimizers(self.model, definition, self.task)
         # Only a plain forward pass can be split: the user's own step may hold anything.
         self._replicas = Replicas(self.network, devices[:1] if self.task.train_step else devices, self.inputs.filled())

@@ -2,7 +2,7 @@
 
 import inspect
 from contextlib import contextmanager
-from typing import Any, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ class Network(nn.Module):
         self._is_plain = self.device.type == "cpu" and self.dtype == torch.float32
         self.passing = _passing(module, layout.names)
         self.kept_in_eval = _left_in_eval(module)  # by name
+        self.needs_two = False  # whether the module fails on a batch of one, or drops its axis as `squeeze()` does
         for each in module.modules():
             if isinstance(each, (nn.Embedding, nn.EmbeddingBag)):
                 each.register_forward_pre_hook(_as_indices)
@@ -58,7 +59,8 @@ class Network(nn.Module):
         if self.module.training:
             self.eval()
         with torch.no_grad():
-            return map_tensors(as_array, self(self.tensors(x)))
+            given = self.tensors(x)
+            return map_tensors(as_array, doubled(self, given) if self.needs_two and size_of(x) == 1 else self(given))
 
     def train(self, mode: bool = True) -> "Network":
         self.training = mode
@@ -101,8 +103,20 @@ def as_array(tensor: Any) -> Any:
     return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy()
 
 
+def size_of(x: Any) -> int:
+    """Return the number of examples in the encoder's inputs."""
+    return len(x[0] if isinstance(x, tuple) else x)
+
+
+def doubled(call: Callable[[Any], Any], inputs: Any) -> Any:
+    """Return the outputs for a batch of one, by passing the example twice."""
+    outputs = call(map_tensors(lambda each: torch.cat([each, each]), inputs))
+    return map_tensors(lambda each: each[:1] if each.shape[:1] == (2,) else each, outputs)
+
+
 def is_batch_norm(module: Any) -> bool:
-    return isinstance(module, nn.modules.batchnorm._BatchNorm)
+    scripted = getattr(module, "original_name", "") if isinstance(module, torch.jit.ScriptModule) else ""
+    return isinstance(module, nn.modules.batchnorm._BatchNorm) or scripted.startswith("BatchNorm")
 
 
 def _as_indices(_: Any, given: Sequence[Any]) -> Optional[Tuple[Any, ...]]:

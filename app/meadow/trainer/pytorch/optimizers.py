@@ -102,7 +102,7 @@ class Optimizers:
     def _named(self) -> Any:
         options = {KERAS_NAMES.get(key, key): value for key, value in self._options.items()}
         name = options.pop("name")
-        kinds = {key.lower(): each for key, each in vars(torch.optim).items() if inspect.isclass(each)}
+        kinds: Dict[str, Any] = {key.lower(): each for key, each in vars(torch.optim).items() if inspect.isclass(each)}
         kind = kinds.get(name.lower())
         if kind is None or kind is torch.optim.Optimizer:
             raise Refusal(f"training.optimizer: PyTorch {torch.__version__} has no optimizer called {name!r}", HINT)

@@ -12,7 +12,7 @@ from torch import nn
 
 from meadow.trainer.errors import is_out_of_memory
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.pytorch.layout import tensors_in
+from meadow.trainer.pytorch.layout import map_tensors, tensors_in
 from meadow.trainer.pytorch.network import Network, as_array, is_batch_norm
 from meadow.trainer.scaling_probe import SMALL, WHITE, probe_batch, rescales
 
@@ -46,9 +46,17 @@ def norms_of_single_values(network: Network, blank_inputs: Any) -> List[Any]:
         found.extend([norm] if given.numel() == 2 * given.shape[1] else [])
 
     network.eval()
-    if norms and outputs_of(network, blank_inputs, norms, watch) is None:
-        return [each for each in norms if isinstance(each, nn.BatchNorm1d)]
+    is_scripted = any(isinstance(each, torch.jit.ScriptModule) for each in norms)
+    if is_scripted or (norms and outputs_of(network, blank_inputs, norms, watch) is None):
+        return [each for each in norms if getattr(each, "original_name", type(each).__name__) == "BatchNorm1d"]
     return found
+
+
+def needs_two_examples(network: Network, inputs: Inputs) -> bool:
+    """Whether the module takes a batch of two, and for a batch of one fails or gives outputs with other axes."""
+    two = outputs_of(network, inputs.filled())
+    one = outputs_of(network, map_tensors(lambda each: each[:1], inputs.filled(), np.ndarray))
+    return two is not None and [each.ndim for each in one or ()] != [each.ndim for each in two]
 
 
 def has_diverged(network: Network, inputs: Inputs) -> bool:

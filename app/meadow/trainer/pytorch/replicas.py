@@ -9,7 +9,7 @@ from torch import nn
 
 from meadow.trainer.batches import Encoder, Examples
 from meadow.trainer.errors import Refusal
-from meadow.trainer.pytorch.network import Network
+from meadow.trainer.pytorch.network import Network, doubled
 from meadow.trainer.pytorch.probing import norms_of_single_values
 
 
@@ -23,6 +23,8 @@ class Replicas:
 
     def call(self, inputs: Any, size: int) -> Any:
         """Return the module's outputs. A batch that would leave a GPU a single example runs on the first alone."""
+        if size == 1 and self.network.needs_two:
+            return doubled(self.network.call, inputs)
         is_spread = self._parallel is not None and (size - 1) % math.ceil(size / len(self._numbers)) > 0
         return self.network.call(inputs, self._parallel if is_spread else None)
 

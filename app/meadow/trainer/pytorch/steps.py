@@ -7,7 +7,7 @@ import torch
 from meadow.trainer.errors import Refusal
 from meadow.trainer.pytorch.gradients import Gradients
 from meadow.trainer.pytorch.layout import map_tensors
-from meadow.trainer.pytorch.network import Network
+from meadow.trainer.pytorch.network import Network, size_of
 from meadow.trainer.pytorch.objective import Objective
 from meadow.trainer.pytorch.optimizers import Optimizers
 from meadow.trainer.pytorch.replicas import Replicas
@@ -22,6 +22,7 @@ class Steps:
         self._replicas, self._objective, self._optimizers, self.task = replicas, objective, optimizers, task
         self._gradients = Gradients(optimizers, task)
         self._tests_in_train_mode: Optional[bool] = None  # known after train_step has first stood in for test_step
+        self._targets_type: type = torch.Tensor
         self.has_run = self._has_gradient = False
 
     def start_round(self, steps_before: int, learning_rate: Optional[float], mu: float) -> None:
@@ -51,7 +52,7 @@ class Steps:
             with self._replicas.taking(size):
                 outputs, figures = self._train_step(inputs, targets, size)
             if is_full:
-                weight = 1.0 if objective.is_sum else objective.weight(targets)
+                weight = size if self.task.train_step else 1.0 if objective.is_sum else objective.weight(targets)
                 self._backward(figures["loss"] * weight)
                 total += weight
             elif steps_itself:
@@ -86,7 +87,9 @@ class Steps:
     def _batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
         if self._objective.encoder.labels == "input":  # the target is a view, and the input may be changed in place
             y = map_tensors(lambda array: array.copy(), y, type(x))
-        return self._network.batch(x, y)
+        inputs, targets = self._network.batch(x, y)
+        self._targets_type = type(targets)
+        return inputs, targets
 
     def _augmented(self, inputs: Any, targets: Any) -> Any:
         assert self.task.augment
@@ -139,7 +142,8 @@ class Steps:
 
     def _own(self, name: str, inputs: Any, targets: Any, **options: Any) -> Figures:
         """Call one of the user's steps, and return its figures."""
-        given = self._objective.step_targets(name, targets)
+        is_known = isinstance(targets, self._targets_type)  # augment may return its own form, such as mixup's pairs
+        given = self._objective.step_targets(name, targets) if is_known else targets
         result = getattr(self.task, name)(self._network.module, inputs, given, **options)
         figures = dict(result) if isinstance(result, dict) else {"loss": result}
         for key, value in figures.items():
@@ -165,8 +169,3 @@ class Steps:
             optimizer.step()
         self._optimizers.drop_gradients()
         self._optimizers.count_step()
-
-
-def size_of(x: Any) -> int:
-    """Return the number of examples in the encoder's inputs."""
-    return len(x[0] if isinstance(x, tuple) else x)

@@ -51,11 +51,8 @@ class Task:
         self.augment = self._hook("augment")
         self.train_step = self._hook("train_step")
         self.test_step = self._hook("test_step")
-
-    @property
-    def steps_itself(self) -> bool:
-        """Whether train_step takes the optimizer, and so calls `backward` and `step` itself."""
-        return self.train_step is not None and "optimizer" in inspect.signature(self.train_step).parameters
+        # Whether train_step takes the optimizer, and so calls `backward` and `step` itself.
+        self.steps_itself = self.train_step is not None and "optimizer" in inspect.signature(self.train_step).parameters
 
     def build(self, name: str) -> Any:
         """Call build_model, build_loss or build_metrics, with the schema if it takes one."""

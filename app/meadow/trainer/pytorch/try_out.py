@@ -36,8 +36,8 @@ def require_same_when_rebuilt(network: Network, task: Task, inputs: Inputs) -> N
     if _are_close(first, again) and not _are_close(first, second):
         raise Refusal(
             "a second model with the same weights gives other outputs, so the devices' models would differ",
-            "Keep random or pretrained tensors in register_buffer, without persistent=False, and layers in an "
-            "nn.ModuleList, not in a list.",
+            "Keep counters, and random or pretrained tensors, in register_buffer without persistent=False. "
+            "Keep layers in an nn.ModuleList, not in a list.",
         )
 
 
@@ -74,10 +74,14 @@ def notes_on(network: Network, task: Task, objective: Objective, optimizers: Opt
     if notes or optimizers.has_scheduler():
         loss = "train_step's" if task.train_step else "build_loss's" if task.build_loss else objective.loss_name
         notes.append(f"The loss is {loss}, and the optimizer is {optimizers.describe()}")
+    if task.train_step and not task.test_step and not task.build_loss and objective.has_loss:
+        notes.append(f"There is no test_step, so test results come from a plain forward pass and {objective.loss_name}")
     if network.passing == "in order":
         notes.append(f"forward gets the inputs in this order: {', '.join(network.layout.names)}")
     if network.kept_in_eval:
-        notes.append(f"build_model left {_listed(network.kept_in_eval)} in eval mode, which training keeps")
+        modules = dict(network.module.named_modules())
+        parts = [f"{name} ({type(modules[name]).__name__})" for name in network.kept_in_eval]
+        notes.append(f"These parts stay in eval mode, as build_model left them: {_listed(parts)}")
     if network.dtype == torch.float64:
         notes.append("The model computes in float64, and its weights are rounded to float32 in each round")
     elif network.dtype != torch.float32:

@@ -53,6 +53,7 @@ class Weights(ListedWeights):
             for slot in self._slots
         ]
         network.eval()
+        self._checksums: List[int] = []
         self._sort()
 
     def flat(self) -> bytes:
@@ -111,7 +112,7 @@ class Weights(ListedWeights):
         self._sort()
 
     def _sort(self) -> None:
-        self._checksums: List[int] = []
+        self._checksums = []
         kinds = [entry["kind"] for entry in self.manifest]
         self._moving = [slot for slot, kind in zip(self._slots, kinds) if kind != "frozen"]
         self._frozen = [slot for slot, kind in zip(self._slots, kinds) if kind == "frozen"]
@@ -124,7 +125,7 @@ class Weights(ListedWeights):
 
 
 def _checksum(slot: Slot) -> int:
-    return zlib.crc32(np.ascontiguousarray(as_array(slot.tensor)))
+    return zlib.crc32(np.ascontiguousarray(as_array(slot.tensor)).data)
 
 
 def _slots(module: Any) -> Iterator[Slot]:
