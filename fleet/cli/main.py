@@ -13,6 +13,7 @@ from fleet.cli import (
     deploy,
     evaluate,
     export,
+    import_weights,
     inventory,
     lab,
     local,
@@ -31,7 +32,14 @@ from meadow.version import VERSION
 GROUPS: dict[str, list[Callable[..., None]]] = {
     "Try it on this machine": [local.local, local.simulate],
     "Set up a fleet": [inventory.init, inventory.add, deploy.plan, deploy.deploy, selftest.selftest],
-    "Train on the fleet": [train.train, schedule.schedule, train.stop, train.runs, train.pull],
+    "Train on the fleet": [
+        train.train,
+        schedule.schedule,
+        train.stop,
+        train.runs,
+        train.pull,
+        import_weights.import_command,
+    ],
     "Use the results": [report.report_command, export.export, export.predict, evaluate.evaluate, publish.publish],
     "Monitor the fleet": [watch.status, dashboard.dashboard, watch.logs, watch.doctor],
     "Maintain the fleet": [
