@@ -21,7 +21,7 @@ pytorch: $(WITH_TORCH)
 test: $(WITH_TORCH)
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-test-fast: $(READY)
+test-fast: $(WITH_TORCH)
 	$(BIN)/pytest -m 'not slow and not docker and not processes' -n 2 --dist loadfile \
 		--ignore tests/jobs --ignore tests/export --ignore tests/trainer $(ARGS)
 
@@ -46,8 +46,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-
 H5PY := "h5py<3.15; python_version < '3.14'" "h5py==3.15.1; python_version >= '3.14'"
 # torch is left out of the locks for CPUs, so that no installer can take its CUDA build. docker/install-torch adds it.
 NO_TORCH := --config-file docker/cpu-torch.toml --no-emit-package torch
-AS_IMAGE := --no-config --constraints locks/pytorch-image.txt
-CUDA := --python-platform x86_64-manylinux_2_28 $(AS_IMAGE)
+AS_IMAGE := --universal --no-config --constraints locks/pytorch-image.txt
 lock: $(READY)
 	printf '%s\n' $(H5PY) | $(COMPILE) --overrides - --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
 	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
@@ -56,9 +55,9 @@ lock: $(READY)
 	$(COMPILE) --python-platform aarch64-manylinux_2_17 --only-binary :all: --group node -o locks/node.txt $(ARGS)
 	$(COMPILE) --universal $(NO_TORCH) --constraints locks/dev.txt --group pytorch-dev -o locks/pytorch-dev.txt $(ARGS)
 	$(COMPILE) --universal $(NO_TORCH) --constraints locks/image.txt --group pytorch-image -o locks/pytorch-image.txt $(ARGS)
-	$(COMPILE) --universal $(AS_IMAGE) --group pytorch-evaluate -o locks/pytorch-evaluate.txt $(ARGS)
-	$(COMPILE) $(CUDA) --group pytorch-cuda -o locks/pytorch-cuda.txt $(ARGS)
-	$(COMPILE) $(CUDA) --group pytorch-cuda-pascal -o locks/pytorch-cuda-pascal.txt $(ARGS)
+	$(COMPILE) $(AS_IMAGE) --group pytorch-evaluate -o locks/pytorch-evaluate.txt $(ARGS)
+	$(COMPILE) $(AS_IMAGE) --group pytorch-cuda -o locks/pytorch-cuda.txt $(ARGS)
+	$(COMPILE) $(AS_IMAGE) --group pytorch-cuda-pascal -o locks/pytorch-cuda-pascal.txt $(ARGS)
 	$(COMPILE) --python-platform aarch64-manylinux_2_28 --constraints locks/node.txt --group pytorch-node \
 		$(addprefix --no-emit-package=,numpy packaging protobuf) -o locks/pytorch-node.txt $(ARGS)
 
@@ -78,7 +77,7 @@ $(READY): pyproject.toml locks/dev.txt
 $(WITH_TORCH): $(READY) locks/pytorch-dev.txt
 	@echo "Installing PyTorch's CPU build into $(VENV)."
 	$(BIN)/pip install --quiet --no-deps --only-binary :all: -r locks/pytorch-dev.txt
-	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet --no-deps torch==2.13.0+cpu 2>/dev/null || \
+	@$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet --no-deps torch==2.13.0+cpu 2>/dev/null || \
 	if [ "$$(uname -sm)" = "Linux x86_64" ]; \
 	then $(BIN)/python docker/install-conda.py locks/conda-torch.txt $(VENV)/lib/python3*/site-packages; \
 	else $(BIN)/pip install --quiet --no-deps --only-binary :all: -r locks/torch.txt; fi

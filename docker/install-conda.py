@@ -1,6 +1,7 @@
 """install-conda.py LOCK_FILE FOLDER: installs conda-forge's builds for x86 Linux, for the Python that runs this.
 
-Only the packages that the lock names are installed. Python itself, NumPy and the like come from elsewhere.
+A line is NAME==VERSION, or NAME==VERSION=BUILD. Only the packages that the lock names are installed.
+Python itself, NumPy and the like come from elsewhere.
 """
 
 import asyncio
@@ -16,7 +17,9 @@ SYSTEM = {"__glibc": "2.28", "__linux": "4.9", "__unix": "0"}
 NEEDED_ABI = b"CXXABI_1.3.15"  # GCC 14's, which Debian 13 and Ubuntu 24.04 have
 
 
-async def install_locked(specs: list[str], prefix: Path) -> None:
+async def install_locked(lines: list[str], prefix: Path) -> None:
+    locked = {name: pin.replace("=", " ") for name, pin in (line.split("==") for line in lines)}
+    specs = [f"{name} =={pin}" for name, pin in locked.items()]
     platform = Platform("linux-64")
     records = await solve(
         ["conda-forge"],
@@ -27,7 +30,6 @@ async def install_locked(specs: list[str], prefix: Path) -> None:
             for name, version in SYSTEM.items()
         ],
     )
-    locked = {spec.split()[0] for spec in specs}
     chosen = [record for record in records if record.name.normalized in locked]
     await install(chosen, prefix, platform=platform, show_progress=False)
 

@@ -24,9 +24,10 @@ def imports(folder, files="*.py"):
                     yield file.parent.name, module
 
 
-def test_the_trainer_needs_only_numpy_and_tensorflow():
+def test_the_trainer_needs_only_numpy_and_a_framework():
+    needed = {"numpy", "tensorflow", "torch", "safetensors"}  # only the server reads a .safetensors file
     modules = {module for _, module in imports("app/meadow/trainer") if not module.startswith("meadow")}
-    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"numpy", "tensorflow"}
+    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == needed
 
 
 def test_fleet_and_the_exporters_owner_load_no_tensorflow():
@@ -98,4 +99,4 @@ def test_the_workflow_for_flowers_newest_release_names_tests_that_exist():
 def test_lock_files_hold_only_names_and_versions():
     lines = [line for file in (ROOT / "locks").iterdir() for line in file.read_text().splitlines()]
     assert "flwr==1.42.0" in lines
-    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^:/]+)?", line)] == []
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+(=[\w*]+| ; [^:/]+)?", line)] == []
