@@ -8,7 +8,6 @@ from fleet.cli.options import Assignments, ConfigFile, Debug, Out, StartFrom
 from fleet.cli.output import Output
 from fleet.config.run_request import RUNS, Request
 from fleet.local.checkout_owner import become_owner
-from fleet.local.compose_framework import compose_command, for_this_image, image_framework
 from meadow.process.offline import stay_offline
 
 app = new_app()
@@ -34,6 +33,7 @@ def compose(
     with output.command():
         stay_offline()
         from fleet.local.compose import SHARED, STATE, train_under_compose
+        from fleet.local.compose_framework import compose_command, for_this_image, image_framework
 
         become_owner(Path.cwd(), RUNS, (STATE, SHARED))
         how_to_resume = compose_command(image_framework(), 'MEADOW_ARGS="--resume --out {}" ')

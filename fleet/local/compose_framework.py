@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleet.config.load import DEFAULT_FILE, load_config
 from fleet.config.run_request import Request
+from fleet.local.resume import run_to_resume
 from meadow.errors import InputError
 from meadow.frameworks import FRAMEWORKS, TENSORFLOW
 
@@ -21,6 +22,7 @@ def for_this_image(request: Request) -> Request:
     """Return the request, in which the default job has the image's framework. Refuse a job of the other framework."""
     image = image_framework()
     if request.resume:
+        _require_same(run_to_resume(request).framework, image)
         return request
     if request.config is None and not DEFAULT_FILE.is_file() and image != TENSORFLOW:
         request = replace(request, assignments=[f"framework={image}", *request.assignments])
@@ -32,4 +34,4 @@ def for_this_image(request: Request) -> Request:
 def _require_same(wanted: str, image: str, other_fix: str = "") -> None:
     if wanted != image:
         problem = f"the job needs {FRAMEWORKS[wanted].title}, and Compose's images have {FRAMEWORKS[image].title}"
-        raise InputError(problem, f"Run `MEADOW_FRAMEWORK={wanted} docker compose up`.{other_fix}")
+        raise InputError(problem, f"Run the same command with MEADOW_FRAMEWORK={wanted} before it.{other_fix}")

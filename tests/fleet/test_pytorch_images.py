@@ -12,6 +12,8 @@ from fleet.images.recipe import NAMED, NAMED_FOR_PYTORCH, choose_recipe, named_r
 from fleet.images.sizes import estimated_size
 from fleet.local.compose_framework import for_this_image
 from meadow.errors import InputError
+from meadow.runs.folder import RunFolder
+from meadow.settings import Training
 from tests.fleet.boards import NANO, ORIN, PC, PI, THOR, XAVIER, machine
 from tests.support import ROOT
 
@@ -27,7 +29,7 @@ def chosen(found, build=None, **device):
 
 
 def locked(name):
-    return dict(re.findall(r"^([\w-]+) ?==(\S+)", (ROOT / f"locks/{name}.txt").read_text(), re.MULTILINE))
+    return dict(re.findall(r"^([\w-]+)==([\w.]+)", (ROOT / f"locks/{name}.txt").read_text(), re.MULTILINE))
 
 
 @pytest.mark.parametrize(
@@ -114,9 +116,9 @@ def test_the_cpu_builds_are_one_release_on_both_architectures():
         ("pytorch", None, [], "pytorch"),
         ("tensorflow", None, [], "tensorflow"),
         ("pytorch", "framework: pytorch", [], "pytorch"),
-        ("tensorflow", "framework: pytorch", [], "MEADOW_FRAMEWORK=pytorch docker compose up"),
-        ("tensorflow", None, ["framework=pytorch"], "MEADOW_FRAMEWORK=pytorch docker compose up"),
-        ("pytorch", None, ["framework=tensorflow"], "MEADOW_FRAMEWORK=tensorflow docker compose up"),
+        ("tensorflow", "framework: pytorch", [], "MEADOW_FRAMEWORK=pytorch"),
+        ("tensorflow", None, ["framework=pytorch"], "MEADOW_FRAMEWORK=pytorch"),
+        ("pytorch", None, ["framework=tensorflow"], "MEADOW_FRAMEWORK=tensorflow"),
         ("pytorch", "name: orchard", [], "put `framework: pytorch` in fleet.yaml"),
     ],
 )
@@ -131,3 +133,13 @@ def test_compose_trains_only_its_images_framework(tmp_path, monkeypatch, image, 
         with pytest.raises(InputError, match="Compose's images have") as refusal:
             for_this_image(Request(None, assignments))
         assert expected in refusal.value.hint
+
+
+def test_compose_resumes_a_run_only_with_its_framework(tmp_path, monkeypatch):
+    RunFolder(tmp_path).create("first", Training(framework="pytorch"))
+    request = Request(out=tmp_path, resume=True)
+    monkeypatch.setenv("MEADOW_FRAMEWORK", "pytorch")
+    assert for_this_image(request) == request
+    monkeypatch.setenv("MEADOW_FRAMEWORK", "tensorflow")
+    with pytest.raises(InputError, match="the job needs PyTorch"):
+        for_this_image(request)
