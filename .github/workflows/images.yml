@@ -16,6 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
+        framework: [tensorflow, pytorch]
         image:
           - server-amd64
           - server-arm64
@@ -28,10 +29,15 @@ jobs:
           - jetson-r35
           - jetson-r36.2
           - jetson-r36.4
+        include:
+          - {framework: pytorch, image: cuda-pascal-amd64}
+          - {framework: pytorch, image: jetson-r38}
+          - {framework: pytorch, image: jetson-r39}
     runs-on: ${{ endsWith(matrix.image, 'amd64') && 'ubuntu-24.04' || 'ubuntu-24.04-arm' }}
     timeout-minutes: 90
     env:
       IMAGE: ${{ matrix.image }}
+      FRAMEWORK: ${{ matrix.framework }}
       REGISTRY: ${{ vars.IMAGE_REGISTRY }}
     steps:
       - uses: actions/checkout@v4
@@ -42,7 +48,7 @@ jobs:
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - run: pip install --constraint locks/dev.txt .
       - if: github.ref_type != 'tag'
-        run: fleet build --image "$IMAGE"
+        run: fleet build --image "$IMAGE" --set "framework=$FRAMEWORK"
       - if: github.ref_type == 'tag'
         env:
           REGISTRY_USER: ${{ secrets.REGISTRY_USER }}
@@ -50,4 +56,4 @@ jobs:
         run: |
           : "${REGISTRY:?Set the repository variable IMAGE_REGISTRY}"
           printenv REGISTRY_PASSWORD | docker login --username "$REGISTRY_USER" --password-stdin "${REGISTRY%%/*}"
-          fleet build --image "$IMAGE" --set "build.registry=$REGISTRY"
+          fleet build --image "$IMAGE" --set "framework=$FRAMEWORK" --set "build.registry=$REGISTRY"

@@ -28,6 +28,8 @@ jobs:
           for image in debian:trixie-slim python:3.6-slim; do
             docker pull --quiet "$image"
           done
+      - name: Build the stand-in for JetPack 4's PyTorch
+        run: docker buildx build --load -f tests/lab/pytorch_base.Dockerfile -t meadow-test/l4t-pytorch:r32 docker
       - name: Install the programs that the tests start
         run: sudo env PATH="$PATH" .ci/install-programs nginx prometheus
       - run: .ci/run

@@ -50,9 +50,9 @@ def lab_up(base_image, tmp_path_factory):
     """Starts a practice fleet that lasts as long as the module's tests."""
     labs = []
 
-    def start(*boards, base=None):
+    def start(*boards, base=None, framework=None):
         labs.append(lab := Practice(tmp_path_factory.mktemp("it's a lab"), tmp_path_factory.getbasetemp() / "cache"))
-        lab.up(base or base_image("MEADOW_BASE", "debian:trixie-slim"), boards)
+        lab.up(base or base_image("MEADOW_BASE", "debian:trixie-slim"), boards, framework)
         return lab
 
     yield start

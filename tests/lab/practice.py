@@ -20,8 +20,9 @@ class Practice:
         self.ssh_config = folder / ".meadow-lab/ssh_config"
         self.environment = os.environ | {"FLEET_SUDO_PASSWORD": PASSWORD, "XDG_CACHE_HOME": str(cache)}
 
-    def up(self, base, boards):
+    def up(self, base, boards, framework=None):
         options = [f"--base={base}", "--build-network=host", *(f"--board={board}" for board in boards)]
+        options += [f"--framework={framework}"] if framework else []
         self.containers = self.fleet("lab", "up", *options)["containers"]
 
     def describe(self, folder, bases):

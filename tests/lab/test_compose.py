@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import uuid
 
 import pytest
@@ -30,8 +31,9 @@ def compose(docker, base_image, tmp_path):
         "COMPOSE_PROJECT_NAME": f"meadow-test-{uuid.uuid4().hex[:8]}",
     }
 
-    def run(*arguments, meadow_args="", check=True):
-        return docker("compose", *arguments, cwd=tmp_path, env=environment | {"MEADOW_ARGS": meadow_args}, check=check)
+    def run(*arguments, meadow_args="", check=True, framework=""):
+        chosen = {"MEADOW_ARGS": meadow_args, "MEADOW_FRAMEWORK": framework}
+        return docker("compose", *arguments, cwd=tmp_path, env=environment | chosen, check=check)
 
     yield run
     run("down", "--volumes", "--rmi=local", "--timeout=1")
@@ -61,6 +63,20 @@ def test_up_trains_the_default_job_and_ends_with_the_runs_status(compose, tmp_pa
     failed = compose("up", "--exit-code-from", "server", check=False)
     assert failed.returncode == 2
     assert "fleet.yaml:1" in failed.stdout + failed.stderr
+
+
+def test_pytorchs_images_train_the_default_job_and_are_no_larger_than_tensorflows(compose, docker, tmp_path):
+    output = compose("up", "--exit-code-from", "server", framework="pytorch").stdout
+    (run,) = (tmp_path / "runs").iterdir()
+    assert f"The model is in runs/{run.name}/model.pt" in output
+    print(accuracy := record_of(run)["metrics"]["accuracy"])
+    assert accuracy >= 0.80
+    assert [list(line["devices"]) for line in lines_of(run)] == [DEVICES] * 10
+
+    image = compose("images", "--quiet", "device-1").stdout.strip()
+    assert int(docker("image", "inspect", "-f", "{{.Size}}", image).stdout) <= 1.27e9
+    packages = docker("run", "--rm", "--network=none", "--entrypoint=ls", image, "/opt/meadow/packages").stdout
+    assert not re.search("tensorflow|keras|litert|nvidia", packages)
 
 
 @pytest.mark.slow

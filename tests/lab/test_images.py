@@ -19,11 +19,12 @@ pytestmark = [pytest.mark.docker, pytest.mark.slow, pytest.mark.timeout(3000)]
 def build(base_image, tmp_path):
     """By its name in `fleet build --image`. An arm64 Debian stands in for NVIDIA's base."""
 
-    def build_image(name):
+    def build_image(name, *settings):
         bases = {"debian": base_image("MEADOW_BASE", "debian:trixie-slim")}
         if not name.endswith("amd64"):
             bases["debian-arm64"] = bases["r32"] = base_image("MEADOW_TEST_ARM64_BASE", "arm64v8/debian:trixie-slim")
         options = ["--set=name=test", "--set=build.network=host", f"--set=build.bases={json.dumps(bases)}"]
+        options += [f"--set={setting}" for setting in settings]
         command = [FLEET, "build", "--json", f"--image={name}", *options]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
