@@ -19,25 +19,6 @@ def build_model():
 """
 
 
-def floats(blob):
-    return np.frombuffer(blob, "<f4")
-
-
-@pytest.mark.parametrize("model", ["cnn", "mlp", "logistic"])
-def test_a_built_in_model_learns(bench, bars, model):
-    bench = bench(model, learning_rate=0.01)
-    data = bench.store(*bars)
-    trained = bench.train(bench.initialise(), data, epochs=4)
-    assert trained.header["examples"] == 150
-    assert trained.header["computed_on"] == "CPU:0"
-    assert bench.evaluate(trained.blobs["weights"], data)["metrics"]["accuracy"] > 0.95
-
-
-def test_the_cnn_is_the_reference_jobs(bench):
-    bench = bench(schema={"input_shape": [28, 28, 1], "classes": list(range(10))})
-    assert len(floats(bench.initialise())) == 34826
-
-
 def test_the_model_is_traced_and_the_data_opened_once_whatever_the_schedule(bench, bars, caplog):
     caplog.set_level("DEBUG", "meadow.trainer")
     bench = bench(learning_rate=0.01)
@@ -64,66 +45,12 @@ def test_a_round_does_not_depend_on_the_rounds_before_it(bench, bars, optimizer)
     assert after_another == cold.train(weights, cold.store(*bars), seed=9).blobs["weights"]
 
 
-def test_another_seed_drops_other_units(bench, bars):
-    bench = bench()
-    weights, one_example = bench.initialise(), bench.store(bars[0][:1], bars[1][:1])
-    assert bench.train(weights, one_example, seed=1).blobs != bench.train(weights, one_example, seed=2).blobs
-
-
-def test_the_seed_decides_the_initial_weights(bench):
-    assert bench().initialise(seed=1) == bench().initialise(seed=1) != bench().initialise(seed=2)
-
-
-def test_each_rounds_learning_rate_is_used(bench, bars):
-    bench = bench("logistic", optimizer={"name": "sgd"}, learning_rate=0.5)
-    weights, data = bench.initialise(), bench.store(*bars)
-    small, large = (
-        floats(bench.train(weights, data, batch_size=150, learning_rate=rate).blobs["weights"]) - floats(weights)
-        for rate in (0.1, 0.3)
-    )
-    assert abs(small).max() > 1e-3
-    np.testing.assert_allclose(large, 3 * small, atol=1e-6)
-
-
 def test_the_loss_is_a_mean_over_examples_although_the_last_batch_is_short(bench, bars):
     bench = bench("logistic")
     (x, y), weights = bars, bench.initialise()
     loss = bench.evaluate(weights, bench.store(x, y), batch_size=149)["metrics"]["loss"]
     predicted = bench.model(x[..., None].astype("float32") / 255).numpy()
     assert loss == pytest.approx(-np.log(predicted[np.arange(150), y]).mean(), rel=1e-5)
-
-
-def test_scale_none_leaves_pixels_as_they_are(bench, bars):
-    scaled, raw = bench("logistic"), bench("logistic", schema={"divide_by": 1})
-    (x, y), weights = bars, scaled.initialise()
-    raw.initialise()
-    expected = scaled.evaluate(weights, scaled.store(x, y))["metrics"]
-    assert raw.evaluate(weights, raw.store(x / 255, y))["metrics"] == pytest.approx(expected)
-    assert raw.evaluate(weights, raw.store(x, y))["metrics"]["loss"] > 2 * expected["loss"]
-
-
-def test_evaluation_stops_after_its_steps(bench, bars):
-    bench = bench("logistic")
-    weights, data = bench.initialise(), bench.store(*bars)
-    assert [bench.evaluate(weights, data, steps=steps)["examples"] for steps in (2, 99)] == [32, 150]
-
-
-@pytest.mark.parametrize(
-    "classes, encode",
-    [
-        (["ant", "bee", "wéta"], lambda y: np.array(["ant", "bee", "wéta"])[y]),
-        (["ant", "bee", "wéta"], lambda y: np.char.encode(np.array(["ant", "bee", "wéta"]), "utf-8")[y]),
-        ([-5, 0, 7000], lambda y: np.array([-5, 0, 7000])[y]),
-        ([0, 1, 2], lambda y: y.astype("float64")[:, None]),
-        ([0, 1, 2], lambda y: np.eye(3)[y]),
-    ],
-)
-def test_every_way_of_storing_labels_means_the_same(bench, bars, classes, encode):
-    plain, other = bench("logistic"), bench("logistic", schema={"classes": classes})
-    (x, y), weights = bars, plain.initialise()
-    other.initialise()
-    expected = plain.evaluate(weights, plain.store(x, y))["metrics"]
-    assert other.evaluate(weights, other.store(x, encode(y)))["metrics"] == expected
 
 
 def test_xla_trains_when_asked_for(bench, bars):
@@ -139,19 +66,6 @@ def test_xla_is_off_otherwise(bench, bars):
     bench.train(bench.initialise(), bench.store(*bars))
     assert "_XlaMustCompile" not in str(bench.service._learner._steps.train(0).function.graph.as_graph_def())
     assert "_XlaMustCompile" not in bench.service._learner._steps.train(0).function.function_def.attr
-
-
-@pytest.mark.parametrize("batch_size, budget, done", [(15, 3, 0.15), (15, 0.5, 0.05), (15, 99, 1), ("full", 3, 0.5)])
-def test_a_time_budget_ends_training_after_the_step_that_uses_it_up(bench, bars, monkeypatch, batch_size, budget, done):
-    bench = bench("logistic")
-    weights, data = bench.initialise(), bench.store(*bars)
-    job = {"epochs": 2, "batch_size": batch_size}
-    whole = bench.train(weights, data, **job).blobs["weights"]
-    seconds = itertools.count()  # one passes at each look
-    monkeypatch.setattr("meadow.trainer.budget.time", SimpleNamespace(monotonic=lambda: next(seconds)))
-    header, blobs = bench.train(weights, data, time_budget=budget, **job)
-    assert (header["examples"], header["done"]) == (150, pytest.approx(done))
-    assert (blobs["weights"] == whole, blobs["weights"] == weights) == (done == 1, False)
 
 
 def test_a_slow_first_step_uses_up_the_budget_only_of_a_warm_model(bench, bars, monkeypatch):

@@ -1,4 +1,4 @@
-"""The sums that models are compared by give what the model's own Keras metrics do."""
+"""The sums that models are compared by give what the model's own metrics do."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,6 @@ import pytest
 from meadow.trainer.formulas import Formula, dense
 
 TABLE = {"input_shape": [4], "eight_bit_images": False, "divide_by": 1}
-MASK = """
-def build_model():
-    return tf.keras.Sequential([tf.keras.Input((4,)), L.Dense(6), L.Reshape((2, 3))])
-"""
 X = np.random.RandomState(0).normal(size=(90, 4)).astype("float32")
 JOBS = {
     "two classes": ({"classes": ["no", "yes"], "output_shape": [2]}, np.where(X[:, 0] > 0, "yes", "no"), "classes", 2),
@@ -32,10 +28,11 @@ NAMES = {
 }
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_the_sums_give_the_metrics_of_keras(bench, job):
-    (schema, y, kind, classes), names = JOBS[job], NAMES[job]
-    trainer = bench("logistic", MASK if job == "sequence" else None, dict(TABLE, **schema), metrics=[*names.values()])
+@pytest.mark.parametrize("case", JOBS)
+def test_the_sums_give_the_backends_metrics(bench, job, case):
+    (schema, y, kind, classes), names = JOBS[case], NAMES[case]
+    settings = {"schema": dict(TABLE, **schema), "metrics": [*names.values()]}
+    trainer = job("dense(4, 6), by_place(2, 3)", **settings) if case == "sequence" else bench("logistic", **settings)
     weights, data = trainer.initialise(), trainer.store(X, y)
     targets = [{"name": None, "kind": kind, "classes": list(map(str, schema["classes"] or range(classes)))}]
     metrics = {theirs: [[0, ours, 1]] for ours, theirs in dict(names, loss="loss").items()}

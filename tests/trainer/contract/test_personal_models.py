@@ -1,3 +1,5 @@
+"""A device tunes the shared model, and keeps the result only if it is better."""
+
 import json
 
 import numpy as np
@@ -7,17 +9,7 @@ from meadow.trainer.personal_choice import Scores, reason_to_keep_shared
 
 ROWS = {"input_shape": [6], "eight_bit_images": False, "divide_by": 1}
 QUANTITY = dict(ROWS, classes=[], output_shape=[1])
-MODEL = """
-class Own(tf.keras.Model):
-    def train_step(self, data):
-        return super().train_step(data)
-
-def build_model():
-    x = tf.keras.Input((6,))
-    hidden = L.BatchNormalization(momentum=0.5)(L.Dense(24, trainable=False)(x))
-    hidden = L.Dropout(0.1)(L.Dense(24, activation="relu")(hidden))
-    return {}(x, {}(hidden))
-"""
+BODY = "dense(6, 24, frozen=True), norm(24), dense(24, 24), relu(), dropout(0.1), "
 
 
 def blobs(classes, count, drift=0, seed=0):
@@ -44,9 +36,9 @@ def fewer_steps(monkeypatch):
     monkeypatch.setattr("meadow.trainer.personalize.STEPS", 100)
 
 
-@pytest.mark.parametrize("kind, last", [("tf.keras.Model", "L.Dense(3)"), ("Own", "L.Dense(3, activation='softmax')")])
-def test_a_device_learns_its_own_data_and_keeps_a_class_that_it_lacks(bench, kind, last):
-    bench = bench(source=MODEL.format(kind, last), schema=ROWS, learning_rate=0.01)
+@pytest.mark.parametrize("last", ["dense(24, 3)", "dense(24, 3), softmax()"])
+def test_a_device_learns_its_own_data_and_keeps_a_class_that_it_lacks(job, last):
+    bench = job(BODY + last, learning_rate=0.01)
     fleet = bench.store(*blobs([0, 1, 2], 300))
     shared = bench.train(bench.initialise(), fleet, epochs=4).blobs["weights"]
     next_round = bench.train(shared, fleet).blobs["weights"]
@@ -61,9 +53,8 @@ def test_a_device_learns_its_own_data_and_keeps_a_class_that_it_lacks(bench, kin
     assert bench.train(shared, fleet).blobs["weights"] == next_round
 
 
-def test_a_sigmoid_keeps_the_class_that_plain_tuning_forgets(bench):
-    source = MODEL.format("tf.keras.Model", "L.Dense(1, activation='sigmoid')")
-    bench = bench(source=source, schema=dict(ROWS, classes=[0, 1], class_weights=[1, 2]), learning_rate=0.01)
+def test_a_sigmoid_keeps_the_class_that_plain_tuning_forgets(job):
+    bench = job(BODY + "dense(24, 1), sigmoid()", {"classes": [0, 1], "class_weights": [1, 2]}, learning_rate=0.01)
     shared = bench.train(bench.initialise(), bench.store(*blobs([0, 1], 300)), epochs=4).blobs["weights"]
     own, lacking = bench.store(*blobs([0], 200, drift=0.7)), blobs([1], 100)
     result, tuned = personalize(bench, shared, own)
@@ -72,12 +63,10 @@ def test_a_sigmoid_keeps_the_class_that_plain_tuning_forgets(bench):
     assert accuracy(bench, tuned, lacking) > 0.9
 
 
-def test_text_which_has_no_gradient_is_distilled_on_its_real_examples(bench):
-    source = """
-    def build_model():
-        return tf.keras.Sequential([tf.keras.Input((2,)), L.Embedding(4, 4), L.Flatten(), L.Dense(3)])
-    """
-    bench = bench(source=source, schema=dict(ROWS, input_shape=[2], characters="abc"), learning_rate=0.05)
+def test_text_which_has_no_gradient_is_distilled_on_its_real_examples(job):
+    bench = job(
+        "embedding(4, 4), flatten(), dense(8, 3)", {"input_shape": [2], "characters": "abc"}, learning_rate=0.05
+    )
     x, y = np.array(["aa", "bb", "cc"] * 40), np.array([0, 1, 2] * 40)
     shared = bench.train(bench.initialise(), bench.store(x, y), epochs=3).blobs["weights"]
     result, tuned = personalize(bench, shared, bench.store(x[y < 2], 1 - y[y < 2]))
@@ -85,19 +74,14 @@ def test_text_which_has_no_gradient_is_distilled_on_its_real_examples(bench):
     assert accuracy(bench, tuned, (x[:3], np.array([1, 0, 2]))) == 1
 
 
-def test_one_of_several_targets_keeps_its_class_while_another_is_tuned(bench):
-    source = """
-    def build_model():
-        x = tf.keras.Input((6,))
-        hidden = L.Dense(24, activation="relu")(x)
-        return tf.keras.Model(x, {"size": L.Dense(1, name="size")(hidden), "kind": L.Dense(3, name="kind")(hidden)})
-    """
+def test_one_of_several_targets_keeps_its_class_while_another_is_tuned(job):
     plain = {"one_hot": False, "target_mean": None, "target_deviation": None}
     targets = [
         dict(plain, name="size", classes=[], output_shape=[1], target_mean=0, target_deviation=2),
         dict(plain, name="kind", classes=[0, 1, 2], output_shape=[3]),
     ]
-    bench = bench(source=source, schema=dict(QUANTITY, output_shape=[2], targets=targets), learning_rate=0.01)
+    schema, heads = dict(QUANTITY, output_shape=[2], targets=targets), "size=dense(24, 1), kind=dense(24, 3)"
+    bench = job("dense(6, 24), relu()", schema, heads, learning_rate=0.01)
 
     def store(classes, offset):
         x, y = blobs(classes, 240)
