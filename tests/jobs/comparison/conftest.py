@@ -52,10 +52,11 @@ class Fleet:
         rows = (",".join(map(str, row)) for row in zip(*columns.values(), strict=True))
         self.file(name, ".csv").write_text("\n".join([",".join(columns), *rows, ""]))
 
-    def train(self, start_from=None, **settings):
+    def train(self, start_from=None, framework="tensorflow", **settings):
         """Train a run, and store its model. `rows` has each device's training and test rows."""
         given = (QUICK | settings).items()
-        config = load_config(None, [f"training.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in given])
+        assignments = [f"training.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in given]
+        config = load_config(None, [f"framework={framework}", *assignments])
         files = read_run_files(config, start_from and str(getattr(start_from, "path", start_from)))
         files.write_to(run := self.state.run(new_run_id()))
         run.create(run.path.name, config.fleet.training, started_from=files.started_from)
