@@ -152,5 +152,5 @@ def test_a_node_converts_its_personal_model_and_a_board_of_the_other_framework_i
     run = fleet.standing.state.run(night.run)
     assert "With `framework: pytorch` in fleet.yaml, run fleet deploy" in json.dumps(run.read_rounds())
     assert (run.read()["personal"]["pi"]["chosen"], facts_of(fleet, "pi")["personal"]) == ("personal", True)
-    behind = fleet("status", status=3)["live"]["devices"]["zero"]
+    behind = fleet("status")["live"]["devices"]["zero"]
     assert (behind["run"], behind["error"]["code"]) == (None, "other_framework")

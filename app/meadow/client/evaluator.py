@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def _evaluate(work: Work, request: Request, reply: Packet) -> None:
         raise InputError("its role has changed to evaluate during the run", "Stop the run, and resume it.")
     schema, examples = work.definition["schema"], Examples(work.dataset.files("test"))
     limit = work.context.limit
-    scores = score(model, examples, schema, limit, part.batch_size, part.steps, part.logits, framework)
+    scores = score(model, examples, schema, limit, part.batch_size, part.steps, part.logits, framework, part.readings)
     reply.header["evaluate"] = scores | {
         "seconds": round(time.monotonic() - started, 3),
         "computed_on": FRAMEWORKS[framework].runtime,
@@ -76,12 +77,15 @@ def score(
     steps: int | None,
     logits: bool,
     framework: str = TENSORFLOW,
+    readings: Sequence[tuple[str, int | None]] = (),
 ) -> dict[str, Any]:
     """Return the number of `examples` and the `metrics`. For PyTorch, `litert` holds an ONNX model."""
     model: Model = OnnxModel(litert) if framework == PYTORCH else LiteModel(litert)
     encoder, ends = _encoder(schema, logits), time.monotonic() + limit
+    for part, reading in zip(encoder.parts, readings, strict=False):  # where the schema alone would leave them open
+        part.places, part.ignored = reading
     prefixes = [f"{target['name']}_" for target in schema.get("targets", ())] or [""]
-    sums: Counter[str] = Counter()
+    sums, weights = Counter[str](), Counter[str]()
     count = 0
     rows = examples.in_order_for(steps)[: steps and steps * (batch_size if isinstance(batch_size, int) else AT_ONCE)]
     for x, y in encoder.batches(examples, rows, AT_ONCE):
@@ -90,9 +94,12 @@ def score(
         outputs = model.predict_all(list(x) if isinstance(x, tuple) else [x])
         by_target = encoder.by_target(outputs if len(outputs) > 1 else outputs[0])
         for prefix, part, output, true in zip(prefixes, encoder.parts, by_target, encoder.by_target(y), strict=True):
-            sums.update({prefix + name: value * len(true) for name, value in _scores(output, true, part).items()})
+            output, true = _labelled(output, true, part)
+            for name, value in _scores(output, true, part).items() if len(true) else ():
+                sums.update({prefix + name: value * len(true)})
+                weights[prefix + name] += len(true)
         count += len(outputs[0])
-    return {"examples": count, "metrics": {name: total / count for name, total in sums.items()}}
+    return {"examples": count, "metrics": {name: total / weights[name] for name, total in sums.items()}}
 
 
 def _encoder(schema: dict[str, Any], logits: bool) -> Encoder:
@@ -103,12 +110,22 @@ def _encoder(schema: dict[str, Any], logits: bool) -> Encoder:
         return TargetsEncoder(schema, inputs, parts, arrangement)
     if schema.get("anomalies"):
         return Encoder(schema, inputs, "input", tuple(schema["input_shape"]))
-    if is_one_of_several(schema) and schema["outputs"] == "class":  # fitted to its class's number
+    # One unit is fitted to its class's number. Of two classes alone, that number can be scored as a probability.
+    if schema.get("outputs") == "class" and (is_one_of_several(schema) or len(schema["classes"]) > 2):
         return Encoder(schema, inputs, "column", (1,), places="class")
     if is_one_of_several(schema) and schema["outputs"] is None:
         return Encoder(schema, inputs, "values", tuple(schema["output_shape"]))
     labels, places = "index" if schema["classes"] else "values", "binary" if is_yes_or_no(schema) else "values"
     return Encoder(schema, inputs, labels, tuple(schema["output_shape"]), logits, places)
+
+
+def _labelled(outputs: Any, y: Any, encoder: Encoder) -> tuple[Any, Any]:
+    """For a choice at each pixel or step, return a row and a class index for each place that has a label."""
+    if encoder.class_count or encoder.places not in ("index", "one_hot"):
+        return outputs, y
+    outputs = outputs.reshape(-1, outputs.shape[-1])
+    true = y.reshape(outputs.shape).argmax(-1) if encoder.places == "one_hot" else y.reshape(-1)
+    return outputs[true != encoder.ignored], true[true != encoder.ignored]
 
 
 def _scores(outputs: Any, y: Any, encoder: Encoder) -> dict[str, float]:

@@ -11,6 +11,7 @@ from meadow.delivery.messages import Report
 from meadow.delivery.outcomes import Outcomes, serving_of
 from meadow.delivery.transfer import MODEL_FAULTS, Order, Transfer
 from meadow.errors import MeadowError
+from meadow.frameworks import is_installed
 from meadow.live.events import record_event
 from meadow.live.publications import LiveRecord, Publication, editing_live, read_live
 from meadow.live.state import ModelId, ServerState
@@ -156,9 +157,7 @@ class _Delivery:
     def _order(self, record: LiveRecord, name: str, report: Report, wanted: Publication) -> Order:
         framework, goes_back = self._exports.framework_of(wanted), decision.serves_withdrawn(record, name, report)
         if not (formats := decision.formats_of(wanted, report, framework)):
-            error = lacks_runtime(framework)
-            other = f"fleet publish --back --only {name}" if goes_back else "fleet train, and then fleet publish"
-            raise MeadowError(error.message, f"{error.hint} To keep its image, run {other}.", error.code)
+            raise _other_framework(name, framework, goes_back)
         choice, republished = (
             self._exports.choice_for(wanted, name),
             decision.is_republished(record, name, report, wanted),
@@ -172,6 +171,16 @@ class _Delivery:
                 self.outcomes.installed(order.device, answer, notes)
             else:
                 self.outcomes.failed(order.device, answer, order.publication)
+
+
+def _other_framework(device: str, framework: str, goes_back: bool) -> MeadowError:
+    """Return the error of a device that cannot run its model. Either its image or the model is out of date."""
+    error = lacks_runtime(framework)
+    if goes_back:
+        return MeadowError(error.message, f"Run fleet publish --back --only {device}.", error.code)
+    if not is_installed(framework):  # the server has changed too
+        return MeadowError(error.message, "Publish a run of the fleet's framework.", error.code)
+    return error
 
 
 def _verdict(code: str, device: str | None, reason: str) -> dict[str, Any]:

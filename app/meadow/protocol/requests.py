@@ -51,7 +51,8 @@ class Evaluate(Part):
     batch_size: int | str
     steps: int | None
     confusion: bool = False  # also count which classes are confused
-    logits: bool = False  # for a LiteRT model: whether its outputs are logits
+    logits: bool = False  # for a board that only evaluates: whether the model's outputs are logits
+    readings: list[tuple[str, int | None]] = []  # for the same: each target's `places` and `ignored`, as in an Encoder
 
 
 class Train(Part):
