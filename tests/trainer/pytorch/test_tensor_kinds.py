@@ -58,13 +58,14 @@ def test_what_float32_cannot_carry_travels_once_and_exactly(net):
         self.register_buffer("mask", torch.rand(100, 100) > 0.5)
         self.register_buffer("causal", torch.full((2, 2), -float("inf")).triu(1))
         self.register_buffer("order", torch.randperm(50))
-        self.register_buffer("places", torch.arange(4).expand(2, -1))
+        self.register_buffer("places", torch.arange(4).expand(1, -1))
+        self.register_buffer("grid", torch.arange(4).expand(2, -1), persistent=False)
         self.register_buffer("flags", torch.rand(9) > 0.5)
     """)
     torch.manual_seed(0)
     names = {}
     exec((job.folder / "task.py").read_text(), names)
-    expected = dict(names["Net"]().named_buffers())
+    expected = {name: each for name, each in names["Net"]().state_dict().items() if not name.startswith("a.")}
     saved = state(job, trained(job))
     assert [name for name, kind in kinds(job).items() if kind == "frozen"] == ["hashes", "mask", "causal"]
     for name, values in expected.items():

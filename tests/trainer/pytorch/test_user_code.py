@@ -185,6 +185,16 @@ def test_a_step_that_never_steps_and_a_misspelt_function_are_named(bench):
     assert "does not use build_optimiser" in job.built["notes"][1]
 
 
+def test_a_transformer_with_padding_is_tested_as_it_is_trained(bench):
+    layer = "nn.TransformerEncoderLayer(4, 2, 4, dropout=0, batch_first=True)"
+    init = f"self.table, self.body = nn.Embedding(9, 4), nn.TransformerEncoder({layer}, 1)"
+    forward = "return self.body(self.table(x), src_key_padding_mask=x == 0).mean(1)[:, :3]"
+    job = bench(source=module(init, forward), schema=dict(NUMBERS, input_shape=[5]))
+    weights, data = job.initialise(), job.store(np.array([[3, 4, 0, 0, 0], [8, 1, 2, 0, 0]]), np.array([0, 1]))
+    loss = job.train(weights, data).header["metrics"]["loss"]
+    assert job.evaluate(weights, data)["metrics"]["loss"] == pytest.approx(loss, 1e-5)
+
+
 def test_an_error_on_private_data_gives_the_line_and_not_the_text(bench, refused, bars):
     job = bench(source=LINEAR + "def augment(x, y):\n    assert len(x) < 9, x.tolist()\n    return x, y")
     with refused(r"^input: task.py:5: AssertionError \| Its text may quote the data"):

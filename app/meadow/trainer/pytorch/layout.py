@@ -38,10 +38,15 @@ class Layout:
         self._moves_images = has_images or self._reconstructed is not None
 
     def inputs_to_model(self, x: Any) -> Any:
-        """Return the encoder's inputs as the user's code gets them: a tensor, or several in a dictionary by name."""
+        """Return the encoder's inputs as the user's code gets them: a tensor, or several in a dictionary by name.
+
+        A Dataset's tuple stays a tuple.
+        """
         if len(self.names) == 1:
             return self._input_to_model(x, 0)
-        return {name: self._input_to_model(x[at], at) for at, name in enumerate(self.names)}
+        named = {name: self._input_to_model(x[at], at) for at, name in enumerate(self.names)}
+        was_tuple = self._dataset and self.names == [f"input_{at}" for at in range(len(named))]
+        return tuple(named.values()) if was_tuple else named
 
     def targets_to_model(self, y: Any) -> Any:
         """Return the encoder's targets as the user's code gets them. Class indices are int64."""
@@ -109,9 +114,9 @@ def map_tensors(change: Callable[[Any], Any], nested: Any, kind: Any = torch.Ten
 
 
 def tensors_in(nested: Any) -> List[Any]:
-    found: List[Any] = []
-    map_tensors(found.append, nested)
-    return found
+    if isinstance(nested, (dict, list, tuple)):
+        return [each for part in (nested.values() if isinstance(nested, dict) else nested) for each in tensors_in(part)]
+    return [nested] if torch.is_tensor(nested) else []
 
 
 def _shape_of(batch: Any) -> List[int]:

@@ -28,6 +28,7 @@ class Network(nn.Module):
         for each in module.modules():
             if isinstance(each, (nn.Embedding, nn.EmbeddingBag)):
                 each.register_forward_pre_hook(_as_indices)
+        _without_fast_attention(module)
 
     def forward(self, x: Any) -> Any:
         return self.layout.outputs_from_model(self.own_outputs(x))
@@ -41,6 +42,8 @@ class Network(nn.Module):
         module = self.module if module is None else module
         if self.passing == "whole":
             return module(inputs)
+        if not isinstance(inputs, dict):
+            return module(*inputs)
         return module(**inputs) if self.passing == "by name" else module(*inputs.values())
 
     def tensors(self, arrays: Any) -> Any:
@@ -122,6 +125,15 @@ def is_batch_norm(module: Any) -> bool:
 def _as_indices(_: Any, given: Sequence[Any]) -> Optional[Tuple[Any, ...]]:
     """Give an embedding whole numbers, since the encoder makes every input a float."""
     return (given[0].long(), *given[1:]) if given and given[0].is_floating_point() else None
+
+
+def _without_fast_attention(module: Any) -> None:
+    """Turn off a transformer's fast path for eval mode. It gives zeros at padded places, where training does not."""
+    if hasattr(torch.backends, "mha"):
+        torch.backends.mha.set_fastpath_enabled(False)
+    for each in module.modules():
+        if isinstance(each, nn.TransformerEncoder):
+            each.enable_nested_tensor = False  # before PyTorch 2.2, which has no such switch
 
 
 def _passing(module: Any, names: List[str]) -> str:
