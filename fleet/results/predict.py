@@ -17,7 +17,7 @@ from meadow.errors import InputError, MeadowError
 from meadow.export.unlabelled import Batch, Unlabelled
 from meadow.settings import Training
 
-NO_CODE = "The run read its data with load_data, and an export or a lone model.keras has no code"
+NO_CODE = "The run read its data with load_data, and an export or a lone model file has no code"
 
 
 def predict_files(

@@ -20,7 +20,7 @@ from meadow.errors import InputError
 from meadow.export.checkpoint_choice import choose_checkpoint, needs_saved_model
 from meadow.export.device_choice import choose_for_device
 from meadow.export.runtimes import MANIFEST, open_model
-from meadow.export.source_weights import MODELS, WEIGHTS_ONLY, embedded_schema, saved_model_source
+from meadow.export.source_weights import MODELS, WEIGHTS_ONLY, embedded_schema, lone_weights, saved_model_source
 from meadow.export.targets import FILES, require_framework, require_packages
 from meadow.export.worker_process import Remarks, Worker
 from meadow.frameworks import PYTORCH, TENSORFLOW
@@ -55,6 +55,8 @@ def opened(model: str, config: Path | None, device: str | None) -> Iterator[Pred
             yield _of_file(path, device, stack)
         elif path.suffix in (".keras", ".tflite", ".onnx", *WEIGHTS_ONLY):
             raise InputError(f"{path} does not exist", MODELS)
+        elif (folder := RunFolder(path)).framework == PYTORCH and not folder.record.exists():
+            raise lone_weights(folder.model)
         else:
             yield _of_run(find_run(model, config), "final", device, stack)
 
@@ -91,7 +93,7 @@ def _of_file(file: Path, device: str | None, stack: ExitStack) -> Predictor:
 
 def _of_run(run: RunFolder, round: str | int, device: str | None, stack: ExitStack) -> Predictor:
     require_framework(run.framework)
-    if round == "final" and needs_saved_model(run):
+    if saved_model_source(run, round) if run.framework == PYTORCH else round == "final" and needs_saved_model(run):
         return _of_runs_file(run, device, stack)
     checkpoint, exporter = choose_checkpoint(run, round), stack.enter_context(exporter_of(run))
     choice = choose_for_device(run, schema := exporter.schema(), checkpoint.round, device)
@@ -105,7 +107,7 @@ def _of_runs_file(run: RunFolder, device: str | None, stack: ExitStack) -> Predi
     if run.framework != PYTORCH:
         return _with_loader(_of_saved(run.model, run, device, stack), run, stack)
     if (source := saved_model_source(run, "final")) is None:
-        raise InputError(f"{run.model} is damaged or out of date, and has no checkpoint", "Name the run instead.")
+        raise InputError(f"{run.model} is damaged or out of date, and has no checkpoint", "Restore it from a copy.")
     choice, worker = choose_for_device(run, source.schema, source.round, device), _worker(stack, PYTORCH)
     given: dict[str, Any] = {"definition": source.definition, "weights": choice.weights, "threshold": choice.threshold}
     predict = partial(worker.predict_all, "predict", **given)

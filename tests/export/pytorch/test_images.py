@@ -119,9 +119,8 @@ def test_other_formats_are_refused_with_the_fix(fleet, run, format):
 
 def test_weights_without_their_run_are_refused(fleet, run, tmp_path):
     lone = shutil.copy(run.model, tmp_path)
-    shutil.rmtree(run.checkpoints)
-    (run.code / "task.py").unlink()
-    for model in (lone, run.path):
+    (run.code / "task.py").write_text(TASK.replace("log_softmax", "softmax"))
+    for model in (lone, tmp_path, run.path):
         for command in (["export", model], ["predict", model, tmp_path / "new.npy"]):
             assert "holds only weights" in fleet(*command, "--json", status=2)["error"]["message"]
 

@@ -6,6 +6,7 @@ import tarfile
 from contextlib import closing
 
 import numpy as np
+import pytest
 
 from meadow import formats
 from meadow.export.check import check
@@ -55,6 +56,36 @@ LINEAR = """
 
     def forward(self, x):
         return self.only(x)
+"""
+DETECTOR = """
+    def __init__(self):
+        super().__init__()
+        self.boxes = nn.Linear(4, 12)
+
+    def forward(self, x):
+        boxes = self.boxes(x).view(-1, 3, 4)
+        return [{"boxes": each[each[:, 0] > 0], "scores": each[each[:, 0] > 0][:, 0]} for each in boxes]
+
+
+def train_step(model, inputs, targets):
+    return (model.boxes(inputs).mean() - torch.cat([each["boxes"] for each in targets]).mean()) ** 2
+
+
+class Boxes(torch.utils.data.Dataset):
+    def __init__(self, x):
+        self.x = torch.tensor(x)
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, at):
+        return self.x[at], {"boxes": torch.zeros(1 + at % 3, 4)}
+
+
+def load_data(path):
+    import numpy
+
+    return Boxes(numpy.load(path)["x"])
 """
 
 
@@ -110,7 +141,8 @@ def test_several_inputs_keep_their_order_and_one_logit_is_a_probability(fleet, t
     )
 
 
-def test_a_personal_model_is_the_same_from_the_command_and_on_its_device(fleet, tmp_path):
+@pytest.mark.parametrize("has_runtime", [True, False])
+def test_a_personal_model_is_the_same_from_the_command_and_on_its_device(fleet, tmp_path, monkeypatch, has_runtime):
     run, weights = train_task(tmp_path, HEAD + LINEAR, personalize="true"), np.arange(10, dtype="float32") - 4
     run.update(personal={"device-1": run.read()["personal"]["device-1"] | {"chosen": "personal"}})
     run.personal_weights("device-1").parent.mkdir(parents=True, exist_ok=True)
@@ -123,10 +155,27 @@ def test_a_personal_model_is_the_same_from_the_command_and_on_its_device(fleet, 
     shutil.copy(run.frozen, stored / "frozen.npz")
     with closing(Exporter(run)) as exporter:
         (stored / "definition.json").write_text(json.dumps(exporter._definition(choose_checkpoint(run, "final"))))
+    for module in () if has_runtime else ("conversion", "tracing", "workarounds"):  # as in a Jetson's Python
+        monkeypatch.setattr(f"meadow.export.pytorch.{module}.find_spec", lambda name: None)
     answer = convert_personal(run.personal, "device-1", run.exports / "onnx/meadow.json", tmp_path / "out.tar")
     with tarfile.open(tmp_path / "out.tar") as archive:
         archive.extractall(tmp_path / "out", filter="data")
-    assert answer["runtime"] == check(tmp_path / "out")["runtime"]
+    checked = check(tmp_path / "out")
+    assert (answer["runtime"], answer["difference"] is None) == (
+        checked["runtime"] if has_runtime else None,
+        not has_runtime,
+    )
     for folder in (run.exports / "onnx-device-1", tmp_path / "out"):
         [found] = runtime_says(folder / "model.onnx", X)
         np.testing.assert_allclose(found, X @ weights[:8].reshape(2, 4).T + weights[8:], atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["", "exports/onnx"])
+def test_a_detector_gives_each_examples_rows(fleet, tmp_path, model):
+    run = train_task(tmp_path, HEAD + DETECTOR)
+    assert [each["name"] for each in fleet("export", run.path, "--json")["outputs"]] == ["boxes", "scores", "count"]
+    np.save(tmp_path / "new.npy", X)
+    said = fleet("predict", run.path / model, tmp_path / ("new.npy" if model else "data.npz"), "--json")["predictions"]
+    assert len({each["outputs"]["count"] for each in said}) > 2
+    for found, expected in zip(said, pytorch_says(run, X), strict=True):
+        np.testing.assert_allclose(np.reshape(found["outputs"]["boxes"], (-1, 4)), expected["boxes"], atol=1e-5)

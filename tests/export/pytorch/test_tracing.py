@@ -18,7 +18,7 @@ RARE = "if x.abs().max() > 1000:\n    return -x\nreturn x"
     [
         "return x.view(len(x), 2, 2).flip(1).reshape(len(x), -1)",
         "assert not x.isnan().any()\nif x.isinf().any():\n    raise ValueError\nreturn x if x.shape[1] == 4 else -x",
-        "return torch.where(x > 1000, -x, x.relu_())",
+        "return torch.where(x > 1000, -x.data, x.relu_().data)",
     ],
 )
 def test_the_batch_is_free_despite_harmless_python(fleet, tmp_path, body):
@@ -44,6 +44,7 @@ def test_a_loop_over_the_batch_gives_a_file_for_single_examples(fleet, tmp_path)
         (RARE, "the module 'odd' (Odd): at task.py:9 it reads a value"),
         ("return x / max(1000, x.detach().max().item())", "the module 'odd' (Odd): at task.py:9 it reads a value"),
         ("y = torch.zeros(x.shape)\ny[:] = x\nreturn x * (y.sum().item() < 1e9)", "at task.py:11 it reads a value"),
+        ("rare = x[x > 1000] * 2\nreturn -x if len(rare) else x", "at task.py:10 it reads a value"),
         ("return F.dropout(x, 0.5)", "the module 'odd' (Odd), or the step before it, gives another output each time"),
         ("return torch.lgamma(1 + x * x)", "the module 'odd' (Odd): it has no operation lgamma"),
     ],

@@ -16,7 +16,7 @@ from meadow.export.pytorch.quantization import quantized
 from meadow.export.pytorch.source_model import SourceModel
 from meadow.export.pytorch.traceability import require_traceable
 from meadow.export.pytorch.tracing import TRACED_BATCH, Method, first_of, methods, to_onnx
-from meadow.export.pytorch.unsupported_module import refusal
+from meadow.export.pytorch.unsupported_module import reason_of, refusal
 from meadow.export.runtimes import Model, OnnxModel, share_used, worst_difference
 from meadow.export.tolerances import allowed_differences
 from meadow.trainer.errors import Refusal
@@ -63,10 +63,10 @@ def convert(subject: SourceModel, examples: List[Any], tolerance: float = TOLERA
     if sum(each.numel() * each.element_size() for each in subject.model.parameters()) >= LARGEST_FILE:
         raise Refusal("the model's weights take over 2 GB, which one ONNX file cannot hold", "Use a smaller model.")
     some = first_of(examples, TRACED_BATCH + 1)
-    require_traceable(subject, subject.graph.scaled(first_of(examples, TRACED_BATCH)))
     expected = subject.predict_all(some)
+    require_traceable(subject, subject.graph.scaled(first_of(examples, TRACED_BATCH)))
     made: List[Conversion] = []
-    errors: List[Exception] = []
+    errors: List[str] = []
     for method in methods(subject.needs_single_examples):
         try:
             content = to_onnx(subject.network, subject.graph, examples, method)
@@ -75,7 +75,7 @@ def convert(subject: SourceModel, examples: List[Any], tolerance: float = TOLERA
             raise
         except Exception as error:  # each exporter, and ONNX Runtime, has its own kinds
             traceback.print_exc()
-            errors.append(error)
+            errors.append(reason_of(error))
         if made and made[-1].excess <= 1:
             break
     if not made:

@@ -45,6 +45,10 @@ def quantized(content: bytes, quantize: Optional[str], model: Any) -> bytes:
     return bytes(proto.SerializeToString())
 
 
+def has_quantized_weights(content: bytes) -> bool:
+    return b"/stored" in content
+
+
 def _replace(graph: Any, tensor: Any, values: Any, axis: Optional[int]) -> None:
     """Store the tensor in float16, or with an `axis` in int8. A runtime restores float32 once, as it opens the file."""
     from onnx import TensorProto, helper, numpy_helper

@@ -45,8 +45,14 @@ class SourceModel(BaseSource):
         return [output.float().reshape(-1, *shape) for output, shape in zip(outputs, self._shapes)]
 
     def own_outputs(self, tensors: List[Any]) -> List[Any]:
-        with torch.no_grad():
-            return [each.detach().numpy() for each in self.tensor_outputs(as_tensors(tensors))]
+        try:
+            with torch.no_grad():
+                return [each.detach().numpy() for each in self.tensor_outputs(as_tensors(tensors))]
+        except (IndexError, RuntimeError, ValueError):
+            if len(tensors[0]) != 1:
+                raise
+        # A bare `squeeze()` also removes the batch axis of a single example.
+        return [each[:1] for each in self.own_outputs([np.concatenate([each, each]) for each in tensors])]
 
     def vocabulary(self, place: int) -> Optional[int]:
         probe = [torch.full((2, *form["shape"]), float(at == place)) for at, form in enumerate(self.inputs.forms)]

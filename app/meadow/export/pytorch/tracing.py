@@ -1,30 +1,22 @@
 """Turns a function of tensors into ONNX, with either of torch's two exporters."""
 
+import gc
 import inspect
 import io
-import sys
 import warnings
-from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Iterator, List, NamedTuple
-from unittest import mock
+from typing import Any, Dict, List, NamedTuple, Tuple
 
 import torch
 
 from meadow.export.base_source import BaseGraph
-from meadow.export.pytorch.calls import without_fused_attention
 from meadow.export.pytorch.source_model import as_tensors
+from meadow.export.pytorch.workarounds import exportable, for_tracing
 
 TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
 TRACED_OPSET = 17 if TORCH >= (1, 13) else 13 if TORCH < (1, 10) else 14
 CAPTURED_OPSET = 18  # the least that torch.export writes
 TRACED_BATCH = 2
-# Where the tracing exporter looks for onnxscript's functions, in older and newer releases.
-FUNCTION_SEARCHES = (
-    "torch.onnx._internal.onnx_proto_utils",
-    "torch.onnx._internal.torchscript_exporter.onnx_proto_utils",
-)
 
 
 class Method(NamedTuple):
@@ -68,42 +60,33 @@ def to_onnx(model: Any, graph: BaseGraph, examples: List[Any], method: Method) -
     with torch.no_grad():
         outputs = [f"output_{place}" for place in range(len(whole(*tensors)))]
     names = {"input_names": [each["name"] for each in graph.inputs], "output_names": outputs}
-    with warnings.catch_warnings(), without_fused_attention(), _with_traced_len(model):
+    with warnings.catch_warnings(), exportable(model):
         warnings.simplefilter("ignore")  # traceability.py and the comparison tell which of them matter
-        if method.captures:
-            free = None if method.is_single else (tuple({0: torch.export.Dim("batch")} for _ in tensors),)
-            options = {"dynamo": True, "dynamic_shapes": free, "opset_version": CAPTURED_OPSET, "verbose": False}
-            return bytes(torch.onnx.export(whole, tensors, **names, **options).model_proto.SerializeToString())
-        axes = {} if method.is_single else {name: {0: "batch"} for name in names["input_names"] + outputs}
-        options = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
-        stream = io.BytesIO()
-        with _without_onnx_package():
-            torch.onnx.export(whole, tensors, stream, dynamic_axes=axes, opset_version=TRACED_OPSET, **names, **options)
-        return stream.getvalue()
+        return (_captured if method.captures else _traced)(whole, tensors, names, method.is_single)
+
+
+def _captured(whole: Whole, tensors: Tuple[Any, ...], names: Dict[str, List[str]], is_single: bool) -> bytes:
+    free = None if is_single else (tuple({0: torch.export.Dim("batch")} for _ in tensors),)
+    options = {"dynamo": True, "dynamic_shapes": free, "opset_version": CAPTURED_OPSET, "verbose": False}
+    return bytes(torch.onnx.export(whole, tensors, **names, **options).model_proto.SerializeToString())
+
+
+def _traced(whole: Whole, tensors: Tuple[Any, ...], names: Dict[str, List[str]], is_single: bool) -> bytes:
+    options: Dict[str, Any] = {
+        "dynamic_axes": {} if is_single else {name: {0: "batch"} for each in names.values() for name in each},
+        "opset_version": TRACED_OPSET,
+        "do_constant_folding": TORCH >= (1, 13),  # before, it fails on attention. A runtime folds them too
+    }
+    if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+        options["dynamo"] = False
+    if TORCH < (1, 13):
+        gc.collect()  # a graph that an earlier failure left behind can be mistaken for the new one
+    stream = io.BytesIO()
+    with for_tracing():
+        torch.onnx.export(whole, tensors, stream, **names, **options)
+    return stream.getvalue()
 
 
 def first_of(examples: List[Any], count: int) -> List[Any]:
     """Return a batch of `count` examples, repeating them if there are fewer."""
     return [each[[at % len(each) for at in range(count)]] for each in examples]
-
-
-@contextmanager
-def _with_traced_len(model: Any) -> Iterator[None]:
-    """In the user's files, let `len(x)` give `x.shape[0]`. Python's own would fix the size of the batch in the file."""
-    own = [each for each in model.modules() if type(each).__module__.split(".")[0] != "torch"]
-    with ExitStack() as stack:
-        for names in (getattr(type(each).forward, "__globals__", {}) for each in own):
-            if "len" not in names and not str(names.get("__name__")).startswith("torch."):
-                names["len"] = lambda value: value.shape[0] if torch.is_tensor(value) else len(value)
-                stack.callback(names.pop, "len")
-        yield
-
-
-@contextmanager
-def _without_onnx_package() -> Iterator[None]:
-    """Skip the one step of tracing that imports `onnx`, where a vendor's Python lacks that. It adds nothing here."""
-    with ExitStack() as stack:
-        for name in () if sys.modules.get("onnx") or find_spec("onnx") else FUNCTION_SEARCHES:
-            with suppress(ImportError, AttributeError):
-                stack.enter_context(mock.patch.object(import_module(name), "_add_onnxscript_fn", lambda file, _: file))
-        yield

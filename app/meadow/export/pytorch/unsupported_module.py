@@ -19,19 +19,19 @@ LACKING = re.compile(r"Exporting the operator '?(?:\w+::)?(\w+)|No Op registered
 FIX = "Write that step with other operations. Then start a run with --from this one."
 
 
-def refusal(subject: SourceModel, examples: List[Any], error: Exception) -> Refusal:
-    """Return a Refusal that names the innermost module at fault. `error` is what converting the whole model raised."""
+def refusal(subject: SourceModel, examples: List[Any], reason: str) -> Refusal:
+    """Return a Refusal that names the innermost module at fault. `reason` is why the whole model failed."""
     with torch.no_grad():
         calls = record_calls(subject.model, lambda: subject.call(as_tensors(examples)), copy_arguments=True)
     for call in calls:
         own = _failure_alone(call) if call.path and call.number == 1 else None
         if own:
-            return Refusal(f"onnx cannot express {module_title(call.path, call.module)}: {_reason(own)}", FIX)
-    problem = f"onnx cannot express what {module_title('', subject.model)} does in its own forward: {_reason(error)}"
+            return Refusal(f"onnx cannot express {module_title(call.path, call.module)}: {own}", FIX)
+    problem = f"onnx cannot express what {module_title('', subject.model)} does in its own forward: {reason}"
     return Refusal(problem, FIX)
 
 
-def _failure_alone(call: Call) -> Optional[Exception]:
+def _failure_alone(call: Call) -> Optional[str]:
     originals = tensors_in([call.arguments, call.options])
     if not originals or any(each.is_complex() for each in (*originals, call.output)):
         return None
@@ -58,11 +58,11 @@ def _failure_alone(call: Call) -> Optional[Exception]:
         except (OSError, MemoryError):
             raise
         except Exception as error:  # each exporter has its own kinds
-            errors.append(error)
+            errors.append(reason_of(error))
     return errors[0]
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     lacking = sorted({"".join(groups) for groups in LACKING.findall(str(error))})
-    first_line = str(error).strip().partition("\n")[0][:300] or type(error).__name__  # a dump of the graph may follow
+    first_line = re.split(r"\n|\. Please", str(error).strip())[0][:300] or type(error).__name__  # a graph may follow
     return f"it has no operation {' or '.join(lacking)}" if lacking else first_line

@@ -12,6 +12,7 @@ from meadow.export.parity import TOLERANCES
 from meadow.export.pytorch.conversion import convert, convert_and_compare, excess_of
 from meadow.export.pytorch.layer_parity import compare_layers
 from meadow.export.pytorch.prediction import Prediction
+from meadow.export.pytorch.quantization import SMALLEST, has_quantized_weights
 from meadow.export.pytorch.source_model import SourceModel
 from meadow.export.pytorch.tracing import Method
 from meadow.export.result import describe_result, worst_examples
@@ -26,7 +27,8 @@ from meadow.trainer.pytorch.start_weights import load_start
 from meadow.trainer.service import Service, serve
 from meadow.trainer.wire import Packet
 
-FIXED_BATCH = "The file takes one example in each call, since the model's code depends on the size of its batch."
+FIXED_BATCH = "The file takes one example in each call, since the model's code loops over its batch, or fixes its size."
+TOO_SMALL = f"Nothing was quantized, since no layer has {SMALLEST:,} weights or more."
 NO_LAYERS = "The layers were not compared, since the model does not convert with their outputs exposed."
 
 
@@ -76,6 +78,8 @@ class ExportService(Service):
         result = describe_result(subject, made, Path(folder), bool(real), by_layer, [])
         result["notes"] = [FIXED_BATCH] if method.is_single else result["notes"]
         result["notes"] += [NO_LAYERS] * (wants_layers and not by_layer)
+        if about["quantize"] and not has_quantized_weights(Path(folder, manifest["file"]).read_bytes()):
+            result["notes"].append(TOO_SMALL)
         return Packet(result, {})
 
     do_export_saved = do_export
