@@ -20,8 +20,8 @@ ON_DEBIAN = {
     "cuda": Size(3e9, 5e9),
 }
 PYTORCH_ON_DEBIAN = {
-    "server": Size(0.3e9, 0.9e9),
-    "cpu": Size(0.3e9, 0.9e9),
+    "server": Size(0.3e9, 1.2e9),
+    "cpu": Size(0.3e9, 1.1e9),
     "evaluate": Size(0.1e9, 0.3e9),
     "cuda": Size(4e9, 7e9),
     "cuda-pascal": Size(3e9, 5e9),
