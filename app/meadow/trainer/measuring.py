@@ -103,6 +103,8 @@ def _places(output: Any, stored: Any, form: Dict[str, Any], encoder: Encoder, ev
     """Read a choice at each place of an example: several labels, a mask or a sequence."""
     count, classes = len(stored), len(everyones)
     true = np.asarray(stored, "float64") / (255 if form.get("target_values") == WHITE_MASK else 1)
+    if encoder.places == "one_hot" and output.shape[-1] > classes:
+        return _each_channel(output.reshape(count, -1, output.shape[-1]), true, encoder.logits)
     if encoder.places == "one_hot":
         true = true.reshape(count, -1, output.shape[-1]).argmax(-1)
     true = np.rint(true).reshape(count, -1).astype(int)
@@ -111,8 +113,22 @@ def _places(output: Any, stored: Any, form: Dict[str, Any], encoder: Encoder, ev
         chances = probabilities(output, encoder.logits and encoder.places != "values").clip(0, 1)
     else:
         chances = 1.0 * (chosen_classes(output, "class", classes) == np.arange(classes))
+    if encoder.ignored is not None:  # what a model says of a place with no label must not count for it
+        chances = np.where((true == encoder.ignored)[..., None], np.nan, chances)
     true = np.where((true < 0) | (true > classes), classes, true)
     return _choices(chances, true, list(range(classes)), classes)
+
+
+def _each_channel(output: Any, one_hot: Any, logits: bool) -> Choices:
+    """Read a one-hot mask as a yes or no for each channel, which is all that the server can tell from its data.
+
+    A place's channels are all right or all wrong, so that the accuracy is that of the places.
+    """
+    count, true = len(output), np.rint(one_hot).reshape(output.shape).astype(int)
+    chances = probabilities(output, logits).clip(0, 1)
+    is_right = np.isfinite(chances).all(-1) & (chances.argmax(-1) == true.argmax(-1))
+    read = _choices(probabilities(chances.reshape(count, -1, 1), False), true.reshape(count, -1), [0, 1], 2)
+    return read._replace(chosen=np.where(is_right[..., None], true, 1 - true).reshape(count, -1))
 
 
 def _choices(chances: Any, true: Any, columns: List[int], classes: int) -> Choices:
