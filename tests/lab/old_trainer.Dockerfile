@@ -1,4 +1,5 @@
-# Python 3.6 and TensorFlow 2.6, about what NVIDIA's image for L4T r32 has, with pytest.
+# A Jetson's old Python with pytest. PACKAGES has the framework, unless the base image brings it.
 ARG BASE
 FROM ${BASE}
-RUN python3 -m pip install --quiet --no-cache-dir tensorflow-cpu==2.6.2 pytest==7.0.1
+ARG PACKAGES=
+RUN python3 -m pip install --quiet --no-cache-dir ${PACKAGES} pytest==7.0.1

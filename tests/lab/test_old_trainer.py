@@ -1,4 +1,4 @@
-"""The trainer on the oldest Python and TensorFlow that a Jetson brings."""
+"""The trainer on the oldest Python, TensorFlow and PyTorch that a Jetson brings."""
 
 import json
 import os
@@ -12,36 +12,59 @@ import pytest
 from tests.support import ROOT
 
 pytestmark = pytest.mark.docker
-IMAGE = "meadow-test/old-trainer"
+VERSIONS = "import sys, {0}; print(sys.version[:3], {0}.__version__[:3])"
+NEED_PYTORCH = ("pytorch", "test_builtin_in_both.py")
+FOR_THE_SERVER = ("test_builtin_modules.py", "test_state_files.py")  # they need ONNX Runtime or safetensors
 
 
-@pytest.fixture(scope="module")
-def old_python(docker, base_image):
-    base = base_image("MEADOW_TEST_PYTHON36", "python:3.6-slim")
+def python_of(docker, base, image, packages=""):
+    """Build the image, and return a function that runs its Python on the app and the trainer's tests."""
     dockerfile = Path(__file__).with_name("old_trainer.Dockerfile").read_text()
-    docker(
-        "buildx", "build", "--network=host", f"--build-arg=BASE={base}", "--load", "-t", IMAGE, "-", input=dockerfile
-    )
+    arguments = (f"--build-arg=BASE={base}", f"--build-arg=PACKAGES={packages}")
+    docker("buildx", "build", "--network=host", *arguments, "--load", "-t", image, "-", input=dockerfile)
 
     def run(*arguments, work):
         return docker(
             *("run", "--rm", "--pull=never", "--network=none", f"--user={os.getuid()}", "--workdir=/work"),
             *("-e", "PYTHONPATH=/app", "-e", "HOME=/tmp", "-e", "LANG=C.UTF-8"),
             *("-v", f"{ROOT}/app:/app:ro", "-v", f"{ROOT}/tests/trainer:/tests:ro", "-v", f"{work}:/work"),
-            *(IMAGE, "python3", *arguments),
+            *(image, "python3", *arguments),
         ).stdout
 
     return run
 
 
+def passed(python, *arguments, work):
+    """Run pytest, and return its report, which lists the tests that passed."""
+    options = ("-q", "-rp", "-p", "no:cacheprovider", "--import-mode=importlib", "--confcutdir=/tests")
+    report = python("-m", "pytest", *options, *arguments, work=work)
+    assert "passed" in report.splitlines()[-1]
+    return report
+
+
+@pytest.fixture(scope="module")
+def old_python(docker, base_image):
+    base = base_image("MEADOW_TEST_PYTHON36", "python:3.6-slim")
+    return python_of(docker, base, "meadow-test/old-trainer", "tensorflow-cpu==2.6.2")
+
+
 def test_the_trainers_own_tests_pass_on_python_36_with_tensorflow_26(old_python, tmp_path):
-    versions = old_python(
-        "-c", "import sys, tensorflow as tf; print(sys.version[:3], tf.__version__[:3])", work=tmp_path
-    )
-    assert versions.split() == ["3.6", "2.6"]
-    summary = old_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "/tests", work=tmp_path).splitlines()[-1]
-    assert "passed" in summary
-    assert "skipped" not in summary
+    assert old_python("-c", VERSIONS.format("tensorflow"), work=tmp_path).split() == ["3.6", "2.6"]
+    ignored = (f"--ignore=/tests/{name}" for name in NEED_PYTORCH)
+    report = passed(old_python, "/tests", *ignored, work=tmp_path)
+    assert "[tensorflow" in report
+    assert "skipped" not in report.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "release, versions", [("r32", ["3.6", "1.9"]), pytest.param("r35", ["3.8", "2.0"], marks=pytest.mark.slow)]
+)
+def test_the_contract_and_pytorchs_own_tests_pass_on_a_jetsons_torch(docker, base_image, tmp_path, release, versions):
+    base = base_image(f"MEADOW_TEST_PYTORCH_{release.upper()}", f"meadow-test/l4t-pytorch:{release}")
+    python = python_of(docker, base, f"meadow-test/old-trainer:pytorch-{release}")
+    assert python("-c", VERSIONS.format("torch"), work=tmp_path).split() == versions
+    ignored = (f"--ignore=/tests/pytorch/{name}" for name in FOR_THE_SERVER)
+    assert "[pytorch" in passed(python, "/tests/contract", "/tests/pytorch", *ignored, work=tmp_path)
 
 
 def test_models_saved_by_keras_3_predict_the_same_or_are_refused_by_layer(old_python, tmp_path):

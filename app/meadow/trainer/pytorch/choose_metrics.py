@@ -43,7 +43,7 @@ def _own_metrics(task: Any, targets: Sequence[Target]) -> Dict[str, Any]:
     if not hasattr(built, "items"):
         hint = 'Return a dictionary, such as {"accuracy": lambda outputs, targets: outputs.argmax(1) == targets}.'
         raise Refusal(f"build_metrics returned {type(built).__name__}", hint)
-    own = {}
+    own: Dict[str, Any] = {}
     for name, given in built.items():
         if name in places and hasattr(given, "items"):
             own.update({f"{name}_{key}": (each, places[name]) for key, each in given.items()})

@@ -81,7 +81,7 @@ class Criterion:
 
     def _one_each(self, own: Any, notes: List[str]) -> List[OwnLoss]:
         reading = self._reading
-        names = [each.schema.get("name") for each in reading.targets]
+        names = [each.schema.get("name", "") for each in reading.targets]
         own = own if isinstance(own, dict) else dict.fromkeys(names, own)
         if self._is_lone or set(own) != set(names):
             listed = "the data has one target" if self._is_lone else f"the targets are {', '.join(names)}"

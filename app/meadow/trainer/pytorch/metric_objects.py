@@ -10,6 +10,7 @@ import torch
 
 from meadow.trainer.metric_replies import flattened
 from meadow.trainer.pytorch.layout import map_tensors
+from meadow.trainer.pytorch.own_functions import Fitter
 from meadow.trainer.pytorch.own_metrics import OwnMetric, as_numbers
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,13 @@ class MetricObject(OwnMetric):
     """Its state is those of its attributes that `reset` sets to zero, if they alone decide its result."""
 
     is_mean = False
+
+    def __init__(self, name: str, given: Any, outputs: Any, fitter: Fitter) -> None:
+        target = fitter.targets[0]
+        # torchmetrics takes a batch of logits for probabilities if they all happen to lie between 0 and 1.
+        guesses = type(given).__module__.startswith("torchmetrics.classification")
+        self._of_logits = target if guesses and target.logits and target.logits_in_training else None
+        super().__init__(name, given, outputs, fitter)
 
     def reset(self) -> None:
         self._given.reset()
@@ -50,6 +58,8 @@ class MetricObject(OwnMetric):
         return self._values_of(metric)
 
     def _call(self, outputs: Any, targets: Any) -> None:
+        if self._of_logits and torch.is_tensor(outputs):
+            outputs = outputs.sigmoid() if self._of_logits.form == "binary" else outputs.softmax(self._of_logits.axis)
         # A trial of the targets' form must leave nothing behind.
         (self._given if hasattr(self, "_function") else self._fresh()).update(outputs, targets)
 

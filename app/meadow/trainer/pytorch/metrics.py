@@ -63,7 +63,8 @@ class Metrics:
         for name, value in figures.items():
             value = value.detach() if torch.is_tensor(value) else value
             is_ours = name == "loss" and outputs is not None
-            self._figures.append((name, *(self.mean_loss(value, targets, count) if is_ours else (value, count))))
+            mean, weight = self.mean_loss(value, targets, count) if is_ours else (value, count)
+            self._figures.append((name, mean, weight))
         if outputs is not None:
             self._count_outputs(outputs, targets)
         if self._kept_values > MOST_KEPT_VALUES or len(self._figures) > MOST_KEPT_STEPS:

@@ -2,8 +2,6 @@
 
 from typing import Any, Dict, List, Optional, cast
 
-import torch
-
 from meadow.trainer.autoencoders import require_one_array, with_input_as_target
 from meadow.trainer.batches import Examples
 from meadow.trainer.errors import Refusal, is_out_of_memory
@@ -13,14 +11,12 @@ from meadow.trainer.packed_targets import has_varying_targets
 from meadow.trainer.pytorch.choose_metrics import choose_metrics
 from meadow.trainer.pytorch.class_weights import ClassWeights, require_weighable
 from meadow.trainer.pytorch.criterion import Criterion
-from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.losses import loss_name
 from meadow.trainer.pytorch.metrics import Metrics
-from meadow.trainer.pytorch.optimizers import Optimizers
-from meadow.trainer.pytorch.own_functions import TargetForms
 from meadow.trainer.pytorch.own_loss import takes_indices
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_size
+from meadow.trainer.pytorch.step_forms import step_forms
 from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial
 from meadow.trainer.pytorch.varying_objective import VaryingObjective
@@ -40,8 +36,8 @@ class Objective:
         has_own_loss = bool(task.build_loss or task.train_step)
         # The schema lists a target's values only if they are few, so the loss must tell tokens from quantities.
         has_indices = takes_indices(own) if own else loss_name(definition["loss"] or "") == "crossentropy"
-        form = with_input_as_target(schema) if is_anomalies else dict(schema, has_indices=has_indices)
-        reading = Reading(trial, form, has_own_loss, not has_loss)
+        form = dict(schema, has_indices=has_indices, loss_takes_indices=takes_indices(own))
+        reading = Reading(trial, with_input_as_target(schema) if is_anomalies else form, has_own_loss, not has_loss)
         if is_anomalies:
             require_same_size(reading, schema)
             self.notes += reconstruction_notes(reading, inputs, definition, name_of(own or definition["loss"]))
@@ -56,10 +52,7 @@ class Objective:
             require_weighable(task, own)
             self._class_weights = ClassWeights(criterion.for_each_example(), criterion.targets[0], self.encoder)
         self._is_own_step, self._first = bool(task.train_step), reading.arrangement.unpack
-        self._forms = {
-            name: _form_for(name, reading, criterion, definition, task) for name in ("train_step", "test_step")
-        }
-        self._forms["augment"] = reading.fitter(criterion.targets).likeliest() if schema.get("from_dataset") else None
+        self._forms = step_forms(trial, reading.fitter(criterion.targets), definition, task)
         self.notes += _notes_on(criterion.targets, definition, task, has_loss)
         reading.release()
 
@@ -80,7 +73,7 @@ class Objective:
 
     def step_targets(self, name: str, targets: Any) -> Any:
         """Return the targets in the form that the user's augment, train_step or test_step takes."""
-        convert = self._forms[name]
+        convert = self._forms.get(name)
         return convert(targets) if convert else targets
 
 
@@ -99,10 +92,13 @@ def choose_objective(network: Any, inputs: Inputs, definition: Dict[str, Any], t
 def _fits_plainly(trial: Trial, definition: Dict[str, Any]) -> bool:
     """Whether a plain forward pass gives outputs that fit the targets. The user's train_step may need neither."""
     try:
-        targets = Criterion(Reading(trial, definition["schema"], True), None, definition["loss"], []).targets
+        reading = Reading(trial, definition["schema"], True)
+        targets = Criterion(reading, None, definition["loss"], []).targets
     except Exception as error:  # the user's code may raise anything
         if is_out_of_memory(error) or (isinstance(error, Refusal) and str(error).startswith("training.")):
             raise
+        return False
+    if reading.has_columns and definition["schema"].get("from_dataset"):  # the step takes the Dataset's own targets
         return False
     # More units than classes may be an embedding, whose accuracy would mean nothing.
     return bool(definition["metrics"]) or all(
@@ -110,42 +106,12 @@ def _fits_plainly(trial: Trial, definition: Dict[str, Any]) -> bool:
     )
 
 
-def _form_for(
-    name: str, reading: Reading, criterion: Criterion, definition: Dict[str, Any], task: Any
-) -> Optional[TargetForms]:
-    """Try one of the user's steps, to find the form of targets that it takes. The module is left as it was."""
-    step, trial = getattr(task, name), reading.trial
-    if not step:
-        return None
-    fitter, module = reading.fitter(criterion.targets), trial.network.module
-    inputs, options, weights = trial.network.layout.inputs_to_model(trial.x), {}, []
-    if name == "train_step":
-        weights = [(each, each.detach().clone()) for each in module.parameters()]
-        if task.steps_itself:
-            optimizers = Optimizers(module, definition, task)
-            optimizers.start_round(0, None)
-            options["optimizer"] = optimizers.current if optimizers.current[1:] else optimizers.current[0]
-
-    def call(targets: Any) -> None:
-        with trial.undisturbed(name == "train_step"):
-            step(module, map_tensors(torch.clone, inputs), targets, **options)
-
-    try:
-        return fitter.fit(call, name)
-    except Refusal:
-        raise
-    except Exception:  # the real step will say why
-        return fitter.likeliest()
-    finally:
-        for each, values in weights:
-            each.grad = None
-            each.data.copy_(values)
-
-
 def _notes_on(targets: List[Target], definition: Dict[str, Any], task: Any, has_loss: bool) -> List[str]:
     notes = []
-    if any(each.form == "index" and len(each.shape) == 2 and len(set(each.shape)) == 1 for each in targets):
-        notes.append("There are as many steps as classes. The model's output is read as (steps, classes)")
+    for each in targets:
+        if each.form == "index" and len(each.shape) == 2 and len(set(each.shape)) == 1:
+            order = "(classes, steps)" if each.axis == 1 else "(steps, classes)"
+            notes.append(f"There are as many steps as classes. The model's output is read as {order}")
     if task.build_loss and definition["loss"]:
         notes.append("build_loss gives the loss, so training.loss is not used")
     if task.build_metrics and definition["metrics"]:

@@ -10,8 +10,8 @@ from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.pytorch.layout import map_tensors
-from meadow.trainer.pytorch.targets import Target, check_output, read_target
-from meadow.trainer.pytorch.trial import Trial
+from meadow.trainer.pytorch.targets import Target, check_output, is_normalised, read_target
+from meadow.trainer.pytorch.trial import Trial, last_operation
 from meadow.trainer.several_targets import target_schemas
 
 PYTORCH = Spelling("return {{{}}}", "nn.Linear(..., {})", "nn.Linear(..., {})")
@@ -26,6 +26,13 @@ class Prediction(Arrangement):
 
     def pack(self, ordered: Sequence[Any]) -> Any:
         return ordered[0]
+
+
+class InOrder(Arrangement):
+    """A tuple of outputs for a Dataset's dictionary of targets, which stays a dictionary."""
+
+    def unpack(self, outputs: Any) -> List[Any]:
+        return super().unpack(outputs) if isinstance(outputs, dict) else list(outputs)
 
 
 class Output:
@@ -85,6 +92,22 @@ def forms_of(schema: Dict[str, Any]) -> List[Dict[str, Any]]:
     return [dict(form, stored_form=each) for form, each in zip(forms, stored)]
 
 
+def stored_arrangement(schema: Dict[str, Any]) -> Arrangement:
+    """Return how the data holds its targets. A Dataset's tuple has got the names output_0, output_1 and so on."""
+    names = [target["name"] for target in schema.get("targets") or ()]
+    if schema.get("from_dataset") and names and names == [f"output_{at}" for at in range(len(names))]:
+        return Arrangement(tuple, range(len(names)))
+    return Arrangement(dict, names) if names else ONE_OUTPUT
+
+
+def has_classes_first(output: Any, takes_indices: bool) -> bool:
+    """Whether an output with as many steps as classes is (classes, steps), as PyTorch's losses for indices take it."""
+    if is_normalised(output, 1) != is_normalised(output, 2):
+        return is_normalised(output, 1)
+    is_transposed = output.stride(1) < output.stride(2)
+    return bool(takes_indices or ("Conv" in last_operation(output)) != is_transposed)
+
+
 def arrangement_of(outputs: Any, schema: Dict[str, Any], has_own_loss: bool) -> Arrangement:
     """Return which of the module's `outputs` is for which target. Raise Refusal if they do not match."""
     names = [target["name"] for target in schema.get("targets") or ()]
@@ -96,6 +119,8 @@ def arrangement_of(outputs: Any, schema: Dict[str, Any], has_own_loss: bool) -> 
         arrangement = Arrangement(dict if is_named else list if isinstance(outputs, list) else tuple, keys)
         if names and len(keys) > 1:
             arrangement = matched(arrangement, given, names, PYTORCH)
+            if schema.get("from_dataset") and not given and stored_arrangement(schema).kind is dict:
+                arrangement = InOrder(dict, names)
         else:
             arrangement = Prediction(arrangement.kind, [keys[_prediction(outputs, keys, given, has_own_loss)]])
     for output in arrangement.unpack(outputs):

@@ -117,7 +117,7 @@ def _broadcasts(call: Callable[[Any], Any], targets: Any, count: int) -> Set[str
     """Run `call(targets)`, and return what it crossed the targets' batch axis with: `outputs`, `targets` or nothing."""
     found: Set[str] = set()
 
-    class Watched(torch.Tensor):  # type: ignore[misc]
+    class Watched(torch.Tensor):
         @classmethod
         def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = super().__torch_function__(function, types, args, kwargs or {})

@@ -68,8 +68,8 @@ class OwnLoss:
         if values.shape[:1] != (self._fitter.count,):
             return None
         # What takes the mean of an example's values to its loss. Some reductions add those values up.
-        mean = float(values.mean()) * (self._fitter.count if self.is_sum else 1)
-        factor = round(float(whole) / mean) if mean else 1
+        mean = float(values.detach().mean()) * (self._fitter.count if self.is_sum else 1)
+        factor = round(float(whole.detach()) / mean) if mean else 1
         return lambda outputs, y, _: function(outputs, y).reshape(len(y), -1).mean(1) * factor
 
     def _fitted(self, loss: Any) -> OwnFunction:
@@ -91,10 +91,9 @@ class OwnLoss:
     def _doubles(self, once: float) -> bool:
         """Whether the loss is a sum, which twice the examples double."""
         try:
-            twice = map_tensors(
-                lambda each: torch.cat([each, each]) if each.dim() else each, (self._outputs, self._fitter.y)
-            )
-            return once != 0 and abs(float(self(*twice, False)) / once - 2) < 0.01
+            batch = self._outputs, self._fitter.y
+            outputs, y = map_tensors(lambda each: torch.cat([each, each]) if each.dim() else each, batch)
+            return once != 0 and abs(float(self(outputs, y, False).detach()) / once - 2) < 0.01
         except Exception:  # one of the outputs has no batch axis
             return False
 
@@ -125,7 +124,7 @@ class OwnLoss:
 
 def takes_indices(loss: Any) -> bool:
     """Whether this is one of PyTorch's losses for class indices."""
-    return isinstance(loss, OF_INDICES) or loss in (nn.functional.cross_entropy, nn.functional.nll_loss)
+    return isinstance(loss, OF_INDICES) or loss is nn.functional.cross_entropy or loss is nn.functional.nll_loss
 
 
 def _needs_probabilities() -> Refusal:

@@ -5,10 +5,18 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tupl
 
 import torch
 
-from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder
+from meadow.trainer.batches import ONE_OUTPUT, Encoder
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
-from meadow.trainer.pytorch.outputs import Output, arrangement_of, forms_of, outputs_of, stand_in
+from meadow.trainer.pytorch.outputs import (
+    Output,
+    arrangement_of,
+    forms_of,
+    has_classes_first,
+    outputs_of,
+    stand_in,
+    stored_arrangement,
+)
 from meadow.trainer.pytorch.own_functions import Fitter
 from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial, last_operation
@@ -20,13 +28,20 @@ class Reading:
         """Run the module. One that `is_blind` is not run, since only the user's steps can call it."""
         self.trial, self._schema, forms = trial, schema, forms_of(schema)
         if is_blind:
-            names = [form.get("name") for form in forms]
-            self.arrangement = Arrangement(dict, names) if schema.get("targets") else ONE_OUTPUT
+            self.arrangement = stored_arrangement(schema)
             self.found = [stand_in(form, trial) for form in forms]
             self.outputs = self.arrangement.pack([each.own for each in self.found])
         else:
             self.outputs = trial.outputs()
             self.arrangement = arrangement_of(self.outputs, schema, has_own_loss)
+            for output, form in zip(self.arrangement.unpack(self.outputs), forms):
+                if (
+                    not form["classes"]
+                    and list(output.shape[1:]) == 2 * list(form["output_shape"])
+                    and output.dim() == 3
+                ):
+                    is_first = has_classes_first(output, bool(schema.get("loss_takes_indices")))
+                    trial.network.layout.prefers_classes_first = is_first
             self.found = outputs_of(trial, self.outputs, self.arrangement)
         self.has_columns = len(self.found) < len(forms)  # one output has a unit for each target
         if self.has_columns:

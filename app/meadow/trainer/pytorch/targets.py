@@ -84,8 +84,7 @@ class Target(NamedTuple):
         else:
             squeezed = tuple(size for size in self.shape if size != 1)
             shapes = [self.shape, squeezed, (1, *squeezed), (*squeezed, 1), (int(np.prod(self.shape)),)]
-            is_whole = self.form != "values" or self.schema.get("target_values")
-            forms = [Form(each, kind) for kind in [torch.float32, torch.int64][: 1 + bool(is_whole)] for each in shapes]
+            forms = [Form(each, kind) for kind in (torch.float32, torch.int64) for each in shapes]
         forms = [stored, *forms] if stored else forms
         return sorted(set(forms), key=forms.index)
 
@@ -128,7 +127,7 @@ def read_target(schema: Dict[str, Any], output: Any, in_training: Any, axis: int
             return target
         target = target._replace(form="index", axis=fitting[0] if fitting else target.axis)
     elif is_yes_or_no(schema):
-        is_choice = _is_normalised(output, target.axis) and last_operation(output) != "Sigmoid"
+        is_choice = is_normalised(output, target.axis) and last_operation(output) != "Sigmoid"
         target = target._replace(form="one_hot" if is_choice else "binary")
     else:
         return target
@@ -156,7 +155,7 @@ def _sums_to_one(output: Any, axis: int) -> bool:
     return bool(output.min() >= 0 and (output.detach().float().sum(axis) - 1).abs().max() < tolerance)
 
 
-def _is_normalised(output: Any, axis: int) -> bool:
+def is_normalised(output: Any, axis: int) -> bool:
     return _sums_to_one(output, axis) or are_log_probabilities(output, axis)
 
 
@@ -165,7 +164,7 @@ def _are_logits(output: Any, target: Target) -> bool:
     last = last_operation(output)
     if last == "LogSigmoid":
         raise Refusal("the model ends in a log-sigmoid", "Remove it, so that the model returns logits.")
-    if last in ("Softmax", "LogSoftmax") and not _is_normalised(output, target.axis) and output.isfinite().all():
+    if last in ("Softmax", "LogSoftmax") and not is_normalised(output, target.axis) and output.isfinite().all():
         is_one_column = last == "Softmax" and target.units == 1 and not (output == 1).all()
         if not is_one_column:
             raise Refusal(
