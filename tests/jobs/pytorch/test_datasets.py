@@ -108,6 +108,16 @@ JOBS = {
         model = lambda: nn.Conv2d(3, 3, 1)
         plain_loss = F.mse_loss
     """,
+    "tuples in a step": """
+        item = lambda at: ((numbers(at, 4), numbers(at + 50, 2)), (at % 3, torch.tensor(at / 7)))
+        class model(nn.Bilinear):
+            def __init__(self):
+                super().__init__(4, 2, 4)
+            def forward(self, pair):
+                return super().forward(*pair)
+        plain_loss = lambda out, y: F.cross_entropy(out[:, :3], y[0]) + F.mse_loss(out[:, 3], y[1])
+        train_step = lambda model, x, y: plain_loss(model(x), y)
+    """,
     "several targets": """
         item = lambda at: (numbers(at, 4), {"size": torch.tensor(at / 7), "kind": at % 3})
         class model(nn.Linear):
