@@ -94,6 +94,7 @@ def by_step(z, y):
         ("three", "z.log_softmax(1).exp()", F.cross_entropy, "probabilities"),
         ("three", "z if self.training else z.softmax(1)", F.cross_entropy, "probabilities"),
         ("three", "{'aux': z * 2, 'out': z}", F.cross_entropy, "logits"),
+        ("three", "(z, -z) if self.training else z", F.cross_entropy, "logits"),
         ("one-hot", "z", lambda z, y: F.cross_entropy(z, y.argmax(1)), "logits"),
         ("two", "z", binary, "logits"),
         ("two", "z.sigmoid().squeeze(1)", binary, "probabilities"),
@@ -152,6 +153,7 @@ WEIGHT = torch.tensor([0.2, 1.0, 5.0])
         ("three", "z", "lambda z, y: -(z.log_softmax(1) * y).sum(1)", F.cross_entropy),
         ("three", "z", "lambda z, y: -z.log_softmax(1).gather(1, y)", F.cross_entropy),
         ("three", "z, z.mean(1)", "lambda both, y: F.cross_entropy(both[0], y)", F.cross_entropy),
+        ("three", "{'out': z}", "nn.CrossEntropyLoss()", F.cross_entropy),
         ("one-hot", "z", "nn.CrossEntropyLoss()", lambda z, y: F.cross_entropy(z, y.argmax(1))),
         ("two", "z", "nn.BCEWithLogitsLoss()", binary),
         ("two", "z.sigmoid()", "lambda p, y: F.binary_cross_entropy(p.view(-1), y)", binary),
@@ -178,6 +180,14 @@ def test_a_train_step_that_squeezes_its_outputs_gets_a_row_of_targets(job):
     assert_trains_as(job("level", more=step), squared)
 
 
+def test_a_train_step_gets_whole_numbers_if_it_takes_no_others(job):
+    step = "def train_step(model, x, y):\n    return F.cross_entropy(model(x).view(-1, 3), y.view(-1))"
+    trainer = job("padded", more=step)
+    start, data = trainer.initialise(), trainer.store(X, trainer.y)
+    loss = trainer.evaluate(start, data, batch_size=N)["metrics"]["loss"]
+    assert loss == pytest.approx(by_step(trainer.model(torch.tensor(X)), torch.tensor(trainer.y)).item())
+
+
 def test_mixup_trains_on_soft_targets(job):
     trainer = job("three", more="def augment(x, y):\n    return x, F.one_hot(y, 3) * 0.7 + 0.1")
     start, data = trainer.initialise(), trainer.store(X, THREE)
@@ -195,14 +205,16 @@ def test_mixup_trains_on_soft_targets(job):
         ("labels", "nn.MSELoss()", None, "mae"),
     ],
 )
-def test_the_users_loss_shows_whether_an_output_is_a_logit(job, kind, own, meaning, metric):
-    trainer = job(kind, more=LOSS.format(own))
+@pytest.mark.parametrize("code", [LOSS, "def train_step(model, x, y):\n    return ({})(model(x), y)"])
+def test_the_users_loss_shows_whether_an_output_is_a_logit(job, code, kind, own, meaning, metric):
+    trainer = job(kind, more=code.format(own))
     assert trainer.evaluate(trainer.initialise(), trainer.store(X, trainer.y))["metrics"].keys() == {"loss", metric}
     assert trainer.built["outputs"] == meaning
 
 
 @pytest.mark.parametrize(
-    "more", ["", LOSS.format("nn.CrossEntropyLoss()"), LOSS.format("nn.CrossEntropyLoss(reduction='none')")]
+    "more",
+    ["", *map(LOSS.format, ["nn.CrossEntropyLoss()", "F.cross_entropy", "nn.CrossEntropyLoss(reduction='none')"])],
 )
 def test_class_weights_multiply_each_examples_loss(job, more):
     trainer = job("three", more=more, schema={"class_weights": WEIGHT.tolist()})

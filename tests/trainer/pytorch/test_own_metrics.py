@@ -52,6 +52,7 @@ def build_metrics(schema):
 METRICS = """{
         "right": lambda z, y: (z[:, 0] > 0) == y,
         "mean": lambda z, y: (z - y).abs().mean().item(),
+        "numpy": lambda z, y: abs(z.numpy()[:, 0] - y.numpy()).mean(),
         "root": lambda z, y: (z - y).pow(2).mean().sqrt(),
         "recall": Recall(0.1), "highest": Highest(), "kept": Kept(),
     }"""
@@ -64,11 +65,11 @@ def test_only_states_that_add_up_leave_the_device(bench, batch_size):
     parts = [trainer.evaluate(weights, trainer.store(X[at], Y[at]), batch_size=batch_size) for at in np.s_[:11, 11:]]
     z = trainer.model(torch.tensor(X)).detach().numpy()[:, 0]
     for part in parts:
-        assert part["metrics"].keys() == {"loss", "right", "mean", "root", "recall", "highest", "kept_median"}
-        assert (part["means"].keys(), part["states"].keys()) == ({"loss", "right", "mean"}, {"recall"})
+        assert part["metrics"].keys() == {"loss", "right", "mean", "numpy", "root", "recall", "highest", "kept_median"}
+        assert (part["means"].keys(), part["states"].keys()) == ({"loss", "right", "mean", "numpy"}, {"recall"})
         assert not part["vectors"]
     assert parts[0]["metrics"]["highest"] == pytest.approx(abs(z[:11]).max())
-    for name, expected in (("right", (z > 0) == Y), ("mean", abs(z - Y))):
+    for name, expected in (("right", (z > 0) == Y), ("mean", abs(z - Y)), ("numpy", abs(z - Y))):
         assert np.divide(*np.add(*(part["means"][name] for part in parts))) == pytest.approx(expected.mean())
     summed = {key: np.add(*(part["states"]["recall"][key] for part in parts)).tolist() for key in ("found", "true")}
     asked = {"definition": trainer.definition, "weights": weights, "states": {"recall": summed, "kept": {"count": [3]}}}

@@ -26,7 +26,7 @@ class Criterion:
                 self._weights = [unit_weight(part.name, part.target.schema) for part in self.parts]
             if reading.has_columns:
                 self._weights = [weight / len(self.parts) for weight in self._weights]
-        elif isinstance(own, dict) or (not self._is_lone and _is_for_one_output(own, reading)):
+        elif isinstance(own, dict) or _is_for_one_output(own, reading):
             self.parts = self._one_each(own, notes)
             self.targets = [part.targets[0] for part in self.parts]
         else:
@@ -63,7 +63,10 @@ class Criterion:
         if self._whole:
             return self._whole.for_each_example()
         (loss,) = self.parts
-        return lambda outputs, y, training: loss.each(self._reading.by_target(outputs)[0], y, training)
+        each = loss.for_each_example() if isinstance(loss, OwnLoss) else loss.each
+        if each is None:
+            return None
+        return lambda outputs, y, training: each(self._reading.by_target(outputs)[0], y, training)
 
     def _named(self, named: Optional[str]) -> List[NamedLoss]:
         name, targets = named and known_loss(named), self._reading.targets
@@ -82,8 +85,9 @@ class Criterion:
     def _one_each(self, own: Any, notes: List[str]) -> List[OwnLoss]:
         reading = self._reading
         names = [each.schema.get("name", "") for each in reading.targets]
-        own = own if isinstance(own, dict) else dict.fromkeys(names, own)
-        if self._is_lone or set(own) != set(names):
+        if not isinstance(own, dict):
+            own = dict.fromkeys(names, own)
+        elif set(own) != set(names):
             listed = "the data has one target" if self._is_lone else f"the targets are {', '.join(names)}"
             hint = "Return one loss." if self._is_lone else "Return a loss for each target, by its name."
             raise Refusal(f"build_loss returned losses for {', '.join(map(str, own))}, but {listed}", hint)
@@ -95,5 +99,6 @@ class Criterion:
 
 
 def _is_for_one_output(loss: Any, reading: Reading) -> bool:
-    """Whether this is one of PyTorch's own losses, which cannot take several outputs, and so applies to each."""
-    return not reading.has_columns and type(loss).__module__ == "torch.nn.modules.loss"
+    """Whether this is one of PyTorch's own losses, which takes one tensor, and so applies to each target's output."""
+    is_standard = getattr(loss, "__module__", "") in ("torch.nn.modules.loss", "torch.nn.functional")
+    return is_standard and not reading.has_columns

@@ -15,8 +15,8 @@ from meadow.trainer.pytorch.losses import loss_name
 from meadow.trainer.pytorch.metrics import Metrics
 from meadow.trainer.pytorch.own_loss import takes_indices
 from meadow.trainer.pytorch.reading import Reading
-from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_size
-from meadow.trainer.pytorch.step_forms import step_forms
+from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_shape
+from meadow.trainer.pytorch.step_forms import as_train_step_reads, step_forms
 from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial
 from meadow.trainer.pytorch.varying_objective import VaryingObjective
@@ -39,8 +39,11 @@ class Objective:
         form = dict(schema, has_indices=has_indices, loss_takes_indices=takes_indices(own))
         reading = Reading(trial, with_input_as_target(schema) if is_anomalies else form, has_own_loss, not has_loss)
         if is_anomalies:
-            require_same_size(reading, schema)
+            require_same_shape(reading, schema)
             self.notes += reconstruction_notes(reading, inputs, definition, name_of(own or definition["loss"]))
+        if task.train_step and has_loss and own is None and len(reading.targets) == 1:
+            fitter = reading.fitter(reading.targets)
+            reading.targets = [as_train_step_reads(reading.targets[0], trial, fitter, definition, task)]
         self._criterion = criterion = Criterion(reading, own, definition["loss"] if has_loss else None, self.notes)
         self.encoder = reading.encoder(criterion.targets, inputs)
         self.is_sum = criterion.is_sum and not task.train_step  # a full batch then adds its pieces' gradients

@@ -10,7 +10,7 @@ from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder
 from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.pytorch.layout import map_tensors
-from meadow.trainer.pytorch.targets import Target, check_output, is_normalised, read_target
+from meadow.trainer.pytorch.targets import Target, check_output, is_normalised, is_scrambled, read_target
 from meadow.trainer.pytorch.trial import Trial, last_operation
 from meadow.trainer.several_targets import target_schemas
 
@@ -50,9 +50,11 @@ class Output:
     def check(self, target: Target) -> None:
         """Raise Refusal unless each of the output's values meets the target's value for the same place."""
         check_output(target)
-        ours, stored = ([size for size in shape if size != 1] for shape in (self.shape, target.schema["output_shape"]))
-        is_scrambled = target.form != "index" and len(ours) == len(stored) > 1 and ours != stored
-        if is_scrambled or (target.form == "index" and target.axis == 1 and not self.is_moved):
+        if target.form == "index":
+            is_misread = target.axis == 1 and not self.is_moved
+        else:
+            is_misread = is_scrambled(self.shape, target.schema["output_shape"])
+        if is_misread:
             raise Refusal(
                 f"the model's output has the shape {target.shape}, whose axes are not in the order of its target's",
                 "Return an image as (channels, height, width), and a sequence as (steps, channels).",

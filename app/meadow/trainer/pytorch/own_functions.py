@@ -4,22 +4,17 @@ PyTorch broadcasts (N, 1) against (N,) to (N, N), and a model would then train o
 """
 
 import itertools
-import re
-import warnings
-from typing import Any, Callable, Dict, List, Optional, Sequence, Set
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 import torch
 
 from meadow.trainer.batches import Arrangement
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.broadcasting import broadcasts
 from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.targets import Form, Target
 
 MOST_TRIALS = 200
-ELEMENTWISE = re.compile(
-    r"_*[ri]?(add|sub|mul|div|truediv|pow|eq|ne|gt|ge|lt|le|and|or|xor|logical_\w+|where|m..imum|isclose)_*$"
-    r"|broadcast_tensors|kl_div|(mse|l1|huber|soft_margin|poisson_nll|hinge_embedding)_loss$|smooth_l1_loss"
-)
 
 
 class TargetForms:
@@ -53,7 +48,7 @@ class Fitter:
         for forms in itertools.islice(self._combinations(), MOST_TRIALS):
             convert = TargetForms(self.targets, self.arrangement, forms)
             try:
-                found = _broadcasts(call, convert(self.y), self.count)
+                found = broadcasts(call, convert(self.y), self.count)
             except Exception as error:  # the user's code may raise anything
                 errors.append(error)
                 continue
@@ -111,25 +106,3 @@ def stored_form(target: Target) -> Optional[Form]:
     is_one_hot = target.form == "one_hot" or (target.form == "index" and target.schema["one_hot"])
     shape = target.shape if is_one_hot else tuple(stored["shape"])
     return Form(shape, torch.float32 if stored["dtype"] == "float64" else getattr(torch, stored["dtype"]), is_one_hot)
-
-
-def _broadcasts(call: Callable[[Any], Any], targets: Any, count: int) -> Set[str]:
-    """Run `call(targets)`, and return what it crossed the targets' batch axis with: `outputs`, `targets` or nothing."""
-    found: Set[str] = set()
-
-    class Watched(torch.Tensor):
-        @classmethod
-        def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            result = super().__torch_function__(function, types, args, kwargs or {})
-            if ELEMENTWISE.match(getattr(function, "__name__", "")):
-                given = [each for each in (*args, *(kwargs or {}).values()) if torch.is_tensor(each)]
-                batches = [each for each in given if tuple(each.shape[:1]) == (count,)]
-                for few, many in itertools.permutations(batches, 2):
-                    if few.dim() < many.dim() and many.shape[many.dim() - few.dim()] == 1:
-                        found.add("targets" if isinstance(few, cls) and isinstance(many, cls) else "outputs")
-            return result
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        call(map_tensors(lambda each: each.clone().as_subclass(Watched), targets))
-    return found

@@ -1,6 +1,9 @@
 """The loss that the user's `build_loss` returns, and what it shows about the model's outputs."""
 
 import copy
+import inspect
+import math
+from functools import partial
 from typing import Any, Callable, List, Optional
 
 import torch
@@ -38,7 +41,7 @@ class OwnLoss:
             map_tensors(lambda each: each.requires_grad_(each.is_floating_point()), self._copy()), fitter.y
         )
         if not (torch.is_tensor(once) and once.requires_grad):
-            hint = "Return a tensor, and compute it from the outputs with no .item(), .detach(), argmax or NumPy."
+            hint = "Return one tensor, and compute it from the outputs with no .item(), .detach(), argmax or NumPy."
             raise Refusal("the loss of build_loss has no gradient", hint)
         self._is_reduced = once.dim() == 0
         self.is_sum = getattr(loss, "reduction", None) == "sum" or self._doubles(float(once.detach().mean()))
@@ -64,6 +67,12 @@ class OwnLoss:
             unreduced = copy.copy(self._loss)
             unreduced.reduction = "none"
             function = self._fitted(unreduced)
+        elif (
+            self._is_reduced
+            and inspect.isfunction(self._loss)
+            and "reduction" in inspect.signature(self._loss).parameters
+        ):
+            function = self._fitted(partial(self._loss, reduction="none"))
         values, whole = function(self._copy(), self._fitter.y), self(self._copy(), self._fitter.y, True)
         if values.shape[:1] != (self._fitter.count,):
             return None
@@ -98,7 +107,7 @@ class OwnLoss:
             return False
 
     def _read(self, at: int, output: Any) -> Target:
-        """Tell from the loss's values whether it takes this output as logits, as one choice, or as the label itself."""
+        """Return the target at this place as the loss reads it."""
         ignored = getattr(self._loss, "ignore_index", None)
         target = self._fitter.targets[at]._replace(ignored=-100 if ignored is None else ignored)
         if target.form != "binary" or not target.logits:
@@ -110,16 +119,27 @@ class OwnLoss:
             return float(self(outputs, self._fitter.y, False).detach())
 
         try:
-            exact, sure, shifted = loss_with(y), loss_with((2 * y - 1) * SURE), loss_with(y + 1)
+            read = as_read_by(loss_with, target, y)
         except RuntimeError:  # as from BCELoss
-            exact = sure = shifted = float("nan")
-        if sure != sure:
-            if last_operation(output) in UNBOUNDED:
-                raise _needs_probabilities()
-            return target._replace(logits=False, logits_in_training=False)
-        if target.units > 1 and abs(shifted - exact) < 1e-5 * abs(exact):  # a softmax ignores a shift
-            return target._replace(form="one_hot")
-        return target.fitted_to_numbers() if exact <= sure else target
+            read = None
+        if read is None and last_operation(output) in UNBOUNDED:
+            raise _needs_probabilities()
+        return read or target._replace(logits=False, logits_in_training=False)
+
+
+def as_read_by(loss_with: Callable[[Any], float], target: Target, y: Any) -> Optional[Target]:
+    """Tell from a loss's values whether it takes a yes-or-no output as logits, as one choice, or as the label itself.
+
+    `loss_with(output)` is the loss against the targets `y`. Return None if it takes only probabilities.
+    """
+    exact, sure, shifted = loss_with(y), loss_with((2 * y - 1) * SURE), loss_with(y + 1)
+    if math.isnan(sure):
+        return None
+    if exact == sure == shifted:  # the loss does not depend on this output
+        return target
+    if target.units > 1 and abs(shifted - exact) < 1e-5 * abs(exact):  # a softmax ignores a shift
+        return target._replace(form="one_hot")
+    return target.fitted_to_numbers() if exact < sure else target
 
 
 def takes_indices(loss: Any) -> bool:

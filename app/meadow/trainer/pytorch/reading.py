@@ -58,6 +58,8 @@ class Reading:
     def by_target(self, value: Any) -> List[Any]:
         """Return the module's outputs, or a batch's targets, as a list with a tensor for each target."""
         ordered = self.arrangement.unpack(value)
+        if isinstance(ordered[0], tuple):  # in training, GoogLeNet and its like add auxiliary outputs
+            ordered = [ordered[0][0]]
         return list(ordered[0].split(1, 1)) if self.has_columns else ordered
 
     def of_target(self, loss: Any, at: int) -> Callable[[Any, Any, bool], Tuple[Any, Any]]:

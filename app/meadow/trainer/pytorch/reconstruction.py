@@ -10,14 +10,15 @@ from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.pytorch.probing import scaled_by_model
 from meadow.trainer.pytorch.reading import Reading
+from meadow.trainer.pytorch.targets import is_scrambled
 from meadow.trainer.pytorch.trial import last_operation
 
 ARITHMETIC = ("Add", "Addcmul", "Sub", "Mul", "Div")
 
 
-def require_same_size(reading: Reading, schema: Dict[str, Any]) -> None:
+def require_same_shape(reading: Reading, schema: Dict[str, Any]) -> None:
     shape, given = tuple(reading.found[0].own.shape[1:]), reading.trial.network.layout.given_schema["input_shape"]
-    if np.prod(shape) != np.prod(schema["input_shape"]):
+    if np.prod(shape) != np.prod(given) or is_scrambled(shape, given):
         raise Refusal(
             f"to find anomalies the model must reconstruct its input, of the shape {tuple(given)}, "
             f"but its output has the shape {shape}",

@@ -1,6 +1,6 @@
 """Tries the user's steps on a made-up batch, to find the form of targets that each takes."""
 
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 import torch
 
@@ -8,39 +8,62 @@ from meadow.trainer.errors import Refusal
 from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.optimizers import Optimizers
 from meadow.trainer.pytorch.own_functions import Fitter, TargetForms
+from meadow.trainer.pytorch.own_loss import as_read_by
+from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial
 
 
 def step_forms(trial: Trial, fitter: Fitter, definition: Dict[str, Any], task: Any) -> Dict[str, TargetForms]:
-    """Return a converter of the targets for each function that needs one. The module is left as it was."""
+    """Return a converter of the targets for each function that needs one."""
     forms = {"augment": fitter.likeliest()} if definition["schema"].get("from_dataset") else {}
-    if task.test_step:
-        forms["test_step"] = _form_for("test_step", task, trial, fitter)
-    if task.train_step:
-        module, options = trial.network.module, {}
-        weights = [(each, each.detach().clone()) for each in module.parameters()]
-        if task.steps_itself:
-            optimizers = Optimizers(module, definition, task)
-            optimizers.start_round(0, None)
-            options["optimizer"] = optimizers.current if optimizers.current[1:] else optimizers.current[0]
+    for name in ("train_step", "test_step"):
+        if getattr(task, name):
+            forms[name] = _form_for(_trial_step(name, trial, definition, task), name, fitter)
+    return forms
+
+
+def as_train_step_reads(target: Target, trial: Trial, fitter: Fitter, definition: Dict[str, Any], task: Any) -> Target:
+    """Return the only target as train_step's loss reads it, which shows when the module is made to give set outputs."""
+    if target.form != "binary" or not target.logits:
+        return target
+    step = _trial_step("train_step", trial, definition, task)
+    y = _form_for(step, "train_step", fitter)(fitter.y)
+
+    def loss_with(values: Any) -> float:
+        with trial.network.module.register_forward_hook(lambda _, given, output: output * 0 + values):
+            result = step(y)
+        return float(torch.as_tensor(result["loss"] if isinstance(result, dict) else result).detach())
+
+    try:
+        return as_read_by(loss_with, target, fitter.y) or target
+    except Exception:  # the step gives no loss, or calls the module on other batches
+        return target
+
+
+def _trial_step(name: str, trial: Trial, definition: Dict[str, Any], task: Any) -> Callable[[Any], Any]:
+    """Return a function that runs the step on the trial's inputs and the given targets, and changes no weight."""
+    module, inputs, options = trial.network.module, trial.network.layout.inputs_to_model(trial.x), {}
+    weights = [(each, each.detach().clone()) for each in module.parameters() if name == "train_step"]
+    if name == "train_step" and task.steps_itself:
+        optimizers = Optimizers(module, definition, task)
+        optimizers.start_round(0, None)
+        options["optimizer"] = optimizers.current if optimizers.current[1:] else optimizers.current[0]
+
+    def step(targets: Any) -> Any:
         try:
-            forms["train_step"] = _form_for("train_step", task, trial, fitter, **options)
+            with trial.undisturbed(name == "train_step"):
+                return getattr(task, name)(module, map_tensors(torch.clone, inputs), targets, **options)
         finally:
             for each, values in weights:
                 each.grad = None
                 each.data.copy_(values)
-    return forms
+
+    return step
 
 
-def _form_for(name: str, task: Any, trial: Trial, fitter: Fitter, **options: Any) -> TargetForms:
-    inputs = trial.network.layout.inputs_to_model(trial.x)
-
-    def call(targets: Any) -> None:
-        with trial.undisturbed(name == "train_step"):
-            getattr(task, name)(trial.network.module, map_tensors(torch.clone, inputs), targets, **options)
-
+def _form_for(step: Callable[[Any], Any], name: str, fitter: Fitter) -> TargetForms:
     try:
-        return fitter.fit(call, name)
+        return fitter.fit(step, name)
     except Refusal:
         raise
     except Exception:  # the real step will say why

@@ -139,6 +139,12 @@ def are_log_probabilities(output: Any, axis: int) -> bool:
     return is_log_softmax or _sums_to_one(output.detach().exp(), axis)
 
 
+def is_scrambled(shape: Shape, wanted: Shape) -> bool:
+    """Whether two shapes of one size have their axes in different orders, so that a reshape would mix up places."""
+    ours, theirs = _without_ones(shape), _without_ones(wanted)
+    return len(ours) == len(theirs) > 1 and ours != theirs
+
+
 def _has_labels(schema: Dict[str, Any]) -> bool:
     stored = schema.get("stored_form") or {"dtype": ""}
     return bool(schema.get("target_values") or schema.get("has_indices") or "int" in stored["dtype"])
