@@ -70,7 +70,7 @@ def check_builder(host: Host, fleet: Fleet, recipes: Collection[Recipe]) -> tupl
 
 
 def room_to_build(host: Host, fleet: Fleet, recipe: Recipe) -> int:
-    if is_rebuild(host, fleet, recipe):
+    if is_rebuild(host, fleet, recipe) or _has_frameworks_base(host, recipe):
         return int(ROOM_TO_REBUILD)
     room = ROOM.get(recipe.kind, ROOM_WITH_CUDA)
     # NVIDIA's newest PyTorch images are larger than that.
@@ -82,6 +82,14 @@ def is_rebuild(host: Host, fleet: Fleet, recipe: Recipe) -> bool:
     repository = image_name(fleet, recipe).rpartition(":")[0]
     earlier = host.run('docker images --quiet --filter "label=$1" "$2"', f"{BASE_LABEL}={recipe.base}", repository)
     return earlier.status == 0 and bool(earlier.output.strip())
+
+
+def _has_frameworks_base(host: Host, recipe: Recipe) -> bool:
+    """Whether the framework comes with the base, and the host has that base. Only the node is then added."""
+    if recipe.dockerfile != "Dockerfile.client.jetson":
+        return False
+    found = host.run('docker images --quiet "$1"', recipe.base)
+    return found.status == 0 and bool(found.output.strip())
 
 
 def check_buildx(host: Host, foreign: set[str]) -> None:

@@ -27,3 +27,10 @@ def test_only_an_earlier_image_of_the_same_kind_and_base_makes_a_rebuild(docker,
     finally:
         docker("rmi", *(image_name(fleet, recipe) for recipe in earlier))
     assert asked == gigabytes
+
+
+def test_a_jetsons_base_that_the_builder_has_needs_no_room_again(base_image):
+    fleet = Fleet(build=Build(bases={"r35": base_image("MEADOW_BASE", "debian:trixie-slim")}))
+    with HostPool(fleet) as pool:
+        recipes = [named_recipe(name, fleet.build, "pytorch") for name in ("jetson-r35", "jetson-r38")]
+        assert [room_to_build(pool.this_machine, fleet, recipe) / 1e9 for recipe in recipes] == [2, 23]
