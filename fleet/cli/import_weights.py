@@ -76,8 +76,8 @@ def report_lines(report: dict[str, Any]) -> Iterator[str]:
     if "schema_from" not in report:
         return
     classes = report["classes"]
-    gives = f"{len(classes)} classes" if classes else f"outputs of {_shape(report['output_shape'])}"
-    built_for = f"examples of {_shape(report['input_shape'])} and {gives}, from {report['schema_from']}"
+    gives = f"{len(classes)} classes" if classes else f"outputs of shape {_shape(report['output_shape'])}"
+    built_for = f"examples of shape {_shape(report['input_shape'])} and {gives}, from {report['schema_from']}"
     yield f"Importing {report['source']} into {report.get('model', 'the model')}, for {built_for}"
     yield from _table(report)
     for key, title in LISTS.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -49,7 +49,7 @@ class Job:
 @contextmanager
 def opened_job(config: Config) -> Iterator[Job]:
     require_extra("local", config.fleet.framework)
-    files = read_run_files(config, None)
+    files = replace(read_run_files(config, None), earlier=None)  # --from will bring no earlier schema either
     with workspace() as scratch, closing(Worker(config.fleet.framework, scratch)) as worker:
         files.write_to(run := RunFolder(scratch / "run"))
         run.create(new_run_id(), config.fleet.training, started_from=None)

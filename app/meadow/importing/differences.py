@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from meadow.data.schema import Schema
 from meadow.importing.layers import CHAINER, POOLING, PYTORCH, ModelLayer, Window
+from meadow.settings import BUILT_IN_MODELS
 from meadow.text import list_names
 
 EPSILONS = {CHAINER: 2e-5, PYTORCH: 1e-5}  # the defaults. A file of weights does not hold the value
@@ -46,6 +47,16 @@ def scaling(schema: Schema) -> str:
         start = f"Meadow divides pixels by {schema.divide_by:g}, so the model gets values from 0 to 1."
         return f"{start} If the source took others, as after subtracting a mean, scale them in the model."
     return "Meadow passes the inputs as they are. If the source took scaled ones, scale them in the model."
+
+
+def output_scaling(model: str, schema: Schema) -> list[str]:
+    """Return a warning if the model is a built-in one that ends by scaling its output to the data's quantities."""
+    if model not in BUILT_IN_MODELS or not any(each.target_deviation for each in (schema, *schema.targets)):
+        return []
+    return [
+        f"The built-in {model} scales its output by the target's deviation and mean in this job's data. "
+        "If the source gives the quantity itself, set training.scale: none."
+    ]
 
 
 def _of_layer(layer: ModelLayer, origin: str) -> Iterator[str]:

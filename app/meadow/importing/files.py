@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ OTHER_FILES = {
     b"version https://git-lfs": ("is a Git LFS pointer", "Fetch the weights with git lfs pull."),
     b"\x1f\x8b": ("is compressed with gzip", "Unpack it first."),
 }
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I16": "<i2", "BOOL": "?"}
 
 ReadPyTorch = Callable[[Path], dict[str, Array]]
@@ -67,17 +69,17 @@ def write_npz(path: Path, arrays: dict[str, Array]) -> None:
 
 
 def _members(path: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
+    """Return the names in a zip archive whose checksums are right. NumPy does not always read far enough to tell."""
+    with path.open("rb") as file, suppress(*DAMAGE), zipfile.ZipFile(file) as archive:
+        if archive.testzip() is None:
             return archive.namelist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise InputError(f"{path} is cut short, damaged or not an NPZ file", "Save or copy it again.") from None
+    raise InputError(f"{path} is cut short, damaged or not an NPZ file", "Save or copy it again.")
 
 
 def _numbers(archive: Any, name: str, path: Path) -> Array:
     try:
         array: Array = archive[name]
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+    except DAMAGE as error:
         if "Object arrays" not in str(error):
             raise InputError(f"{path} is damaged at {name!r}", "Save or copy it again.") from None
         hint = "Save plain arrays. Chainer gives a link its weights on its first call, so run the model before saving."

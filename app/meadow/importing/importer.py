@@ -8,7 +8,7 @@ from meadow.errors import InputError, MeadowError
 from meadow.importing.causes import likely_cause, scaling_cause
 from meadow.importing.comparison import Compared, compare
 from meadow.importing.conversion import remarks, tensors_for
-from meadow.importing.differences import Difference, differences, scaling
+from meadow.importing.differences import Difference, differences, output_scaling, scaling
 from meadow.importing.layer_map import LayerMap
 from meadow.importing.layers import SourceLayer
 from meadow.importing.matching import Matching, match
@@ -36,7 +36,7 @@ class Import:
         known = differences([each for each in self.model.layers if each.name not in new], self.sources[0].origin)
         earlier = self.report["warnings"]
         self.report |= _what_goes_where(matching) | {"scaling": scaling(self.model.schema)}
-        self.report["warnings"] = [*earlier, *map(str, known)]
+        self.report["warnings"] = [*earlier, *map(str, known), *output_scaling(self.model.name, self.model.schema)]
         # Only the final output shows that layers which run side by side are the right way round.
         self._require_settled(
             matching, accepts_guesses=bool(self.sample and self.sample.output is not None and not new)
@@ -106,6 +106,8 @@ class Import:
         ]
         if unchecked := [pair.layer.name for pair in matching.pairs if pair.layer.name not in shown_right]:
             warnings.append(f"The sample does not check {list_names(unchecked)}.")
+        if last.pair:
+            warnings += output_scaling(self.model.name, self.model.schema)
         if not sample.raw:
             took = f"from {sample.inputs[0].min():.3g} to {sample.inputs[0].max():.3g}"
             warnings.append(

@@ -162,3 +162,15 @@ def test_without_torch_a_pt_file_gets_the_way_to_convert_it(fleet_import, monkey
 def test_data_that_is_not_here_gets_the_ways_to_do_without(fleet_import):
     report = fleet_import(save_source(small(), IMAGE)[0], "--set=training.data=elsewhere", exits=2)
     assert "--input-shape" in report["error"]["hint"]
+
+
+def test_the_scaling_of_a_table_and_of_its_quantity_is_told_and_checked(fleet_import):
+    rows = np.random.RandomState(0).normal(5, 3, (60, 3))
+    np.savetxt("table.csv", np.c_[rows, rows.sum(1)], delimiter=",", header="a,b,c,price", comments="")
+    torch.save((source := nn.Sequential(nn.Linear(3, 1))).state_dict(), "source.pt")
+    write_sample(source, rows[:4], torch.tensor(rows[:4]).float())
+    Path("fleet.yaml").write_text("framework: pytorch\ntraining: {model: logistic, data: table.csv, label: price}")
+    report = fleet_import("source.pt")
+    assert "standardises each column" in report["scaling"] and "scales its output" in report["warnings"][0]
+    assert "scaled differently" in fleet_import("source.pt", SAMPLE, exits=1)["cause"]
+    assert worst(fleet_import("source.pt", SAMPLE, "--set=training.scale=none")) < 1e-6
