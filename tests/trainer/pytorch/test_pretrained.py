@@ -72,6 +72,17 @@ def test_fetching_at_the_top_level_is_refused_since_devices_import_the_file(benc
     assert hub.requests == 0
 
 
+def test_pretrained_weights_outside_the_model_are_refused(bench, refused, hub):
+    teacher = SOURCE.format(url=hub.url).replace("build_model", "teacher")
+    student = "nn.Sequential(nn.Flatten(), nn.Linear(144, 3))"
+    with refused("fetches pretrained weights outside build_model"):
+        bench(source=f"{teacher}def build_model(): return {student}\ndef build_loss(): teacher()").initialise()
+    with refused("loads weights into a module that is no part of the model"):
+        bench(source=f"{teacher}def build_model():\n global T\n T = teacher()\n return {student}").initialise()
+    copied = f"def build_model():\n m = {student}\n m[1].bias.data.copy_(teacher()[1].bias.data)\n return m"
+    assert np.frombuffer(bench(source=teacher + copied).initialise(), "<f4")[-3:].tolist() == [0, 1, 2]
+
+
 def test_a_device_reads_no_file_that_build_model_loads(bench, bars, tmp_path):
     torch.save(torch.nn.Linear(144, 3).state_dict(), str(tmp_path / "local.pt"))
     job = bench(source=SOURCE.replace('load_state_dict_from_url({url!r}, progress=False)["model"]', "torch.load(PATH)"))

@@ -8,15 +8,16 @@ from meadow.trainer.errors import Refusal
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.pytorch.gpu import building_on_the_cpu
 from meadow.trainer.pytorch.network import Network
-from meadow.trainer.pytorch.pretrained import reading_safely, without_fetching
+from meadow.trainer.pytorch.pretrained import reading_safely, require_within, without_fetching
 from meadow.trainer.pytorch.task import Task
 
 
 def build_network(task: Task, inputs: Inputs, device: str, fetches: bool) -> Network:
     """Return the network with every tensor made. Unless it `fetches`, its pretrained weights are missing."""
-    with building_on_the_cpu(), reading_safely() if fetches else without_fetching(task.folder):
+    with building_on_the_cpu(), reading_safely() if fetches else without_fetching(task.folder) as skipped:
         network = Network(task.build_module(), task.layout, device)
     with task.refusing("does not fit the data"):
+        require_within(network.module, skipped or [])
         if _lazy_tensors(network):
             network.predict(inputs.filled())
         for name in _lazy_tensors(network):

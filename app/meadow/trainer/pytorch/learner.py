@@ -16,6 +16,7 @@ from meadow.trainer.pytorch import probing
 from meadow.trainer.pytorch.building import build_network
 from meadow.trainer.pytorch.objective import choose_objective
 from meadow.trainer.pytorch.optimizers import Optimizers
+from meadow.trainer.pytorch.pretrained import refusing_to_fetch
 from meadow.trainer.pytorch.replicas import Replicas
 from meadow.trainer.pytorch.saving import save_state
 from meadow.trainer.pytorch.steps import Steps
@@ -33,7 +34,7 @@ class Learner(BatchLearner):
         self.inputs = Inputs(definition["schema"], None)
         self.network = build_network(self.task, self.inputs, devices[0] if devices else "cpu", fetches)
         self.model = self.network.module
-        with self.task.refusing("does not fit the data"):
+        with self.task.refusing("does not fit the data"), refusing_to_fetch("outside build_model"):
             self.objective = choose_objective(self.network, self.inputs, definition, self.task)
             self.weights = Weights(self.network, definition.get("manifest"))
             if not any(each.requires_grad for each in self.model.parameters()):

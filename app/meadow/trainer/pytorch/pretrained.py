@@ -3,20 +3,23 @@
 The server sends every weight, so only its first build needs pretrained ones. Elsewhere they are skipped.
 """
 
+import gc
 import importlib
 import importlib.util
 import os
 import re
 import sys
+import weakref
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional
 from unittest import mock
 
 import torch
 from torch import nn
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.patching import replacing
 
 WEIGHT_FILES = (".bin", ".ckpt", ".npz", ".pt", ".pth", ".pth.tar", ".safetensors")
 LIBRARIES = ("huggingface_hub", "safetensors.torch", "timm")
@@ -26,6 +29,11 @@ FETCHING = (
     ("timm.models._builder", "load_pretrained"),
     ("timm.models._builder", "load_custom_pretrained"),
     ("timm.models.helpers", "load_pretrained"),
+)
+# Each function that downloads any file, with the position and the keyword of the file's name.
+DOWNLOADING = (
+    ("torch.hub", "download_url_to_file", 0, "url"),
+    ("huggingface_hub.file_download", "hf_hub_download", 1, "filename"),
 )
 READING = (("torch.serialization", "load"), ("safetensors.torch", "load_file"), ("safetensors.torch", "load_model"))
 
@@ -44,13 +52,16 @@ class NoWeights(Dict[str, Any]):
 
 
 @contextmanager
-def while_importing() -> Iterator[None]:
-    """Refuse to fetch weights at a file's top level, which every device runs too."""
+def refusing_to_fetch(when: str) -> Iterator[None]:
+    """Refuse to fetch weights in code that every device runs too, such as a file's top level."""
 
     def refuse(*_: Any, **__: Any) -> None:
-        raise Refusal("the model's file fetches pretrained weights when it is imported", "Do that in build_model.")
+        hint = (
+            "Do that in build_model, and keep them in the model, with requires_grad_(False) if they are not to train."
+        )
+        raise Refusal(f"the model's file fetches pretrained weights {when}", hint)
 
-    with _replacing(*FETCHING[0], lambda _: refuse), reading_safely():
+    with _in_place_of_fetching(refuse, refuse), reading_safely():
         yield
 
 
@@ -66,23 +77,57 @@ def reading_safely() -> Any:
 
         return load_weights_only
 
-    return _replacing(*READING[0], safely)
+    return replacing(*READING[0], safely)
 
 
 @contextmanager
-def without_fetching(folder: Optional[str]) -> Iterator[None]:
-    """Skip downloading and loading weights in the code in `folder`. `weights=None` would change some models."""
+def without_fetching(folder: Optional[str]) -> Iterator[List[Any]]:
+    """Skip downloading and loading weights in the code in `folder`. `weights=None` would change some models.
+
+    Yield a list that gets a weak reference to each parameter whose loading was skipped.
+    """
+    skipped: List[Any] = []
+
+    def skip(first: Any = None, *_: Any, **__: Any) -> NoWeights:
+        skipped.extend(map(weakref.ref, first.parameters()) if isinstance(first, nn.Module) else ())
+        return NoWeights()
+
+    def skip_state(module: Any, *_: Any, **__: Any) -> Any:
+        skip(module)
+        return nn.modules.module._IncompatibleKeys([], [])
+
     with ExitStack() as stack:
         if folder:
             _import_libraries_of(folder)
-            for module, name in FETCHING + READING:
-                stack.enter_context(_replacing(module, name, lambda _: lambda *_, **__: NoWeights()))
-            stack.enter_context(_replacing("torch.hub", "download_url_to_file", _other_files(0, "url")))
-            hub = "huggingface_hub.file_download"
-            stack.enter_context(_replacing(hub, "hf_hub_download", _other_files(1, "filename")))
-            loaded = nn.modules.module._IncompatibleKeys([], [])
-            stack.enter_context(mock.patch.object(nn.Module, "load_state_dict", lambda *_, **__: loaded))
+            stack.enter_context(_in_place_of_fetching(skip, str))
+            for module, name in READING:
+                stack.enter_context(replacing(module, name, lambda _: skip))
+            stack.enter_context(mock.patch.object(nn.Module, "load_state_dict", skip_state))
             stack.enter_context(_hugging_face_offline())
+        yield skipped
+
+
+def require_within(module: Any, skipped: List[Any]) -> None:
+    """Raise Refusal if a `skipped` parameter lives on outside the module, where the server's values never reach it."""
+    own = set(map(id, module.parameters()))
+    outside = [each for each in skipped if each() is not None and id(each()) not in own]
+    if outside:
+        gc.collect()
+    if any(each() is not None for each in outside):
+        hint = "Make that module an attribute of the model, with requires_grad_(False) if it is not to train."
+        raise Refusal(
+            "build_model loads weights into a module that is no part of the model, so no device gets them", hint
+        )
+
+
+@contextmanager
+def _in_place_of_fetching(fetch: Callable[..., Any], download: Callable[[str], Any]) -> Iterator[None]:
+    """Call `fetch` in place of the libraries' loaders, and `download` with the name of a file of weights."""
+    with ExitStack() as stack:
+        for module, name in FETCHING:
+            stack.enter_context(replacing(module, name, lambda _: fetch))
+        for module, name, place, key in DOWNLOADING:
+            stack.enter_context(replacing(module, name, _other_files(place, key, download)))
         yield
 
 
@@ -102,13 +147,13 @@ def _hugging_face_offline() -> Iterator[None]:
         os.environ["HF_HUB_OFFLINE"], settings()["HF_HUB_OFFLINE"] = variable, before
 
 
-def _other_files(place: int, key: str) -> Callable[[Any], Any]:
+def _other_files(place: int, key: str, instead: Callable[[str], Any]) -> Callable[[Any], Any]:
     """Return a wrapper for a download function that skips weights. The file's name is at `place`, or under `key`."""
 
     def wrap(download: Any) -> Any:
         def download_other_files(*arguments: Any, **options: Any) -> Any:
             name = str(arguments[place] if len(arguments) > place else options.get(key)).split("?")[0]
-            return name if name.endswith(WEIGHT_FILES) else download(*arguments, **options)
+            return instead(name) if name.endswith(WEIGHT_FILES) else download(*arguments, **options)
 
         return download_other_files
 
@@ -124,31 +169,3 @@ def _import_libraries_of(folder: str) -> None:
             importlib.import_module(library)
     if "huggingface_hub" in sys.modules:  # it imports its parts on first use
         importlib.import_module("huggingface_hub.file_download")
-
-
-@contextmanager
-def _replacing(module: str, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    """Replace a function for the block, also in each module that has imported it by name."""
-
-    def swap(old: Any, new: Any) -> None:
-        for each in list(sys.modules.values()):
-            names = getattr(each, "__dict__", {})
-            for alias in (name, "load_url"):  # torch.utils.model_zoo's name for load_state_dict_from_url
-                if names.get(alias) is old:
-                    names[alias] = new
-
-    original = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if original is None:
-        yield
-        return
-    wrapped = wrap(original)
-
-    def replacement(*arguments: Any, **options: Any) -> Any:
-        return wrapped(*arguments, **options)
-
-    swap(original, replacement)
-    try:
-        yield
-    finally:
-        swap(replacement, original)
-        wrapped = original  # for code that has kept the function under another name

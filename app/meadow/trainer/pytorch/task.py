@@ -14,7 +14,7 @@ from meadow.trainer.inputs import Inputs, schema_for_user
 from meadow.trainer.pytorch.builtin import build_builtin
 from meadow.trainer.pytorch.gpu import building_on_the_cpu
 from meadow.trainer.pytorch.layout import Layout
-from meadow.trainer.pytorch.pretrained import while_importing
+from meadow.trainer.pytorch.pretrained import refusing_to_fetch
 from meadow.trainer.user_task import import_task, place_of
 
 Hook = Optional[Callable[..., Any]]
@@ -133,7 +133,7 @@ class Task:
 
 
 def import_user_code(folder: str, file: str) -> Any:
-    with while_importing(), building_on_the_cpu():
+    with refusing_to_fetch("when it is imported"), building_on_the_cpu():
         module = import_task(folder, file)
         sys.modules[f"meadow_task_{id(module)}"] = module  # for the patches to find, if an earlier task has its name
     return module
