@@ -188,6 +188,10 @@ class BaseLearner(ABC):
     def save(self, path: str) -> None:
         """Write the model in the framework's own format."""
 
+    def output_kind(self) -> Dict[str, Any]:
+        """Return how a board that only evaluates must read the outputs. Raise Refusal if they are no predictions."""
+        return {"logits": self.encoder.logits}
+
     def predict(self, inputs: Any) -> Any:
         """Return the model's outputs for a batch, as NumPy arrays in the model's own arrangement."""
         raise Refusal("this framework's backend cannot score stored models", "Give its learner a `predict`.")

@@ -157,7 +157,9 @@ class Service:
 
     def do_measure(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
         """Return the sums that models are compared by. The examples are opened anew, since their files are reused."""
-        return measure(self._warm(definition, weights), Examples(data), **settings)
+        learner = self._warm(definition, weights)
+        learner.output_kind()  # refuses a model whose outputs are no predictions
+        return measure(learner, Examples(data), **settings)
 
     def do_scores(
         self,
@@ -187,7 +189,7 @@ class Service:
         return Packet(choice, {"weights": learner.weights.flat()})
 
     def do_output_kind(self, definition: Dict[str, Any], weights: bytes) -> Packet:
-        return Packet({"logits": self._warm(definition, weights).encoder.logits}, {})
+        return Packet(self._warm(definition, weights).output_kind(), {})
 
     def do_metric_results(self, definition: Dict[str, Any], weights: bytes, states: Dict[str, Any]) -> Packet:
         return Packet(self._warm(definition, weights).metric_results(states), {})

@@ -36,6 +36,7 @@ class Layout:
         self._unmoved = [shape for shape in self._targets if not self._is_channels_last(shape)]
         has_images = any(_is_mask(shape) or self._is_channels_last(shape) for shape in self._targets)
         self._moves_images = has_images or self._reconstructed is not None
+        self.prefers_classes_first = False  # for as many steps as classes, where only the objective can tell
 
     def inputs_to_model(self, x: Any) -> Any:
         """Return the encoder's inputs as the user's code gets them: a tensor, or several in a dictionary by name.
@@ -72,7 +73,8 @@ class Layout:
         if self._reconstructed and np.prod(shape) == np.prod(self._reconstructed):
             output = output.reshape(-1, *self._reconstructed)  # a flat output is in the order of the module's input
         # Such as (classes, steps), which is how PyTorch's losses take a class for each step.
-        has_classes_first = len(shape) > 1 and shape[1:] in self._targets and shape[:-1] not in self._targets
+        could_be_last = shape[:-1] in self._targets and not self.prefers_classes_first
+        has_classes_first = len(shape) > 1 and shape[1:] in self._targets and not could_be_last
         if self._is_moved_image(output) or (has_classes_first and shape not in self._unmoved):
             return output.permute(0, *range(2, output.dim()), 1)
         return output

@@ -104,6 +104,14 @@ class Learner(BatchLearner):
         self._seed(0)
         return super().anomaly_scores(examples, batch_size)
 
+    def output_kind(self) -> Dict[str, Any]:
+        if not self.objective.has_loss:
+            problem = (
+                "a plain forward pass of the model does not predict the targets, so only its own steps can score it"
+            )
+            raise Refusal(problem, "Judge it by the metrics of its run, and publish it with plain fleet publish.")
+        return dict(super().output_kind(), readings=[[part.places, part.ignored] for part in self.encoder.parts])
+
     def predict(self, inputs: Any) -> Any:
         return self.network.predict(inputs)
 
