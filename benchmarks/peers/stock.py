@@ -61,12 +61,14 @@ class Stock:
         swarm = self._start(*program, self._address, self._tls.ca, keys, str(pause))
         wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
 
+    def submit(self, app: Path, config: str) -> None:
+        command = [PROGRAMS / "flwr", "run", app, "bench", "--run-config", config]
+        subprocess.run(command, env=os.environ | self._environment, check=True, stdout=subprocess.DEVNULL)
+
     def train(self, app: str, rounds: int, on_round: Callable[[], object] = lambda: None) -> list[dict[str, Any]]:
         """Run the app, and return the line that it wrote after each round, beginning with round 0."""
         (lines := self._folder / "lines.jsonl").write_text("")
-        config = f'rounds={rounds} lines="{lines}"'
-        submit = [PROGRAMS / "flwr", "run", Path(__file__).with_name(app), "bench", "--run-config", config]
-        subprocess.run(submit, env=os.environ | self._environment, check=True, stdout=subprocess.DEVNULL)
+        self.submit(Path(__file__).with_name(app), f'rounds={rounds} lines="{lines}"')
         for number in range(rounds + 1):
             wait_for(lambda done=number: self._has_written(lines, done + 1), self.server, ROUND_LIMIT)
             on_round()

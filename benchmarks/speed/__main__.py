@@ -10,14 +10,25 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.common import FULL_FASHION_MNIST, scratch
+from meadow.frameworks import PYTORCH
 from meadow.process.offline import stay_offline
 from meadow.process.threads import thread_limits
 from meadow.process.trainer import tensorflow_environment
 from tests.loopback_only import isolated
 
-MEASURES = ("reference", "compression", "wire_bytes", "slow_device", "many_nodes", "server_memory", "simulation")
+MEASURES = (
+    "reference",
+    "reference_pytorch",
+    "compression",
+    "wire_bytes",
+    "slow_device",
+    "many_nodes",
+    "server_memory",
+    "simulation",
+)
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/performance.md"
 SHARING = 2  # the number of trainers that work at once, in every setup that is compared
@@ -30,6 +41,8 @@ def machine() -> str:
 
 def write_table(name: str, text: str) -> None:
     before, _, rest = PAGE.read_text("utf-8").partition(opening := f"<!-- {name} -->\n")
+    if not rest:
+        sys.exit(f"{PAGE} lacks the marker {opening}")
     after = rest.partition(closing := "\n<!-- end -->")[2]
     PAGE.write_text(f"{before}{opening}{text}{closing}{after}", "utf-8")
 
@@ -47,10 +60,12 @@ def main() -> None:
             sys.exit(subprocess.call(command))
     stay_offline()
     os.environ.update(thread_limits(SHARING), **tensorflow_environment())
-    for package in ("flwr", "keras", "tensorflow", "meadow"):
-        compileall.compile_dir(importlib.util.find_spec(package).submodule_search_locations[0], quiet=2)
+    for package in ("flwr", "keras", "tensorflow", "torch", "sympy", "meadow"):  # torch's optimizers import sympy
+        if found := importlib.util.find_spec(package):
+            compileall.compile_dir(found.submodule_search_locations[0], quiet=2)
     for name in arguments.only:
-        text = f"{importlib.import_module(f'benchmarks.speed.{name}').measure(arguments.repeats)}\n\n{machine()}"
+        with patch.dict(os.environ, thread_limits(SHARING, PYTORCH) if name.endswith(PYTORCH) else {}):
+            text = f"{importlib.import_module(f'benchmarks.speed.{name}').measure(arguments.repeats)}\n\n{machine()}"
         print(f"{name}\n\n{text}\n", flush=True)
         write_table(name, text)
 

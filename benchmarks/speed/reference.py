@@ -6,9 +6,11 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
+from unittest.mock import patch
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from benchmarks.common import scratch, wait_for, write_shares
 from benchmarks.peers.stock import stock
 from benchmarks.rig import rig
 from benchmarks.speed.figures import Memory, family, resident, spread, table, watching_memory
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW
 from meadow.process.children import Child, free_port
 
 DEVICES, TRAIN, TEST, ROUNDS = 2, 2000, 500, 5
@@ -25,17 +28,19 @@ WARM = [sys.executable, "-m", "benchmarks.peers.warm"]
 Figures = defaultdict[str, list[float]]
 
 
-def meadow(folder: Path, shares: list[Path], found: Figures) -> None:
-    with rig(folder) as fleet:
+def meadow(folder: Path, shares: list[Path], found: Figures, framework: str = TENSORFLOW, rounds: int = ROUNDS) -> None:
+    with patch.dict(os.environ, MEADOW_FRAMEWORK=framework), rig(folder) as fleet:  # as an image sets it
         nodes = [fleet.add_device(share.stem, share) for share in shares]
         time.sleep(SETTLING)
         launched, ends = time.time(), []
         with watching_memory(nodes[0]) as memory:
             # One round more, so that each measured line holds one training and one evaluation.
-            run = fleet.train(lambda *_: ends.append(time.time()), rounds=ROUNDS + 1, batch_size=128)
+            run = fleet.train(
+                lambda *_: ends.append(time.time()), rounds=rounds + 1, batch_size=128, framework=framework
+            )
         wait_for(lambda: len(family(nodes[0])) == 1, nodes[0])
         found["Between runs"].append(resident(nodes[0]).total)
-    lines = run.read_rounds()[1:ROUNDS]
+    lines = run.read_rounds()[1:rounds]
     found["Meadow"] += [line["seconds"] for line in lines]
     phases = [[device["telemetry"]["seconds"] for device in line["devices"].values()] for line in lines]
     found["Computing"] += [max(each["training"] + each["evaluating"] for each in devices) for devices in phases]
@@ -43,13 +48,15 @@ def meadow(folder: Path, shares: list[Path], found: Figures) -> None:
     _note_memory(found, "Meadow", memory, ends[0])
 
 
-def stock_flower(folder: Path, shares: list[Path], found: Figures) -> None:
+def stock_flower(
+    folder: Path, shares: list[Path], found: Figures, app: str = "stock_app", rounds: int = ROUNDS
+) -> None:
     with stock(folder) as fleet:
         nodes = [fleet.add_device(share.stem, share) for share in shares]
         time.sleep(SETTLING)
         launched = time.time()
         with watching_memory(nodes[0]) as memory:
-            ends = [line["time"] for line in fleet.train("stock_app", ROUNDS)]
+            ends = [line["time"] for line in fleet.train(app, rounds)]
     found["Stock"] += list(np.diff(ends[1:]))
     found["Stock's launch"].append(ends[1] - launched)
     _note_memory(found, "Stock", memory, ends[1])
@@ -66,18 +73,24 @@ def classic_flower(folder: Path, shares: list[Path], found: Figures) -> None:
     found["start_server"] += json.loads(server.log.read_text().splitlines()[-1])["start_server"]
 
 
-def alone(folder: Path, shares: list[Path], found: Figures) -> None:
+def alone(folder: Path, shares: list[Path], found: Figures, program: Sequence[str] = (*WARM, "alone")) -> None:
     all_cores = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
-    printed = subprocess.check_output([*WARM, "alone", *shares], stderr=subprocess.DEVNULL, env=all_cores)
+    printed = subprocess.check_output([*program, *shares], stderr=subprocess.DEVNULL, env=all_cores)
     for way, seconds in json.loads(printed).items():
         found[f"alone: {way}"] += seconds
 
 
 def measure(repeats: int) -> str:
+    contenders = [meadow, stock_flower, classic_flower, alone]
+    return compare(contenders * repeats, TENSORFLOW, "No federation: one process, by its fastest method")
+
+
+def compare(contenders: Sequence[Callable[[Path, list[Path], Figures], None]], framework: str, bare: str) -> str:
+    """Run the contenders in turn on the same data, and return the tables. `bare` is the title of `alone`'s row."""
     found: Figures = defaultdict(list)
     with scratch() as data:
         shares = write_shares(data, DEVICES, TRAIN, TEST)
-        for contender in [meadow, stock_flower, classic_flower, alone] * repeats:
+        for contender in contenders:
             with scratch() as folder:
                 contender(folder, shares, found)
     ours, fastest = mean(found["Meadow"]), min((way for way in found if "alone" in way), key=lambda w: mean(found[w]))
@@ -86,20 +99,25 @@ def measure(repeats: int) -> str:
         "Computing": "Of that, the slower device's training and evaluation",
         "Stock": "Stock Flower, with SuperNodes",
         "start_server": "Flower's deprecated warm API (`start_server`), without TLS",
-        fastest: f"No federation: one process, by its fastest method ({fastest.removeprefix('alone: ')})",
+        fastest: f"{bare} ({fastest.removeprefix('alone: ')})",
     }
+    loaded = FRAMEWORKS[framework].title
     return "\n\n".join(
         [
             table(
                 ["A round", "Seconds", "Relative to Meadow"],
-                *([title, spread(found[key]), f"{mean(found[key]) / ours:.2f}"] for key, title in rounds.items()),
+                *(
+                    [title, spread(found[key]), f"{mean(found[key]) / ours:.2f}"]
+                    for key, title in rounds.items()
+                    if key in found
+                ),
             ),
             table(
                 ["", "Meadow", "Stock"],
                 ["Seconds from launch to the end of round 1", *_both(found, "launch", 1)],
                 ["A device's peak MB from round 2 on", *_both(found, "memory", 0)],
                 ["Of that, not backed by files", *_both(found, "own memory", 0)],
-                ["A device's peak MB before round 2, while TensorFlow loads", *_both(found, "first memory", 0)],
+                [f"A device's peak MB before round 2, while {loaded} loads", *_both(found, "first memory", 0)],
                 ["A device's MB between runs", spread(found["Between runs"], 0), ""],
             ),
         ]
