@@ -64,9 +64,15 @@ def test_mobilenet_is_fetched_by_the_server_alone_and_its_frozen_layers_travel_o
     assert last < first
 
 
-@pytest.mark.parametrize("file", ["server.py", "client.py", "fleet.yaml"])
+@pytest.mark.parametrize(
+    "file",
+    [
+        *(f"classic_flower/{name}" for name in ("server.py", "client.py", "fleet.yaml")),
+        *(f"flower_pytorch/{name}" for name in ("task.py", "server_app.py", "client_app.py", "fleet.yaml")),
+    ],
+)
 def test_the_page_on_flower_shows_the_files_as_they_are(file):
-    assert (ROOT / "examples/classic_flower" / file).read_text() in (ROOT / "docs/from-flower.md").read_text()
+    assert (ROOT / "examples" / file).read_text() in (ROOT / "docs/from-flower.md").read_text()
 
 
 def trained(run):
