@@ -23,6 +23,11 @@ class Call(NamedTuple):
     def name(self) -> str:
         return self.path if self.number == 1 else f"{self.path} (call {self.number})"
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether it took a packed sequence, which exports only between its packing and its padding."""
+        return any(isinstance(each, torch.nn.utils.rnn.PackedSequence) for each in self.arguments)
+
 
 def module_title(path: str, module: Any) -> str:
     return f"the module {path!r} ({type(module).__name__})" if path else f"the model {type(module).__name__}"

@@ -63,4 +63,4 @@ def _calls(subject: SourceModel, tensors: List[Any]) -> List[Call]:
     calls = record_calls(subject.model, lambda: subject.call(tensors))
     inner = [call for call in calls if call.path and type(call.module) is not torch.nn.Sequential]
     named = inner or [call._replace(path=type(call.module).__name__) for call in calls]
-    return [call for call in named if not call.output.is_complex()]
+    return [call for call in named if not (call.output.is_complex() or call.is_packed)]

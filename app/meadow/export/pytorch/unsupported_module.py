@@ -24,9 +24,12 @@ def refusal(subject: SourceModel, examples: List[Any], reason: str) -> Refusal:
     with torch.no_grad():
         calls = record_calls(subject.model, lambda: subject.call(as_tensors(examples)), copy_arguments=True)
     for call in calls:
-        own = _failure_alone(call) if call.path and call.number == 1 else None
+        own = _failure_alone(call) if call.path and call.number == 1 and not call.is_packed else None
         if own:
             return Refusal(f"onnx cannot express {module_title(call.path, call.module)}: {own}", FIX)
+    for call in (call for call in calls if call.is_packed):
+        hint = "Use its output from pad_packed_sequence, or do not pack. Then start a run with --from this one."
+        return Refusal(f"onnx cannot express {module_title(call.path, call.module)} on this packed sequence", hint)
     problem = f"onnx cannot express what {module_title('', subject.model)} does in its own forward: {reason}"
     return Refusal(problem, FIX)
 
@@ -46,7 +49,7 @@ def _failure_alone(call: Call) -> Optional[str]:
     inputs = [{"name": f"input_{place}", "shape": list(each.shape[1:])} for place, each in enumerate(examples)]
     try:
         run(as_tensors(examples))
-    except Exception:  # it cannot be called apart from the model, as with a packed sequence
+    except Exception:  # it cannot be called apart from the model
         return None
     errors = []
     for method in methods(is_single=True):
