@@ -123,7 +123,11 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.data.readers.survey": {"Survey": "ColumnTypes"},
     "meadow.data.schema": _now_in("meadow.data.agreement", "SAME_WAY"),
     "meadow.export.made_up": {"made_up": "synthetic_inputs"},
-    "meadow.export.making": _now_in("meadow.export.conversion", "IN_THE_SAMPLE MADE_UP converting"),
+    "meadow.export.making": {
+        **_now_in("meadow.export.conversion", "converting"),
+        **_now_in("meadow.export.checked_export", "IN_THE_SAMPLE MADE_UP"),
+        **_now_in("meadow.export.result", "BY_LAYER"),
+    },
     "meadow.export.subject": {"Subject": "SourceModel"},
     "meadow.export.targets": _now_in("meadow.export.parity", "TOLERANCES"),
     "meadow.flower.doorman": {"Doorman": "ReplyAdmission"},

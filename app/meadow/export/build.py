@@ -9,7 +9,6 @@ from meadow.export.conversion import convert, convert_and_compare, converting
 from meadow.export.converters import Converter
 from meadow.export.layer_parity import compare_layers, tap_converted, tap_keras
 from meadow.export.manifest import describe_export
-from meadow.export.result import BY_LAYER as BY_LAYER
 from meadow.export.result import describe_result, worst_examples
 from meadow.export.runtimes import KerasModel, Model, open_model
 from meadow.export.source_model import SourceModel

@@ -12,8 +12,6 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 import tensorflow as tf
 
 from meadow.export.calls import record_calls
-from meadow.export.checked_export import IN_THE_SAMPLE as IN_THE_SAMPLE
-from meadow.export.checked_export import MADE_UP as MADE_UP
 from meadow.export.checked_export import Converted, write_and_compare
 from meadow.export.converters import Converter
 from meadow.export.runtimes import Model
