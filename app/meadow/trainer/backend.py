@@ -168,6 +168,9 @@ class BaseLearner(ABC):
     def try_out(self, alters_gradients: bool = False) -> None:
         """Raise Refusal if the model cannot be trained, and add any warnings to `notes`. No weight changes."""
 
+    def check_batch_size(self, batch_size: BatchSize) -> None:  # noqa: B027
+        """Raise Refusal if the model cannot train on batches of this size. By default, it can on any."""
+
     @abstractmethod
     def scaled_inputs(self) -> List[int]:
         """Return the indices of the inputs that Meadow must not scale, since the model takes them raw."""

@@ -12,7 +12,7 @@ import socket
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple, Type
+from typing import Any, Dict, List, Optional, Sequence, Tuple, Type
 
 import numpy as np
 
@@ -110,6 +110,7 @@ class Service:
         saved: Optional[str] = None,
         earlier: Optional[Dict[str, Any]] = None,
         alters_gradients: bool = False,
+        batch_sizes: Sequence[BatchSize] = (),
     ) -> Packet:
         """Make the initial weights, or read them from the file `start`, or else from the `saved` model.
 
@@ -117,6 +118,8 @@ class Service:
         """
         self._seed(seed)
         learner = self._backend.initial_learner(definition, start, saved, earlier)
+        for size in batch_sizes:
+            learner.check_batch_size(size)
         if definition["code"] or saved:
             learner.try_out(alters_gradients)
         frozen = pack_arrays(learner.weights.frozen())

@@ -55,6 +55,14 @@ class Learner(BatchLearner):
                 self.notes += take_trial_steps(self.steps, self.weights, self.encoder, self.inputs, alters_gradients)
             self.notes += notes_on(self.network, self.task, self.objective, self.optimizers)
 
+    def check_batch_size(self, batch_size: BatchSize) -> None:
+        if batch_size == 1 and self._replicas.needing_two:
+            hint = "Raise it, or use nn.GroupNorm or nn.LayerNorm."
+            raise Refusal("training.batch_size is 1, but the model's batch normalisation needs two examples", hint)
+        if batch_size == FULL and self.task.steps_itself:
+            problem = f"{self.task.place('train_step')}: train_step would step after each piece of a full batch"
+            raise Refusal(problem, "Return the loss and leave out `optimizer`, or give training.batch_size a number.")
+
     def train(
         self,
         examples: Examples,
@@ -68,6 +76,7 @@ class Learner(BatchLearner):
         time_budget: Optional[float] = None,
         steps_before: int = 0,
     ) -> Dict[str, Any]:
+        self.check_batch_size(batch_size)  # a device may have its own
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
         self.weights.watch_frozen()
         self.objective.start_training(examples)

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from meadow.trainer.batches import Encoder, Examples
-from meadow.trainer.errors import Refusal
 from meadow.trainer.pytorch.network import Network, doubled
 from meadow.trainer.pytorch.probing import norms_of_single_values
 
@@ -18,7 +17,7 @@ class Replicas:
         self.network = network
         self._numbers = [torch.device(each).index for each in devices]
         self._parallel = nn.DataParallel(network.module, self._numbers) if len(devices) > 1 else None
-        self._needing_two = norms_of_single_values(network, blank_inputs)
+        self.needing_two = norms_of_single_values(network, blank_inputs)
         self.computed_on = "+".join(f"GPU:{at}" for at in range(len(devices))) or "CPU:0"
 
     def call(self, inputs: Any, size: int) -> Any:
@@ -32,11 +31,8 @@ class Replicas:
         self, encoder: Encoder, examples: Examples, rows: Any, size: int, limit: Optional[int]
     ) -> Iterator[Any]:
         """Yield training batches. If the model cannot take one example, a lone last one joins the batch before it."""
-        if self._needing_two and size == 1:
-            hint = "Raise it, or use nn.GroupNorm or nn.LayerNorm."
-            raise Refusal("training.batch_size is 1, but the model's batch normalisation needs two examples", hint)
         rows = rows[: limit * size] if limit else rows
-        if self._needing_two and len(rows) > size and len(rows) % size == 1:
+        if self.needing_two and len(rows) > size and len(rows) % size == 1:
             yield from encoder.batches(examples, rows[: -size - 1], size)
             rows, size = rows[-size - 1 :], size + 1
         yield from encoder.batches(examples, rows, size)
@@ -44,7 +40,7 @@ class Replicas:
     @contextmanager
     def taking(self, size: int) -> Iterator[None]:
         """On a device with only one example, normalise it by the running statistics."""
-        paused: List[Any] = [each.eval() for each in self._needing_two if each.training] if size == 1 else []
+        paused: List[Any] = [each.eval() for each in self.needing_two if each.training] if size == 1 else []
         yield
         for each in paused:
             each.train()

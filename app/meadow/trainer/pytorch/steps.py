@@ -37,9 +37,6 @@ class Steps:
     def train(self, batches: Iterable[Any], is_full: bool) -> Dict[str, Any]:
         """Take a step for each batch, or one for them all if the batch `is_full`. Return the metrics."""
         objective, steps_itself, count, total = self._objective, self.task.steps_itself, 0, 0.0
-        if is_full and steps_itself:
-            problem = f"{self.task.place('train_step')}: train_step would step after each piece of a full batch"
-            raise Refusal(problem, "Return the loss and leave out `optimizer`, or give training.batch_size a number.")
         self._network.train()
         self._optimizers.drop_gradients()
         objective.metrics.reset()
