@@ -24,5 +24,6 @@ for photo in sys.argv[2:]:
     image = ImageOps.exif_transpose(Image.open(photo)).convert("L" if channels == 1 else "RGB")
     pixels = np.asarray(image.resize((width, height), Image.BILINEAR), "float32") / form["divide_by"]
     (output,) = predict(pixels)
-    is_second = output[0] > (0 if facts["outputs"][0]["given_as"] == "logits" else 0.5)  # two classes may share a unit
-    print(photo, facts["classes"][output.argmax() if len(output) > 1 else int(is_second)])
+    if len(output) == 1:  # one unit stands for the second of two classes
+        output = np.array([0 if facts["schema"]["outputs"] == "logits" else 0.5, output[0]])
+    print(photo, facts["classes"][output.argmax()])
