@@ -30,6 +30,18 @@ class Model(nn.Module):
 
 def build_model(): return Model()
 """
+OWN_STEP = """
+def build_model(): return nn.Sequential(nn.Linear(4, 8), nn.Unflatten(1, (2, 4)))
+def train_step(model, inputs, targets): return (model(inputs).mean((1, 2)) - targets).square().mean()
+"""
+WITH_MORE = """
+class Model(nn.Linear):
+    def forward(self, x):
+        return {"features": 2 * x, "logits": super().forward(x)}
+
+def build_model(): return Model(4, 3)
+"""
+ONE_HOT = "def build_model(): return nn.Sequential(nn.Conv2d(3, 3, 1), nn.Softmax(1))"
 slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
@@ -58,6 +70,17 @@ def write_table(path, **columns):
     return path
 
 
+def train_beside_a_small_board(fleet, write, code, **settings):
+    """Return the run, and the last evaluations of `pi`, which trains, and of `zero`. Both have the same data."""
+    data = write(fleet.folder / "data")
+    fleet.file("pi", "")
+    fleet.boards["pi"].data, fleet.boards["zero"] = data, Board(Evaluator(fleet.folder / "zero"), data, as_json)
+    if code:
+        Path("task.py").write_text(HEAD + code)
+    run = fleet.train(framework="pytorch", **settings | ({"model": "task.py"} if code else {}))
+    return run, {name: each["evaluate"] for name, each in run.read_rounds()[-1]["devices"].items()}
+
+
 TABLE = partial(write_table, a=50 * X[:, 0] + 9, b=X[:, 1], kind=np.array(["p", "q", "r"])[Y], price=900 + 70 * X[:, 0])
 
 
@@ -82,6 +105,8 @@ TABLE = partial(write_table, a=50 * X[:, 0] + 9, b=X[:, 1], kind=np.array(["p", 
         slow(partial(write_arrays, x=X, y=(X > 0).astype(int)), None, {}),
         slow(partial(write_arrays, x=IMAGES, y=IMAGES.argmax(-1)), MASKS, {}),
         slow(partial(write_arrays, x=IMAGES, y=IMAGES / 255), "def build_model(): return nn.Conv2d(3, 3, 1)", {}),
+        slow(partial(write_arrays, x=IMAGES, y=np.eye(3, dtype=int)[IMAGES.argmax(-1)]), ONE_HOT, {}),
+        slow(partial(write_arrays, x=X, y=Y), WITH_MORE, {}),
         slow(write_two_inputs, TWO_INPUTS, {"inputs": ["values", "code"], "label": "y"}),
     ],
     ids=[
@@ -95,17 +120,13 @@ TABLE = partial(write_table, a=50 * X[:, 0] + 9, b=X[:, 1], kind=np.array(["p", 
         "labels",
         "mask",
         "image",
+        "one-hot",
+        "dictionary",
         "two-inputs",
     ],
 )
 def test_a_small_board_and_a_comparison_give_a_training_devices_metrics(fleet, write, code, settings):
-    data = write(fleet.folder / "data")
-    fleet.file("pi", "")
-    fleet.boards["pi"].data, fleet.boards["zero"] = data, Board(Evaluator(fleet.folder / "zero"), data, as_json)
-    if code:
-        Path("task.py").write_text(HEAD + code)
-    run = fleet.train(framework="pytorch", **settings | ({"model": "task.py"} if code else {}))
-    scored = {name: each["evaluate"] for name, each in run.read_rounds()[-1]["devices"].items()}
+    run, scored = train_beside_a_small_board(fleet, write, code, **settings)
     assert scored["zero"].get("computed_on") == "ONNX Runtime", scored["zero"]
     trained, small = scored["pi"]["metrics"], scored["zero"]["metrics"]
     trained |= {name.replace("loss", "cross_entropy"): value for name, value in trained.items()}
@@ -114,6 +135,25 @@ def test_a_small_board_and_a_comparison_give_a_training_devices_metrics(fleet, w
         assert common and {name: metrics[name] for name in common} == pytest.approx(
             {name: trained[name] for name in common}, rel=1e-4
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ignored", [0, 255])
+def test_pixels_without_a_label_count_for_no_model(fleet, ignored):
+    masks = np.where(IMAGES[..., 0] < 90, ignored, IMAGES.argmax(-1))
+    code = MASKS.replace("Loss()", f"Loss(ignore_index={ignored})")
+    run, scored = train_beside_a_small_board(fleet, partial(write_arrays, x=IMAGES, y=masks), code)
+    accuracy, loss = (scored["pi"]["metrics"][name] for name in ("accuracy", "loss"))
+    assert scored["zero"]["metrics"] == pytest.approx({"accuracy": accuracy, "cross_entropy": loss}, rel=1e-4)
+    compared = fleet.evaluate(run)["models"][0]["metrics"]["accuracy"]
+    assert compared == pytest.approx(accuracy * (masks[160:] != ignored).mean())
+
+
+def test_a_model_that_only_its_own_steps_can_score_is_scored_nowhere_else(fleet):
+    run, scored = train_beside_a_small_board(fleet, partial(write_arrays, x=X, y=Y), OWN_STEP)
+    assert "only its own steps can score it" in scored["zero"]["reason"]
+    with pytest.raises(MeadowError, match="only its own steps can score it"):
+        fleet.evaluate(run)
 
 
 def test_models_of_two_frameworks_are_compared_only_where_both_are_installed(fleet, monkeypatch):
