@@ -1,4 +1,4 @@
-"""A round's figures: the metrics that Keras would give on all devices' examples at once, and each device's costs."""
+"""A round's figures: the model's metrics on all devices' examples at once, and each device's costs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -37,7 +37,7 @@ def summed_states(devices: Sequence[Figures]) -> States:
 
 
 def pool(devices: Sequence[Figures], from_states: Metrics) -> Pooled:
-    """Return the fleet's metrics. `from_states` holds those that Keras has worked out from `summed_states`."""
+    """Return the fleet's metrics. `from_states` holds those that the trainer has worked out from `summed_states`."""
     if len(devices) < 2:
         return Pooled(devices[0].all_metrics if devices else {}, [])
     merged: Metrics = {}

@@ -5,7 +5,7 @@ import numpy as np
 X = np.random.RandomState(0).normal(3, size=(40, 6)).astype("float32")
 Y = X[:, :3].argmax(1)
 MODEL = "dense(6, 5, frozen=True), dense(5, 4), norm(4), dense(4, 3)"
-FILES = {"tensorflow": "model.keras", "pytorch": "model.pt"}
+FILES = {"tensorflow": "model.weights.h5", "pytorch": "model.pt"}  # only a server writes a .keras file
 
 
 def size(trainer, *kinds):

@@ -22,6 +22,7 @@ DATA = {
     "mask": ({"classes": [], "output_shape": [2, 4], "target_values": [0, 255]}, 255 * (PIXELS > 0), 8),
     "pixels": ({"classes": [], "output_shape": [2, 4], "target_values": [0, 1, 2]}, PIXELS, 24),
     "steps": ({"classes": [], "output_shape": [4], "target_values": [0, 1, 2]}, STEPS, 12),
+    "square": ({"classes": [], "output_shape": [3], "target_values": [0, 1, 2]}, STEPS[:, :3].copy(), 9),
     "padded": ({"classes": [], "output_shape": [4]}, np.where(X[:, :4] > 0.3, -100, STEPS), 12),
     "image": ({"classes": [], "output_shape": [2, 4, 3]}, IMAGE, 24),
 }
@@ -107,6 +108,8 @@ def by_step(z, y):
         ("pixels", "z.view(-1, 3, 2, 4).softmax(1)", by_pixel, None),
         ("steps", "z.view(-1, 3, 4).log_softmax(1)", by_pixel, None),
         ("steps", "z.view(-1, 4, 3)", by_step, None),
+        ("square", "z.view(-1, 3, 3)", by_step, None),
+        ("square", "z.view(-1, 3, 3).log_softmax(1)", by_pixel, None),
         ("image", "z.view(-1, 3, 2, 4)", lambda z, y: squared(z, y.permute(0, 3, 1, 2).contiguous()), None),
     ],
 )
@@ -163,6 +166,7 @@ WEIGHT = torch.tensor([0.2, 1.0, 5.0])
         ("level", "z[:, 0]", "lambda z, y: (y - z[:, None]).pow(2).mean()", squared),
         ("mask", "z.view(-1, 1, 2, 4)", "lambda z, y: F.softplus(z[:, 0]) - z[:, 0] * y", binary),
         ("pixels", "z.view(-1, 3, 2, 4)", "nn.CrossEntropyLoss()", by_pixel),
+        ("square", "z.view(-1, 3, 3)", "nn.CrossEntropyLoss()", by_pixel),
         ("padded", "z.view(-1, 4, 3)", "nn.CrossEntropyLoss()", by_step),
     ],
 )

@@ -29,10 +29,10 @@ def broadcasts(call: Callable[[Any], Any], targets: Any, count: int) -> Set[str]
                 found.add("targets" if are_targets else "outputs")
 
     class WatchedArray(np.ndarray):
-        def __array_ufunc__(self, function: Any, method: Any, *operands: Any, **options: Any) -> Any:
-            check(operands if method == "__call__" and function.signature is None else ())
+        def __array_ufunc__(self, ufunc: Any, method: Any, *operands: Any, **options: Any) -> Any:
+            check(operands if method == "__call__" and ufunc.signature is None else ())
             operands, options = map_tensors(np.asarray, (operands, options), WatchedArray)
-            result = getattr(function, method)(*operands, **options)
+            result = getattr(ufunc, method)(*operands, **options)
             return result.view(WatchedArray) if isinstance(result, np.ndarray) else result
 
     class WatchedTensor(torch.Tensor):
