@@ -37,6 +37,12 @@ def test_fleet_and_the_exporters_owner_load_no_tensorflow():
     assert not {"tensorflow", "keras"} & set(loaded)
 
 
+def test_the_self_tests_models_annotate_as_python_36_can():
+    for file in (ROOT / "app/meadow/selftest").glob("*task.py"):
+        subscripts = (node for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.Subscript))
+        assert not {ast.unparse(node.value) for node in subscripts} & {"dict", "list", "tuple"}
+
+
 def test_what_checks_an_export_on_a_board_suits_python_36():
     runtimes = {"numpy", "tensorflow", "onnxruntime", "ai_edge_litert", "ai_edge_litert.interpreter"}
     for name in ("__init__", "check", "runtimes"):

@@ -96,7 +96,8 @@ def main() -> None:
         answer = convert_personal(Path(run), name, Path(template), Path(out), *sys.argv[5:])
     except Exception as error:  # a framework and the user's code have their own kinds
         traceback.print_exc()
-        answer = {"error": explain(error, str(Path(run, ".model", "code")))}
+        framework = "pytorch" if "torch" in sys.modules and "tensorflow" not in sys.modules else "tensorflow"
+        answer = {"error": explain(error, str(Path(run, ".model", "code")), framework=framework)}
     print("\n" + json.dumps(answer))
     sys.exit("error" in answer)
 

@@ -43,7 +43,7 @@ def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[st
     if settings.horizon and target in ("classes", "labels"):
         yield "horizon", f"predicts quantities, and training.target is {target}", "Leave training.target out."
     if settings.class_weight and (settings.horizon or has_several or target not in ("auto", "classes")):
-        hint = "Leave it out. For several outputs, give loss_weights to the model's own compile."
+        hint = "Leave it out. For several outputs, weight each in the model's own loss."
         yield "class_weight", "needs one class for each example, and this job has other targets", hint
     if settings.patience and not (settings.evaluate_fraction or has_server_data):
         yield "patience", "watches the test loss, and nothing evaluates", "Raise training.evaluate_fraction above 0."

@@ -3,12 +3,12 @@
 The model has no dropout, ReLU or max pooling, with which two correct machines would end with different weights.
 """
 
-from typing import Any
+from typing import Any, Dict
 
 from torch import nn
 
 
-def build_model(schema: dict[str, Any]) -> Any:
+def build_model(schema: Dict[str, Any]) -> Any:
     channels, *sides = schema["input_shape"]
     height, width = ((side - 3) // 4 for side in sides)  # after both convolutions
     return nn.Sequential(

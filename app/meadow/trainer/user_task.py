@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import os
 import sys
 from abc import ABC, abstractmethod
 from functools import lru_cache
@@ -45,6 +46,22 @@ def import_task(folder: str, file: str) -> Any:
     sys.modules.setdefault(spec.name, module)
     spec.loader.exec_module(module)
     return module
+
+
+def import_afresh(folder: str, file: str) -> Any:
+    """Run the file and the modules beside it again. Later imports still get those of the first time."""
+
+    def own_modules() -> Dict[str, Any]:
+        files = {name: getattr(each, "__dict__", {}).get("__file__") for name, each in list(sys.modules.items())}
+        return {name: sys.modules[name] for name, path in files.items() if str(path).startswith(folder + os.sep)}
+
+    first = own_modules()
+    for name in first:
+        del sys.modules[name]
+    try:
+        return import_task.__wrapped__(folder, file)
+    finally:
+        sys.modules.update(first)
 
 
 def save_user_data(

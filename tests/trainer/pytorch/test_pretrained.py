@@ -1,8 +1,10 @@
 """Only the server's first build fetches pretrained weights."""
 
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import BytesIO
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -90,3 +92,16 @@ def test_a_device_reads_no_file_that_build_model_loads(bench, bars, tmp_path):
     weights = job.initialise()
     (tmp_path / "local.pt").unlink()
     assert job.train(weights, job.store(*bars)).header["examples"] == 150
+
+
+def test_a_library_that_the_file_is_first_to_import_cannot_fetch_at_the_top_level(
+    bench, refused, tmp_path, monkeypatch
+):
+    package = tmp_path / "site/huggingface_hub"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("from .file_download import hf_hub_download")
+    (package / "file_download.py").write_text("def hf_hub_download(repo_id, filename): return filename")
+    monkeypatch.syspath_prepend(str(package.parent))
+    job = bench(source="from huggingface_hub import hf_hub_download\nPATH = hf_hub_download('a/b', 'c.safetensors')")
+    with mock.patch.dict(sys.modules), refused("fetches pretrained weights when it is imported"):
+        job.initialise()

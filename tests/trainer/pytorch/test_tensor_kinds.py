@@ -194,3 +194,19 @@ def test_a_model_that_predicts_nan_is_not_saved(net, refused):
     weights[-4:-1] = -1  # the variances
     with refused("diverged"):
         state(job, weights.tobytes())
+
+
+PROJECTED = """
+{top}
+class Net(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1) + OFFSET)
+def build_model():
+    return Net(144, 3)
+"""
+
+
+def test_random_values_at_the_files_top_level_are_refused_unless_seeded(bench, refused):
+    with refused("a second model with the same weights gives other outputs"):
+        bench(source=PROJECTED.format(top="OFFSET = torch.randn(144)")).initialise()
+    assert bench(source=PROJECTED.format(top="torch.manual_seed(1); OFFSET = torch.randn(144)")).initialise()

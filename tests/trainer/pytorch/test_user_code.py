@@ -86,6 +86,10 @@ def test_whole_numbers_reach_an_embedding_unscaled(bench, bars):
         ("return self.fc(x.flatten(1) / 255)", [0]),
         ("return self.fc((x.flatten(1) - 0.45) / 0.22)", []),
         ("return self.fc(torch.tanh(x.flatten(1) * self.gain))", []),
+        ("return self.fc(x.flatten(1).clamp(0, 1))", []),
+        ("return self.fc((x.flatten(1) > 0.5).float())", []),
+        ("return self.fc((x.flatten(1) > 127).float())", [0]),
+        ("return self.fc((x.flatten(1) / 255) ** 0.45)", [0]),
     ],
 )
 def test_a_module_that_divides_by_255_gets_raw_pixels(bench, forward, scaled):

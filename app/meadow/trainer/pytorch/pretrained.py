@@ -98,7 +98,7 @@ def without_fetching(folder: Optional[str]) -> Iterator[List[Any]]:
 
     with ExitStack() as stack:
         if folder:
-            _import_libraries_of(folder)
+            import_libraries_of(folder)
             stack.enter_context(_in_place_of_fetching(skip, str))
             for module, name in READING:
                 stack.enter_context(replacing(module, name, lambda _: skip))
@@ -160,8 +160,8 @@ def _other_files(place: int, key: str, instead: Callable[[str], Any]) -> Callabl
     return wrap
 
 
-def _import_libraries_of(folder: str) -> None:
-    """Import the libraries that the code names, since an import within build_model would escape the patches."""
+def import_libraries_of(folder: str) -> None:
+    """Import the libraries that the code names, since its own import would escape the patches."""
     source = b"\n".join(file.read_bytes() for file in Path(folder).rglob("*.py"))
     for library in LIBRARIES:
         top = library.split(".")[0]

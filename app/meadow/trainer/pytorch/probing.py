@@ -17,6 +17,7 @@ from meadow.trainer.pytorch.network import Network, as_array, is_batch_norm
 from meadow.trainer.scaling_probe import SMALL, WHITE, probe_batch, rescales
 
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+SATURATED = 0.4  # a pixel of 1 has this share of the effect of 255, where dividing by 255 would give 0.004
 
 
 def scaled_by_model(network: Network, inputs: Inputs, is_table: bool) -> List[int]:
@@ -26,8 +27,7 @@ def scaled_by_model(network: Network, inputs: Inputs, is_table: bool) -> List[in
     return [
         place
         for place in places
-        if _is_looked_up(network, inputs, place)
-        or rescales(black, _reaching_weights(network, inputs.filled(place, WHITE)), is_table)
+        if _is_looked_up(network, inputs, place) or _is_rescaled(network, inputs, place, black, is_table)
     ]
 
 
@@ -93,6 +93,16 @@ def outputs_of(
             if is_out_of_memory(error):
                 raise
             return None
+
+
+def _is_rescaled(network: Network, inputs: Inputs, place: int, black: List[Any], is_table: bool) -> bool:
+    white = _reaching_weights(network, inputs.filled(place, WHITE))
+    if not rescales(black, white, is_table):
+        return False
+    # A clamp or a threshold also makes 255 small, but such a module is made for pixels from 0 to 1.
+    ones = [] if is_table else _reaching_weights(network, inputs.filled(place, 1))
+    changes = [(np.abs(one - zero).max(), np.abs(most - zero).max()) for zero, one, most in zip(black, ones, white)]
+    return not any(by_one > SATURATED * by_white for by_one, by_white in changes)
 
 
 def _is_looked_up(network: Network, inputs: Inputs, place: int) -> bool:

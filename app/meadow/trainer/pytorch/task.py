@@ -14,8 +14,8 @@ from meadow.trainer.inputs import Inputs, schema_for_user
 from meadow.trainer.pytorch.builtin import build_builtin
 from meadow.trainer.pytorch.gpu import building_on_the_cpu
 from meadow.trainer.pytorch.layout import Layout
-from meadow.trainer.pytorch.pretrained import refusing_to_fetch
-from meadow.trainer.user_task import import_task, place_of
+from meadow.trainer.pytorch.pretrained import NoWeights, import_libraries_of, refusing_to_fetch
+from meadow.trainer.user_task import import_afresh, import_task, place_of
 
 Hook = Optional[Callable[..., Any]]
 
@@ -40,9 +40,10 @@ USUAL_NAMES = {
 class Task:
     """Each of task.py's functions is an attribute, which is None if the file lacks it or the model is built in."""
 
-    def __init__(self, definition: Dict[str, Any]) -> None:
+    def __init__(self, definition: Dict[str, Any], afresh: bool = False) -> None:
+        self._definition = definition
         self.folder, self._file, self._schema = definition["code"], definition["model"], definition["schema"]
-        self._names: Dict[str, Any] = vars(import_user_code(self.folder, self._file)) if self.folder else {}
+        self._names: Dict[str, Any] = vars(import_user_code(self.folder, self._file, afresh)) if self.folder else {}
         self.layout = Layout(self._schema)
         self.build_model = self._hook("build_model")
         self.build_loss = self._hook("build_loss")
@@ -53,6 +54,13 @@ class Task:
         self.test_step = self._hook("test_step")
         # Whether train_step takes the optimizer, and so calls `backward` and `step` itself.
         self.steps_itself = self.train_step is not None and "optimizer" in inspect.signature(self.train_step).parameters
+
+    def as_on_another_machine(self) -> "Task":
+        """Return the task from a second import of its files, in which any random values at the top level differ."""
+        try:
+            return Task(self._definition, afresh=True)
+        except Exception:  # such as from registering an operator twice, which a process of its own never does
+            return self
 
     def build(self, name: str) -> Any:
         """Call build_model, build_loss or build_metrics, with the schema if it takes one."""
@@ -111,6 +119,10 @@ class Task:
             raise Refusal(f"{place}: the model {what}: {summary(error)}", self._hint(error)) from None
 
     def _hint(self, error: BaseException) -> str:
+        if NoWeights.__name__ in str(error):
+            return (
+                "On a device, torch.load gives nothing. Build the layer by its size, and fill it with load_state_dict."
+            )
         if "cuda" in str(error).lower() or "NVIDIA" in str(error):
             return "Meadow puts the model and each batch on the right device. Use `x.device` in place of a fixed one."
         given = self.layout.given_schema
@@ -132,9 +144,10 @@ class Task:
         return hook
 
 
-def import_user_code(folder: str, file: str) -> Any:
+def import_user_code(folder: str, file: str, afresh: bool = False) -> Any:
+    import_libraries_of(folder)
     with refusing_to_fetch("when it is imported"), building_on_the_cpu():
-        module = import_task(folder, file)
+        module = (import_afresh if afresh else import_task)(folder, file)
         sys.modules[f"meadow_task_{id(module)}"] = module  # for the patches to find, if an earlier task has its name
     return module
 

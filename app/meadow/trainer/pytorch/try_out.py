@@ -25,6 +25,7 @@ TRIAL_MU = 0.01
 
 def require_same_when_rebuilt(network: Network, task: Task, inputs: Inputs) -> None:
     """Build the module as a device does, give it the state dictionary, and compare the outputs."""
+    task = task.as_on_another_machine()
     state, rebuilt = read_back(network.module), build_network(task, inputs, str(network.device), fetches=False)
     try:
         outputs_of(rebuilt, inputs.filled())  # a module may make tensors in its first call
@@ -37,7 +38,7 @@ def require_same_when_rebuilt(network: Network, task: Task, inputs: Inputs) -> N
         raise Refusal(
             "a second model with the same weights gives other outputs, so the devices' models would differ",
             "Keep counters, and random or pretrained tensors, in register_buffer without persistent=False. "
-            "Keep layers in an nn.ModuleList, not in a list.",
+            "Keep layers in the model, and in an nn.ModuleList, not in a list.",
         )
 
 
