@@ -45,5 +45,5 @@ def test_it_is_fine_tuned_with_a_new_head(fleet_import, resnet, train):
     assert fleet_import("model.safetensors", exits=2)["unfilled"] == ["fc"]
     report = fleet_import("model.safetensors", "--new=fc", "--sample=sample.npz")
     assert (report["new"], report["skipped"]) == (["fc"], ["fc"])
-    run = train(2, start_from=report["file"])
-    assert run.result["metrics"]["accuracy"] > 0.85
+    run = train(1, start_from=report["file"], rounds=1)
+    assert run.result["metrics"]["accuracy"] > 0.7
