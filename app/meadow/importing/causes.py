@@ -61,7 +61,7 @@ def scaling_cause(first: Compared, sample: Sample, trace: Trace, schema: Schema)
         return None
     theirs, ours = sample.inputs[0], trace.inputs[first.name]
     ranges = [(each.min(initial=0), each.max(initial=0)) for each in (theirs, ours)]  # padding adds zeros
-    if np.allclose(*ranges, rtol=1e-3):
+    if np.allclose(ranges[0], ranges[1], rtol=1e-3):
         return None
     return (
         f"The inputs are scaled differently. The source took values from {theirs.min():.3g} to {theirs.max():.3g}, "
