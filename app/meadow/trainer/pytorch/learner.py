@@ -20,9 +20,11 @@ from meadow.trainer.pytorch.pretrained import refusing_to_fetch
 from meadow.trainer.pytorch.replicas import Replicas
 from meadow.trainer.pytorch.saving import save_state
 from meadow.trainer.pytorch.steps import Steps
+from meadow.trainer.pytorch.summed_figures import notes_on_sums
 from meadow.trainer.pytorch.task import Task
 from meadow.trainer.pytorch.try_out import notes_on, require_same_when_rebuilt, take_trial_steps
 from meadow.trainer.pytorch.weights import Weights
+from meadow.trainer.scaling_probe import probe_batch
 
 
 class Learner(BatchLearner):
@@ -53,6 +55,7 @@ class Learner(BatchLearner):
             require_same_when_rebuilt(self.network, self.task, self.inputs)
             if not self.network.layout.varying_targets:  # of which the server has no example
                 self.notes += take_trial_steps(self.steps, self.weights, self.encoder, self.inputs, alters_gradients)
+                self.notes += notes_on_sums(self.steps, self.network, self.objective, probe_batch(self.inputs))
             self.notes += notes_on(self.network, self.task, self.objective, self.optimizers)
 
     def check_batch_size(self, batch_size: BatchSize) -> None:
