@@ -55,6 +55,7 @@ def server_definition(trainer: Trainer, run: RunFolder, settings: Training, sche
 def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> Packet:
     """Build the model and return its first weights. Raise MeadowError if it does not fit the data."""
     saved, earlier = saved_model(run, settings), earlier_of(run)
+    sizes = settings.batch_size if isinstance(settings.batch_size, dict) else {1: settings.batch_size}
     return trainer.ask(
         "initialise",
         PREPARE_LIMIT,
@@ -63,6 +64,7 @@ def initialise(trainer: Trainer, run: RunFolder, settings: Training, schema: Sch
         start=next((str(file) for file in run.inputs.glob("start.*")), None),
         saved=saved and str(saved),
         alters_gradients=settings.strategy.name == "fedprox" or "full" in str(settings.batch_size),
+        batch_sizes=[size for start, size in sizes.items() if start <= settings.rounds],
         earlier=earlier and earlier.data.model_dump(),
     )
 

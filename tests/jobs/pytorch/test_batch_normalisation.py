@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from meadow.errors import MeadowError
 from tests.support import ROOT
 
 EXAMPLE = ROOT / "examples/pytorch"
@@ -44,3 +45,18 @@ def test_no_strategy_steps_a_buffer_and_no_compression_rounds_one(train, tmp_pat
     # The devices take 2, 4 and 8 steps a round. Their weighted mean is 6, and their median 4.
     assert state["0.num_batches_tracked"].item() == {"fedadam": 12, "median": 8}[strategy]
     np.testing.assert_allclose(state["0.running_var"], np.concatenate(seen).var(0), rtol=0.3)
+
+
+@pytest.mark.parametrize(
+    "size, step, problem",
+    [
+        (1, "", "batch normalisation needs two examples"),
+        ({1: 8, 2: 1}, "", "batch normalisation needs two examples"),
+        ("full", "def train_step(model, inputs, targets, optimizer): ...", "would step after each piece"),
+    ],
+)
+def test_a_batch_size_that_the_model_cannot_take_is_refused_before_round_1(train, tmp_path, size, step, problem):
+    (tmp_path / "task.py").write_text(TASK + step)
+    np.savez("data.npz", x=np.random.RandomState(0).normal(size=(40, 4)), y=np.arange(40) % 2)
+    with pytest.raises(MeadowError, match=problem):
+        train(framework="pytorch", model="task.py", data="data.npz", batch_size=size)
