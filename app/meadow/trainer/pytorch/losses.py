@@ -82,7 +82,8 @@ class NamedLoss:
         elif name in OF_OUTPUTS:
             target = target.fitted_to_numbers()
         self.name, self.target = name, target
-        self._is_plain = name == "crossentropy" and target.form == "index" and not target.places
+        self._of_indices = name == "crossentropy" and target.form == "index"
+        self._is_plain = self._of_indices and not target.places and target.ignored < 0
 
     def __call__(self, output: Any, y: Any, training: bool) -> Any:
         """Return the batch's mean."""
@@ -99,7 +100,7 @@ class NamedLoss:
 
     def share(self, y: Any) -> Any:
         """Return how many examples the batch's labelled places amount to, or None if every example counts as one."""
-        if self.name == "crossentropy" and self.target.form == "index" and self.target.places:
+        if self._of_indices and not self._is_plain:
             return labelled_share(self.target, y)
         return None
 
@@ -107,7 +108,7 @@ class NamedLoss:
         target, name, logits = self.target, self.name, self.target.are_logits(training)
         if name == "crossentropy" and target.form == "index" and not target.is_rows(y):
             logs = self._logs(output, logits).movedim(target.axis, 1)
-            return functional.nll_loss(logs, target.indices(y), reduction="none")
+            return functional.nll_loss(logs, target.indices(y), ignore_index=target.ignored, reduction="none")
         true = target.like_output(y)
         if name in OF_OUTPUTS:
             return OF_OUTPUTS[name](output, true)

@@ -16,7 +16,7 @@ from meadow.trainer.pytorch.metrics import Metrics
 from meadow.trainer.pytorch.own_loss import takes_indices
 from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_shape
-from meadow.trainer.pytorch.step_forms import as_train_step_reads, step_forms
+from meadow.trainer.pytorch.step_forms import as_train_step_reads, step_forms, with_ignored_labels
 from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial
 from meadow.trainer.pytorch.varying_objective import VaryingObjective
@@ -41,6 +41,8 @@ class Objective:
         if is_anomalies:
             require_same_shape(reading, schema)
             self.notes += reconstruction_notes(reading, inputs, definition, name_of(own or definition["loss"]))
+        if task.train_step and has_loss and own is None:
+            reading.targets = with_ignored_labels(reading, definition, task)
         if task.train_step and has_loss and own is None and len(reading.targets) == 1:
             fitter = reading.fitter(reading.targets)
             reading.targets = [as_train_step_reads(reading.targets[0], trial, fitter, definition, task)]
@@ -88,14 +90,16 @@ def choose_objective(network: Any, inputs: Inputs, definition: Dict[str, Any], t
     if schema.get("anomalies"):
         require_one_array(schema)
     trial = Trial(network, inputs, schema)
-    has_loss = not task.train_step or task.build_loss or schema.get("anomalies") or _fits_plainly(trial, definition)
+    is_plain = not task.train_step or task.build_loss or schema.get("anomalies")
+    has_loss = is_plain or _fits_plainly(trial, definition, task)
     return Objective(trial, inputs, definition, task, bool(has_loss))
 
 
-def _fits_plainly(trial: Trial, definition: Dict[str, Any]) -> bool:
+def _fits_plainly(trial: Trial, definition: Dict[str, Any], task: Any) -> bool:
     """Whether a plain forward pass gives outputs that fit the targets. The user's train_step may need neither."""
     try:
         reading = Reading(trial, definition["schema"], True)
+        reading.targets = with_ignored_labels(reading, definition, task)
         targets = Criterion(reading, None, definition["loss"], []).targets
     except Exception as error:  # the user's code may raise anything
         if is_out_of_memory(error) or (isinstance(error, Refusal) and str(error).startswith("training.")):

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.cross_entropies import cross_entropy_in
 from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.losses import labelled_share
 from meadow.trainer.pytorch.own_functions import Fitter, OwnFunction
@@ -45,6 +46,10 @@ class OwnLoss:
             raise Refusal("the loss of build_loss has no gradient", hint)
         self._is_reduced = once.dim() == 0
         self.is_sum = getattr(loss, "reduction", None) == "sum" or self._doubles(float(once.detach().mean()))
+        self._entropies = [
+            cross_entropy_in(lambda targets: self._function(self._copy(), targets), fitter.y, y)
+            for y in fitter.arrangement.unpack(fitter.y)
+        ]
         self.targets = [self._read(at, output) for at, output in enumerate(fitter.arrangement.unpack(outputs))]
 
     def __call__(self, outputs: Any, targets: Any, training: bool) -> Any:
@@ -54,11 +59,12 @@ class OwnLoss:
 
     def share(self, y: Any) -> Any:
         """Return what PyTorch's cross-entropy divides by, or None if that is the number of examples."""
-        loss, target = self._loss, self.targets[0]
-        if not (isinstance(loss, OF_INDICES) and loss.reduction == "mean" and target.form == "index"):
+        entropy, target = self._entropies[0], self.targets[0]
+        if not (entropy and entropy.is_mean and target.form == "index"):
             return None
-        is_plain = loss.weight is None and not target.places and loss.ignore_index < 0
-        return None if is_plain else labelled_share(target, y, loss.weight)
+        is_plain = entropy.weight is None and not target.places and entropy.ignored < 0
+        weight = map_tensors(lambda each: each.to(y.device), entropy.weight)
+        return None if is_plain else labelled_share(target, y, weight)
 
     def for_each_example(self) -> Optional[Callable[[Any, Any, bool], Any]]:
         """Return a function that gives each example's loss, or None if the loss is one of the whole batch."""
@@ -108,7 +114,8 @@ class OwnLoss:
 
     def _read(self, at: int, output: Any) -> Target:
         """Return the target at this place as the loss reads it."""
-        ignored = getattr(self._loss, "ignore_index", None)
+        entropy = self._entropies[at]
+        ignored = entropy.ignored if entropy else getattr(self._loss, "ignore_index", None)
         target = self._fitter.targets[at]._replace(ignored=-100 if ignored is None else ignored)
         if target.form != "binary" or not target.logits:
             return target

@@ -1,14 +1,17 @@
 """Tries the user's steps on a made-up batch, to find the form of targets that each takes."""
 
-from typing import Any, Callable, Dict
+from contextlib import suppress
+from typing import Any, Callable, Dict, List
 
 import torch
 
 from meadow.trainer.errors import Refusal
+from meadow.trainer.pytorch.cross_entropies import cross_entropy_in
 from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.optimizers import Optimizers
 from meadow.trainer.pytorch.own_functions import Fitter, TargetForms
 from meadow.trainer.pytorch.own_loss import as_read_by
+from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.targets import Target
 from meadow.trainer.pytorch.trial import Trial
 
@@ -20,6 +23,20 @@ def step_forms(trial: Trial, fitter: Fitter, definition: Dict[str, Any], task: A
         if getattr(task, name):
             forms[name] = _form_for(_trial_step(name, trial, definition, task), name, fitter)
     return forms
+
+
+def with_ignored_labels(reading: Reading, definition: Dict[str, Any], task: Any) -> List[Target]:
+    """Return the targets, each with the label that train_step's cross-entropy ignores, such as that of padding."""
+    targets = list(reading.targets)
+    if reading.has_columns or not any(each.form == "index" for each in targets):
+        return targets
+    fitter, step = reading.fitter(targets), _trial_step("train_step", reading.trial, definition, task)
+    convert = _form_for(step, "train_step", fitter)
+    for at, y in enumerate(fitter.arrangement.unpack(fitter.y)):
+        with suppress(Exception):  # the real step will say why
+            entropy = cross_entropy_in(lambda given: step(convert(given)), fitter.y, y)
+            targets[at] = targets[at]._replace(ignored=entropy.ignored) if entropy else targets[at]
+    return targets
 
 
 def as_train_step_reads(target: Target, trial: Trial, fitter: Fitter, definition: Dict[str, Any], task: Any) -> Target:
