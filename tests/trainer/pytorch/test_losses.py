@@ -99,6 +99,9 @@ def by_step(z, y):
         ("one-hot", "z", lambda z, y: F.cross_entropy(z, y.argmax(1)), "logits"),
         ("two", "z", binary, "logits"),
         ("two", "z.sigmoid().squeeze(1)", binary, "probabilities"),
+        ("two", "z.sigmoid().mean(1, keepdim=True)", binary, "probabilities"),
+        ("two", "z.sigmoid().max(1).values", binary, "probabilities"),
+        ("mask", "F.interpolate(z.view(-1, 1, 2, 4).sigmoid(), (2, 4), mode='bilinear')", binary, None),
         ("level", "z", squared, None),
         ("level", "z[:, 0]", squared, None),
         ("labels", "z", binary, None),
@@ -157,6 +160,7 @@ WEIGHT = torch.tensor([0.2, 1.0, 5.0])
         ("three", "z", "lambda z, y: -z.log_softmax(1).gather(1, y)", F.cross_entropy),
         ("three", "z, z.mean(1)", "lambda both, y: F.cross_entropy(both[0], y)", F.cross_entropy),
         ("three", "{'out': z}", "nn.CrossEntropyLoss()", F.cross_entropy),
+        ("three", "z.log_softmax(1)", "nn.KLDivLoss(reduction='batchmean')", F.cross_entropy),
         ("one-hot", "z", "nn.CrossEntropyLoss()", lambda z, y: F.cross_entropy(z, y.argmax(1))),
         ("two", "z", "nn.BCEWithLogitsLoss()", binary),
         ("two", "z.sigmoid()", "lambda p, y: F.binary_cross_entropy(p.view(-1), y)", binary),
@@ -252,6 +256,9 @@ def test_class_weights_that_would_not_apply_once_are_refused(job, refused, more,
         ("three", "z, z", None, "several outputs, but the data has one target"),
         ("three", "z.view(-1, 3, 1, 1)", None, "flatten the output"),
         ("three", "z.view(1, -1)", None, "Keep the batch as its first axis"),
+        ("three", "z", "nn.KLDivLoss(reduction='batchmean')", "takes log-probabilities"),
+        ("two", "z", "nn.SoftMarginLoss()", "labels -1 and 1"),
+        ("two", "z", "lambda z, y: (1 - z * y).clamp(min=0).mean()", "labels -1 and 1"),
         ("two", "z", "nn.BCELoss()", "takes probabilities"),
         ("two", "z", "nn.CrossEntropyLoss()", "needs an output for each class"),
         ("two", "z.softmax(1)", None, "does not run over the classes"),
@@ -271,6 +278,24 @@ def test_a_second_softmax_gets_a_warning(job):
     trainer = job("three", "z.softmax(1)", LOSS.format("nn.CrossEntropyLoss()"))
     trainer.initialise()
     assert "takes logits, but the model returns probabilities" in trainer.built["notes"][0]
+
+
+@pytest.mark.parametrize("more, meaning", [("", "logits"), (LOSS.format("nn.BCELoss()"), "probabilities")])
+def test_a_rescaled_sigmoid_gets_a_warning_unless_the_loss_explains_it(job, more, meaning):
+    trainer = job("two", "z.sigmoid() * 0.98 + 0.01", more)
+    trainer.initialise()
+    assert trainer.built["outputs"] == meaning
+    assert any("takes them for logits" in note for note in trainer.built["notes"]) == (meaning == "logits")
+
+
+def test_the_user_is_told_that_labels_become_indices(job, refused):
+    step = "def train_step(model, x, y):\n    return F.soft_margin_loss(model(x), {})"
+    with refused("labels -1 and 1"):
+        job("two", more=step.format("y"), schema={"classes": [-1, 1]}).initialise()
+    trainer = job("two", more=step.format("2 * y - 1"), schema={"classes": [-1, 1]})
+    trainer.y = 2 * TWO - 1
+    assert_trains_as(trainer, binary)
+    assert "Your code gets class indices, and not the stored labels: -1 is 0" in trainer.built["notes"]
 
 
 def test_an_embedding_that_a_train_step_learns_gets_no_accuracy(job):

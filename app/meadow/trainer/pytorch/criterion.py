@@ -7,7 +7,7 @@ from meadow.trainer.loss_names import suits, unit_weight, unsuited
 from meadow.trainer.pytorch.losses import NamedLoss, known_loss, named_loss
 from meadow.trainer.pytorch.own_loss import OwnLoss
 from meadow.trainer.pytorch.reading import Reading, mean_of, naming
-from meadow.trainer.pytorch.trial import last_operation
+from meadow.trainer.pytorch.trial import follows_squashing
 
 
 class Criterion:
@@ -76,7 +76,7 @@ class Criterion:
         losses = []
         for target, output, uses in zip(targets, self._reading.found, is_used):
             with naming(target.schema):
-                ends_in_chances = last_operation(output.own) in ("Sigmoid", "Softmax")
+                ends_in_chances = follows_squashing(output.own, keeping_range=True)
                 loss = named_loss(name if uses else None, target, ends_in_chances)
                 output.check(loss.target)
             losses.append(loss)

@@ -18,7 +18,7 @@ from meadow.trainer.pytorch.reading import Reading
 from meadow.trainer.pytorch.reconstruction import reconstruction_notes, require_same_shape
 from meadow.trainer.pytorch.step_forms import as_train_step_reads, step_forms, with_ignored_labels
 from meadow.trainer.pytorch.targets import Target
-from meadow.trainer.pytorch.trial import Trial
+from meadow.trainer.pytorch.trial import Trial, follows_squashing
 from meadow.trainer.pytorch.varying_objective import VaryingObjective
 
 
@@ -58,7 +58,7 @@ class Objective:
             self._class_weights = ClassWeights(criterion.for_each_example(), criterion.targets[0], self.encoder)
         self._is_own_step, self._first = bool(task.train_step), reading.arrangement.unpack
         self._forms = step_forms(trial, reading.fitter(criterion.targets), definition, task)
-        self.notes += _notes_on(criterion.targets, definition, task, has_loss)
+        self.notes += _notes_on_targets(criterion.targets, reading, task) + _unused_settings(definition, task, has_loss)
         reading.release()
 
     def start_training(self, examples: Examples) -> None:
@@ -113,12 +113,26 @@ def _fits_plainly(trial: Trial, definition: Dict[str, Any], task: Any) -> bool:
     )
 
 
-def _notes_on(targets: List[Target], definition: Dict[str, Any], task: Any, has_loss: bool) -> List[str]:
+def _notes_on_targets(targets: List[Target], reading: Reading, task: Any) -> List[str]:
     notes = []
-    for each in targets:
+    for each, output in zip(targets, reading.found):
+        classes = each.schema["classes"]
+        moved = [f"{label} is {at}" for at, label in enumerate(classes) if isinstance(label, int) and label != at]
+        if moved and (task.build_loss or task.train_step):
+            notes.append(f"Your code gets class indices, and not the stored labels: {', '.join(moved[:3])}")
+        if each.form == "binary" and each.logits and follows_squashing(output.own):
+            notes.append(
+                "Warning: the model changes its outputs after a sigmoid, and Meadow takes them for logits. "
+                "If they are probabilities, let build_loss return nn.BCELoss()"
+            )
         if each.form == "index" and len(each.shape) == 2 and len(set(each.shape)) == 1:
             order = "(classes, steps)" if each.axis == 1 else "(steps, classes)"
             notes.append(f"There are as many steps as classes. The model's output is read as {order}")
+    return notes
+
+
+def _unused_settings(definition: Dict[str, Any], task: Any, has_loss: bool) -> List[str]:
+    notes = []
     if task.build_loss and definition["loss"]:
         notes.append("build_loss gives the loss, so training.loss is not used")
     if task.build_metrics and definition["metrics"]:

@@ -15,9 +15,10 @@ from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.losses import labelled_share
 from meadow.trainer.pytorch.own_functions import Fitter, OwnFunction
 from meadow.trainer.pytorch.targets import Target, are_log_probabilities
-from meadow.trainer.pytorch.trial import last_operation
+from meadow.trainer.pytorch.trial import follows_squashing, last_operation
 
 OF_INDICES = (nn.CrossEntropyLoss, nn.NLLLoss)
+OF_LOGS = ("NLLLoss", "nll_loss", "KLDivLoss", "kl_div")  # these take log-probabilities
 UNBOUNDED = ("Addmm", "Add", "Mm", "Convolution", "MkldnnConvolution", "CudnnConvolution", "ThnnConv2D", "Mean")
 SURE = 4.0  # a logit
 
@@ -129,7 +130,7 @@ class OwnLoss:
             read = as_read_by(loss_with, target, y)
         except RuntimeError:  # as from BCELoss
             read = None
-        if read is None and last_operation(output) in UNBOUNDED:
+        if read is None and _is_unbounded(output):
             raise _needs_probabilities()
         return read or target._replace(logits=False, logits_in_training=False)
 
@@ -142,8 +143,13 @@ def as_read_by(loss_with: Callable[[Any], float], target: Target, y: Any) -> Opt
     exact, sure, shifted = loss_with(y), loss_with((2 * y - 1) * SURE), loss_with(y + 1)
     if math.isnan(sure):
         return None
-    if exact == sure == shifted:  # the loss does not depend on this output
-        return target
+    if exact == loss_with(y + (1 - y) * SURE) == loss_with(y - (1 - y) * SURE):
+        if exact == loss_with(-y):  # the loss does not depend on this output at all
+            return target
+        raise Refusal(
+            "the loss ignores the outputs for the label 0, as a loss for the labels -1 and 1 does",
+            "Your code gets the labels as 0 and 1, however they are stored. Give that loss `2 * targets - 1`.",
+        )
     if target.units > 1 and abs(shifted - exact) < 1e-5 * abs(exact):  # a softmax ignores a shift
         return target._replace(form="one_hot")
     return target.fitted_to_numbers() if exact < sure else target
@@ -152,6 +158,10 @@ def as_read_by(loss_with: Callable[[Any], float], target: Target, y: Any) -> Opt
 def takes_indices(loss: Any) -> bool:
     """Whether this is one of PyTorch's losses for class indices."""
     return isinstance(loss, OF_INDICES) or loss is nn.functional.cross_entropy or loss is nn.functional.nll_loss
+
+
+def _is_unbounded(output: Any) -> bool:
+    return last_operation(output) in UNBOUNDED and not follows_squashing(output)
 
 
 def _needs_probabilities() -> Refusal:
@@ -165,13 +175,13 @@ def _check_pairing(loss: Any, output: Any, target: Target) -> List[str]:
     if takes_indices(loss) and target.units == 1:
         hint = "Use nn.BCEWithLogitsLoss() for two classes, or give the model an output for each class."
         raise Refusal(f"{name} needs an output for each class, and the model has one", hint)
-    if name in ("NLLLoss", "nll_loss") and logits and not are_log_probabilities(output, target.axis):
+    if name in OF_LOGS and logits and not are_log_probabilities(output, target.axis):
         hint = "Use nn.CrossEntropyLoss(), or end the model with log_softmax."
         raise Refusal(f"{name} takes log-probabilities, but the model returns logits", hint)
-    if name in ("BCELoss", "binary_cross_entropy") and last_operation(output) in UNBOUNDED:
+    if name in ("BCELoss", "binary_cross_entropy") and _is_unbounded(output):
         raise _needs_probabilities()
-    takes_logits = takes_indices(loss) or name in ("BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
+    takes_logits = takes_indices(loss) or name in (*OF_LOGS, "BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
     if takes_logits and target.form != "values" and not logits:
-        wanted = "log-probabilities" if name.lower().startswith("nll") else "logits"
+        wanted = "log-probabilities" if name in OF_LOGS else "logits"
         return [f"Warning: {name} takes {wanted}, but the model returns probabilities, so it will learn poorly"]
     return []

@@ -53,6 +53,8 @@ def as_train_step_reads(target: Target, trial: Trial, fitter: Fitter, definition
 
     try:
         return as_read_by(loss_with, target, fitter.y) or target
+    except Refusal:
+        raise
     except Exception:  # the step gives no loss, or calls the module on other batches
         return target
 

@@ -8,7 +8,7 @@ import torch
 from meadow.trainer.batches import is_yes_or_no
 from meadow.trainer.errors import Refusal
 from meadow.trainer.metric_sums import Scored
-from meadow.trainer.pytorch.trial import last_operation
+from meadow.trainer.pytorch.trial import follows_squashing, last_operation
 
 Shape = Tuple[int, ...]
 
@@ -177,7 +177,7 @@ def _are_logits(output: Any, target: Target) -> bool:
                 "the model's softmax does not run over the classes of an output of several units",
                 f"Remove it, so that the model returns logits. Or give it dim={target.axis} and a unit for each class.",
             )
-    return not (last in ("Sigmoid", "Softmax", "Hardsigmoid") or _sums_to_one(output, target.axis))
+    return not (follows_squashing(output, keeping_range=True) or _sums_to_one(output, target.axis))
 
 
 def check_output(target: Target) -> None:

@@ -15,6 +15,9 @@ from meadow.trainer.pytorch.layout import map_tensors
 KEEPS_VALUES = re.compile(
     "Alias|Clamp|Clone|CopyBackwards|Expand|Permute|Reshape|Select|Slice|Squeeze|T$|ToCopy|Transpose|Unsafe|Unsqueeze|View"
 )
+# These keep probabilities between 0 and 1.
+KEEPS_RANGE = re.compile(KEEPS_VALUES.pattern + "|Amax|Amin|Cat|Flip|Max|Mean|Median|Min|.*Pool|Stack|Upsample")
+SQUASHING = ("Sigmoid", "Hardsigmoid", "Softmax")
 
 
 class Trial:
@@ -55,10 +58,29 @@ def last_operation(output: Any) -> str:
     return _last_change(output.grad_fn)
 
 
+def follows_squashing(output: Any, keeping_range: bool = False) -> bool:
+    """Whether every weight reaches the output through a sigmoid or softmax, which may be pooled or rescaled."""
+    waiting, seen = [output.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        name = _name_of(node)
+        if node in seen or name in SQUASHING:
+            continue
+        if node is None or name == "AccumulateGrad" or (keeping_range and not KEEPS_RANGE.match(name)):
+            return False
+        seen.add(node)
+        waiting += [earlier for earlier, _ in node.next_functions if earlier is not None]
+    return True
+
+
+def _name_of(node: Any) -> str:
+    return re.sub(r"Backward\d*$", "", type(node).__name__)
+
+
 def _last_change(node: Any) -> str:
     if node is None:
         return ""
-    name = re.sub(r"Backward\d*$", "", type(node).__name__)
+    name = _name_of(node)
     if name in ("Cat", "Stack"):
         found = {_last_change(earlier) for earlier, _ in node.next_functions}
         return found.pop() if len(found) == 1 else ""
