@@ -49,7 +49,7 @@ def export(
     debug: Debug = False,
     device: Device = None,
 ) -> None:
-    """Export a run's model, and check the export against Keras or PyTorch.
+    """Export a run's model, and check that it gives the same outputs.
 
     The check runs the export in its own runtime.
 

@@ -38,7 +38,8 @@ def local(
 ) -> None:
     r"""Train on this machine, with a real server and real nodes.
 
-    Each device is a process of its own. This needs Meadow's \[local] or \[pytorch] extra.
+    Each device is a process of its own. This needs Meadow's \[local] extra,
+    or \[pytorch] for a PyTorch model.
 
     Examples:
     $ fleet local
@@ -77,7 +78,8 @@ def simulate(
 ) -> None:
     r"""Train many simulated devices on this machine.
 
-    The devices share a few trainers. This needs Meadow's \[simulate] extra, or \[pytorch,ray].
+    The devices share a few trainers. This needs Meadow's \[simulate] extra,
+    or \[pytorch,ray] for a PyTorch model.
 
     Example:
     $ fleet simulate --devices 100 --set training.fraction=0.1
