@@ -26,6 +26,7 @@ TRIAL_MU = 0.01
 def require_same_when_rebuilt(network: Network, task: Task, inputs: Inputs) -> None:
     """Build the module as a device does, give it the state dictionary, and compare the outputs."""
     task = task.as_on_another_machine()
+    task.layout = network.layout  # with the order of axes that the objective found
     state, rebuilt = read_back(network.module), build_network(task, inputs, str(network.device), fetches=False)
     try:
         outputs_of(rebuilt, inputs.filled())  # a module may make tensors in its first call
