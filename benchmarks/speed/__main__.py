@@ -16,7 +16,7 @@ from benchmarks.common import FULL_FASHION_MNIST, scratch
 from meadow.frameworks import PYTORCH
 from meadow.process.offline import stay_offline
 from meadow.process.threads import thread_limits
-from meadow.process.trainer import tensorflow_environment
+from meadow.process.trainer import pytorch_environment, tensorflow_environment
 from tests.loopback_only import isolated
 
 MEASURES = (
@@ -64,7 +64,8 @@ def main() -> None:
         if found := importlib.util.find_spec(package):
             compileall.compile_dir(found.submodule_search_locations[0], quiet=2)
     for name in arguments.only:
-        with patch.dict(os.environ, thread_limits(SHARING, PYTORCH) if name.endswith(PYTORCH) else {}):
+        for_pytorch = thread_limits(SHARING, PYTORCH) | pytorch_environment()  # Meadow's peers get these too
+        with patch.dict(os.environ, for_pytorch if name.endswith(PYTORCH) else {}):
             text = f"{importlib.import_module(f'benchmarks.speed.{name}').measure(arguments.repeats)}\n\n{machine()}"
         print(f"{name}\n\n{text}\n", flush=True)
         write_table(name, text)

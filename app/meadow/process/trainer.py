@@ -38,6 +38,13 @@ def tensorflow_environment() -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
+def pytorch_environment() -> dict[str, str]:
+    """Return a PyTorch trainer's environment variables. A value that the user has set is kept."""
+    # Otherwise glibc gives each step's activations back to the kernel, and faults them in again in the next step.
+    defaults = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
 class Trainer:
     """A trainer process, which is started on first use and again after it has died."""
 
@@ -67,7 +74,7 @@ class Trainer:
             if self.framework == TENSORFLOW:
                 environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
             else:
-                command, environment = [*command, self.framework], {}
+                command, environment = [*command, self.framework], pytorch_environment()
             with theirs:
                 child = Child(command, self._log, environment, [theirs.fileno()])
             self._running = child, ours
