@@ -20,7 +20,13 @@ from meadow.trainer.measures import measures_for
 
 __all__ = ["Metrics", "check_metric"]
 
-USUAL = {"classes": "accuracy", "places": "accuracy", "values": "mae", "anomalies": "auc"}
+USUAL = {
+    "classes": "accuracy",
+    "places": "accuracy",
+    "labelled_places": "accuracy",
+    "values": "mae",
+    "anomalies": "auc",
+}
 POWER_OF_UNITS = {"error": 1, "loss": 2}  # of the measures that add up targets of any kind
 RECONSTRUCTION_ERRORS = ("loss", "mse", "mae")
 VARYING_TARGETS = "targets of varying length, which only its own test_step can score"
@@ -93,10 +99,12 @@ class Metrics:
         forms = [_forms(model.schema)[name] for model in self._models]
         kind = _kind(self._models[0], name)
         classes = list(dict.fromkeys(str(each) for form in forms for each in form.classes))
-        if kind == "places":
-            highest = max(1 if is_yes_or_no(dict(form)) else max(form.target_values) for form in forms)
-            classes = list(map(str, range(highest + 1)))
-        return {"name": name, "kind": kind, "classes": classes}
+        if kind != "places":
+            return {"name": name, "kind": kind, "classes": classes}
+        target = {"name": name, "kind": kind, "classes": list(map(str, range(max(map(_classes_at_a_place, forms)))))}
+        # No model is scored on a label that any of them leaves out, so all are scored on the same places.
+        ignored = sorted({label for form in forms if (label := _ignored_label(form)) is not None})
+        return target | {"kind": "labelled_places", "ignored": ignored} if ignored else target
 
     def _forms_of(self, model: StoredModel) -> list[TargetSchema]:
         return [_forms(model.schema)[name] for name in self._forms]
@@ -140,7 +148,19 @@ def _kind(model: StoredModel, name: str | None) -> str:
     # Small whole numbers are a class at each place, or quantities. The run's own metrics show which.
     reported = [without_target(each, name) or "" if name else each for each in model.metric_names()]
     chooses = _is_cross_entropy(model) or any("acc" in each.lower() for each in reported)
-    return "places" if is_yes_or_no(dict(form)) or (form.target_values and chooses) else "values"
+    return "places" if form.place_choice or is_yes_or_no(dict(form)) or (form.target_values and chooses) else "values"
+
+
+def _classes_at_a_place(form: TargetSchema) -> int:
+    if form.place_choice:
+        return form.place_choice.classes
+    return 2 if is_yes_or_no(dict(form)) else max(form.target_values, default=1) + 1
+
+
+def _ignored_label(form: TargetSchema) -> int | None:
+    """Return the label that the loss leaves out, if the data may hold it. `target_values` are never negative."""
+    choice = form.place_choice
+    return choice.ignored if choice and (choice.ignored >= 0 or not form.target_values) else None
 
 
 def _is_cross_entropy(model: StoredModel) -> bool:

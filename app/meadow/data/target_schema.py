@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from meadow.data import limits
 from meadow.data.columns import pooled
@@ -17,6 +18,13 @@ from meadow.text import printable
 from meadow.trainer.batches import WHITE_MASK, is_yes_or_no
 
 
+class PlaceChoice(BaseModel):
+    """How a PyTorch model chooses a class at each pixel or step."""
+
+    classes: int
+    ignored: int  # the label that its loss leaves out
+
+
 class TargetSchema(BaseModel):
     classes: list[int] | list[str]  # by output index; empty where the targets are quantities
     one_hot: bool
@@ -25,6 +33,7 @@ class TargetSchema(BaseModel):
     target_deviation: float | None = None
     target_values: list[int] = []  # the values that occur, if each target is several small whole numbers
     outputs: str | None = None  # a classifier's: probabilities, logits, or a `class` as one number to be rounded
+    place_choice: Annotated[PlaceChoice | None, Field(exclude_if=lambda choice: choice is None)] = None
 
     def target_misfit(self, data: DescribedTarget) -> str | None:
         """Return why a device's target does not fit this one, or None if it does."""

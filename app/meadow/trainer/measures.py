@@ -22,6 +22,7 @@ class Choices(NamedTuple):
     chances: Any
     true: Any
     chosen: Any  # -1 for an output that stands for no class
+    is_labelled: Any = None  # of each place, where some have no label
 
     def cells(self) -> Tuple[Any, Any]:
         """Return the probability and the truth of each yes or no. Of two classes, the second is the positive one."""
@@ -151,6 +152,19 @@ def for_choices(classes: int) -> Dict[str, Measure]:
     }
 
 
+def for_labelled_places(classes: int) -> Dict[str, Measure]:
+    """Return the measures that are means over places, for a target in which only some places have a label."""
+
+    def over_labelled(measure: Measure) -> Measure:
+        def add(batch: Choices) -> Additions:
+            alone = Choices(*(each.reshape(-1, 1, *each.shape[2:]) for each in batch[:3]))  # each place as an example
+            return columns(measure.add(alone)[1].reshape(batch.true.shape) * batch.is_labelled, batch.is_labelled)
+
+        return measure._replace(size=2, add=add, result=ratio, rests_on=lambda batch: batch.is_labelled.any(1))
+
+    return {name: over_labelled(each) for name, each in for_choices(classes).items() if each.result is None}
+
+
 def for_values() -> Dict[str, Measure]:
     def mean_of(error: Callable[[Any, Any], Any]) -> Measure:
         return Measure(False, 1, lambda batch: columns(error(batch.predicted, batch.true)))
@@ -203,7 +217,9 @@ def for_anomalies() -> Dict[str, Measure]:
 
 
 def measures_for(kind: str, classes: Sequence[str]) -> Dict[str, Measure]:
-    """Return the measures of a target, whose `kind` is classes, places, values or anomalies."""
+    """Return the measures of a target, whose `kind` is classes, places, labelled_places, values or anomalies."""
+    if kind == "labelled_places":
+        return for_labelled_places(len(classes))
     if kind in ("classes", "places"):
         return for_choices(len(classes))
     return for_values() if kind == "values" else for_anomalies()

@@ -74,9 +74,13 @@ def _batches(
             elif target["kind"] == "values":
                 said = output if output.size == y.size else output.argmax(-1)
                 batch.append(Values(_numbers(said), np.asarray(y, "float64").reshape(len(y), -1)))
+            elif target["kind"] == "classes":
+                batch.append(_classes(output, y, forms[at], encoder.parts[at], target["classes"]))
             else:
-                read = _classes if target["kind"] == "classes" else _places
-                batch.append(read(output, y, forms[at], encoder.parts[at], target["classes"]))
+                choices = _places(output, y, forms[at], encoder.parts[at], target["classes"])
+                if "ignored" in target:
+                    choices = choices._replace(is_labelled=~np.isin(y, target["ignored"]).reshape(len(y), -1))
+                batch.append(choices)
         yield batch
 
 
@@ -113,8 +117,6 @@ def _places(output: Any, stored: Any, form: Dict[str, Any], encoder: Encoder, ev
         chances = probabilities(output, encoder.logits and encoder.places != "values").clip(0, 1)
     else:
         chances = 1.0 * (chosen_classes(output, "class", classes) == np.arange(classes))
-    if encoder.ignored is not None:  # what a model says of a place with no label must not count for it
-        chances = np.where((true == encoder.ignored)[..., None], np.nan, chances)
     true = np.where((true < 0) | (true > classes), classes, true)
     return _choices(chances, true, list(range(classes)), classes)
 

@@ -22,7 +22,7 @@ class TargetsEncoder(Encoder):
         self.parts, self.outputs = parts, None
         self._names = [target["name"] for target in schema["targets"]]
         self._is_single = len(arrangement.keys) < 2
-        targets = [dict(target, outputs=part.outputs) for target, part in zip(schema["targets"], parts)]
+        targets = [dict(target, outputs=part.outputs, **part.found) for target, part in zip(schema["targets"], parts)]
         self.found = {"single_output": self._is_single, "targets": targets}
 
     def by_target(self, outputs: Any) -> List[Any]:

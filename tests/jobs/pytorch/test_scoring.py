@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 
 from meadow.client.evaluator import Evaluator
 from meadow.comparison.on_this_machine import evaluate_here
@@ -137,16 +138,25 @@ def test_a_small_board_and_a_comparison_give_a_training_devices_metrics(fleet, w
         )
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ignored", [0, 255])
+@pytest.mark.parametrize("ignored", [slow(0), 255, slow(-100)])
 def test_pixels_without_a_label_count_for_no_model(fleet, ignored):
     masks = np.where(IMAGES[..., 0] < 90, ignored, IMAGES.argmax(-1))
     code = MASKS.replace("Loss()", f"Loss(ignore_index={ignored})")
     run, scored = train_beside_a_small_board(fleet, partial(write_arrays, x=IMAGES, y=masks), code)
     accuracy, loss = (scored["pi"]["metrics"][name] for name in ("accuracy", "loss"))
     assert scored["zero"]["metrics"] == pytest.approx({"accuracy": accuracy, "cross_entropy": loss}, rel=1e-4)
-    compared = fleet.evaluate(run)["models"][0]["metrics"]["accuracy"]
-    assert compared == pytest.approx(accuracy * (masks[160:] != ignored).mean())
+    model, y = torch.nn.Conv2d(3, 3, 1), torch.from_numpy(masks[160:]).long()
+    model.load_state_dict(torch.load(run.model, weights_only=True))
+    outputs = model(torch.from_numpy(IMAGES[160:]).permute(0, 3, 1, 2) / 255).detach()
+    expected = {
+        "accuracy": (outputs.argmax(1) == y)[y != ignored].float().mean().item(),
+        "loss": torch.nn.functional.cross_entropy(outputs, y, ignore_index=ignored).item(),
+    }
+    assert {"accuracy": accuracy, "loss": loss} == pytest.approx(expected, rel=1e-4)
+    assert fleet.evaluate(run)["models"][0]["metrics"] == pytest.approx(expected, rel=1e-4)
+    fleet.publish(run)
+    longer = fleet.train(run, "pytorch", model=run.settings().model, rounds=3)
+    assert fleet.compare(longer)["verdict"]["code"] == "better"
 
 
 def test_a_model_that_only_its_own_steps_can_score_is_scored_nowhere_else(fleet):
@@ -159,10 +169,10 @@ def test_a_model_that_only_its_own_steps_can_score_is_scored_nowhere_else(fleet)
 def test_models_of_two_frameworks_are_compared_only_where_both_are_installed(fleet, monkeypatch):
     for seed, name in enumerate("ab"):
         fleet.arrays(name, *blobs(300, seed))
-    keras, torch = fleet.train(learning_rate=1e-6), fleet.train(framework="pytorch", rounds=2)
+    keras, module = fleet.train(learning_rate=1e-6), fleet.train(framework="pytorch", rounds=2)
     fleet.publish(keras)
-    verdict = fleet.compare(torch)["verdict"]
-    own = [run.read()["metrics"]["accuracy"] for run in (torch, keras)]
+    verdict = fleet.compare(module)["verdict"]
+    own = [run.read()["metrics"]["accuracy"] for run in (module, keras)]
     assert (verdict["code"], [verdict["candidate"], verdict["live"]]) == ("better", pytest.approx(own))
 
     new = write_arrays(fleet.folder / "new", X, Y)
@@ -173,18 +183,18 @@ def test_models_of_two_frameworks_are_compared_only_where_both_are_installed(fle
         found = evaluate_here([(run, run.id.round) for run in runs], new, None, cache)
         return [each["metrics"]["accuracy"] for each in found["models"]]
 
-    assert here(keras, torch, keras) == [*here(keras), *here(torch), *here(keras)]
+    assert here(keras, module, keras) == [*here(keras), *here(module), *here(keras)]
 
     fleet.boards["b"].online = False  # its programs may be unable to run the new format
     monkeypatch.setattr("meadow.comparison.asking.REJOINING", 0.01)
-    assert fleet.compare(torch)["verdict"]["reason"].endswith("They could not both be scored on b.")
+    assert fleet.compare(module)["verdict"]["reason"].endswith("They could not both be scored on b.")
 
     fleet.boards["b"].online = True
     monkeypatch.setattr("meadow.frameworks.find_spec", lambda module: module == "torch" or None)
-    verdict = fleet.compare(torch)["verdict"]
+    verdict = fleet.compare(module)["verdict"]
     assert (verdict["better"], verdict["code"]) == (False, "other_framework")
     assert "plain fleet publish" in verdict["hint"]
     with pytest.raises(MeadowError, match="is for TensorFlow, which it does not have"):
-        fleet.evaluate(torch, keras)
+        fleet.evaluate(module, keras)
     with pytest.raises(InputError, match="needs TensorFlow"):
-        here(keras, torch)
+        here(keras, module)

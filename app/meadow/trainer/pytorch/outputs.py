@@ -78,6 +78,8 @@ class TorchEncoder(Encoder):
         super().__init__(schema, inputs, labels, shape, target.logits, form if is_readable else "values", arrangement)
         self.ignored = target.ignored
         self._places = target.places if form == "index" else None
+        choice = {"classes": int(target.units), "ignored": int(target.ignored)}
+        self.found = {"place_choice": choice if self._places and is_readable else None}
 
     def _values(self, stored: Any) -> Any:
         values = super()._values(stored)
