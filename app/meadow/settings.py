@@ -210,7 +210,7 @@ class Partition(Section):
 
 class Training(Section):
     # A copy of fleet.yaml's own key, for the run's record. Meadow 0.2 lacks it.
-    framework: Annotated[FrameworkName, Field(exclude_if=lambda name: name == TENSORFLOW)] = TENSORFLOW
+    framework: Annotated[FrameworkName, Field(exclude_if=TENSORFLOW.__eq__)] = TENSORFLOW
     model: Text = AUTO
     loss: Text | None = None
     metrics: Annotated[list[Text] | None, BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = None

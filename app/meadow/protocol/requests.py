@@ -144,7 +144,7 @@ class Context(Part):
     data: DataOptions
     gpu: dict[str, Any]
     inputs: dict[str, str]  # the digests of the code, the model's definition and the frozen weights
-    framework: Annotated[FrameworkName, Field(exclude_if=lambda name: name == TENSORFLOW)] = TENSORFLOW
+    framework: Annotated[FrameworkName, Field(exclude_if=TENSORFLOW.__eq__)] = TENSORFLOW
     limit: float = 0  # seconds, for training and evaluating
     pace: Pace = Pace()
     needs: list[str] | None = None  # a 0.2 server sends none
