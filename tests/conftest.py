@@ -1,3 +1,4 @@
+import os
 import runpy
 from contextlib import chdir
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 from meadow.process.offline import stay_offline
 
 stay_offline()  # before any test imports Flower
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's idle threads spin, and slow the other test worker
 
 
 @pytest.fixture(autouse=True)

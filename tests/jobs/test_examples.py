@@ -32,6 +32,7 @@ def test_it_learns(example, name, metric, bar):
     assert run.result["metrics"]["loss"] < lines_of(run.path)[0]["metrics"]["loss"]
 
 
+@pytest.mark.slow
 def test_mobilenet_is_fetched_by_the_server_alone_and_its_frozen_layers_travel_once(example, tmp_path, monkeypatch):
     """Random weights stand in for ImageNet's, which a test may not download."""
     import keras

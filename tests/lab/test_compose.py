@@ -65,6 +65,7 @@ def test_up_trains_the_default_job_and_ends_with_the_runs_status(compose, tmp_pa
     assert "fleet.yaml:1" in failed.stdout + failed.stderr
 
 
+@pytest.mark.slow
 def test_pytorchs_images_train_the_default_job_and_are_no_larger_than_tensorflows(compose, docker, tmp_path):
     output = compose("up", "--exit-code-from", "server", framework="pytorch").stdout
     (run,) = (tmp_path / "runs").iterdir()

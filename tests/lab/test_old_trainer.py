@@ -96,6 +96,7 @@ def test_weights_trained_on_one_tensorflow_predict_the_same_on_the_other(old_pyt
     np.testing.assert_allclose(np.load(tmp_path / "predict.npy"), trained, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_files_that_keras_2_saves_load_with_their_weights_and_compile_settings(old_python, tmp_path):
     from meadow.trainer.tensorflow.blueprint import describe_saved, load_saved
     from meadow.trainer.tensorflow.rebuild import rebuild

@@ -13,7 +13,7 @@ from fleet.remote.schedule import hand_over
 from tests.nights import READER, TRAINING, Nights, assert_always_whole
 from tests.system.standing import StandingFleet
 
-pytestmark = [pytest.mark.processes, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.processes, pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 class Processes(StandingFleet):

@@ -45,6 +45,8 @@ def models(examples):
     schemas = {"": images, "mobilenet": images, "sensors": dict(images, input_shape=[8, 4])}
     schemas["char_lstm"] = dict(images, input_shape=[5], characters="abc")
     for file in sorted(examples.rglob("task.py")):
+        if b"tensorflow" not in file.read_bytes():  # a PyTorch example
+            continue
         name = "/".join(file.relative_to(examples).parts[:-1])
         with without_fetching(), mock.patch.object(tf.keras.Model, "compile"):
             build_model = runpy.run_path(str(file))["build_model"]
