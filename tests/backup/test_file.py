@@ -146,7 +146,9 @@ def test_a_path_outside_the_state_or_a_link_is_refused(server, tmp_path, name, k
     assert not list(tmp_path.rglob("out"))
 
 
-@pytest.mark.parametrize("content", [b"", b"name: orchard\n", gzip.compress(b"text"), gzip.compress(bytes(10240))])
+@pytest.mark.parametrize(
+    "content", [b"", b"name: orchard\n", gzip.compress(b"text", mtime=0), gzip.compress(bytes(10240), mtime=0)]
+)
 def test_another_kind_of_file_is_refused(tmp_path, content):
     with pytest.raises(InputError, match="file is not a Meadow backup"):
         inspected(content, tmp_path)

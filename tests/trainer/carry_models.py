@@ -43,10 +43,10 @@ def models(examples):
         yield name, build_builtin(name, images)
     yield "prices", build_builtin("mlp", dict(images, classes=[], output_shape=[1], target_mean=1, target_deviation=2))
     schemas = {"": images, "mobilenet": images, "sensors": dict(images, input_shape=[8, 4])}
-    schemas["resnet18"] = dict(images, input_shape=[32, 32, 3])
     schemas["char_lstm"] = dict(images, input_shape=[5], characters="abc")
     for file in sorted(examples.rglob("task.py")):
-        if b"tensorflow" not in file.read_bytes():  # a PyTorch example
+        # PyTorch's examples are no Keras models, and the ResNet's outputs hardly vary without its pretrained weights.
+        if b"tensorflow" not in file.read_bytes() or file.parent.name == "resnet18":
             continue
         name = "/".join(file.relative_to(examples).parts[:-1])
         with without_fetching(), mock.patch.object(tf.keras.Model, "compile"):
