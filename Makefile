@@ -23,7 +23,7 @@ test: $(WITH_TORCH)
 
 test-fast: $(WITH_TORCH)
 	$(BIN)/pytest -m 'not slow and not docker and not processes' -n 2 --dist loadfile \
-		--ignore tests/jobs --ignore tests/export --ignore tests/trainer $(ARGS)
+		$(addprefix --ignore=tests/,jobs export trainer system lab faults releases virtual) $(ARGS)
 
 test-slow: $(WITH_TORCH)
 	$(BIN)/pytest -m slow $(ARGS)

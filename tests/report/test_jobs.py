@@ -133,6 +133,7 @@ def test_several_outputs_are_compared_by_their_total_loss():
     assert judged_by(["masked_accuracy", "mae", "loss"]) == "mae"
 
 
+@pytest.mark.processes
 def test_a_browser_draws_each_section_and_keeps_names_as_text(tmp_path):
     require_browser()
     name, column = "<b>pi</b>", "<i>flow/s</i>"

@@ -38,6 +38,7 @@ def test_tensorboard_reads_each_round_once_after_two_reports(tmp_path):
     assert [each.value for each in events.Scalars("device.a/seconds/training")] == [1, 1]
 
 
+@pytest.mark.processes
 def test_a_browser_draws_the_page_offline_and_keeps_names_as_text(tmp_path):
     require_browser()
     names = ["<b>pi</b>", "</script><img src=x>", "&amp;%{x}"]
