@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fleet.report.metrics import single_values
 from fleet.report.words import natural_order
-from meadow.frameworks import PYTORCH, TENSORFLOW
+from meadow.frameworks import PYTORCH, TENSORFLOW, version_in
 from meadow.trainer.limits import OUTSIDE_HOURS, TOO_HOT
 
 Values = NDArray[np.float64]
@@ -47,7 +47,7 @@ class Grid:
         self.throttling: dict[str, dict[int, list[str]]] = {}  # by device and round, where there was any
         self.computed_on: dict[str, str] = {}
         self.tensorflow: dict[str, str] = {}
-        self.versions = {TENSORFLOW: self.tensorflow, PYTORCH: {}}  # by framework, and then by device
+        self.versions: dict[str, dict[str, str]] = {TENSORFLOW: self.tensorflow, PYTORCH: {}}  # then by device
         self.evaluate_only: set[str] = set()
         self._rows: list[tuple[list[str], dict[str, Values]]] = []
 
@@ -101,9 +101,8 @@ class Grid:
                 self.cut_short.append(Fault(number, name, task, limit, "", ""))
             if entry.get("computed_on"):
                 self.computed_on[name] = str(entry["computed_on"])
-            for framework, versions in self.versions.items():
-                if version := (entry.get("trainer") or {}).get(framework):
-                    versions[name] = str(version)
+            for framework, version in version_in(entry.get("trainer") or {}).items():
+                self.versions[framework][name] = version
         elif code == "evaluate_only":
             self.evaluate_only.add(name)
         elif code not in NO_FAULT:

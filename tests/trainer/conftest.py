@@ -105,3 +105,19 @@ def bars():
     for image, label in zip(x, y):
         image[4 * label : 4 * label + 4] += 190
     return x, y
+
+
+@pytest.fixture
+def pooled():
+    """Returns the metrics of several devices' replies, as the server pools them."""
+
+    def pooled(trainer, weights, replies):
+        sums = {
+            name: {key: np.sum([each["states"][name][key] for each in replies], 0).tolist() for key in state}
+            for name, state in replies[0]["states"].items()
+        }
+        found = trainer.ask("metric_results", definition=trainer.definition, weights=weights, states=sums).header
+        means = {name: np.divide(*np.sum([each["means"][name] for each in replies], 0)) for name in replies[0]["means"]}
+        return dict(means, **found["metrics"], **found["vectors"])
+
+    return pooled

@@ -75,19 +75,8 @@ def examples(count=200):
     return (random.normal(size=(count, 4)) + y[:, None]).astype("float32"), y
 
 
-def pooled(trainer, weights, replies):
-    """As the server pools them."""
-    sums = {
-        name: {key: np.sum([each["states"][name][key] for each in replies], 0).tolist() for key in state}
-        for name, state in replies[0]["states"].items()
-    }
-    results = trainer.ask("metric_results", definition=trainer.definition, weights=weights, states=sums).header
-    means = {name: np.divide(*np.sum([each["means"][name] for each in replies], 0)) for name in replies[0]["means"]}
-    return dict(means, **results["metrics"], **results["vectors"])
-
-
 @pytest.mark.parametrize("sparse", [False, True])
-def test_every_built_in_metric_equals_the_pooled_value_for_any_split(bench, sparse):
+def test_every_built_in_metric_equals_the_pooled_value_for_any_split(bench, pooled, sparse):
     chosen = [name for name in BUILT_IN if name.startswith("Sparse") == sparse]
     metrics = [f"{name}({ARGUMENTS.get(name, '')})" for name in chosen] + VECTORS * (not sparse)
     loss = "sparse_" * sparse + "categorical_crossentropy"
@@ -116,7 +105,7 @@ def test_every_built_in_metric_equals_the_pooled_value_for_any_split(bench, spar
                 np.testing.assert_allclose(found[name], value, rtol=1e-5, atol=1e-5, err_msg=name)
 
 
-def test_a_metric_of_the_user_s_own_is_pooled_only_if_its_state_adds_up(bench):
+def test_a_metric_of_the_user_s_own_is_pooled_only_if_its_state_adds_up(bench, pooled):
     metrics = "Largest(), LargestOfFew(), Squares(), by_example, by_batch"
     source = MODEL.format(definitions=OWN, loss="categorical_crossentropy", metrics=metrics, weighted="")
     trainer, (x, y) = bench(source=source, schema=SCHEMA), examples()

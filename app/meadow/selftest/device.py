@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -15,9 +14,10 @@ import meadow.export
 from meadow.client.device import with_default_gpu
 from meadow.client.sensors import Sensors
 from meadow.client.telemetry import peak_memory
+from meadow.delivery.programs import python_to_check
 from meadow.errors import MeadowError
-from meadow.frameworks import TENSORFLOW, require_installed, version_in
-from meadow.process.trainer import START_LIMIT, Trainer, tensorflow_environment, trainer_python
+from meadow.frameworks import FRAMEWORKS, TENSORFLOW, require_installed, version_in
+from meadow.process.trainer import START_LIMIT, Trainer, tensorflow_environment
 from meadow.selftest.job import EXAMPLES, STEPS, Job
 from meadow.version import VERSION
 
@@ -65,7 +65,7 @@ def _train(job: Job, trainer: Trainer, xla: bool) -> Iterator[dict[str, Any]]:
 
 def _run_export(job: Job) -> dict[str, Any]:
     """Run the model as `fleet publish` checks one: on the Python that has the board's runtime."""
-    command = [trainer_python() if job.framework == TENSORFLOW else sys.executable, str(CHECK), str(job.export)]
+    command = [python_to_check(FRAMEWORKS[job.framework].device_format), str(CHECK), str(job.export)]
     hint = "fleet publish would fail there too. Check the image's base."
     try:
         done = subprocess.run(

@@ -96,19 +96,3 @@ def predict():
         return [np.array(each, "float64") for each in learner.encoder.by_target(learner.predict(x))]
 
     return predict
-
-
-@pytest.fixture
-def pooled():
-    """Returns the metrics of several devices' replies, as the server pools them."""
-
-    def pooled(trainer, weights, replies):
-        sums = {
-            name: {key: np.sum([each["states"][name][key] for each in replies], 0).tolist() for key in state}
-            for name, state in replies[0]["states"].items()
-        }
-        found = trainer.ask("metric_results", definition=trainer.definition, weights=weights, states=sums).header
-        means = {name: np.divide(*np.sum([each["means"][name] for each in replies], 0)) for name in replies[0]["means"]}
-        return dict(means, **found["metrics"], **found["vectors"])
-
-    return pooled
