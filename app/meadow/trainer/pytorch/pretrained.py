@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from meadow.trainer.errors import Refusal
-from meadow.trainer.pytorch.patching import replacing
+from meadow.trainer.pytorch.patching import Patch, replacing
 
 WEIGHT_FILES = (".bin", ".ckpt", ".npz", ".pt", ".pth", ".pth.tar", ".safetensors")
 LIBRARIES = ("huggingface_hub", "safetensors.torch", "timm")
@@ -61,23 +61,23 @@ def refusing_to_fetch(when: str) -> Iterator[None]:
         )
         raise Refusal(f"the model's file fetches pretrained weights {when}", hint)
 
-    with _in_place_of_fetching(refuse, refuse), reading_safely():
+    with replacing(*_in_place_of_fetching(refuse, refuse), (*READING[0], _weights_only)):
         yield
 
 
 def reading_safely() -> Any:
     """Return a context in which `torch.load` unpickles no code, which is not `torch.hub`'s default."""
+    return replacing((*READING[0], _weights_only))
 
-    def safely(load: Any) -> Any:
-        def load_weights_only(file: Any, map_location: Any = None, *_: Any, **options: Any) -> Any:
-            if int(torch.__version__.split(".")[0]) < 2:
-                problem = f"the model's file calls torch.load, which is not safe in PyTorch {torch.__version__}"
-                raise Refusal(problem, "Call it in build_model, where only the server reads the file.")
-            return load(file, map_location or "cpu", **dict(options, weights_only=True))
 
-        return load_weights_only
+def _weights_only(load: Any) -> Any:
+    def load_weights_only(file: Any, map_location: Any = None, *_: Any, **options: Any) -> Any:
+        if int(torch.__version__.split(".")[0]) < 2:
+            problem = f"the model's file calls torch.load, which is not safe in PyTorch {torch.__version__}"
+            raise Refusal(problem, "Call it in build_model, where only the server reads the file.")
+        return load(file, map_location or "cpu", **dict(options, weights_only=True))
 
-    return replacing(*READING[0], safely)
+    return load_weights_only
 
 
 @contextmanager
@@ -99,9 +99,8 @@ def without_fetching(folder: Optional[str]) -> Iterator[List[Any]]:
     with ExitStack() as stack:
         if folder:
             import_libraries_of(folder)
-            stack.enter_context(_in_place_of_fetching(skip, str))
-            for module, name in READING:
-                stack.enter_context(replacing(module, name, lambda _: skip))
+            unread: List[Patch] = [(module, name, lambda _: skip) for module, name in READING]
+            stack.enter_context(replacing(*_in_place_of_fetching(skip, str), *unread))
             stack.enter_context(mock.patch.object(nn.Module, "load_state_dict", skip_state))
             stack.enter_context(_hugging_face_offline())
         yield skipped
@@ -120,15 +119,10 @@ def require_within(module: Any, skipped: List[Any]) -> None:
         )
 
 
-@contextmanager
-def _in_place_of_fetching(fetch: Callable[..., Any], download: Callable[[str], Any]) -> Iterator[None]:
-    """Call `fetch` in place of the libraries' loaders, and `download` with the name of a file of weights."""
-    with ExitStack() as stack:
-        for module, name in FETCHING:
-            stack.enter_context(replacing(module, name, lambda _: fetch))
-        for module, name, place, key in DOWNLOADING:
-            stack.enter_context(replacing(module, name, _other_files(place, key, download)))
-        yield
+def _in_place_of_fetching(fetch: Callable[..., Any], download: Callable[[str], Any]) -> List[Patch]:
+    """Return patches that call `fetch` for the libraries' loaders, and `download` with the name of a weights file."""
+    loaders: List[Patch] = [(module, name, lambda _: fetch) for module, name in FETCHING]
+    return loaders + [(module, name, _other_files(place, key, download)) for module, name, place, key in DOWNLOADING]
 
 
 @contextmanager
