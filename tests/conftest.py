@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 from contextlib import chdir
@@ -9,6 +10,13 @@ from meadow.process.offline import stay_offline
 
 stay_offline()  # before any test imports Flower
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's idle threads spin, and slow the other test worker
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """Keep the collector from searching the frameworks' millions of objects again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

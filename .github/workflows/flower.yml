@@ -35,7 +35,7 @@ jobs:
           pip freeze | grep -E '^(flwr|ray)==' | tee -a "$GITHUB_STEP_SUMMARY"
       - name: Run the contract tests
         run: >-
-          pytest -m 'not slow' --continue-on-collection-errors
+          pytest --continue-on-collection-errors
           tests/meadow/flower
           tests/meadow/server/test_preloaded_loop.py
           tests/meadow/strategies/test_arithmetic.py

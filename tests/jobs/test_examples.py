@@ -22,7 +22,7 @@ def example(train, tmp_path):
     [
         ("srcnn", "psnr", 17),
         ("char_lstm", "accuracy", 0.7),
-        ("seq2seq", "accuracy", 0.6),
+        pytest.param("seq2seq", "accuracy", 0.6, marks=pytest.mark.slow),
         ("sensors", "accuracy", 0.85),
     ],
 )

@@ -101,6 +101,7 @@ def test_a_quantity_and_classes_are_tuned_together_on_a_device_that_lacks_a_clas
     assert np.mean(kinds == [each["kind"]["class"] for each in found]) == pytest.approx(metrics["kind_accuracy"])
 
 
+@pytest.mark.slow
 def test_a_personal_model_of_sound_scores_as_reported_on_the_wav_files(train, devices, random):
     for name, sign, part, size in PARTS:
         tones = {"a": 800 - 400 * sign, "b": 800 + 400 * sign} | ({"c": 800} if sign > 0 else {})

@@ -117,6 +117,7 @@ def test_a_store_keeps_the_newest_runs_and_takes_only_plain_names(tmp_path):
         store.save_personal("1970", "../a", 1, b"", {})
 
 
+@pytest.mark.slow
 def test_a_scarce_label_does_not_hold_back_the_tuning_of_another(train, tmp_path):
     random, paths = np.random.default_rng(0), {name: tmp_path / f"{name}.csv" for name in ("a", "b", "odd")}
     for name, path in paths.items():

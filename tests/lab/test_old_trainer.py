@@ -14,6 +14,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.docker
 VERSIONS = "import sys, {0}; print(sys.version[:3], {0}.__version__[:3])"
 NEED_PYTORCH = ("pytorch", "test_builtin_in_both.py")
+LONGEST = ("contract/test_personal_models.py", "test_several_targets.py", "test_steps.py", "test_training.py")
 FOR_THE_SERVER = ("test_builtin_modules.py", "test_state_files.py")  # they need ONNX Runtime or safetensors
 
 
@@ -48,10 +49,16 @@ def old_python(docker, base_image):
     return python_of(docker, base, "meadow-test/old-trainer", "tensorflow-cpu==2.6.2")
 
 
-def test_the_trainers_own_tests_pass_on_python_36_with_tensorflow_26(old_python, tmp_path):
+@pytest.mark.parametrize(
+    "selection",
+    [
+        pytest.param(["/tests", *(f"--ignore=/tests/{name}" for name in NEED_PYTORCH + LONGEST)], id="most"),
+        pytest.param([f"/tests/{name}" for name in LONGEST], id="the longest", marks=pytest.mark.slow),
+    ],
+)
+def test_the_trainers_own_tests_pass_on_python_36_with_tensorflow_26(old_python, tmp_path, selection):
     assert old_python("-c", VERSIONS.format("tensorflow"), work=tmp_path).split() == ["3.6", "2.6"]
-    ignored = (f"--ignore=/tests/{name}" for name in NEED_PYTORCH)
-    report = passed(old_python, "/tests", *ignored, work=tmp_path)
+    report = passed(old_python, *selection, work=tmp_path)
     assert "[tensorflow" in report
     assert "skipped" not in report.splitlines()[-1]
 
@@ -84,7 +91,9 @@ def test_every_built_in_model_gives_the_same_outputs_from_the_same_weights(old_p
     assert differences == pytest.approx(dict.fromkeys(differences, 0), abs=1e-3)
 
 
-@pytest.mark.parametrize("old_step, new_step", [("train", "predict"), ("predict", "train")])
+@pytest.mark.parametrize(
+    "old_step, new_step", [("train", "predict"), pytest.param("predict", "train", marks=pytest.mark.slow)]
+)
 def test_weights_trained_on_one_tensorflow_predict_the_same_on_the_other(old_python, tmp_path, old_step, new_step):
     for step in ("train", "predict"):
         if step == old_step:

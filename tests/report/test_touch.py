@@ -54,6 +54,7 @@ def test_a_tap_shows_values_and_opens_a_round(page):
     page.locator("#timeline output").get_by_text("2 of 12", exact=True).wait_for()
 
 
+@pytest.mark.slow
 def test_nothing_covers_a_legend_or_leaves_the_screen(open_page, two_runs):
     page = open_page(two_runs, **PHONE)
     keys = page.locator(".legend-keys button").all()

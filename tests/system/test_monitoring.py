@@ -39,6 +39,7 @@ def prometheus(folder, target):
             process.kill()
 
 
+@pytest.mark.slow
 def test_prometheus_and_a_webhook_follow_a_fleet_through_a_restart(tmp_path, monkeypatch):
     monkeypatch.setenv("MEADOW_OFFLINE_AFTER", "1")
     port = free_port()

@@ -79,6 +79,7 @@ def test_ctrl_c_stops_every_process_and_says_how_to_carry_on(fleet_local, folder
     assert record_of(folder / "my run")["status"] == "stopped"
 
 
+@pytest.mark.slow
 def test_the_death_of_the_parent_leaves_no_process(fleet_local, folder):
     (folder / "task.py").write_text(FORKING_TASK)
     command = fleet_local(folder, "--devices=1", "--out=run", rounds=9999, model="task.py")

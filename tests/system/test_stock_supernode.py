@@ -13,7 +13,7 @@ from meadow.server.roster import Roster
 from meadow.settings import Training
 from tests.support import small_images, wait_for
 
-pytestmark = pytest.mark.processes
+pytestmark = [pytest.mark.processes, pytest.mark.slow]
 
 
 def test_a_stock_supernode_trains_in_the_same_run_as_our_node(tmp_path):

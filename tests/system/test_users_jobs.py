@@ -65,6 +65,7 @@ def test_a_mistake_ends_with_status_2_its_place_and_no_run(fleet_local, folder, 
     assert not (folder / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_diverges_is_a_failure(fleet_local, folder):
     command = fleet_local(folder, "--devices=2", "--out=run", model="mlp", optimizer="sgd", learning_rate="1e30")
     assert "device-1, device-2: its loss is NaN" in command.ends_with(1).err
