@@ -86,6 +86,7 @@ def test_a_renamed_class_gets_a_unit_of_its_own_and_the_old_one_is_kept_and_name
     assert second.result["metrics"]["accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_model_of_one_s_own_grows_in_windows_and_from_one_output_to_three(train):
     Path("task.py").write_text(OWN_MODEL)
     write_table(rows := table())
@@ -121,6 +122,7 @@ def test_data_that_would_change_the_weights_meaning_is_refused(train, columns, c
         train(start_from=str(first.path), **STILL)
 
 
+@pytest.mark.slow
 def test_noise_stays_at_chance_through_five_chained_runs_on_growing_data(train):
     random = np.random.default_rng(0)
     x, y, run = random.normal(size=(3700, 24)).round(3), random.integers(2, size=3700), None

@@ -38,6 +38,7 @@ def test_the_four_commands_end_with_a_trained_model_on_the_laptop(lab):
     )
 
 
+@pytest.mark.slow
 def test_the_self_test_passes_leaves_all_as_it_was_and_its_report_names_nothing(lab):
     def stored():
         listing = "docker exec meadow.orchard.%s find /state -type f -not -path '*/cache/*' -exec cksum {} +"

@@ -14,7 +14,10 @@ from tests.support import ROOT
 pytestmark = pytest.mark.docker
 VERSIONS = "import sys, {0}; print(sys.version[:3], {0}.__version__[:3])"
 NEED_PYTORCH = ("pytorch", "test_builtin_in_both.py")
-LONGEST = ("contract/test_personal_models.py", "test_several_targets.py", "test_steps.py", "test_training.py")
+LONGEST = (
+    *("contract/test_personal_models.py", "test_several_targets.py", "test_steps.py", "test_training.py"),
+    *("test_like_fit.py", "test_pooling.py", "test_inputs.py"),
+)
 FOR_THE_SERVER = ("test_builtin_modules.py", "test_state_files.py")  # they need ONNX Runtime or safetensors
 
 
@@ -84,6 +87,7 @@ def test_models_saved_by_keras_3_predict_the_same_or_are_refused_by_layer(old_py
     assert outcomes == pytest.approx(dict.fromkeys(outcomes, 0), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_every_built_in_model_gives_the_same_outputs_from_the_same_weights(old_python, tmp_path):
     subprocess.run([sys.executable, ROOT / "tests/trainer/carry_builtins.py", "save", tmp_path], check=True)
     differences = json.loads(old_python("/tests/carry_builtins.py", "load", "/work", work=tmp_path))

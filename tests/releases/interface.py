@@ -1,6 +1,7 @@
 """Prints, as JSON, all that a program can use of the Meadow that this Python imports."""
 
 import ast
+import functools
 import importlib
 import inspect
 import json
@@ -36,11 +37,16 @@ def defined_in(module):
     yield from getattr(module, "__all__", ())
 
 
+@functools.cache
+def syntax_of(kind):
+    return ast.parse(textwrap.dedent(inspect.getsource(kind)))
+
+
 def members(kind):
     """A class's methods, fields and the attributes that its methods set."""
     for base in (base for base in kind.__mro__ if base.__module__.split(".")[0] in ("meadow", "fleet")):
         yield from (*vars(base), *getattr(base, "__annotations__", ()))
-        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
+        for node in ast.walk(syntax_of(base)):
             if (
                 isinstance(node, ast.Attribute)
                 and isinstance(node.ctx, ast.Store)

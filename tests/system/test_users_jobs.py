@@ -31,6 +31,7 @@ def build_model():
 """
 
 
+@pytest.mark.slow
 def test_own_loader_and_loss_with_the_servers_data_recorded_apart(fleet_local, tmp_path):
     import keras
 

@@ -53,6 +53,7 @@ def test_a_full_batch_in_pieces_is_one_large_batch(bench, bars):
     np.testing.assert_allclose(weights_of(in_pieces), weights_of(at_once), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_two_replicas_give_the_weights_that_one_gives(tmp_path):
     """In a process of its own, since a CPU can be divided only before TensorFlow's first operation."""
     script = str(Path(__file__).with_name("two_replicas.py"))
