@@ -173,6 +173,7 @@ def test_a_device_gets_its_personal_model_from_the_run_and_from_its_export(fleet
     assert value(publish(run, "--device", "device-1")) == pytest.approx(own[0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_sound_is_classified_alike_by_predict_and_by_the_example_program(sound, every_form, tmp_path):
     assert sound.read()["metrics"]["accuracy"] > 0.9
     clips, samples = tmp_path / "clips", {}

@@ -22,10 +22,11 @@ def example(train, tmp_path):
     [
         ("srcnn", "psnr", 17),
         ("char_lstm", "accuracy", 0.7),
-        pytest.param("seq2seq", "accuracy", 0.6, marks=pytest.mark.slow),
+        ("seq2seq", "accuracy", 0.6),
         ("sensors", "accuracy", 0.85),
     ],
 )
+@pytest.mark.slow
 def test_it_learns(example, name, metric, bar):
     run = example(name)
     assert run.result["metrics"][metric] > bar

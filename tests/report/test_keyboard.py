@@ -37,7 +37,9 @@ def tab_to(page, target):
     pytest.fail(f"Tab never reaches {target}")
 
 
-@pytest.mark.parametrize(("theme", "key"), [("dark", "Tab"), ("light", "Shift+Tab")])
+@pytest.mark.parametrize(
+    ("theme", "key"), [pytest.param("dark", "Tab", marks=pytest.mark.slow), ("light", "Shift+Tab")]
+)
 def test_every_stop_has_a_clear_ring_and_is_not_covered(open_page, two_runs, theme, key):
     page = open_page(two_runs, color_scheme=theme, **LAPTOP)
     stops = page.locator(":is(a, button, select, input):visible").count()
@@ -79,6 +81,7 @@ def test_show_more_leaves_the_focus_on_the_first_new_row(open_page, large_report
 
 
 @pytest.mark.parametrize("screen", [LAPTOP, PHONE], ids=["laptop", "phone"])
+@pytest.mark.slow
 def test_a_link_opens_at_its_section_and_run(open_page, two_runs, screen):
     page = open_page(f"{two_runs}#classes-2", **screen)
     heading = page.get_by_role("heading", name="Classes")

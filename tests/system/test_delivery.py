@@ -47,6 +47,7 @@ def images_of(fleet, name):
         return data["x"][..., None].astype("float32") / 255, data["y"]
 
 
+@pytest.mark.slow
 def test_a_canary_goes_first_and_a_device_that_was_offline_catches_up(fleet):
     fleet.start("server", "a")
     run = fleet.train("training.rounds=1", "training.min_devices=1")

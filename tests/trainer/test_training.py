@@ -36,6 +36,7 @@ def test_the_model_is_traced_and_the_data_opened_once_whatever_the_schedule(benc
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad", "nadam"])
+@pytest.mark.slow
 def test_a_round_does_not_depend_on_the_rounds_before_it(bench, bars, optimizer):
     warm, cold = (bench(source=NOISY, optimizer={"name": optimizer}) for _ in range(2))
     weights = warm.initialise()

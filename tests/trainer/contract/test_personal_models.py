@@ -36,7 +36,7 @@ def fewer_steps(monkeypatch):
     monkeypatch.setattr("meadow.trainer.personalize.STEPS", 100)
 
 
-@pytest.mark.parametrize("last", ["dense(24, 3)", "dense(24, 3), softmax()"])
+@pytest.mark.parametrize("last", ["dense(24, 3)", pytest.param("dense(24, 3), softmax()", marks=pytest.mark.slow)])
 def test_a_device_learns_its_own_data_and_keeps_a_class_that_it_lacks(job, last):
     bench = job(BODY + last, learning_rate=0.01)
     fleet = bench.store(*blobs([0, 1, 2], 300))
@@ -53,6 +53,7 @@ def test_a_device_learns_its_own_data_and_keeps_a_class_that_it_lacks(job, last)
     assert bench.train(shared, fleet).blobs["weights"] == next_round
 
 
+@pytest.mark.slow
 def test_a_sigmoid_keeps_the_class_that_plain_tuning_forgets(job):
     bench = job(BODY + "dense(24, 1), sigmoid()", {"classes": [0, 1], "class_weights": [1, 2]}, learning_rate=0.01)
     shared = bench.train(bench.initialise(), bench.store(*blobs([0, 1], 300)), epochs=4).blobs["weights"]
