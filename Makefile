@@ -23,8 +23,8 @@ test: $(WITH_TORCH)
 
 test-fast: $(WITH_TORCH)
 	$(BIN)/pytest -m 'not slow and not docker and not processes' -n 2 --dist loadfile \
-		$(addprefix --ignore=tests/,jobs export trainer system lab faults releases virtual) \
-		--ignore=tests/properties --ignore=tests/meadow/rounds/test_fault_schedules.py $(ARGS)
+		$(addprefix --ignore=tests/,jobs export trainer system lab faults releases virtual \
+		properties meadow/rounds/test_fault_schedules.py) $(ARGS)
 
 test-slow: $(WITH_TORCH)
 	$(BIN)/pytest -m slow $(ARGS)
