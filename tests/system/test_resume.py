@@ -47,8 +47,9 @@ def test_kill_9_then_resume_and_extend_ends_with_the_weights_of_an_undisturbed_r
     undisturbed.ends_with(0)
 
     (folder / "task.py").write_text("the run has its own copy")
-    extended = fleet_local(folder, "--resume", "--out=rough", "--json", rounds=8).ends_with(0)
+    fleet_local(folder, "--resume", "--out=rough").ends_with(0)
     assert "is complete" in fleet_local(folder, "--resume", "--out=rough").ends_with(0).out
+    extended = fleet_local(folder, "--resume", "--out=rough", "--json", rounds=8).ends_with(0)
 
     assert json.loads(extended.out) == record_of(folder / "rough")
     assert [line["round"] for line in lines_of(folder / "rough")] == list(range(1, 9))
