@@ -19,6 +19,7 @@ EXPORT = 1  # an export's folder, and its meadow.json
 LIVE = 1  # the server's record of what was published
 SCHEDULE = 1  # the server's record of the schedule
 BACKUP = 1  # the file that `fleet backup` writes
+PINS = 1  # what the operator has fixed on a device
 DATASET = 2  # decoded data, and a device's share of it
 
 

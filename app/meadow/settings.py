@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from functools import partial
+from operator import is_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -208,6 +210,25 @@ class Partition(Section):
         return self
 
 
+class Privacy(Section):
+    """Differential privacy for each training example."""
+
+    epsilon: Positive
+    delta: Annotated[float, Field(strict=True, gt=0, lt=1)] = 1e-5
+    clip: Positive = 1.0  # the largest norm of one example's gradient
+
+
+class SecureAggregation(Section):
+    min_devices: Annotated[int, Field(strict=True, ge=3)] = 3  # from a sum of two, each device learns the other
+
+
+def _switched_on(given: Any) -> Any:
+    return {} if given is True else None if given is False else given
+
+
+IF_SET = Field(exclude_if=partial(is_, None))  # an older Meadow can then open a run that does not use the key
+
+
 class Training(Section):
     # A copy of fleet.yaml's own key, for the run's record. Meadow 0.2 lacks it.
     framework: Annotated[FrameworkName, Field(exclude_if=TENSORFLOW.__eq__)] = TENSORFLOW
@@ -260,6 +281,9 @@ class Training(Section):
     evaluate_every: Count = 5
     compare_local: bool = False
     personalize: bool = False
+
+    privacy: Annotated[Privacy | None, IF_SET] = None
+    secure_aggregation: Annotated[SecureAggregation | None, BeforeValidator(_switched_on), IF_SET] = None
 
     compression: Compression = "none"
     deadline: Duration = 600.0

@@ -12,8 +12,9 @@ from meadow import formats
 from meadow.frameworks import FRAMEWORKS, TENSORFLOW, FrameworkName
 from meadow.limits import Limits
 from meadow.live.schedule import ScheduleSettings
+from meadow.pins import Protection
 from meadow.server.roster import DEVICE_NAME
-from meadow.settings import PER_DEVICE, Count, Duration, Section, Text, Training
+from meadow.settings import PER_DEVICE, Count, Duration, Positive, Section, Text, Training
 
 SERVER = "server"  # the server's name in any list of hosts
 
@@ -74,6 +75,8 @@ class Device(Section):
     base: ImageName | None = None
     models: HostPath | None = None  # the folder where `publish` puts models
     limits: Annotated[Limits, MayBeEmpty] = Limits()
+    privacy_budget: Positive | None = None  # its epsilon, over all runs
+    require: Annotated[list[Protection], OneOrMore] = Field(default_factory=list)  # it trains in no run without them
     training: Annotated[Training, MayBeEmpty] = Training()
 
     @property
@@ -109,6 +112,8 @@ class Fleet(Section):
     format: Annotated[int, Field(strict=True, ge=1)] = formats.CONFIG
     name: Annotated[Text, AsText] = "meadow"
     framework: FrameworkName = TENSORFLOW
+    signed_jobs: bool = False
+    operators: Annotated[list[Text], OneOrMore] = Field(default_factory=list)  # their public SSH keys
     ssh_config: Text | None = None
     server: Annotated[Server, MayBeEmpty] = Server()
     devices: Annotated[dict[Name, Device], MayBeEmpty] = Field(default_factory=dict)

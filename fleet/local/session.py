@@ -72,5 +72,6 @@ def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Ch
         "meadow.client.__main__:main",
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name, "--personal", run.personal),
+        *("--records", run.device_records / name),
     )
     return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices()), run.framework))

@@ -14,6 +14,7 @@ from fleet.local.shares import share_out
 from meadow.client.device import Device
 from meadow.client.device_store import DeviceStore
 from meadow.errors import MeadowError
+from meadow.pins import Identity, Pins
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
 from meadow.trainer.wire import Packet
@@ -50,12 +51,12 @@ def ask_in_this_process(trainer, op, limit, weights=None, late=None, **arguments
 class Board:
     online = True
 
-    def __init__(self, device, data, fault):
-        self.device, self.data, self.fault, self.received = device, data, fault, []
+    def __init__(self, device, data, fault, identity=None):
+        self.device, self.data, self.fault, self.identity, self.received = device, data, fault, identity, []
 
     def answer(self, request):
         self.received.append(request)
-        return self.fault(self, self.device.answer(request, self.data))
+        return self.fault(self, self.device.answer(request, self.data, self.identity))
 
 
 @pytest.fixture
@@ -77,7 +78,10 @@ def train(tmp_path, monkeypatch):
             device, faults = Device(work / "cache", store=DeviceStore(run.personal, True)), dict(faults)
             run.boards = {
                 n: Board(
-                    Device(work / "cache" / n, True) if stay_up else device, path, faults.get(n, lambda _, reply: reply)
+                    Device(work / "cache" / n, True) if stay_up else device,
+                    path,
+                    faults.get(n, lambda _, reply: reply),
+                    Identity(run.device_records / n, Pins(device=n)),
                 )
                 for n, path in devices.items()
             }

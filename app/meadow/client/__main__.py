@@ -25,6 +25,8 @@ def main() -> None:
     parser.add_argument("--state", required=True, type=Path, help="a folder for the key and caches")
     parser.add_argument("--data", required=True, type=Path)
     parser.add_argument("--personal", type=Path, help="keep personal models here, in a one-machine run's folder")
+    parser.add_argument("--records", type=Path, help="keep the privacy ledger here, and not in the state's folder")
+    parser.add_argument("--pins", type=Path, help="the file of keys and limits that the operator has fixed")
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
     parser.add_argument("--role", choices=["train", "evaluate"], default=os.environ.get("MEADOW_ROLE", "train"))
     parser.add_argument("--verbose", action="store_true", help="log every step")
@@ -49,9 +51,13 @@ def main() -> None:
             "cache": str(cache),
             "store": str(arguments.personal or arguments.state / "runs"),
             "store_of_one_run": bool(arguments.personal),
+            "records": str(arguments.records or arguments.state / "records"),
+            "key": str(arguments.state / "key"),
             "stays_up": True,
             "role": arguments.role,
         }
+        if arguments.pins:
+            config["pins"] = str(arguments.pins)
         if models := os.environ.get("MEADOW_MODELS"):
             config["models"] = models
         online = os.environ.get("MEADOW_ONLINE_FILE")

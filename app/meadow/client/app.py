@@ -19,6 +19,8 @@ from meadow.data.dataset import Findings
 from meadow.delivery.messages import DELIVER
 from meadow.delivery.receiver import Receiver
 from meadow.errors import InputError
+from meadow.keys import device_key
+from meadow.pins import Identity, Pins
 from meadow.protocol.batch import BATCH
 from meadow.protocol.records import HEADER_BYTES, OtherProtocol, from_records, to_records
 from meadow.trainer.wire import Packet
@@ -26,6 +28,7 @@ from meadow.trainer.wire import Packet
 log = logging.getLogger(__name__)
 app = ClientApp()
 sensors = cache(Sensors)
+_key = cache(device_key)
 
 
 @cache  # one device for each process, so that its trainer stays warm
@@ -40,6 +43,12 @@ def device_for(config: UserConfig) -> Device:
     return _device(config.get("role"), cache_folder, bool(config.get("stays_up")), store)
 
 
+def identity_of(config: UserConfig) -> Identity:
+    records = _folder(config, "records") or _path(config.get("cache", "~/.cache/meadow")) / "records"
+    pins, key = _folder(config, "pins"), _key(_path(config["key"])) if "key" in config else None
+    return Identity(records, Pins.model_validate_json(pins.read_bytes()) if pins else Pins(), key)
+
+
 def handle(message: Message, context: Context) -> Message:
     try:
         request, config = from_records(message.content), context.node_config
@@ -51,7 +60,7 @@ def handle(message: Message, context: Context) -> Message:
         reply = Receiver(*folders, str(config.get("role")), device_for(config).close).answer(request)
     elif "data" in config:
         with Recording(sensors()) as recording:
-            reply = device_for(config).answer(request, _path(config["data"]))
+            reply = device_for(config).answer(request, _path(config["data"]), identity_of(config))
             receiving: Any = config.get("received_in")
             reply.header["telemetry"] = recording.figures(request.header, reply.header, receiving)
         if len(json.dumps(reply.header)) > HEADER_BYTES:

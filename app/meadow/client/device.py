@@ -16,6 +16,7 @@ from meadow.client.limit_keeper import LimitKeeper
 from meadow.client.work import Work
 from meadow.errors import MeadowError
 from meadow.frameworks import require_installed
+from meadow.pins import Identity
 from meadow.process.trainer import Trainer
 from meadow.protocol.requests import Context, Request, read_request
 from meadow.trainer.wire import Packet
@@ -35,6 +36,7 @@ class Device:
         """Only a process that `stays_up` between requests can go on preparing data, and keep its stages."""
         self._stays_up = stays_up
         self._store = store or DeviceStore(cache / "runs")
+        self._unpinned = Identity(cache / "records")
         self._inputs = InputCache(cache / "inputs")
         self._data = DeviceData(cache, stays_up)
         self._trainer: Trainer | None = None
@@ -44,10 +46,11 @@ class Device:
         self._stages: dict[str, Stage] = {}
         self.limits = LimitKeeper()
 
-    def answer(self, request: Packet, data: Path) -> Packet:
+    def answer(self, request: Packet, data: Path, identity: Identity | None = None) -> Packet:
         """Return the reply. A failure comes back under `error`, beside whatever was finished before it."""
         try:
-            return self.limits.end(self._answer(*read_request(request, self.handlers, STAGES), data))
+            parts, context = read_request(request, self.handlers, STAGES)
+            return self.limits.end(self._answer(parts, context, data, identity or self._unpinned))
         except MissingWeights:
             return Packet({"missing_weights": True}, {})
         except (MeadowError, OSError) as error:
@@ -59,13 +62,13 @@ class Device:
         self._data.cancel()
         self._trainer, self._stages = None, {}
 
-    def _answer(self, request: Request, context: Context, path: Path) -> Packet:
+    def _answer(self, request: Request, context: Context, path: Path, identity: Identity) -> Packet:
         if not self._store_inputs(request, context):
             return Packet({"missing_inputs": True}, {})
         self.limits.begin(context.limits, is_a_round=request.train is not None)
         if self.limits.use_cores(context.limits):
             self.close()  # a framework counts its cores when it loads
-        work = self._work(path, context)
+        work = self._work(path, identity, context)
         if context.run != self._run:
             self._run, self._data.datasets, self._stages = context.run, {}, {}
 
@@ -79,10 +82,10 @@ class Device:
             reply = stage.write_reply(reply, received)
         return reply
 
-    def _work(self, path: Path, context: Context) -> Work:
-        trainer, with_context = self._trainer_for(context), partial(self._work, path)
+    def _work(self, path: Path, identity: Identity, context: Context) -> Work:
+        trainer, other = self._trainer_for(context), partial(self._work, path, identity)
         return Work(
-            context, path, self._data, self._inputs, self._code, trainer, self._store, self.limits, with_context
+            context, path, self._data, self._inputs, self._code, trainer, self._store, self.limits, identity, other
         )
 
     def _handle(self, work: Work, request: Request) -> Packet:

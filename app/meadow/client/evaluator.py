@@ -14,6 +14,7 @@ from meadow.delivery.device_runtimes import frameworks_served_here, lacks_runtim
 from meadow.errors import InputError, MeadowError
 from meadow.export.runtimes import LiteModel, Model, OnnxModel
 from meadow.frameworks import FRAMEWORKS, PYTORCH, TENSORFLOW
+from meadow.pins import Identity
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.requests import Context, Request
 from meadow.trainer.batches import ONE_OUTPUT, Arrangement, Encoder, Examples, is_one_of_several, is_yes_or_no
@@ -55,14 +56,14 @@ class Evaluator(Device):
     # `_evaluate` refuses the other parts.
     handlers = dict.fromkeys(HANDLERS, _evaluate) | {"describe": _describe, "measure": _measure}
 
-    def _answer(self, request: Request, context: Context, path: Path) -> Packet:
+    def _answer(self, request: Request, context: Context, path: Path, identity: Identity) -> Packet:
         if request.measure is None and context.framework not in frameworks_served_here():
             raise lacks_runtime(context.framework)
         if context.data.load_data_in:
             hint = "Store its data in a format that Meadow reads itself, or give it role: train."
             raise InputError("it only evaluates, and cannot run load_data", hint)
         data = context.data.model_copy(update={"reading": context.data.reading | {"holdout": 1}})
-        return super()._answer(request, context.model_copy(update={"data": data}), path)
+        return super()._answer(request, context.model_copy(update={"data": data}), path, identity)
 
     def _trainer_for(self, context: Context) -> Trainer:
         return Trainer(CPU_ONLY)  # never started

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from meadow.client.device import Device
 from meadow.client.device_store import DeviceStore
+from meadow.pins import Identity, Pins
 from meadow.protocol.batch import pack, unpack
 from meadow.trainer.wire import Packet
 
@@ -20,15 +21,16 @@ class Worker:
 
     def answer(self, name: str, request: Packet) -> Packet:
         header = {key: value for key, value in request.header.items() if key != "personal"}
+        identity = Identity(Path(header.pop("records", self._folder.name), name), Pins(device=name))
         share, copy = Path(header.pop("shares"), name), Path(self._folder.name, f"{name}.npz")
         if "share" in request.blobs and not copy.exists():
             copy.write_bytes(request.blobs["share"])
         if share.exists():
-            return self._device.answer(Packet(header, request.blobs), share)
+            return self._device.answer(Packet(header, request.blobs), share, identity)
         if not copy.exists():
             return Packet({"missing_share": True}, {})
         as_it_is = header["data"] | {"load_data_in": None, "reading": {"holdout": 0}}
-        return self._device.answer(Packet(header | {"data": as_it_is}, request.blobs), copy)
+        return self._device.answer(Packet(header | {"data": as_it_is}, request.blobs), copy, identity)
 
 
 worker_for = cache(Worker)

@@ -16,6 +16,7 @@ from meadow.data.dataset import Dataset
 from meadow.data.options import Reading
 from meadow.data.prepare import UserLoader
 from meadow.data.schema import Schema
+from meadow.pins import Identity
 from meadow.process.trainer import Trainer
 from meadow.protocol.requests import Context, Part
 from meadow.trainer.wire import Packet
@@ -35,6 +36,7 @@ class Work:
     trainer: Trainer
     store: DeviceStore
     limits: LimitKeeper
+    identity: Identity
     with_context: Callable[[Context], "Work"] | None = None  # for a request about several models
 
     @cached_property

@@ -14,13 +14,14 @@ from meadow.errors import MeadowError
 from meadow.frameworks import PYTORCH, TENSORFLOW, FrameworkName
 from meadow.protocol.device_limits import RequestLimits
 from meadow.protocol.pacing import Pace
+from meadow.settings import IF_SET, Privacy
 from meadow.trainer.wire import Packet
 
 # What Meadow 0.2 can do. It does not read `needs`, so `records` keeps any other request from it.
 FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", "alone", "compression"})
 # What a run can need of a device besides parts and stages. Meadow 0.2 would ignore some of these, and train amiss.
 FEATURES = frozenset({"anomalies", "horizon", "targets", "class_weight", "user_by", "conv1d", "autoencoder", "audio"})
-FEATURES |= {PYTORCH}
+FEATURES |= {PYTORCH, "privacy"}
 FEATURES |= {"limits"}  # needed of one device, not of the whole fleet
 UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."
 
@@ -147,6 +148,7 @@ class Context(Part):
     framework: Annotated[FrameworkName, Field(exclude_if=TENSORFLOW.__eq__)] = TENSORFLOW
     limit: float = 0  # seconds, for training and evaluating
     pace: Pace = Pace()
+    privacy: Annotated[Privacy | None, IF_SET] = None
     needs: list[str] | None = None  # a 0.2 server sends none
     limits: Annotated[RequestLimits | None, Field(exclude=True)] = None  # the exchange adds them, where there are any
 

@@ -128,6 +128,7 @@ class Exchange:
             framework=config.settings.framework,
             limit=limit,
             pace=pace,
+            privacy=config.settings.privacy,
             needs=sorted({*asked, *config.needs, *self._inputs.needs}),
         ).model_dump()
 

@@ -43,6 +43,7 @@ def _features(settings: Training) -> list[str]:
         "class_weight": settings.class_weight,
         "user_by": settings.partition.by,
         "personalize": settings.personalize,
+        "privacy": settings.privacy,
         settings.framework: settings.framework in FEATURES,
         settings.model: settings.model in FEATURES,
     }

@@ -59,6 +59,7 @@ class RunFolder:
         self.sides = self.path / "split.npy"
         self.alone = self.path / "alone.json"
         self.personal = self.path / "personal"  # what the devices of a one-machine run store, by name
+        self.device_records = self.path / "device-records"  # the same devices' `Identity.records`, by name
         self.inputs = self.path / "inputs"
         self.code = self.inputs / "code"
         self.saved_model = self.inputs / "model"

@@ -25,8 +25,10 @@ def main() -> None:
 
     @server_app.main()
     def train(grid: Grid, context: Context) -> None:
-        personal = run.personal if run.settings().personalize else None
-        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices(), personal)
+        settings = run.settings()
+        personal = run.personal if settings.personalize else None
+        records = run.device_records if settings.privacy or settings.secure_aggregation else None
+        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices(), personal, records)
         execute_run(run, link, arguments.shares.parent / "cache")
 
     try:

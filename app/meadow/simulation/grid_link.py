@@ -24,11 +24,18 @@ POLL = 0.02
 
 class GridLink:
     def __init__(
-        self, grid: Grid, workers: int, shares: Path, names: Sequence[str], personal: Path | None = None
+        self,
+        grid: Grid,
+        workers: int,
+        shares: Path,
+        names: Sequence[str],
+        personal: Path | None = None,
+        records: Path | None = None,
     ) -> None:
-        """The workers store personal models in the folder `personal`."""
+        """The workers store personal models in the folder `personal`, and the devices' records in `records`."""
         self._grid, self._shares = grid, shares
-        self._place = {"shares": str(shares)} | ({"personal": str(personal)} if personal else {})
+        folders = {"shares": shares, "personal": personal, "records": records}
+        self._place = {name: str(folder) for name, folder in folders.items() if folder}
         self._presence = Presence(frozenset(names), frozenset(names))
         self._asked: dict[str, dict[str, Packet]] = {}  # by the id of the message that holds them
         while len(nodes := list(grid.get_node_ids())) < workers:
