@@ -40,6 +40,7 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
         "optimizer": settings.optimizer and settings.optimizer.model_dump(),
         "learning_rate": settings.first_learning_rate,
         "xla": settings.xla,
+        **({"privacy": True} if settings.privacy else {}),
     } | as_argument(settings.framework)
 
 

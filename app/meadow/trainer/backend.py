@@ -6,12 +6,15 @@ Any method may raise `Refusal`, whose message and hint reach the user as they ar
 
 import importlib
 from abc import ABC, abstractmethod
-from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Tuple, Union
 
 from meadow.trainer.batches import Encoder, Examples
 from meadow.trainer.errors import Refusal
 from meadow.trainer.heads import Head
 from meadow.trainer.user_task import import_task
+
+if TYPE_CHECKING:
+    from meadow.trainer.private.steps import PrivateSteps
 
 # Named by strings, so that only the framework in use is imported.
 BACKENDS = {
@@ -170,6 +173,13 @@ class BaseLearner(ABC):
 
     def check_batch_size(self, batch_size: BatchSize) -> None:  # noqa: B027
         """Raise Refusal if the model cannot train on batches of this size. By default, it can on any."""
+
+    def private_steps(self) -> "PrivateSteps":
+        """Return the model's steps for DP-SGD. Raise Refusal if the model would void the guarantee.
+
+        The server calls this before round 1, and a device before each round. No weight changes.
+        """
+        raise Refusal("this framework's backend cannot train privately", "Remove training.privacy.")
 
     @abstractmethod
     def scaled_inputs(self) -> List[int]:

@@ -122,6 +122,8 @@ class Service:
             learner.check_batch_size(size)
         if definition["code"] or saved:
             learner.try_out(alters_gradients)
+        if definition.get("privacy"):
+            learner.private_steps()
         frozen = pack_arrays(learner.weights.frozen())
         header: Dict[str, Any] = {
             "manifest": learner.weights.manifest,
@@ -143,8 +145,14 @@ class Service:
         started = time.monotonic()
         learner = self._warm(definition, weights)
         self._held = None
-        examples = self._held_apart(data)[0] if definition["schema"].get("anomalies") else self._examples(data)
-        result = learner.train(examples, **settings)
+        privacy = settings.pop("privacy", None)
+        if privacy is not None:  # no part is held apart, since one more example would move others into it
+            from meadow.trainer.private.dp_sgd import train_privately
+
+            result = train_privately(learner, self._examples(data), privacy, **settings)
+        else:
+            examples = self._held_apart(data)[0] if definition["schema"].get("anomalies") else self._examples(data)
+            result = learner.train(examples, **settings)
         return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
 
     def do_evaluate(
