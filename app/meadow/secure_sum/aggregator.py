@@ -100,6 +100,9 @@ class Aggregator:
             self._remove_masks()
         elif not (len(answered) >= self._graph.quorum if phase == "confirm" else self._graph.hides(answered)):
             raise TooFewDevices(f"{len(answered)} device(s) answered, and the sum needs {self._graph.quorum}")
+        elif phase == "mask":  # a device unmasks one set in a round, so it must not be asked in vain
+            for name in self._replies["share"]:
+                self._holders(name, answered)
         self.asked = sorted(answered)
         del self._phases[0]
 
@@ -143,8 +146,14 @@ class Aggregator:
                 masks.add_mask(self._sum, masks.agree(own, mask_key(advertised[peer].keys)), context, peer < name)
 
     def _secret_of(self, name: str) -> int:
-        graph, replies = self._graph, self._replies["unmask"]
-        holders = [each for each in graph.holders(name) if each in replies and name in replies[each].shares]
-        if len(holders) < graph.threshold:
-            raise TooFewDevices(f"{len(holders)} device(s) gave a share of {name}, and it takes {graph.threshold}")
-        return shamir.combine({graph.points[h]: int(replies[h].shares[name], 16) for h in holders[: graph.threshold]})
+        shares = {
+            holder: reply.shares[name] for holder, reply in self._replies["unmask"].items() if name in reply.shares
+        }
+        return shamir.combine({self._graph.points[each]: int(shares[each], 16) for each in self._holders(name, shares)})
+
+    def _holders(self, name: str, among: Collection[str]) -> list[str]:
+        """Return just enough devices that hold a share of this one's secrets."""
+        holders, needed = [each for each in self._graph.holders(name) if each in among], self._graph.threshold
+        if len(holders) < needed:
+            raise TooFewDevices(f"{len(holders)} device(s) with a share of {name} are left, and it takes {needed}")
+        return holders[:needed]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from meadow.secure_sum.session import Session, digest
 
-REACH = 32  # neighbours on each side. Up to 65 devices, every device is every other's neighbour
+REACH = 20  # neighbours on each side. Up to 41 devices, every device is every other's neighbour
 
 
 class Graph:

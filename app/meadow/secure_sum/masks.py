@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from meadow.secure_sum.session import digest
 from meadow.secure_sum.shamir import SIZE
 
-AT_ONCE = 1 << 15  # words, so that a large model needs no second vector
+AT_ONCE = 1 << 13  # words, so that a large model needs no second vector
 ZEROS = memoryview(bytes(8 * AT_ONCE))
 
 Words = NDArray[np.uint64]
@@ -35,9 +35,11 @@ def agree(own: X25519PrivateKey, theirs: str) -> bytes:
 def add_mask(vector: Words, secret: bytes, context: bytes, subtract: bool = False) -> None:
     """Add the secret's mask to the vector in place, modulo 2**64."""
     stream = Cipher(algorithms.ChaCha20(_derive(secret, "mask", context.hex()), bytes(16)), None).encryptor()
+    mask = np.empty(AT_ONCE, "<u8")
     for start in range(0, len(vector), AT_ONCE):
         part = vector[start : start + AT_ONCE]
-        (np.subtract if subtract else np.add)(part, np.frombuffer(stream.update(ZEROS[: part.nbytes]), "<u8"), out=part)
+        stream.update_into(ZEROS[: part.nbytes], mask.data.cast("B"))
+        (np.subtract if subtract else np.add)(part, mask[: len(part)], out=part)
 
 
 def seal(secret: bytes, context: bytes, sender: str, plain: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cached_property
+from itertools import islice
 from typing import Self, TypeVar
 
 from cryptography.exceptions import InvalidTag
@@ -128,8 +129,8 @@ class Participant:
         if self._peers.is_signed:
             statement = messages.survivors_statement(self._graph, state.sharers, state.survivors)
             signers = [name for name in survivors if name in asked.signatures]
-            signed = sum(self._peers.has_signed(name, statement, asked.signatures[name]) for name in signers)
-            if signed < self._graph.quorum:
+            valid = (name for name in signers if self._peers.has_signed(name, statement, asked.signatures[name]))
+            if (signed := len([*islice(valid, self._graph.quorum)])) < self._graph.quorum:
                 raise refusal("unconfirmed", f"only {signed} devices have signed the list of survivors")
         else:
             self._accept(asked.survivors)
