@@ -20,6 +20,8 @@ LIVE = 1  # the server's record of what was published
 SCHEDULE = 1  # the server's record of the schedule
 BACKUP = 1  # the file that `fleet backup` writes
 PINS = 1  # what the operator has fixed on a device
+SIGNED_JOB = 1  # what an operator signs
+JOB_HISTORY = 1  # a device's record of the signed jobs that it has run
 DATASET = 2  # decoded data, and a device's share of it
 
 
