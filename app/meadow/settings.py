@@ -210,12 +210,54 @@ class Partition(Section):
         return self
 
 
+IF_SET = Field(exclude_if=partial(is_, None))  # an older Meadow can then open a run that does not use the key
+
+
+def _different(names: list[Any]) -> list[Any]:
+    if len(set(map(str, names))) < len(names):
+        raise ValueError("should name each one once")
+    return names if all(isinstance(name, int) for name in names) else list(map(str, names))
+
+
+Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Declared = Annotated[
+    list[Annotated[int, Field(strict=True)] | Annotated[str, Field(strict=True)]],
+    Field(min_length=1, max_length=10_000),
+    _or_else('should be a list of names or whole numbers. Put words such as "yes" and "off" in quotes'),
+    AfterValidator(_different),
+]
+
+
+class DeclaredColumn(Section):
+    """What the user states of a table's column, so that no device need describe it."""
+
+    categories: Annotated[Declared | None, IF_SET] = None
+    mean: Annotated[Finite | None, IF_SET] = None
+    deviation: Annotated[Positive | None, IF_SET] = None
+    range: Annotated[tuple[Finite, Finite] | None, IF_SET] = None
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if set(self.model_dump()) not in ({"categories"}, {"mean", "deviation"}, {"range"}):
+            raise ValueError("should have categories, or a mean and a deviation, or a range")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("should have a range from low to high, such as [0, 100]")
+        return self
+
+
 class Privacy(Section):
     """Differential privacy for each training example."""
 
     epsilon: Positive
     delta: Annotated[float, Field(strict=True, gt=0, lt=1)] = 1e-5
     clip: Positive = 1.0  # the largest norm of one example's gradient
+    # Several targets have their classes by name.
+    classes: Annotated[
+        Declared | dict[Name, Declared] | None,
+        _or_else('should be a list of names or whole numbers, or one for each target. Put "yes" and "no" in quotes'),
+        IF_SET,
+    ] = None
+    columns: Annotated[dict[Name, DeclaredColumn] | None, IF_SET] = None
 
 
 class SecureAggregation(Section):
@@ -224,9 +266,6 @@ class SecureAggregation(Section):
 
 def _switched_on(given: Any) -> Any:
     return {} if given is True else None if given is False else given
-
-
-IF_SET = Field(exclude_if=partial(is_, None))  # an older Meadow can then open a run that does not use the key
 
 
 class Training(Section):

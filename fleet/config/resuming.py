@@ -6,6 +6,7 @@ from typing import Any
 
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
+from meadow.runs.privacy_conflicts import fixed_by_privacy
 from meadow.runs.record import RunRecord, settings_of
 from meadow.settings import AS_IN_0_2, AUTO, BUILT_IN_MODELS, Training
 
@@ -44,6 +45,8 @@ def resumed_config(
             stored = before.model_dump(mode="json").get(key, getattr(before, key))
             problem = f"training.{key} cannot change within a run, which has {stored!r}"
             raise config.mistake(f"training.{key}", problem, START_ANEW)
+    if changed := fixed_by_privacy(before, settings):
+        raise config.mistake("training.privacy", changed, START_ANEW)
     if settings.rounds < record["rounds_completed"]:
         problem = f"training.rounds is {settings.rounds}, but the run has completed {record['rounds_completed']}"
         raise config.mistake("training.rounds", problem, "Raise it.")

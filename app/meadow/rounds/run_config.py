@@ -6,6 +6,7 @@ from meadow.errors import InputError
 from meadow.protocol.requests import FEATURES
 from meadow.runs.conflicts import conflicts
 from meadow.runs.folder import RunFolder
+from meadow.runs.privacy_conflicts import require_private_strategy
 from meadow.runs.record import is_from_0_2
 from meadow.settings import Training
 from meadow.strategies.catalogue import NEED_ONLY_THE_MEAN
@@ -28,6 +29,7 @@ class RunConfig:
         self.needs = {*self.stages, *_features(settings)}  # in every request, so a device is refused when it joins
         for conflict in conflicts(settings, record["server_data"] is not None):
             raise InputError(conflict.problem, conflict.hint)
+        require_private_strategy(settings, self.aggregation.device_options)
         for name in self.stages:
             if stage_class(name).needs_the_mean() and not self.aggregation.mean_only:
                 problem = f"{name} works on the mean of the updates, and the strategy needs each device's own"
