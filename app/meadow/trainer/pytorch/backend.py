@@ -8,16 +8,13 @@ import torch
 from meadow.trainer.backend import Backend, BaseLearner
 from meadow.trainer.errors import Refusal
 from meadow.trainer.pytorch.datasets import read_datasets
-from meadow.trainer.pytorch.gpu import configure_gpus, describe_gpus
+from meadow.trainer.pytorch.gpu import configure_gpus, describe_gpus, is_machine_error
 from meadow.trainer.pytorch.learner import Learner
 from meadow.trainer.pytorch.resizing import grow
 from meadow.trainer.pytorch.start_weights import load_start
 from meadow.trainer.pytorch.task import import_user_code
 from meadow.trainer.pytorch.tuning import Tuner
 from meadow.trainer.resizing import has_grown
-
-# These come from a driver or a missing kernel. They quote no data, and the operator needs their text.
-MACHINE_ERRORS = ("CUDA error: ", "CUDA driver ", "cuDNN error: ")
 
 
 class PyTorchBackend(Backend):
@@ -78,7 +75,7 @@ class PyTorchBackend(Backend):
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         if any(frame.f_code is PyTorchBackend.build_learner.__code__ for frame in frames):
             return False
-        return not (isinstance(error, RuntimeError) and str(error).startswith(MACHINE_ERRORS))
+        return not is_machine_error(error)
 
     def tuner(self, learner: BaseLearner) -> Tuner:
         return Tuner(learner)

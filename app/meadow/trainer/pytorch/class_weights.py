@@ -24,10 +24,10 @@ class ClassWeights:
         self._each, self._target, self._encoder = each, target, encoder
         self._by_class = torch.tensor(target.schema["class_weights"], dtype=torch.float32)
 
-    def scale_for(self, examples: Examples) -> None:
-        """Divide the weights by the importance of a device with these training examples."""
+    def scale_for(self, examples: Optional[Examples]) -> None:
+        """Divide the weights by the importance of a device with these training examples. Privacy gives none."""
         schema = self._target.schema
-        factor = importance(self._encoder.class_counts(examples), schema)
+        factor = 1.0 if examples is None else importance(self._encoder.class_counts(examples), schema)
         self._by_class = torch.from_numpy(np.divide(schema["class_weights"], factor).astype("float32"))
 
     def losses(self, outputs: Any, y: Any) -> Any:

@@ -15,6 +15,8 @@ from meadow.trainer.gpu_choice import choose_gpus
 log = logging.getLogger(__name__)
 
 MEGABYTE = 2**20
+# These come from a driver or a missing kernel. They quote no data, and the operator needs their text.
+MACHINE_ERRORS = ("CUDA error: ", "CUDA driver ", "cuDNN error: ")
 
 
 def configure_gpus(
@@ -48,6 +50,10 @@ def configure_gpus(
 def describe_gpus(cuda: Any, devices: List[str], memory_mb: Optional[int]) -> List[Dict[str, Any]]:
     names = [cuda.get_device_name(torch.device(each).index) for each in devices]
     return [{"name": name, "memory_growth": memory_mb is None, "memory_limit_mb": memory_mb} for name in names]
+
+
+def is_machine_error(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and str(error).startswith(MACHINE_ERRORS)
 
 
 def _why_unusable(cuda: Any, number: int) -> Optional[str]:

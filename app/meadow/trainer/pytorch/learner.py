@@ -1,7 +1,7 @@
 """A module that stays warm, and is trained and evaluated round after round."""
 
 import random
-from typing import Any, Dict, List, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ from meadow.trainer.pytorch.try_out import notes_on, require_same_when_rebuilt, 
 from meadow.trainer.pytorch.weights import Weights
 from meadow.trainer.scaling_probe import probe_batch
 
+if TYPE_CHECKING:
+    from meadow.trainer.private.steps import PrivateSteps
+
 
 class Learner(BatchLearner):
     weights: Weights
@@ -49,6 +52,7 @@ class Learner(BatchLearner):
         self._replicas = Replicas(self.network, devices[:1] if self.task.train_step else devices, self.inputs.filled())
         self.steps = Steps(self._replicas, self.objective, self.optimizers, self.task)
         self.computed_on = self._replicas.computed_on
+        self._private_steps: Optional[PrivateSteps] = None
 
     def try_out(self, alters_gradients: bool = False) -> None:
         with self.task.refusing("cannot be trained"):
@@ -100,6 +104,12 @@ class Learner(BatchLearner):
             raise Refusal(f"{name} changed in training, but it counts as frozen, so no device sends it", hint)
         result["metrics"].update(before)
         return dict(result, **progress)
+
+    def private_steps(self) -> "PrivateSteps":
+        from meadow.trainer.pytorch.private.steps import PyTorchPrivateSteps
+
+        self._private_steps = self._private_steps or PyTorchPrivateSteps(self)
+        return self._private_steps
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         self._seed(0)  # for a model that draws noise in eval mode too

@@ -61,7 +61,7 @@ class Objective:
         self.notes += _notes_on_targets(criterion.targets, reading, task) + _unused_settings(definition, task, has_loss)
         reading.release()
 
-    def start_training(self, examples: Examples) -> None:
+    def start_training(self, examples: Optional[Examples]) -> None:
         if self._class_weights:
             self._class_weights.scale_for(examples)
 
@@ -75,6 +75,11 @@ class Objective:
         """Return the batch's share in a full batch's mean: its examples, or what its loss divides by in their place."""
         count = len(self._first(targets)[0])
         return float(count if self._is_own_step or self._class_weights else self._criterion.mean(1, targets, count)[1])
+
+    def divisor(self, targets: Any) -> Any:
+        """Return what the loss's mean divides by, or None if that is the number of examples or is not known."""
+        divisor = self._criterion.mean(1, targets, 1)[1]
+        return None if isinstance(divisor, int) else divisor
 
     def step_targets(self, name: str, targets: Any) -> Any:
         """Return the targets in the form that the user's augment, train_step or test_step takes."""

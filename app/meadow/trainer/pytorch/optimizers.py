@@ -95,7 +95,7 @@ class Optimizers:
         ours = set(map(id, self._module.parameters()))
         if any(id(each) not in ours for one in optimizers for group in one.param_groups for each in group["params"]):
             raise Refusal(f"{place}: the optimizer has parameters that are not the model's", OWN_HINT)
-        if any(each is used for each in optimizers for used in self._task.top_level_values()):
+        if any(each is used for each in optimizers for used in self._task.top_level().values()):
             raise Refusal(f"{place}: build_optimizer must make a new optimizer each time", OWN_HINT)
         return optimizers, schedulers
 

@@ -42,7 +42,7 @@ class Steps:
         objective.metrics.reset()
         self._has_gradient = steps_itself
         for x, y in batches:
-            inputs, targets = self._batch(x, y)
+            inputs, targets = self.batch(x, y)
             size = size_of(x)
             if self.task.augment:
                 inputs, targets = self._augmented(inputs, targets)
@@ -56,13 +56,13 @@ class Steps:
                 self._optimizers.count_step()
             else:
                 self._backward(figures["loss"])
-                self._descend()
+                self.descend()
             objective.metrics.update(outputs, targets, figures, size)
             count += size
         if is_full:
             for each in self._optimizers.parameters if total and not objective.is_sum else ():
                 each.grad = None if each.grad is None else each.grad / total
-            self._descend()
+            self.descend()
         if not self._has_gradient:
             hint = "Remove argmax, item, detach or a cast to integers before the loss."
             raise Refusal("no gradient reaches the model's weights", hint)
@@ -75,18 +75,24 @@ class Steps:
         metrics.reset()
         with torch.no_grad(), self._network.keeping_buffers():
             for x, y in batches:
-                (inputs, targets), size = self._batch(x, y), size_of(x)
+                (inputs, targets), size = self.batch(x, y), size_of(x)
                 outputs, figures = self._test_step(inputs, targets, size)
                 metrics.update(outputs, targets, figures, size)
                 count += size
         return dict(metrics.read(), examples=count)
 
-    def _batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
+    def batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
         if self._objective.encoder.labels == "input":  # the target is a view, and the input may be changed in place
             y = map_tensors(lambda array: array.copy(), y, type(x))
         inputs, targets = self._network.batch(x, y)
         self._targets_type = type(targets)
         return inputs, targets
+
+    def loss(self, inputs: Any, targets: Any, size: int) -> Tuple[Any, Any]:
+        """Return a batch's training loss, and its targets after `augment`. Nothing is counted in the metrics."""
+        if self.task.augment:
+            inputs, targets = self._augmented(inputs, targets)
+        return self._train_step(inputs, targets, size)[1]["loss"], targets
 
     def _augmented(self, inputs: Any, targets: Any) -> Any:
         assert self.task.augment
@@ -160,7 +166,7 @@ class Steps:
             loss.backward()
             self._has_gradient = True
 
-    def _descend(self) -> None:
+    def descend(self) -> None:
         self._gradients.alter(self._optimizers.parameters)
         for optimizer in self._optimizers.current:
             optimizer.step()

@@ -81,8 +81,9 @@ class Task:
         """Return where a function is defined, as `file:line`, for a message."""
         return place_of(self.folder, self._file, name) if self.folder else f"the model {self._file!r}"
 
-    def top_level_values(self) -> List[Any]:
-        return list(self._names.values())
+    def top_level(self) -> Dict[str, Any]:
+        """Return task.py's own dictionary of variables."""
+        return self._names
 
     def unused(self, module: Any) -> List[str]:
         """Return a warning for each loss, optimizer or training loop of the user's that Meadow never calls."""
