@@ -45,11 +45,13 @@ wheel: $(READY)
 COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
 # TensorFlow asks for h5py below 3.15, which has no wheel for Python 3.14.
 H5PY := "h5py<3.15; python_version < '3.14'" "h5py==3.15.1; python_version >= '3.14'"
+# dp-accounting asks for an attrs below 24, and works with later ones.
+ATTRS := "attrs>=24"
 # torch is left out of the locks for CPUs, so that no installer can take its CUDA build. docker/install-torch adds it.
 NO_TORCH := --config-file docker/cpu-torch.toml --no-emit-package torch
 AS_IMAGE := --universal --no-config --constraints locks/pytorch-image.txt
 lock: $(READY)
-	printf '%s\n' $(H5PY) | $(COMPILE) --overrides - --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
+	printf '%s\n' $(H5PY) $(ATTRS) | $(COMPILE) --overrides - --universal pyproject.toml --extra simulate --group dev -o locks/dev.txt $(ARGS)
 	$(COMPILE) --universal --group image -o locks/image.txt $(ARGS)
 	$(COMPILE) --universal --group cuda -o locks/cuda.txt $(ARGS)
 	$(COMPILE) --universal --group evaluate -o locks/evaluate.txt $(ARGS)

@@ -22,6 +22,7 @@ BACKUP = 1  # the file that `fleet backup` writes
 PINS = 1  # what the operator has fixed on a device
 SIGNED_JOB = 1  # what an operator signs
 JOB_HISTORY = 1  # a device's record of the signed jobs that it has run
+LEDGER = 1  # a device's privacy ledger
 DATASET = 2  # decoded data, and a device's share of it
 
 

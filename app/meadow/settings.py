@@ -41,6 +41,7 @@ SHORTEST_FORECAST_WINDOW = 16  # rows
 SWITCHED = {True: "int8", "on": "int8", False: "none", "off": "none", "float32": "none", None: "none"}
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 BUDGET_OF_DEADLINE = 0.8
+SAMPLING_RATE = 0.1  # of a private run that names neither a rate nor a batch size
 
 
 def _seconds(value: Any) -> Any:
@@ -251,6 +252,7 @@ class Privacy(Section):
     epsilon: Positive
     delta: Annotated[float, Field(strict=True, gt=0, lt=1)] = 1e-5
     clip: Positive = 1.0  # the largest norm of one example's gradient
+    sampling_rate: Annotated[float, Field(strict=True, ge=1e-6, le=1)] | None = None  # None: from `batch_size`
     # Several targets have their classes by name.
     classes: Annotated[
         Declared | dict[Name, Declared] | None,
@@ -336,6 +338,14 @@ class Training(Section):
     gpu_memory_mb: Count | None = None
     xla: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_sampling_rate(cls, given: Any) -> Any:
+        """Only the first validation can tell that `batch_size` was left out: a stored run has every key."""
+        if isinstance(given, dict) and isinstance(given.get("privacy"), dict) and "batch_size" not in given:
+            return given | {"privacy": {"sampling_rate": SAMPLING_RATE} | given["privacy"]}
+        return given
+
     @field_validator("model")
     @classmethod
     def _is_of_a_known_kind(cls, model: str) -> str:
@@ -360,6 +370,8 @@ class Training(Section):
         return budget
 
     def overridden(self, changes: dict[str, Any]) -> "Training":
+        if self.privacy and "batch_size" in changes:  # a device's own batch size outranks the run's sampling rate
+            changes = {"privacy": self.privacy.model_dump() | {"sampling_rate": None}} | changes
         return Training.model_validate(self.model_dump() | changes) if changes else self
 
     @property

@@ -10,6 +10,7 @@ from meadow import formats
 from meadow.errors import InputError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
+from meadow.privacy.past import start_records
 from meadow.process.main_process import limit_stopping, main_process
 
 CA_LIMIT = 1800.0
@@ -40,6 +41,8 @@ def main() -> None:
         from meadow.flower.node_api import NodeApi
 
         formats.mark(arguments.state / "node.json", formats.NODE_STATE)
+        if not arguments.records:
+            start_records(arguments.state / "records", is_new_device=not (arguments.state / "key").exists())
         key, public = device_key(arguments.state / "key"), arguments.public_key
         if public and not (public.exists() and public.read_bytes() == public_line(key)):  # the disk may be full
             write_bytes(public, public_line(key))

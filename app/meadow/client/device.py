@@ -13,6 +13,8 @@ from meadow.client.device_store import DeviceStore
 from meadow.client.handlers import HANDLERS, Handler
 from meadow.client.input_cache import InputCache
 from meadow.client.limit_keeper import LimitKeeper
+from meadow.client.private_training import spending
+from meadow.client.required_protection import require_protection
 from meadow.client.work import Work
 from meadow.errors import MeadowError
 from meadow.frameworks import require_installed
@@ -63,6 +65,7 @@ class Device:
         self._trainer, self._stages = None, {}
 
     def _answer(self, request: Request, context: Context, path: Path, identity: Identity) -> Packet:
+        require_protection(request, context, identity.pins)
         if not self._store_inputs(request, context):
             return Packet({"missing_inputs": True}, {})
         self.limits.begin(context.limits, is_a_round=request.train is not None)
@@ -80,6 +83,8 @@ class Device:
         reply = self._handle(work, request.model_copy(update={"blobs": blobs}))
         for stage, received in reversed(passed):
             reply = stage.write_reply(reply, received)
+        if context.privacy:
+            reply.header.update(spending(context, identity))
         return reply
 
     def _work(self, path: Path, identity: Identity, context: Context) -> Work:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from meadow.client.measuring import measure
+from meadow.client.private_training import train_privately, withheld
 from meadow.client.work import Work
 from meadow.data.dataset import Dataset
 from meadow.data.description import describe
 from meadow.data.readers.images import ShapeNeeded
+from meadow.privacy.past import note_training_without_privacy
 from meadow.protocol.records import versions
 from meadow.protocol.requests import Request
 from meadow.trainer.wire import Packet
@@ -44,12 +46,18 @@ def train(work: Work, request: Request, reply: Packet) -> None:
     if part.time_budget and "evaluate" in reply.header:
         left = max(part.time_budget - reply.header["evaluate"]["seconds"], part.time_budget / 2)
         part = part.model_copy(update={"time_budget": left})
-    reply.header["train"], blobs = work.ask_trainer("train", request.blobs["weights"], part)
+    if work.context.privacy:
+        reply.header["train"], blobs = train_privately(work, request.blobs["weights"], part)
+    else:
+        note_training_without_privacy(work.identity.records)
+        reply.header["train"], blobs = work.ask_trainer("train", request.blobs["weights"], part)
     reply.blobs.update(blobs)
 
 
 def train_alone(work: Work, request: Request, reply: Packet) -> None:
     assert request.alone is not None and request.evaluate
+    if work.context.privacy:
+        raise withheld("the scores of a model that was trained alone, without noise", "Leave out compare_local.")
     weights, steps = request.blobs["initial"], 0
     for part in request.alone:
         trained = work.ask_trainer("train", weights, part.model_copy(update={"steps_before": steps}))

@@ -23,6 +23,7 @@ from meadow.trainer.wire import Packet
 
 # The part of the data that each operation uses.
 PARTS = {"evaluate": "test", "train": "train", "personalize": "train", "scores": "test"}
+FOR_THE_NODE = {"device", "round", "later_rounds", "chance"}  # fields of a part that the trainer does not take
 MODEL_FILES = {"model": "definition.json", "frozen": "frozen.npz", "blueprint": "blueprint.json"}  # by input
 
 
@@ -73,9 +74,9 @@ class Work:
         file, seed = self.code / options.load_data_in, Reading(**options.reading).seed
         return self.trainer.loader(file, seed, self.context.run, options.limit, private=True)
 
-    def ask_trainer(self, op: str, weights: bytes, part: Part) -> Packet:
+    def ask_trainer(self, op: str, weights: bytes, part: Part, **more: Any) -> Packet:
         dataset, ends = self.dataset, self._ends
-        arguments = part.model_dump(exclude_unset=True, exclude={"device", "round"}) | self.limits.for_trainer(op)
+        arguments = part.model_dump(exclude_unset=True, exclude=FOR_THE_NODE) | self.limits.for_trainer(op) | more
         if op in PARTS:
             arguments["data"] = dataset.files(PARTS[op]) | {"run": self.context.run, "private": True}
         if op == "scores":

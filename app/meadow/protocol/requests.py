@@ -14,7 +14,7 @@ from meadow.errors import MeadowError
 from meadow.frameworks import PYTORCH, TENSORFLOW, FrameworkName
 from meadow.protocol.device_limits import RequestLimits
 from meadow.protocol.pacing import Pace
-from meadow.settings import IF_SET, Privacy
+from meadow.settings import IF_SET, BatchSize, Count, Privacy
 from meadow.trainer.wire import Packet
 
 # What Meadow 0.2 can do. It does not read `needs`, so `records` keeps any other request from it.
@@ -68,6 +68,9 @@ class Train(Part):
     time_budget: float | None = None
     mu: float | None = 0
     loss_before: Annotated[bool, BeforeValidator(bool)] = False  # a strategy may give any true value
+    # In a private run, the device divides what is left of its epsilon over these:
+    later_rounds: list[tuple[Count, Count, BatchSize]] = []  # a number of rounds, with their epochs and batch size
+    chance: Annotated[float, Field(gt=0, le=1)] = 1.0  # that it is sampled in each
 
 
 class Score(Part):
@@ -149,6 +152,7 @@ class Context(Part):
     limit: float = 0  # seconds, for training and evaluating
     pace: Pace = Pace()
     privacy: Annotated[Privacy | None, IF_SET] = None
+    privacy_spent: Annotated[float | None, IF_SET] = None  # as the device last reported. It shows a ledger to be lost
     needs: list[str] | None = None  # a 0.2 server sends none
     limits: Annotated[RequestLimits | None, Field(exclude=True)] = None  # the exchange adds them, where there are any
 

@@ -12,6 +12,7 @@ from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.fleet_limits import FleetLimits
 from meadow.rounds.link import Link
 from meadow.rounds.metrics import Meter
+from meadow.rounds.privacy_record import PrivacyRecord
 from meadow.rounds.run_config import RunConfig
 from meadow.runs.history import Progress
 from meadow.trainer.wire import Packet
@@ -61,6 +62,7 @@ class Exchange:
         self._link, self._inputs, self._config, self._plan, self._progress = link, inputs, config, plan, progress
         self._limits = limits
         self.meter = Meter()
+        self._privacy = PrivacyRecord(config, progress) if config.settings.privacy else None
 
     def ask(
         self, requests: Mapping[str, Request], limit: float, activity: str | None, whole_weights: bytes = b""
@@ -70,7 +72,8 @@ class Exchange:
         `whole_weights` go to a device that cannot read the compressed ones in its request.
         """
         packets = {name: self._encode(request) for name, request in requests.items()}
-        return self._ask(packets, limit, activity, whole_weights)
+        replies = self._ask(packets, limit, activity, whole_weights)
+        return self._privacy.noting(replies) if self._privacy else replies
 
     def _ask(self, requests: Mapping[str, Packet], limit: float, activity: str | None, whole_weights: bytes) -> Replies:
         if self._limits and (outside := self._limits.outside_hours(requests)):
@@ -128,7 +131,8 @@ class Exchange:
             framework=config.settings.framework,
             limit=limit,
             pace=pace,
-            privacy=config.settings.privacy,
+            privacy=config.device_settings.get(name, config.settings).privacy,
+            privacy_spent=self._privacy.spent_by(name) if self._privacy else None,
             needs=sorted({*asked, *config.needs, *self._inputs.needs}),
         ).model_dump()
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
+from meadow.privacy.plan import later_rounds
 from meadow.protocol.device_limits import SITTING_OUT
 from meadow.protocol.replies import Failure, Figures, Result, read_evaluation, read_update
 from meadow.protocol.requests import Evaluate, Train
@@ -52,6 +53,7 @@ class RoundTask(ABC):
         self.fraction, self.minimum, self.most = fraction, minimum, most
         self.results: dict[str, Result] = {}  # without their weights
         self.attempts = Attempts()
+        self.share = 1.0  # of the able devices that were last chosen
 
     @abstractmethod
     def place_of(self, name: str) -> int:
@@ -79,6 +81,7 @@ class RoundTask(ABC):
         if len(free) + len(self.results) < self.minimum:
             return []
         wanted = max(self.minimum, int(min(self.fraction * len(able) + 0.5, self.most))) - len(self.results)
+        self.share = (wanted + len(self.results)) / max(len(able), 1)
         return sorted(free, key=lambda name: (name in self.attempts.failures, self.place_of(name), name))[:wanted]
 
     def record(self, name: str, reply: Packet | Failure, described: int) -> Result | Failure:
@@ -116,7 +119,9 @@ class TrainingTask(RoundTask):
         return derive_seed(self._config.settings.seed, "sample to train", self.round, name)
 
     def request_for(self, name: str) -> Train:
-        return train_request(self._config, self.round, name, self._current.line.get("steps", 0))
+        part = train_request(self._config, self.round, name, self._current.line.get("steps", 0))
+        is_sampled = self._config.settings.privacy and self.share < 1
+        return part.model_copy(update={"chance": max(self.share, self.fraction)}) if is_sampled else part
 
     def result_of(self, reply: Packet | Failure) -> Result | Failure:
         return read_update(reply, len(self._current.weights))
@@ -154,6 +159,8 @@ def train_request(config: RunConfig, number: int, name: str, steps_before: int =
         optional["steps"] = 1
     elif settings.time_budget:
         optional["time_budget"] = settings.time_budget
+    if settings.privacy:
+        optional["later_rounds"] = later_rounds(settings, number)
     return Train(
         epochs=1 if config.is_check else value_in_round(settings.epochs, number),
         batch_size=value_in_round(settings.batch_size, number),

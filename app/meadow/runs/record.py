@@ -50,6 +50,7 @@ class RunRecord(TypedDict):
     personal: NotRequired[
         dict[str, dict[str, Any]]
     ]  # by device: `shared`, `personal` and `alone` metrics, and `chosen`
+    privacy: NotRequired[dict[str, Any]]  # the `epsilon` spent, at `delta`, and what each of the `devices` did
     stopped_early: NotRequired[bool]  # whether `patience` ended the rounds
     model_round: int | None  # the round that the model's file is from
     best_round: int | None  # of the rounds that still have a checkpoint, the one with the lowest loss
@@ -106,6 +107,7 @@ class UpdateFields(LaunchFields, total=False):
     threshold: float | dict[str, float]
     anomalies: dict[str, Any]
     personal: dict[str, dict[str, Any]]
+    privacy: dict[str, Any]
     stopped_early: bool
     model_round: int | None
     best_round: int | None

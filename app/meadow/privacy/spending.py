@@ -1,0 +1,40 @@
+"""What a device tells the server that a run has cost it."""
+
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field
+
+from meadow.privacy.accountant import Steps, epsilon_of
+from meadow.privacy.ledger import Account
+from meadow.privacy.plan import as_uniform
+
+STORED_UPDATE = "private-update"  # the file, among a device's records
+
+Rate = Annotated[float, Field(gt=0, le=1)]
+Noise = Annotated[float, Field(ge=0.01, le=1e5)]
+
+
+class Spending(BaseModel):
+    examples: Annotated[int, Field(ge=1, lt=2**53)]  # with noise
+    count_epsilon: Annotated[float, Field(gt=0, le=1e12)]
+    history: Annotated[list[tuple[Rate, Noise, Annotated[int, Field(ge=1, lt=2**40)]]], Field(max_length=10_000)]
+
+    @classmethod
+    def of(cls, account: Account) -> Self:
+        return cls(examples=account.count, count_epsilon=account.count_epsilon, history=[*account.history])
+
+    @property
+    def steps(self) -> list[Steps]:
+        return [Steps(*each) for each in self.history]
+
+    def entry(self, delta: float) -> dict[str, Any]:
+        """Return the device's entry in run.json. The server works the epsilon out itself."""
+        uniform = as_uniform(self.steps, delta)._asdict() if self.history else {}
+        epsilon = self.count_epsilon + epsilon_of(self.steps, delta)
+        return {"epsilon": epsilon, **uniform, **self.model_dump(mode="json")}
+
+
+def rounded_up(epsilon: float) -> str:
+    """Return an epsilon as text, with two decimals, and never as less than it is."""
+    return f"{math.ceil(epsilon * 100 - 1e-6) / 100:.2f}"
