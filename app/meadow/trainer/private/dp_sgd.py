@@ -6,7 +6,8 @@ from typing import Any, Dict, NamedTuple, Optional
 
 import numpy as np
 
-from meadow.trainer.backend import BaseLearner
+from meadow.trainer.backend import BaseLearner, BatchSize
+from meadow.trainer.batch_learner import FULL, at_once
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal, is_out_of_memory
@@ -30,14 +31,18 @@ def train_privately(
     learner: BaseLearner,
     examples: Examples,
     privacy: Dict[str, Any],
+    batch_size: BatchSize = FULL,
     learning_rate: Optional[float] = None,
     mu: float = 0,
     loss_before: bool = False,
     time_budget: Optional[float] = None,
     steps_before: int = 0,
-    **_: Any,  # epochs, batch_size, steps and seed decide nothing
+    **_: Any,  # epochs, steps and seed decide nothing
 ) -> Dict[str, Any]:
-    """Take the plan's steps, or fewer if time runs out. The result has no metrics and no count of examples."""
+    """Take the plan's steps, or fewer if time runs out. The result has no metrics and no count of examples.
+
+    `batch_size` only limits how many examples are in memory at once.
+    """
     plan = _checked(Plan(**privacy))
     if loss_before:
         problem = "the strategy weighs devices by their training loss, which privacy withholds"
@@ -46,7 +51,8 @@ def train_privately(
     steps.start_round(learning_rate, mu, steps_before)
     # A fault that needs no data is reported here. From now on, an example that fails is left out.
     steps.clipped_sum(*learner.encoder.blank_batch(), plan.clip)
-    gradients, budget, taken = Gradients(learner, steps, examples, plan), Budget(time_budget, warm=True), 0
+    gradients = Gradients(learner, steps, examples, plan, min(steps.piece, at_once(batch_size)))
+    budget, taken = Budget(time_budget, warm=True), 0
     for _step in budget.allows(range(plan.steps)):
         steps.apply(gradients.noised_mean())
         taken += 1
@@ -60,13 +66,14 @@ def train_privately(
 
 
 class Gradients:
-    def __init__(self, learner: BaseLearner, steps: PrivateSteps, examples: Examples, plan: Plan) -> None:
+    def __init__(self, learner: BaseLearner, steps: PrivateSteps, examples: Examples, plan: Plan, piece: int) -> None:
         self._learner, self._steps, self._examples, self._plan = learner, steps, examples, plan
+        self._piece = piece
         self.left_out = 0  # for the device's own log
 
     def noised_mean(self) -> Any:
         """Return one step's gradient. An empty batch gets its noise too."""
-        plan, piece = self._plan, self._steps.piece
+        plan, piece = self._plan, self._piece
         batch, total = poisson_sample(self._examples.rows, plan.sampling_rate), np.zeros(self._steps.size)
         for start in range(0, len(batch), piece):
             self._add(total, batch[start : start + piece])

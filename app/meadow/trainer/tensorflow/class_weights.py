@@ -28,10 +28,14 @@ class ClassWeights:
         self._by_class.assign(np.divide(self._schema["class_weights"], factor).astype("float32"))
 
     def _sample_weights(self, targets: Any) -> Any:
-        (targets,) = self._encoder.ordered(targets)
-        is_one_hot = self._encoder.labels == "one_hot"
-        indices = tf.argmax(targets, -1) if is_one_hot else tf.cast(tf.reshape(targets, [-1]), "int32")
-        return tf.gather(tf.convert_to_tensor(self._by_class), indices)
+        return sample_weights(self._encoder, self._by_class, targets)
+
+
+def sample_weights(encoder: Encoder, by_class: Any, targets: Any) -> Any:
+    """Return the weight of each example's class."""
+    (targets,) = encoder.ordered(targets)
+    indices = tf.argmax(targets, -1) if encoder.labels == "one_hot" else tf.cast(tf.reshape(targets, [-1]), "int32")
+    return tf.gather(tf.convert_to_tensor(by_class, "float32"), indices)
 
 
 def require_weighable(model: Any, encoder: Encoder, loss: Any) -> None:

@@ -29,7 +29,7 @@ class Learner(BatchLearner):
     def __init__(self, definition: Dict[str, Any], devices: Sequence[str] = ()) -> None:
         """Build and compile the model. With several `devices`, each batch is spread over them."""
         self.definition = definition
-        self._replicas = Replicas(devices)
+        self._replicas = Replicas(devices[:1] if definition.get("privacy") else devices)
         self.notes: List[str] = []  # for the user, before round 1
         added: Dict[str, Any] = {}
         with self._replicas.scope():
@@ -40,6 +40,7 @@ class Learner(BatchLearner):
         self._steps = Steps(self.model, self.encoder.blank_batch(), self._replicas, definition.get("xla", False))
         self.computed_on = self._placement()
         self.traces = self._steps.traces
+        self._private: Any = None
 
     def try_out(self, alters_gradients: bool = False) -> None:
         """Trace the steps, so that a model that cannot train is refused before round 1. No weight changes."""
@@ -90,6 +91,17 @@ class Learner(BatchLearner):
         result = run_epochs(run, examples, epochs, batch_size, seed, budget)
         result["metrics"].update(before)
         return self._without_non_additive(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
+
+    def private_steps(self) -> Any:
+        from meadow.trainer.tensorflow.private.steps import KerasPrivateSteps
+
+        if len(self._replicas.devices) > 1:
+            raise Refusal("a model that is spread over several GPUs cannot train privately", "Remove training.gpus.")
+        if self._private is None:
+            with refusing(self.model, self.definition, "cannot be trained privately"):
+                parts = (self.inputs, self.encoder, self._steps.optimizers)
+                self._private = KerasPrivateSteps(self.model, self.definition, *parts)
+        return self._private
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         result = self._without_non_additive(self._evaluate(examples, batch_size, steps), examples, batch_size)
