@@ -35,6 +35,8 @@ def _personal_table(run: "Run") -> list[str]:
     from fleet.report import job_tables
     from fleet.report.findings.personal import main_metric
 
+    if any(each.withheld == "privacy" for each in run.personal.values()):
+        return []
     metric = main_metric(run)
     titles = {f"{model}/{metric}": f"{model.capitalize()} {metric}" for model in ("shared", "alone", "personal")}
     return _lines(job_tables.personal(run), {"device": "Device", **titles, "chosen": "Chosen"})

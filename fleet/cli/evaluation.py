@@ -6,9 +6,9 @@ from typing import Any
 from fleet.cli.live_text import model_text
 from fleet.cli.progress import metrics_text, value_text
 from fleet.cli.table import table_lines
+from fleet.cli.verdicts import DEVICES_LISTED, verdict_lines
 from meadow.text import list_names
 
-DEVICES_LISTED = 50
 AS_SERVED = "Each difference is for the devices that serve the other model, with their personal models, if any."
 Result = Mapping[str, Any]  # of the operation `evaluate` or `compare`
 
@@ -16,6 +16,8 @@ Result = Mapping[str, Any]  # of the operation `evaluate` or `compare`
 def evaluation_lines(result: Result) -> list[str]:
     models, devices = result["models"], _devices(result)
     labels = [_label(number, model) for number, model in enumerate(models)]
+    if "scores_withheld" in result:
+        return verdict_lines(result, labels, _left_out_lines(result["left_out"]))
     kind = "held-out examples" if result["held_out"] == "known" else "examples"
     where = devices[0] if len(devices) == 1 else f"{len(devices)} devices"
     rows = [[labels[at], model_text(model), metrics_text(model["metrics"])] for at, model in enumerate(models)]

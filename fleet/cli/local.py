@@ -112,7 +112,7 @@ def train_and_show(request: Request, train: Trains, output: Output, how_to_resum
             else:
                 output.console.print(_heading(run))
                 follower = Follower(run)
-                with ProgressView(run.settings().rounds, output.console) as view:
+                with ProgressView(run.settings().rounds, output.console, bool(run.settings().privacy)) as view:
                     train(run, lambda: view.show(follower.news()))
     finally:
         if run is not None and run.record.exists():

@@ -19,7 +19,8 @@ UNREMARKABLE = ("not_sampled", "no_examples", "evaluate_only")
 
 
 class ProgressView:
-    def __init__(self, rounds: int, console: Console) -> None:
+    def __init__(self, rounds: int, console: Console, is_private: bool = False) -> None:
+        self._is_private = is_private
         self._console = console
         self._rounds = rounds
         self._spinner = Spinner("dots", Text("Starting"))
@@ -39,7 +40,7 @@ class ProgressView:
             self._console.print(notice)
         for line in news["rounds"]:
             self._console.print(round_heading(line, self._rounds), style="bold")
-            for row in device_rows(line["devices"]):
+            for row in device_rows(line["devices"], self._is_private):
                 self._console.print(row)
         if self._console.is_terminal:
             if now := news["now"]:
@@ -132,19 +133,20 @@ def round_heading(line: Mapping[str, Any], rounds: int) -> str:
     training = "" if held_out else metrics_text(line["train_metrics"], line.get("train_mean_of_devices", ()))
     parts = [
         f"Round {line['round']}/{rounds}",
-        f"held-out: {held_out}" if held_out else f"training {training}",
+        f"held-out: {held_out}" if held_out else training and f"training {training}",
+        line.get("skipped") and "skipped",
         line["server_metrics"] and f"server: {metrics_text(line['server_metrics'])}",
         f"({trained}/{len(line['devices'])} devices, {line['seconds']:.1f} s)",
     ]
     return "  ".join(filter(None, parts))
 
 
-def device_rows(devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def device_rows(devices: Mapping[str, Mapping[str, Any]], is_private: bool = False) -> list[str]:
     """Return a round's table of devices. Each problem has a row of its own, below the device's figures."""
     rows = []
     for name, device in devices.items():
         train, evaluate = device.get("train", {}), device.get("evaluate", {})
-        own = _figure_rows(train, evaluate) if len(devices) <= DEVICES_LISTED else []
+        own = _figure_rows(train, evaluate, "about " * is_private) if len(devices) <= DEVICES_LISTED else []
         for verb, entry in (("train", train), ("evaluate", evaluate)):
             if "left_out" in entry and entry["left_out"] not in UNREMARKABLE:
                 own.append([f"did not {verb}: {entry['reason']}."])
@@ -152,11 +154,13 @@ def device_rows(devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [f"  {line}" for line in table_lines(("Device", "This round", "Held-out metrics"), rows)]
 
 
-def _figure_rows(train: Mapping[str, Any], evaluate: Mapping[str, Any]) -> list[list[str]]:
+def _figure_rows(train: Mapping[str, Any], evaluate: Mapping[str, Any], about: str) -> list[list[str]]:
     held_out = [metrics_text(evaluate["metrics"])] if evaluate.get("metrics") else []
     if "examples" not in train:
         return [["evaluated", *held_out]] if held_out else []
-    rows = [[f"trained on {train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})", *held_out]]
+    rows = [
+        [f"trained on {about}{train['examples']:,} in {train['seconds']:.1f} s ({train['computed_on']})", *held_out]
+    ]
     if train.get("done", 1) < 1:
         rows.append([f"stopped by the time budget at {train['done']:.1%}"])
     return rows

@@ -97,7 +97,8 @@ def _explaining_a_skip(at: Session, desk: Program, run_id: str) -> Iterator[None
 def _follow_to_end(at: Session, desk: Program, run_id: str, position: list[Any], folder: Path) -> None:
     output = at.output
     output.afterword = "The run carries on without you. fleet train attaches again, and fleet stop ends it."
-    with ProgressView(desk.ask("record", run_id=run_id)["settings"]["rounds"], output.console) as view:
+    settings = desk.ask("record", run_id=run_id)["settings"]
+    with ProgressView(settings["rounds"], output.console, bool(settings.get("privacy"))) as view:
         for news in remote.follow(desk, run_id, position, output.console.print):
             view.show(news)
     output.afterword = f"The run has ended. fleet pull {run_id} copies it here."

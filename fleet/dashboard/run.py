@@ -8,6 +8,7 @@ from fleet.dashboard.devices import activities
 from fleet.dashboard.known import Known
 from fleet.dashboard.words import Columns, capital, columns, minute, moment
 from fleet.report.findings.finding import Finding
+from fleet.report.findings.withheld import why_withheld
 from fleet.report.metrics import single_values
 from fleet.report.run import Run
 from fleet.report.words import count, duration, figures, natural_order, sentence
@@ -62,12 +63,13 @@ def _score(known: Known) -> str:
     if record["status"] == "completed" and record.get("model_round"):
         finals = (("test", record["metrics"]), ("server", record["server_metrics"]))
         scored[:0] = [(source, record["model_round"], single_values(metrics)) for source, metrics in finals if metrics]
+    withheld = why_withheld(_as_run(known))
     if not scored:
-        return ""
+        return withheld
     source, number, scores = scored[0]
     shown = dict(sorted(scores.items(), key=lambda score: score[0] not in ("accuracy", "loss"))[:SCORES_SHOWN])
     what = "a reconstruction error of " * _as_run(known).finds_anomalies
-    return f"Round {number} has {what}{figures(shown)} on {SCORED_ON[source]}."
+    return f"Round {number} has {what}{figures(shown)} on {SCORED_ON[source]}. {withheld}".strip()
 
 
 def run_facts(known: Known) -> dict[str, Any] | None:

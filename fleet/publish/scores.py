@@ -10,6 +10,7 @@ from fleet.publish.registry import Registry
 from fleet.remote.live import model_of
 from fleet.remote.operations import operate
 from meadow.errors import MeadowError
+from meadow.text import list_names
 
 LIMIT = 60.0
 UNDO = "fleet publish --back goes back, and --if-better publishes only a better model."
@@ -43,6 +44,8 @@ def scores_of(
         say(f"Comparing with the live model, for {LIMIT:g} s at most")
         arguments = candidate.comparing(registry.desk, metric, 0)
         comparison = operate(registry.desk, "compare", arguments, only, say, LIMIT)
+        if "scores_withheld" in comparison and comparison["differences"]:
+            return _judged(comparison)
         if None in (comparison["verdict"]["candidate"], comparison["verdict"]["live"]):
             raise MeadowError(comparison["verdict"]["reason"].rstrip("."), "", "no_data")
         return _compared(comparison)
@@ -67,6 +70,16 @@ def _compared(comparison: dict[str, Any]) -> Scores:
     if verdict["code"] == "worse_on_a_device":
         return Scores(comparison, text, f"{verdict['reason']} {UNDO}")
     return Scores(comparison, text)
+
+
+def _judged(comparison: dict[str, Any]) -> Scores:
+    """The devices have sent verdicts, and no scores."""
+    verdict, differences = comparison["verdict"], comparison["differences"]
+    if any(each["verdict"] == "worse" for each in differences):
+        return Scores(comparison, verdict["reason"], f"the new model is worse than the live one. {UNDO}")
+    if names := [name for each in differences for name in each["much_worse_on"]]:
+        return Scores(comparison, verdict["reason"], f"the new model is much worse on {list_names(names)}. {UNDO}")
+    return Scores(comparison, verdict["reason"])
 
 
 def _recorded(text: str, candidate: Candidate, live: Mapping[str, Any]) -> Scores:

@@ -65,7 +65,8 @@ def personal(run: Run) -> Table:
     rows = []
     for name in sorted(run.personal, key=natural_order):
         each = run.personal[name]
-        row: dict[str, Any] = {"device": name, "chosen": each.chosen or "left out", "examples/test": each.examples}
+        chosen = each.chosen or ("withheld" if each.withheld else "left out")
+        row: dict[str, Any] = {"device": name, "chosen": chosen, "examples/test": each.examples}
         for model in ("shared", "alone", "personal", "final"):
             row |= {f"{model}/{metric}": value for metric, value in getattr(each, model).items()}
         row |= {f"gain/{metric}": round(gain, 9) for metric, gain in gains(each.final, each.alone).items()}

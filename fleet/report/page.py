@@ -8,6 +8,7 @@ from typing import Any
 from fleet.report import condition_tables, digest, job_tables, tables
 from fleet.report.findings.finding import Finding
 from fleet.report.findings.personal import whereabouts
+from fleet.report.findings.withheld import why_withheld
 from fleet.report.metrics import direction, judged_by
 from fleet.report.packing import packed_grids
 from fleet.report.run import Run, under
@@ -57,6 +58,7 @@ def _figures(run: Run) -> dict[str, Any]:
         "bestRound": run.best_round,
         "findsAnomalies": run.finds_anomalies,
         "personalModels": whereabouts(run, "the run's personal/ folder"),
+        **({"isPrivate": run.is_private, "withheld": why} if (why := why_withheld(run)) else {}),
         **of_the_job,
         "recall": {key: values[: digest.ROWS_SHOWN] for key, values in of_the_job["recall"].items()},
     }

@@ -80,7 +80,8 @@ class Anomalies(Detection):
 class Personal(BaseModel):
     """One device's choice of model, with the scores on its test data."""
 
-    chosen: Literal["shared", "personal"] | None = None  # None if the device was left out
+    chosen: Literal["shared", "personal"] | None = None  # None if the device was left out, or does not say
+    withheld: Literal["privacy", "secure_aggregation"] | None = None  # the setting that keeps its figures there
     shared: Scores = {}
     personal: Scores = {}
     alone: Scores = {}

@@ -61,6 +61,16 @@ class Run:
         return bool(self.setting("target") == "anomalies")
 
     @property
+    def is_private(self) -> bool:
+        """Whether training metrics are withheld, training counts are noised, and classes are counted in test data."""
+        return bool(self.setting("privacy"))
+
+    @property
+    def is_secure(self) -> bool:
+        """Whether only the pooled metrics are known, and no device's own."""
+        return bool(self.setting("secure_aggregation"))
+
+    @property
     def has_device_thresholds(self) -> bool:
         return isinstance(self.record.get("threshold"), dict)
 

@@ -65,7 +65,12 @@ def devices(run: Run) -> Table:
     table["computed_on"] = [grid.computed_on.get(name) for name in names]
     for framework, versions in grid.versions.items():
         table[framework] = [versions.get(name) for name in names]
-    return without_empty(table)
+    return {shown_key(run, key): values for key, values in without_empty(table).items()}
+
+
+def shown_key(run: Run, key: str) -> str:
+    """Return a column's name, which says so if its counts are not the true ones."""
+    return "examples/train_noised" if run.is_private and key == "examples/train" else key
 
 
 def _by_metric(kind: str, scores: Sequence[Mapping[str, float]]) -> Table:
@@ -79,7 +84,7 @@ def device_rounds(run: Run) -> Table:
         return {}
     indices, places = np.nonzero(np.any([present(values) for values in grid.columns.values()], 0))
     table: Table = {"round": (indices + 1).tolist(), "device": [grid.devices[place] for place in places]}
-    table |= {key: listed(values[indices, places].round(9)) for key, values in grid.columns.items()}
+    table |= {shown_key(run, key): listed(values[indices, places].round(9)) for key, values in grid.columns.items()}
     table["throttled_by"] = [
         " ".join(grid.throttling.get(name, {}).get(number, ())) or None
         for number, name in zip(table["round"], table["device"], strict=True)
@@ -89,7 +94,7 @@ def device_rounds(run: Run) -> Table:
 
 def labels(run: Run) -> Table:
     rows = [(name, str(label), n) for name, holding in run.holdings.items() for label, n in holding.labels or ()]
-    return from_rows(("device", "class", "examples"), rows)
+    return from_rows(("device", "class", "examples/test" if run.is_private else "examples"), rows)
 
 
 def confusion(run: Run) -> Table:

@@ -42,7 +42,9 @@ def _write_curves(writer: Any, run: Run) -> None:
             if value is not None:
                 writer.add_scalar(tag if "/" in tag else f"round/{tag}", value, index + 1, times[index])
     with_curves = _plain_names(grid.devices) if len(grid.devices) <= DEVICES_WITH_CURVES else []
-    for values, tag in zip(grid.columns.values(), _tags(grid.columns), strict=True):
+    for values, tag in zip(
+        grid.columns.values(), _tags(tables.shown_key(run, key) for key in grid.columns), strict=True
+    ):
         for index, row in enumerate(values):
             if present(row).any():
                 writer.add_histogram(f"devices/{tag}", row[present(row)], index + 1, bins=20, walltime=times[index])

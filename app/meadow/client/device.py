@@ -14,6 +14,7 @@ from meadow.client.handlers import HANDLERS, Handler
 from meadow.client.input_cache import InputCache
 from meadow.client.limit_keeper import LimitKeeper
 from meadow.client.private_training import spending
+from meadow.client.protections import remember_protections
 from meadow.client.required_protection import require_protection
 from meadow.client.work import Work
 from meadow.errors import MeadowError
@@ -96,6 +97,8 @@ class Device:
     def _handle(self, work: Work, request: Request) -> Packet:
         reply = Packet({}, {})
         try:
+            if request.train or request.personalize:
+                remember_protections(work.identity, work.context)
             for part, handler in self.handlers.items():
                 if getattr(request, part) is not None:
                     handler(work, request, reply)

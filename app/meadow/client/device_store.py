@@ -3,6 +3,8 @@
 ```
 RUN/NAME/personal.npz           the personal weights, if the device chose them
 RUN/NAME/personal-round-N.npz   earlier ones, of a published model whose run was resumed
+RUN/NAME/choice.json            what the device chose and why, where the server is not told
+RUN/.private                    marks that nothing may be said of the run's personal weights
 RUN/.model/                     what builds the run's model, so that the device can convert its own later
 ```
 """
@@ -19,8 +21,8 @@ import numpy as np
 
 from meadow import formats
 from meadow.errors import InputError
-from meadow.export.personal_weights import read_personal_weights, set_aside_path
-from meadow.files import replacing, sync_tree
+from meadow.export.personal_weights import CHOICE, PRIVATE, read_personal_weights, set_aside_path
+from meadow.files import replacing, sync_tree, write_bytes, write_json
 from meadow.trainer.errors import Refusal
 
 KEPT_RUNS = 10
@@ -48,8 +50,23 @@ class DeviceStore:
         with replacing(path) as draft:
             np.savez(draft, format=formats.DEVICE_STATE, round=number, weights=np.frombuffer(weights, "<f4"))
 
+    def save_choice(self, run: str, device: str, choice: dict[str, object]) -> Path:
+        (path := self.personal_path(run, device).with_name(CHOICE)).parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, choice)
+        if not self.of_one_run:
+            self._drop_old_runs(keep=run)
+        return path
+
+    def mark_private(self, run: str) -> None:
+        self._of_run(run).mkdir(parents=True, exist_ok=True)
+        write_bytes(self._of_run(run) / PRIVATE, b"")
+
+    def is_private(self, run: str) -> bool:
+        return (self._of_run(run) / PRIVATE).exists()
+
     def discard_personal(self, run: str, device: str) -> None:
         path = self.personal_path(run, device)
+        path.with_name(CHOICE).unlink(missing_ok=True)
         for number in self._published().get(run, ()):
             if not (aside := set_aside_path(path, number)).exists():
                 with suppress(Refusal):

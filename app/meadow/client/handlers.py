@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from meadow.client.measuring import measure
+from meadow.client.personalizing import personalize
 from meadow.client.private_training import train_privately, withheld
 from meadow.client.work import Work
 from meadow.data.dataset import Dataset
@@ -68,18 +69,6 @@ def train_alone(work: Work, request: Request, reply: Packet) -> None:
 def score(work: Work, request: Request, reply: Packet) -> None:
     assert request.scores
     reply.header["scores"] = work.ask_trainer("scores", request.blobs["weights"], request.scores).header
-
-
-def personalize(work: Work, request: Request, reply: Packet) -> None:
-    part = request.personalize
-    assert part
-    work.store.discard_personal(work.context.run, part.device)  # from before a resume, so out of date
-    choice, blobs = work.ask_trainer("personalize", request.blobs["weights"], part)
-    if request.evaluate:
-        reply.header["personal"] = work.ask_trainer("evaluate", blobs["weights"], request.evaluate).header
-    if choice["chosen"] == "personal":
-        work.store.save_personal(work.context.run, part.device, part.round, blobs["weights"], work.model_files())
-    reply.header["personalize"] = choice
 
 
 # By the request's field, in the order in which they run.

@@ -5,8 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from meadow.client.protections import protections_of
 from meadow.client.work import Work
 from meadow.comparison.device_side import Measuring, measure_together, read_test_part, require_fit
+from meadow.comparison.device_verdict import judge_on_device
+from meadow.comparison.metric_terms import MetricTerms
 from meadow.data.held_out import HeldOut, in_common
 from meadow.data.schema import Schema
 from meadow.data.sides import Sides
@@ -15,7 +20,9 @@ from meadow.delivery.device_runtimes import OTHER_FRAMEWORK
 from meadow.errors import MeadowError
 from meadow.export.personal_weights import read_personal_weights
 from meadow.frameworks import FRAMEWORKS, TENSORFLOW, is_installed
-from meadow.protocol.requests import ModelToMeasure, Request
+from meadow.protocol.measure_reply import Measured
+from meadow.protocol.requests import UPGRADE, Measure, ModelToMeasure, Request, Verdicts
+from meadow.protocol.verdict_reply import VERDICTS_ONLY
 from meadow.trainer.errors import Refusal
 from meadow.trainer.wire import Packet
 
@@ -24,6 +31,7 @@ ACROSS_FRAMEWORKS = "Name only runs of the fleet's framework, or use fleet evalu
 
 def measure(work: Work, request: Request, reply: Packet) -> None:
     assert request.measure
+    _require_allowed(work, request.measure)
     for model in request.measure.models:
         if not is_installed(framework := _framework_of(work, model)):
             problem = f"round {model.round} of {model.run} is for {FRAMEWORKS[framework].title}, which it does not have"
@@ -31,9 +39,33 @@ def measure(work: Work, request: Request, reply: Packet) -> None:
     shutil.rmtree(scratch := work.data.scratch, ignore_errors=True)  # a crash may have left it
     scratch.mkdir(parents=True)
     try:
-        reply.header["measure"] = _measure(work, request)
+        found, part = _measure(work, request), request.measure
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+    reply.header["measure"] = _verdicts(part, part.verdicts, found) if part.verdicts else found
+
+
+def _require_allowed(work: Work, part: Measure) -> None:
+    for model in part.models:
+        protections = protections_of(work.identity, work.context, model.run)
+        if protections and not part.verdicts:
+            problem = f"it gives verdicts and no scores, because of {' and '.join(sorted(protections))}"
+            raise MeadowError(problem, "Run fleet deploy, so that the server asks for verdicts.", VERDICTS_ONLY)
+        if model.personal_of and ("privacy" in protections or work.store.is_private(model.run)):
+            problem = f"it says nothing of its personal model of {model.run}, because of privacy"
+            raise MeadowError(problem, "Compare the shared models.", "private_model")
+    if part.verdicts and not {at for pair in part.verdicts.pairs for at in pair} <= {*range(len(part.models))}:
+        raise MeadowError("it was asked to compare a model that it was not sent", UPGRADE, "version")
+
+
+def _verdicts(part: Measure, asked: Verdicts, found: dict[str, Any]) -> dict[str, Any]:
+    try:
+        measured = Measured(**found)
+    except ValidationError:
+        raise MeadowError(
+            "a model's scores are not finite", "Check that its run did not diverge.", "rejected"
+        ) from None
+    return judge_on_device(MetricTerms(part.targets, part.metrics, part.tested), measured, asked).model_dump()
 
 
 def _measure(work: Work, request: Request) -> dict[str, Any]:
@@ -102,7 +134,7 @@ def _measuring(work: Work, request: Request, model: ModelToMeasure) -> Measuring
 
 def _ask(work: Work, request: Request, model: ModelToMeasure, weights: bytes, files: dict[str, str]) -> Packet:
     assert request.measure
-    arguments = request.measure.model_dump(exclude={"models"})
+    arguments = request.measure.model_dump(exclude={"models", "verdicts"})
     arguments |= model.model_dump(include={"batch_size", "threshold", "around"})
     own = _for(work, model)
     own.trainer.wait_until_ready()

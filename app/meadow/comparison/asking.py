@@ -4,6 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from meadow.comparison.metrics import Metrics
 from meadow.comparison.scores import Answer, Scores, Serving, Version
@@ -12,6 +13,7 @@ from meadow.protocol.measure_reply import Measured, read_measured
 from meadow.protocol.pacing import pause
 from meadow.protocol.replies import Failure
 from meadow.protocol.requests import Measure, ModelToMeasure, Request
+from meadow.protocol.verdict_reply import VERDICTS_ONLY
 from meadow.rounds.admission import ANSWER_MARGIN
 from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.exchange import Exchange, RunInputs
@@ -22,11 +24,14 @@ from meadow.rounds.run_config import RunConfig
 from meadow.runs.definition import saved_model, shared_definition
 from meadow.runs.history import Progress
 from meadow.trainer.formulas import sparse
+from meadow.trainer.wire import Packet
 from meadow.user_code import read_user_code
 
 REJOINING = 10.0  # seconds to wait for offline devices. A node tries a restarted server every 2 s at the slowest
 ATTEMPTS = 3  # for a device that keeps going offline
+SKIPPED = Failure("rejected", "it skipped a model")
 
+Found = TypeVar("Found")
 Around = Callable[[str, Version], list[list[float]] | None]
 
 
@@ -41,9 +46,12 @@ class _Config(RunConfig):
 
 
 class Asker:
+    needs = frozenset[str]()  # of a device, besides `measure`
+
     def __init__(self, link: Link, progress: Progress, models: Sequence[StoredModel], metrics: Metrics) -> None:
         self._link, self._progress, self._models, self._metrics = link, progress, models, metrics
         inputs, first = RunInputs(), models[0]
+        inputs.needs |= self.needs
         self._inputs = [_add_inputs(inputs, f"-{at}" if at else "", model) for at, model in enumerate(models)]
         self._loads_data = [bool(each.code_file and read_user_code(each.code_file).loads_data) for each in models]
         plan, limits = DataPlan(first.settings, None, max), limits_for_scoring(first.run, progress)
@@ -51,7 +59,7 @@ class Asker:
 
     def ask(self, versions: Mapping[str, list[Version]]) -> tuple[dict[str, Answer], dict[str, Failure]]:
         """Return the answers of these devices, and why the others gave none."""
-        return self._ask(versions, lambda name, version: None, "Scoring")
+        return self._ask_for_sums(versions, lambda name, version: None, "Scoring")
 
     def linearise(self, scores: Scores, compared: Sequence[Serving]) -> None:
         """Ask again if the tested metric is no plain mean, since its variance depends on the whole fleet's sums."""
@@ -64,35 +72,45 @@ class Asker:
             return next((own for own, each in zip(means, compared, strict=True) if each[name] == version), [])
 
         versions = {name: scores.answers[name].versions for name in compared[0]}
-        scores.around_the_fleet = self._ask(versions, around, "Testing the difference")[0]
+        scores.around_the_fleet = self._ask_for_sums(versions, around, "Testing the difference")[0]
 
-    def _ask(
+    def _ask_for_sums(
         self, versions: Mapping[str, list[Version]], around: Around, activity: str
     ) -> tuple[dict[str, Answer], dict[str, Failure]]:
-        answers, attempts, asked = dict[str, Answer](), Attempts(), list[str]()
+        def read(name: str, reply: Packet | Failure) -> Answer | Failure:
+            if isinstance(found := read_measured(reply, len(versions[name]), self._metrics.formulas), Failure):
+                return found
+            return SKIPPED if _lacks_a_shared_model(versions[name], found) else Answer(versions[name], found)
+
+        return self._ask({*versions}, lambda name: self._request(name, versions[name], around), read, activity)
+
+    def _ask(
+        self,
+        names: set[str],
+        request_for: Callable[[str], Request],
+        read: Callable[[str, Packet | Failure], Found | Failure],
+        activity: str,
+    ) -> tuple[dict[str, Found], dict[str, Failure]]:
+        answers, attempts, asked = dict[str, Found](), Attempts(), list[str]()
         started, settings = time.monotonic(), [model.settings for model in self._models]
         limit = max(each.prepare_limit + each.deadline for each in settings) + ANSWER_MARGIN
-        while awaited := versions.keys() - answers.keys() - attempts.out:
+        while awaited := names - answers.keys() - attempts.out:
             waited = time.monotonic() - started
             if ready := sorted(awaited & self._link.devices().online):
-                requests, asked = {name: self._request(name, versions[name], around) for name in ready}, asked + ready
+                requests, asked = {name: request_for(name) for name in ready}, asked + ready
                 for name, reply in self._exchange.ask(requests, limit, activity):
-                    found = read_measured(reply, len(versions[name]), self._metrics.formulas)
-                    if isinstance(found, Measured) and not _lacks_a_shared_model(versions[name], found):
-                        answers[name] = Answer(versions[name], found)
+                    if not isinstance(found := read(name, reply), Failure):
+                        answers[name] = found
                         continue
-                    failure = found if isinstance(found, Failure) else Failure("rejected", "it skipped a model")
-                    attempts.add(name, failure)
-                    if failure.code in ("late", "disk") or asked.count(name) >= ATTEMPTS:
+                    attempts.add(name, found)
+                    if found.code in ("late", "disk", VERDICTS_ONLY) or asked.count(name) >= ATTEMPTS:
                         attempts.out.add(name)
             elif waited >= min(REJOINING, settings[0].grace):
                 break
             else:
                 self._progress.show("Waiting for devices", dict.fromkeys(sorted(awaited), "offline"))
                 time.sleep(pause(0.1, waited))
-        return answers, {
-            name: attempts.failures.get(name, OFFLINE) for name in sorted(versions.keys() - answers.keys())
-        }
+        return answers, {name: attempts.failures.get(name, OFFLINE) for name in sorted(names - answers.keys())}
 
     def _request(self, name: str, versions: list[Version], around: Around) -> Request:
         parts, blobs = [], {}

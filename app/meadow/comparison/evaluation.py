@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from meadow.comparison.metric_terms import MetricTerms
 from meadow.comparison.metrics import Metrics
 from meadow.comparison.scores import Answer, Difference, Scores, Serving, Version
 from meadow.comparison.stored_model import StoredModel
@@ -43,18 +44,8 @@ class Evaluation:
         answers: dict[str, Answer],
         failures: Mapping[str, Failure],
     ) -> Self:
-        """Leave out a device that does not know what the models held out, unless none knows."""
-        found = cls(models, Scores(metrics, answers), dict(failures))
-        for model in models:
-            if (place := place_of(model.record)) != "devices":
-                made = "on one machine, whose data may be on the devices too" if place else "by Meadow 0.2"
-                found.unknown.append(f"{model} was trained {made}")
-        doubts = {name: UNKNOWN_ON_A_DEVICE[why] for name in sorted(answers) if (why := answers[name].measured.unknown)}
-        if not found.unknown and len(doubts) < len(answers):
-            found.left_out |= doubts
-        elif not found.unknown:
-            found.unknown = [f"on {line}" for line in by_reason(doubts)]
-        return found
+        unknown, doubts = doubts_of(models, {name: each.measured.unknown for name, each in answers.items()})
+        return cls(models, Scores(metrics, answers), {**failures, **doubts}, unknown)
 
     @property
     def devices(self) -> list[str]:
@@ -79,17 +70,6 @@ class Evaluation:
             "notes": self._notes() + [TOO_FEW] * any(each.uncertainty is None for each in found.values()),
         }
 
-    def why_undefined(self) -> tuple[str, str]:
-        """Return why the tested metric has no value, and what to do."""
-        metrics = self.scores.metrics
-        problem = f"{metrics.tested} is undefined on the held-out examples"
-        if metrics.targets[0]["kind"] != "anomalies":
-            return f"{problem}, which are all alike", "Add data, or name another metric."
-        hint = (
-            "Label some test examples of each kind. Or name the metric loss, which only shows a better reconstruction."
-        )
-        return f"{problem}: it needs labelled anomalies and normal examples, or a completed run's threshold", hint
-
     def _model(self, at: int) -> dict[str, Any]:
         model, scores, devices = self.models[at], self.scores, {}
         for name, version in self.shared(at).items():
@@ -108,5 +88,30 @@ class Evaluation:
         if (offered := sum(scores.answers[name].measured.test_examples for name in first)) > scores.examples(first):
             notes.append(f"Of {offered:,} test examples, {scores.examples(first):,} were held out by every model.")
         if first and scores.result(first, scores.metrics.tested) is None:
-            notes.append("The metric {}. {}".format(*self.why_undefined()))
+            notes.append("The metric {}. {}".format(*why_undefined(scores.metrics)))
         return [*notes, *self.notes, *scores.metrics.notes()]
+
+
+def doubts_of(models: Sequence[StoredModel], said: Mapping[str, str | None]) -> tuple[list[str], dict[str, Failure]]:
+    """Return why it is not known what the models held out, and the devices to leave out.
+
+    A device that has `said` that it does not know is left out, unless none knows.
+    """
+    unknown = []
+    for model in models:
+        if (place := place_of(model.record)) != "devices":
+            made = "on one machine, whose data may be on the devices too" if place else "by Meadow 0.2"
+            unknown.append(f"{model} was trained {made}")
+    doubts = {name: UNKNOWN_ON_A_DEVICE[why] for name, why in sorted(said.items()) if why}
+    if not unknown and len(doubts) < len(said):
+        return [], doubts
+    return unknown or [f"on {line}" for line in by_reason(doubts)], {}
+
+
+def why_undefined(metrics: MetricTerms) -> tuple[str, str]:
+    """Return why the tested metric has no value, and what to do."""
+    problem = f"{metrics.tested} is undefined on the held-out examples"
+    if metrics.targets[0]["kind"] != "anomalies":
+        return f"{problem}, which are all alike", "Add data, or name another metric."
+    hint = "Label some test examples of each kind. Or name the metric loss, which only shows a better reconstruction."
+    return f"{problem}: it needs labelled anomalies and normal examples, or a completed run's threshold", hint

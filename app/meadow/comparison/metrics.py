@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from meadow.comparison.metric_names import check_metric, measure_named, unknown_metric, without_target
+from meadow.comparison.metric_terms import MetricTerms
 from meadow.comparison.stored_model import StoredModel
 from meadow.data.schema import Schema
 from meadow.data.target_schema import TargetSchema
@@ -15,7 +15,6 @@ from meadow.frameworks import PYTORCH
 from meadow.protocol.requests import MetricTerm
 from meadow.text import list_names, printable
 from meadow.trainer.batches import is_yes_or_no
-from meadow.trainer.formulas import Formula
 from meadow.trainer.measures import measures_for
 
 __all__ = ["Metrics", "check_metric"]
@@ -33,7 +32,7 @@ VARYING_TARGETS = "targets of varying length, which only its own test_step can s
 SCALING = {"input_shape", "divide_by", "pixel_scale", "features", "columns"}
 
 
-class Metrics:
+class Metrics(MetricTerms):
     def __init__(self, models: Sequence[StoredModel], named: str | None) -> None:
         """Raise InputError if the models predict different things, or if the `named` metric does not suit them."""
         self._models, self._forms = models, _forms(models[0].schema)
@@ -52,27 +51,7 @@ class Metrics:
         for name in (*self._usual(), *(name for model in models for name in model.metric_names())):
             if (terms := self._terms_of(name)) and (name in self._usual() or terms not in self.terms.values()):
                 self.terms[name] = terms
-        self.formulas = {name: Formula(terms, self.targets) for name, terms in self.terms.items()}
-
-    @property
-    def formula(self) -> Formula:
-        """That of the tested metric."""
-        return self.formulas[self.tested]
-
-    @cached_property
-    def step(self) -> float:
-        """How much one example adds to the tested metric's sum, where it is simply right or wrong. Otherwise 0."""
-        terms = self.terms[self.tested]
-        is_counted = all(self.targets[at]["kind"] == "classes" for at, _, _ in terms)
-        return terms[0][2] if is_counted and self.formula.is_share and self.formula.is_mean else 0
-
-    @property
-    def is_in_units(self) -> bool:
-        """Whether the tested metric is an error of a quantity, whose size says nothing by itself."""
-        return not self.formula.higher_is_better and all(
-            self.targets[at]["kind"] in ("values", "anomalies") and measure != "false_alarms"
-            for at, measure, _ in self.terms[self.tested]
-        )
+        super().__init__(self.targets, self.terms, self.tested)
 
     def is_within_devices(self, metric: str) -> bool:
         """Whether the metric is the mean of the devices' own figures.

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meadow.comparison.metrics import Metrics
+from meadow.comparison.metric_terms import MetricTerms
 from meadow.comparison.paired_test import CHANCE, PairedSums
 from meadow.data.arrays import Array
 from meadow.protocol.measure_reply import Measured
 from meadow.trainer.formulas import dense
 
 ROUNDING = 1e-12  # relative: a smaller difference comes from the order of additions
+CHANCE_OF_A_FALSE_VETO = 0.05  # for the whole fleet, so each device's share shrinks as the fleet grows
+MUCH_WORSE = 0.1  # for a metric without units, such as accuracy
+MUCH_MORE_ERROR = 0.25  # as a share of the device's error with the live model
 
 
 class Version(NamedTuple):
@@ -60,7 +63,7 @@ class Difference:
 
 @dataclass
 class Scores:
-    metrics: Metrics
+    metrics: MetricTerms
     answers: dict[str, Answer]
     # A metric that is no plain mean is linearised around each device's own figures in `answers`, and here the fleet's.
     around_the_fleet: dict[str, Answer] = field(default_factory=dict)
@@ -106,6 +109,14 @@ class Scores:
 
     def on_device(self, name: str, new: Serving, old: Serving, chance: float = CHANCE) -> Difference | None:
         return self.difference({name: new[name]}, old, chance)
+
+    def much_worse_on(self, name: str, new: Serving, old: Serving, devices: int) -> Difference | None:
+        """Return the difference on one of so many `devices`, if it is a loss that is both large and beyond chance."""
+        if (own := self.on_device(name, new, old, CHANCE_OF_A_FALSE_VETO / devices)) is None:
+            return None
+        relative = 0 if self.metrics.formula.is_share or own.higher_is_better else MUCH_MORE_ERROR * own.against
+        is_large = -own.gain >= max(relative, 0 if self.metrics.is_in_units else MUCH_WORSE)
+        return own if own.is_beyond_chance and is_large else None
 
     def _own_results(self, serving: Serving, metric: str) -> dict[str, float]:
         """Return the metric of each device on which it is defined."""

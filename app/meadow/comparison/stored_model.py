@@ -10,7 +10,7 @@ from meadow.data.options import Reading
 from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.export.checkpoint_choice import needs_saved_model
-from meadow.export.device_choice import chose_personal, own_thresholds
+from meadow.export.device_choice import chose_personal, hides_choice, own_thresholds
 from meadow.files import is_whole_zip
 from meadow.frameworks import require_installed
 from meadow.process.trainer import CPU_ONLY, PREPARE_LIMIT, Trainer
@@ -82,9 +82,15 @@ class StoredModel:
         return size if isinstance(size, int) else FULL_BATCH
 
     def has_personal(self, device: str) -> bool:
-        """Whether the device serves its own tuning of this model."""
+        """Whether the device serves weights of its own for this model."""
         is_final = self.round == self.record["model_round"]
         return is_final and "local" not in self.record and chose_personal(self.record, device)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether no comparison with this model may involve personal weights."""
+        personal = self.record.get("personal", ())
+        return bool(self.settings.privacy) or any(hides_choice(self.record, name) for name in personal)
 
     def threshold(self, device: str | None) -> float | None:
         """Return the anomaly threshold of a device, or with None the fleet's. Only the final model has one."""

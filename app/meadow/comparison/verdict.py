@@ -1,17 +1,17 @@
 """Decides whether a candidate is better than what the devices serve."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from meadow.comparison.evaluation import BY_HAND, Evaluation
+from meadow.comparison.evaluation import BY_HAND, Evaluation, why_undefined
 from meadow.comparison.scores import Difference, Scores, Serving, Version
+from meadow.comparison.stored_model import StoredModel
 from meadow.frameworks import FRAMEWORKS
+from meadow.protocol.replies import Failure
 from meadow.rounds.failures import by_reason
 from meadow.text import list_names
 
-CHANCE_OF_A_FALSE_VETO = 0.05  # for the whole fleet, so each device's share shrinks as the fleet grows
-MUCH_WORSE = 0.1  # for a metric without units, such as accuracy
-MUCH_MORE_ERROR = 0.25  # as a share of the device's error with the live model
 TRAIN_MORE = "Train it longer or on more data. To publish it anyway, give its id to fleet publish."
 
 
@@ -36,16 +36,16 @@ def first_verdict(evaluation: Evaluation, new: Serving) -> Verdict:
     return Verdict("first", f"No model is live yet{figure}.", candidate=score)
 
 
-def across_frameworks(evaluation: Evaluation, old: Serving) -> Verdict | None:
+def across_frameworks(models: Sequence[StoredModel], answered: Iterable[str], old: Serving) -> Verdict | None:
     """Refuse if a device serves a model of another framework, and has not scored that one beside the candidate.
 
     A device that is left out usually gets the new model anyway. This one's programs would need another runtime.
     """
-    candidate, models = evaluation.models[0], evaluation.models
+    candidate = models[0]
     others = {
         name: models[each.model] for name, each in old.items() if models[each.model].framework != candidate.framework
     }
-    if not (unscored := sorted(others.keys() - evaluation.scores.answers.keys())):
+    if not (unscored := sorted(others.keys() - answered)):
         return None
     served = others[unscored[0]]
     new, live = (FRAMEWORKS[each.framework].title for each in (candidate, served))
@@ -55,15 +55,19 @@ def across_frameworks(evaluation: Evaluation, old: Serving) -> Verdict | None:
     return Verdict("other_framework", reason, hint)
 
 
+def without_devices(left_out: dict[str, Failure]) -> Verdict:
+    reasons = "; ".join(by_reason(left_out)) or "the fleet has none"
+    hint = " ".join(dict.fromkeys(each.hint for each in left_out.values() if each.hint))
+    return Verdict("no_data", f"No device could score the models ({reasons}).", hint or "See fleet status.")
+
+
 def judge(evaluation: Evaluation, new: Serving, old: Serving, margin: float) -> Verdict:
     """`new` is what each device that has answered would serve, and `old` is what it serves."""
     scores, counted = evaluation.scores, {name: new[name] for name in evaluation.devices}
     if not counted:
-        reasons = "; ".join(by_reason(evaluation.left_out)) or "the fleet has none"
-        hint = " ".join(dict.fromkeys(each.hint for each in evaluation.left_out.values() if each.hint))
-        return Verdict("no_data", f"No device could score the models ({reasons}).", hint or "See fleet status.")
+        return without_devices(evaluation.left_out)
     if (pooled := scores.difference(counted, old)) is None:
-        problem, hint = evaluation.why_undefined()
+        problem, hint = why_undefined(scores.metrics)
         return Verdict("no_data", f"The metric {problem}.", hint)
     figures = f"{_figures(scores, pooled)} on {scores.examples(counted):,} examples"
     is_personal = any(version.is_personal for name in counted for version in (new[name], old[name]))
@@ -121,13 +125,7 @@ def _much_worse(scores: Scores, new: Serving, old: Serving) -> dict[str, Differe
 
     A device that cannot tell what was held out has a say too, since refusing is the safe mistake.
     """
-    metrics, worse = scores.metrics, {}
-    for name in new:
-        if own := scores.on_device(name, new, old, CHANCE_OF_A_FALSE_VETO / len(new)):
-            relative = 0 if metrics.formula.is_share or own.higher_is_better else MUCH_MORE_ERROR * own.against
-            if own.is_beyond_chance and -own.gain >= max(relative, 0 if metrics.is_in_units else MUCH_WORSE):
-                worse[name] = own
-    return worse
+    return {name: own for name in new if (own := scores.much_worse_on(name, new, old, len(new)))}
 
 
 def _figures(scores: Scores, difference: Difference) -> str:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from meadow.export.device_choice import chose_personal, own_thresholds, why_shared
+from meadow.export.device_choice import chose_personal, hides_choice, own_thresholds, why_shared
 from meadow.runs.record import RunRecord
+
+HIDDEN = "It has the weights that it chose, tuned or shared. Under privacy, only the device knows which."
 
 
 @dataclass(frozen=True)
@@ -29,4 +31,4 @@ def choose_model(record: RunRecord, round: str | int, device: str) -> ModelChoic
     final = record["model_round"] if record["status"] == "completed" else None
     if {"final": final, "best": record["best_round"]}.get(str(round), round) != record["model_round"]:
         return ModelChoice(note=f"It has {shared}: its personal one belongs to round {record['model_round']}.")
-    return ModelChoice(is_personal=True)
+    return ModelChoice(is_personal=True, note=HIDDEN if hides_choice(record, device) else None)

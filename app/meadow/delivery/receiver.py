@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from meadow.delivery import checks
 from meadow.delivery.archive import MANIFEST, unpack
+from meadow.delivery.checks import CHECK_FAILED, NOT_CONVERTED
 from meadow.delivery.device_runtimes import frameworks_served_here
 from meadow.delivery.fallback import formats_for
 from meadow.delivery.messages import DELIVER, MOST_VERSIONS, Deliver, FolderName, Install, Kept, Report
@@ -22,6 +23,7 @@ from meadow.delivery.model_folder import OVERTAKEN, Contents, ModelFolder, Versi
 from meadow.delivery.programs import python_to_check, run_program, run_script
 from meadow.delivery.scripts import WITHDRAWN
 from meadow.errors import MeadowError
+from meadow.export.personal_weights import PRIVATE
 from meadow.protocol.requests import UPGRADE
 from meadow.trainer.wire import Packet
 
@@ -74,6 +76,9 @@ class Receiver:
                 before = current.before if current and install.leaves_withdrawn else "current"
                 folder.adopt(f"{STAGING}/{MODEL}", install.published, contents.listing, before)
         except MeadowError as error:
+            if error.code in (CHECK_FAILED, NOT_CONVERTED) and self._is_private(install):
+                log.warning("The model was not installed: %s. %s", error.message, error.hint)  # it may hold figures
+                raise MeadowError("its own model did not pass there", "Its log says why.", error.code) from None
             if error.code != OVERTAKEN:
                 raise
             return OVERTAKEN
@@ -81,6 +86,10 @@ class Receiver:
             shutil.rmtree(staging, ignore_errors=True)
         log.info("Now serving round %(round)s of %(run)s, as %(model_format)s", install.facts)
         return "changed"
+
+    def _is_private(self, install: Install) -> bool:
+        """Whether the weights to install are some that the server must learn nothing of."""
+        return bool(install.personal_of and self.runs and (self.runs / str(install.facts["run"]) / PRIVATE).exists())
 
     def _stage(self, staging: Path, install: Install, blobs: dict[str, bytes]) -> None:
         self.free_memory()

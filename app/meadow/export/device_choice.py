@@ -8,7 +8,7 @@ from typing import Any
 from meadow import formats
 from meadow.data.schema import Schema
 from meadow.errors import InputError
-from meadow.export.personal_weights import read_personal_weights
+from meadow.export.personal_weights import CHOICE, read_personal_weights
 from meadow.runs.folder import RunFolder
 from meadow.text import list_names
 from meadow.trainer.errors import Refusal
@@ -56,7 +56,13 @@ def own_thresholds(record: Mapping[str, Any]) -> dict[str, float]:
 
 
 def chose_personal(record: Mapping[str, Any], device: str) -> bool:
-    return bool(record.get("personal", {}).get(device, {}).get("chosen") == "personal")
+    """Whether the device has stored weights of its own. One that hides its choice always has."""
+    return hides_choice(record, device) or record.get("personal", {}).get(device, {}).get("chosen") == "personal"
+
+
+def hides_choice(record: Mapping[str, Any], device: str) -> bool:
+    """Whether only the device knows if its weights are the tuned or the shared ones."""
+    return bool(record.get("personal", {}).get(device, {}).get("withheld") == "privacy")
 
 
 def why_shared(record: Mapping[str, Any], device: str) -> str:
@@ -89,7 +95,9 @@ def _choose_weights(run: RunFolder, round: int | None, device: str) -> Choice:
         problem = f"the personal model of {device} was tuned from round {tuned_from}, not from round {round}"
         raise InputError(problem, f"Give --round {tuned_from}, or leave out --device.")
     try:
-        return Choice(weights=read_personal_weights(run.personal_weights(device), round), device=device)
+        weights, said = read_personal_weights(run.personal_weights(device), round), run.personal / device / CHOICE
+        notes = [f"This is the model that {device} chose, tuned or shared. {said} says which."]
+        return Choice(weights=weights, device=device, notes=notes * hides_choice(record, device))
     except Refusal as error:
         raise InputError(f"{device}: {error}", error.hint) from None
 

@@ -11,6 +11,8 @@ from meadow.trainer.errors import Refusal
 
 FORMAT = 1  # formats.DEVICE_STATE, whose module needs a newer Python than a trainer may have
 CODE = "no_personal_model"
+CHOICE = "choice.json"  # beside the weights: what a device chose and why, where the server is not told
+PRIVATE = ".private"  # in the folder of a run whose personal weights the server must learn nothing of
 TUNE_AGAIN = "Resume the run for another round, so that its devices tune their models again."
 
 

@@ -45,12 +45,23 @@ class Choice(BaseModel):
     tuning: Tuning | None = None
 
 
+class Withheld(BaseModel):
+    """What a device says in place of a Choice. Under privacy, it does not say which model it chose either."""
+
+    withheld: Literal["privacy", "secure_aggregation"]
+    chosen: Literal["shared", "personal"] | None = None
+
+
 def read_scores(reply: Packet | Failure) -> Scores | Failure:
     return read_part(reply, "scores", Scores)
 
 
 def read_personal(reply: Packet | Failure) -> dict[str, Any] | Failure:
     """Return a device's entry in the run's `personal`. A device without test data has no metrics."""
+    said = reply.header.get("personalize") if isinstance(reply, Packet) else None
+    if isinstance(said, dict) and "withheld" in said:
+        little = read_part(reply, "personalize", Withheld)
+        return little if isinstance(little, Failure) else little.model_dump(exclude_none=True)
     if isinstance(choice := read_part(reply, "personalize", Choice), Failure):
         return choice
     assert isinstance(reply, Packet)

@@ -22,6 +22,7 @@ FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", 
 # What a run can need of a device besides parts and stages. Meadow 0.2 would ignore some of these, and train amiss.
 FEATURES = frozenset({"anomalies", "horizon", "targets", "class_weight", "user_by", "conv1d", "autoencoder", "audio"})
 FEATURES |= {PYTORCH, "privacy"}
+FEATURES |= {"verdicts", "secure_aggregation"}
 FEATURES |= {"limits"}  # needed of one device, not of the whole fleet
 UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."
 
@@ -117,13 +118,22 @@ class ModelToMeasure(Part):
     around: list[list[float]] | None  # the fleet's means of the tested metric's sums, as [place, value]
 
 
+class Verdicts(Part):
+    """Compare the models on the device, and send verdicts in place of sums."""
+
+    pairs: list[tuple[int, int]]  # a model and the one to compare it with, as indexes into `Measure.models`
+    margin: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    devices: Annotated[int, Field(ge=1, le=10**9)]  # how many share the chance of a false veto
+
+
 class Measure(Part):
-    """Score stored models on the examples that all of them held out, and send sums."""
+    """Score stored models on the examples that all of them held out, and send sums or `verdicts`."""
 
     models: list[ModelToMeasure]
     targets: list[dict[str, Any]]  # each one's name, kind and classes
     metrics: dict[str, list[MetricTerm]]
     tested: str  # the metric whose differences are tested
+    verdicts: Verdicts | None = None
 
 
 class Request(Part):

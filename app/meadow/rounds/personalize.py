@@ -18,8 +18,8 @@ def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> d
 
     A device that tuned this same model before a resume keeps its result, whether it is online or not.
     """
-    earlier = config.run.read().get("personal", {})
-    done = {name: {k: v for k, v in each.items() if k != "alone"} for name, each in earlier.items() if "chosen" in each}
+    earlier = {name: each for name, each in config.run.read().get("personal", {}).items() if "left_out" not in each}
+    done = {name: {k: v for k, v in each.items() if k != "alone"} for name, each in earlier.items()}
     settings, blobs = config.settings, {"weights": final.weights.tobytes()}
 
     def request_for(name: str) -> Request:
@@ -31,7 +31,7 @@ def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> d
             seed=derive_seed(settings.seed, "personalize", name),
             time_limit=BUDGET_OF_DEADLINE * settings.deadline,
         )
-        if not admission.devices.described[name].test:
+        if settings.privacy or settings.secure_aggregation or not admission.devices.described[name].test:
             return Request(personalize=part, blobs=blobs)
         return Request(evaluate=evaluate_request(config, final.round, name), personalize=part, blobs=blobs)
 

@@ -46,6 +46,7 @@ def _features(settings: Training) -> list[str]:
         "user_by": settings.partition.by,
         "personalize": settings.personalize,
         "privacy": settings.privacy,
+        "secure_aggregation": settings.secure_aggregation,
         settings.framework: settings.framework in FEATURES,
         settings.model: settings.model in FEATURES,
     }

@@ -1,11 +1,11 @@
 // Charts of each device's classes, and of the classes that the model confuses.
 
-function classesSection({ labels, confusion, recall }) {
+function classesSection({ labels, confusion, recall, isPrivate }) {
   if (!labels && !confusion) return null;
   const cut = (shown, which) => (shown.of > NAMED_ROWS ? ` The ${NAMED_ROWS} ${which} of ${figure(shown.of)} classes are named.` : "");
   return section(
     "Classes",
-    labels && panels(panel("Label mix", `Each class's share of a device's data.${cut(labels, "commonest")}`, chart(() => labelMix(labels)))),
+    labels && panels(panel("Label mix", `Each class's share of a device's ${isPrivate ? "test " : ""}data.${cut(labels, "commonest")}`, chart(() => labelMix(labels)))),
     confusion && panels(
       panel(
         "Confusion matrix",

@@ -22,6 +22,7 @@ function devicesSection(run) {
   ].filter(Boolean).join(" ");
   return section(
     "Devices",
+    run.withheld && note(run.withheld),
     controls(choice("Metric", run.directions.map(([metric]) => metric), showMetric)),
     panels(
       scores && panel("Result by device", scored, scores),

@@ -20,7 +20,7 @@ function anomaliesSection({ anomalies }) {
   const named = { data: data.map((whose, row) => device?.[row] ?? `The ${whose}`), ...results };
   return section(
     "Anomalies",
-    panels(
+    device && panels(
       key && panel("Alarms by device", `${formatted("asked", anomalies.asked[0])} false alarms were asked for.`, bars(key, -1)),
       anomalies.auc && panel("ROC AUC by device", "1 is perfect, and 0.5 is guessing.", bars("auc", 1)),
     ),
@@ -30,6 +30,7 @@ function anomaliesSection({ anomalies }) {
 
 function personalSection({ personal, personalModels, directions }) {
   if (!personal.device) return null;
+  if (personal.chosen.includes("withheld")) return section("Personal models", note(`${personalModels} Under privacy, no device says what it chose.`));
   const metrics = directions.filter(([metric]) => personal[`final/${metric}`]);
   const view = { place: 0 };
   const scores = metrics.length > 0 && chart(() => personalScores(personal, ...metrics[view.place]));
@@ -48,7 +49,7 @@ function personalSection({ personal, personalModels, directions }) {
     personalModels && note(personalModels),
     controls(choice("Metric", metrics.map(([metric]) => metric), showMetric)),
     scores && panels(panel("Each model by device", "On the device's own test data.", scores)),
-    panels(panel("What each device chose", "It chose on validation data, so its test data may favour the other model.", listing)),
+    panels(panel("What each device chose", `It chose on validation data${scores ? ", so its test data may favour the other model" : ""}.`, listing)),
   );
 }
 

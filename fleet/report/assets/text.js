@@ -3,6 +3,7 @@
 const ABSENT = "–";
 const TITLES = new Map(Object.entries({
   "seconds/busy": "Time at work", "examples/train": "Training examples", "examples/test": "Test examples",
+  "examples/train_noised": "Training examples, noised",
   examples_per_second: "Examples a second", bytes_received: "Received", bytes_sent: "Sent",
   peak_memory_bytes: "Peak memory", cpu_load: "CPU load", gpu_load: "GPU load", temperature_c: "Temperature",
   energy_joules: "Energy", tensorflow: "TensorFlow", pytorch: "PyTorch",

@@ -2,6 +2,7 @@
 
 from fleet.report.findings import anomalies, conditions, fairness, health, learning, pace, personal, trivial_model
 from fleet.report.findings.finding import Finding
+from fleet.report.findings.withheld import withheld
 from fleet.report.run import Run
 
 OF_THE_MODEL = (
@@ -12,7 +13,7 @@ OF_THE_DEVICES = (personal.chosen, personal.left_out, fairness.federating)
 QUESTIONS = (
     *(learning.failure, learning.result, *OF_THE_MODEL, learning.trend, *OF_THE_DEVICES, fairness.worst_served),
     *(conditions.drift, pace.straggler, health.heat, health.power, conditions.sat_out, health.dropouts),
-    *(health.cost, health.unreadable),
+    *(health.cost, withheld, health.unreadable),
 )
 
 

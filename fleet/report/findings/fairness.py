@@ -57,7 +57,10 @@ def _unusual_mix(run: Run, name: str) -> str | None:
     if sum(share for share in excess.values() if share > 0) < UNUSUAL_MIX:
         return None
     label = max(excess, key=excess.__getitem__)
-    return f"Class {label} is {own[label] / held:.0%} of its data, and {fleet[label] / everything:.0%} of the fleet's."
+    data = "test data" if run.is_private else "data"
+    return (
+        f"Class {label} is {own[label] / held:.0%} of its {data}, and {fleet[label] / everything:.0%} of the fleet's."
+    )
 
 
 def federating(run: Run) -> Finding | None:

@@ -18,6 +18,7 @@ STATES = {
     "running": "The run is still training, unless it was killed outright.",
     "stopped": "The run was stopped, and --resume carries it on.",
 }
+MORE_PRIVATE_ROUNDS = "A new run with more rounds may do better, but at the same epsilon each round gets more noise."
 FEWEST_ROUNDS = 3
 NOTABLE = 0.01  # the least relative change in the loss that counts
 NOISY = 0.05
@@ -40,7 +41,8 @@ def failure(run: Run) -> Finding | None:
 def result(run: Run) -> Finding:
     state = STATES.get(run.record["status"], "")
     if not (source := run.source()):
-        return Finding("result", "plain", "There is no result", f"No round has been scored. {state}".strip())
+        why = " Under privacy, only held-out data is scored." * (run.is_private and run.rounds > 0)
+        return Finding("result", "plain", "There is no result", f"No round has been scored.{why} {state}".strip())
     number, metrics = run.latest(source)
     planned = run.record["settings"].get("rounds", number)
     reached = count(number, "round") if number == planned else f"{number} of {planned} rounds"
@@ -99,7 +101,8 @@ def trend(run: Run) -> Finding | None:
         if run.finds_anomalies:
             detail = f"The {loss} fell {course}. More rounds may lower it, yet find no more anomalies."
             return Finding("trend", "plain", "The reconstruction error is still falling", detail)
-        return Finding("trend", "good", "Still improving", f"The {loss} fell {course}. More rounds should help.")
+        advice = MORE_PRIVATE_ROUNDS if run.is_private else "More rounds should help."
+        return Finding("trend", "good", "Still improving", f"The {loss} fell {course}. {advice}")
     if change > NOTABLE and (change > margin or (steps > 0).all()):
         training = run.curve("train/loss")
         overfits = training[rounds[-1] - 1] < training[rounds[-recent] - 1]

@@ -43,7 +43,8 @@ def straggler(run: Run) -> Finding | None:
         return Finding("straggler", "good", "No device holds up the rounds", detail)
     detail = (
         f"It finished last in {last[slowest]} of {count(len(timed), 'round')}{' after the first' * (run.rounds > 2)}. "
-        f"It works for {duration(own)} a round, and the others for {duration(others)}. {_why(grid, slowest)}"
+        f"It works for {duration(own)} a round, and the others for {duration(others)}. "
+        + _why(grid, slowest, run.is_private)
     )
     return Finding("straggler", "warning", f"{name} holds up the rounds", detail, name)
 
@@ -66,7 +67,7 @@ def _against_others(grid: Grid, values: Values, place: int) -> tuple[float, floa
     return float(typical[place]), float(median(typical[training if training.any() else others]))
 
 
-def _why(grid: Grid, place: int) -> str:
+def _why(grid: Grid, place: int, is_private: bool) -> str:
     spent = {phase: _against_others(grid, grid[f"seconds/{phase}"], place) for phase in PHASES if phase != "waiting"}
     extra = {phase: own - np.nan_to_num(others) for phase, (own, others) in spent.items() if not np.isnan(own)}
     phase = max(extra, key=extra.__getitem__)
@@ -76,16 +77,16 @@ def _why(grid: Grid, place: int) -> str:
         moved = median(grid["bytes_sent" if phase == "sending" else "bytes_received"])[place]
         rate = f", at {amount(moved / spent[phase][0], 'B/s')}" if moved > 0 and spent[phase][0] else ""
         return f"The time goes into {phase}{rate}, so look at its network."
-    causes = _computing_causes(grid, place, phase)
+    causes = _computing_causes(grid, place, phase, "about " * (is_private and phase == "training"))
     return f"The time goes into {phase}{': ' if causes else ''}{'; '.join(causes)}."
 
 
-def _computing_causes(grid: Grid, place: int, phase: str) -> list[str]:
+def _computing_causes(grid: Grid, place: int, phase: str, about: str) -> list[str]:
     name, causes = grid.devices[place], []
     examples = grid["examples/train" if phase == "training" else "examples/test"]
     own, others = _against_others(grid, examples, place)
     if own > SLOWER * others:
-        causes.append(f"it has {count(own, 'example')} to the others' {others:,.0f}")
+        causes.append(f"it has {about}{count(own, 'example')} to the others' {others:,.0f}")
     own, others = _against_others(grid, grid[f"seconds/{phase}"] / np.maximum(examples, 1), place)
     if own > SLOWER * others > 0:
         causes.append(f"it takes {own / others:.1f} times as long over each example")

@@ -18,6 +18,12 @@ def main_metric(run: Run) -> str | None:
 def chosen(run: Run) -> Finding | None:
     if not run.personal:
         return None
+    if hiding := _hiding(run):
+        headline = (
+            f"{hiding:,} of {count(len(run.personal), 'device')} tuned a model, and chose between it and the shared one"
+        )
+        detail = f"Under privacy, the server is not told what a device chose. {_where_to_look(run)}"
+        return Finding("personal", "plain", headline, detail)
     own = sum(each.chosen == "personal" for each in run.personal.values())
     headline = f"{own:,} of {count(len(run.personal), 'device')} chose a personal model"
     details, gain = [], 0.0
@@ -37,6 +43,8 @@ def chosen(run: Run) -> Finding | None:
         if run.setting("class_weight"):
             details.append("With class_weight, devices choose by weighted accuracy, so plain accuracy may fall.")
             gain = max(gain, 0)
+    if any(each.withheld for each in run.personal.values()):
+        details.append(f"Under secure_aggregation, the figures stay on each device. {_where_to_look(run)}")
     kept: dict[str, list[str]] = {}
     for name, each in run.personal.items():
         if each.chosen == "shared":
@@ -57,8 +65,20 @@ def left_out(run: Run) -> Finding | None:
 
 def whereabouts(run: Run, folder: str) -> str | None:
     """Say where the personal models are. `folder` is how to show the one that a one-machine run keeps them in."""
-    if not any(each.chosen == "personal" for each in run.personal.values()):
+    if not (_hiding(run) or any(each.chosen == "personal" for each in run.personal.values())):
         return None
+    kind = "chosen" if _hiding(run) else "personal"
     if run.record.get("local"):
-        return f"The personal models are in {folder}, and fleet export --device NAME exports one."
-    return "The personal models stay on their devices, and fleet publish puts them to use there."
+        return f"The {kind} models are in {folder}, and fleet export --device NAME exports one."
+    return f"The {kind} models stay on their devices, and fleet publish puts them to use there."
+
+
+def _hiding(run: Run) -> int:
+    """Return how many devices do not say which model they chose."""
+    return sum(each.withheld == "privacy" for each in run.personal.values())
+
+
+def _where_to_look(run: Run) -> str:
+    if run.record.get("local"):
+        return "Each one's choice and reason are in the run's folder, in personal/NAME/choice.json."
+    return "fleet logs shows each one's choice and reason."
