@@ -55,14 +55,14 @@ def by_a_loop(trainer, weights, loss=nn.functional.cross_entropy, x=X, y=Y, clip
             found = torch.autograd.grad(loss(model(row[None]), label[None]), parameters, allow_unused=True)
             dense = [torch.zeros_like(like) + (0 if each is None else each) for like, each in zip(parameters, found)]
             gradient = nn.utils.parameters_to_vector(dense)
-            total = total + gradient * min(1, clip / float(gradient.norm()))
+            total = total + gradient * clip / max(clip, float(gradient.norm()))
         now = now - rate * (total / 5 + mu * (now - start))
         nn.utils.vector_to_parameters(now.clone(), parameters)
     return now.numpy()
 
 
-def is_vectorised(trainer):
-    return trainer.service._learner.private_steps().is_vectorised
+def method(trainer):
+    return trainer.service._learner.private_steps().method
 
 
 EMBEDDED = "return self.out(self.a(x.long()).mean(1))"
@@ -99,7 +99,60 @@ def test_two_steps_equal_those_of_a_plain_loop(bench, name):
     trainer, weights = private(bench, net(layers, forward))
     expected = by_a_loop(trainer, weights, rates=(1, 1), clip=2)
     assert trained(trainer, weights, steps=2, clip=2) == pytest.approx(expected, abs=1e-5)
-    assert takes_vmap is None or is_vectorised(trainer) == (takes_vmap and HAS_VMAP)
+    assert takes_vmap is None or method(trainer) == ("vmap" if takes_vmap and HAS_VMAP else "loop")
+
+
+def chain(layers):
+    return "def build_model():\n    same = nn.Linear(4, 4)\n    return nn.Sequential({})\n".format(layers)
+
+
+IMAGES = {"input_shape": [7, 6, 3]}
+CHAINS = {  # the layers, the schema, and whether one pass over the batch may serve
+    "dense": ("same, nn.ReLU(inplace=True), nn.Sequential(nn.Linear(4, 3, bias=False))", {}, True),
+    "frozen": ("same.requires_grad_(False), nn.Linear(4, 3), nn.LogSoftmax(1)", {"class_weights": [1, 1, 1]}, True),
+    "images": (
+        "nn.Conv2d(3, 2, (3, 2), 2, (1, 2)), nn.MaxPool2d(2, 1), nn.Conv2d(2, 2, 2), nn.Flatten(), nn.Linear(12, 3)",
+        IMAGES,
+        True,
+    ),
+    "sequences": ("nn.Flatten(2), nn.Conv1d(3, 1, 9, 9), same, nn.Flatten(), nn.Linear(4, 3)", IMAGES, True),
+    "a layer used twice": ("same, nn.Tanh(), same, nn.Linear(4, 3)", {}, False),
+    "a softmax over the batch": ("same, nn.Softmax(0), nn.Linear(4, 3)", {}, False),
+}
+
+
+@pytest.mark.parametrize("name", sorted(CHAINS))
+def test_a_chain_of_standard_layers_takes_one_pass_and_equals_the_loop(bench, name):
+    layers, schema, is_chain = CHAINS[name]
+    trainer, weights = private(bench, chain(layers), schema)
+    x = np.random.RandomState(0).randn(7, 7, 6, 3).astype("float32") if schema is IMAGES else X
+    expected = by_a_loop(trainer, weights, x=x.transpose(0, 3, 1, 2) if schema is IMAGES else x, rates=(1, 1), clip=2)
+    assert trained(trainer, weights, x, steps=2, clip=2) == pytest.approx(expected, abs=1e-5)
+    assert (method(trainer) == "chain") == is_chain
+
+
+@pytest.mark.parametrize(
+    "loss, is_chain",
+    [
+        ("nn.CrossEntropyLoss()", True),
+        ("nn.CrossEntropyLoss(reduction='sum')", True),
+        ("nn.CrossEntropyLoss(ignore_index=2)", False),
+        ("lambda out, y: nn.functional.cross_entropy(out, y) * (1 + y.max())", False),
+    ],
+)
+def test_a_loss_that_may_mix_examples_never_gets_a_whole_batch(bench, loss, is_chain):
+    trainer, weights = private(bench, chain("nn.Linear(4, 3)") + "def build_loss():\n    return " + loss)
+    trained(trainer, weights)
+    assert (method(trainer) == "chain") == is_chain
+
+
+def test_dropout_in_a_chain_differs_by_example_and_by_run(bench):
+    trainer, weights = private(bench, chain("nn.Dropout(), nn.Linear(200, 3)"), {"input_shape": [200]})
+    ones, zeros = (np.ones((20, 200), "float32"), np.zeros(20, int)), bytes(len(weights))
+    kept, again = (trained(trainer, zeros, *ones, clip=100)[:200] * 5 * 3 / 4 for _ in range(2))
+    assert method(trainer) == "chain"
+    assert 1 < kept.std() < 4
+    assert not np.array_equal(kept, again)
 
 
 def test_fedprox_and_a_schedule_apply_after_the_clip(bench):
@@ -139,9 +192,13 @@ def test_augment_gets_one_example_at_a_time(bench):
     assert "one example at a time" in trainer.built["notes"][-1]
 
 
-@pytest.mark.parametrize("first", ["pass", "x.sum().item()"], ids=["vmap", "loop"])
-def test_an_example_that_is_not_finite_or_has_an_unknown_label_adds_nothing(bench, first):
-    trainer, weights = private(bench, net(forward=first + "\nreturn self.out(x)"))
+@pytest.mark.parametrize(
+    "source",
+    [chain("nn.Linear(4, 3)"), net(), net(forward="x.sum().item()\nreturn self.out(x)")],
+    ids=["chain", "vmap", "loop"],
+)
+def test_an_example_that_is_not_finite_or_has_an_unknown_label_adds_nothing(bench, source):
+    trainer, weights = private(bench, source)
     x = np.concatenate([np.full((3, 4), [[np.nan], [np.inf], [1]], "float32"), X])
     found = trained(trainer, weights, x, np.concatenate([[0, 1, 9], Y]))
     assert found == pytest.approx(by_a_loop(trainer, weights), abs=1e-5)
@@ -169,7 +226,7 @@ def test_each_example_gets_its_own_mask_whatever_the_seed(bench, mask, takes_vma
     kept, again = (-5 * trained(trainer, weights, *ones, clip=100, seed=1)[:200] for _ in range(2))
     assert 1 < kept.std() < 4  # 2.2 for separate masks, and 10 for a shared one
     assert not np.array_equal(kept, again)
-    assert takes_vmap is None or is_vectorised(trainer) == (takes_vmap and HAS_VMAP)
+    assert takes_vmap is None or method(trainer) == ("vmap" if takes_vmap and HAS_VMAP else "loop")
 
 
 def test_a_change_that_only_a_real_example_causes_is_undone_before_the_next(bench):
@@ -184,8 +241,9 @@ return y"""
 
 
 @pytest.mark.skipif(not HAS_VMAP, reason="the loop holds one example at a time")
-def test_large_activations_leave_fewer_examples_in_a_piece(bench):
-    trainer, weights = private(bench, net(forward="return self.out(x)[..., None].expand(-1, 3, 10**6).tanh().mean(2)"))
+def test_large_activations_leave_fewer_examples_in_a_piece(bench, monkeypatch):
+    monkeypatch.setattr("meadow.trainer.pytorch.private.probe.ACTIVATION_BYTES", 1 << 16)
+    trainer, weights = private(bench, net(forward="return self.out(x)[..., None].expand(-1, 3, 1000).tanh().mean(2)"))
     assert 1 < trainer.service._warm(trainer.definition, weights).private_steps().piece <= 5
 
 

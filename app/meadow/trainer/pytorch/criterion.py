@@ -38,6 +38,8 @@ class Criterion:
             self.parts = [self._whole] if self._is_lone else [NamedLoss(None, each) for each in self.targets]
         losses = [self._whole] if self._whole else self.parts
         self.is_sum = all(each.is_sum for each in losses)
+        # Whether the loss is known to be a plain mean or sum of each example's own.
+        self.is_separable = all(each.is_separable for each in losses)
         self._only = losses[0] if len(losses) == 1 else None
         self.name = " + ".join(getattr(each, "name", "build_loss's") for each in losses)
 

@@ -84,6 +84,7 @@ class NamedLoss:
         self.name, self.target = name, target
         self._of_indices = name == "crossentropy" and target.form == "index"
         self._is_plain = self._of_indices and not target.places and target.ignored < 0
+        self.is_separable = name != "dice" and (self._is_plain or not self._of_indices)
 
     def __call__(self, output: Any, y: Any, training: bool) -> Any:
         """Return the batch's mean."""

@@ -49,6 +49,7 @@ class Objective:
         self._criterion = criterion = Criterion(reading, own, definition["loss"] if has_loss else None, self.notes)
         self.encoder = reading.encoder(criterion.targets, inputs)
         self.is_sum = criterion.is_sum and not task.train_step  # a full batch then adds its pieces' gradients
+        self.is_separable = criterion.is_separable
         self.loss_name = criterion.name
         self.metrics = choose_metrics(reading, criterion, definition["metrics"], task) if has_loss else Metrics()
         self.metrics.loss_stand_in = "mse" if is_anomalies else None

@@ -20,6 +20,7 @@ from meadow.trainer.pytorch.trial import follows_squashing, last_operation
 OF_INDICES = (nn.CrossEntropyLoss, nn.NLLLoss)
 OF_LOGS = ("NLLLoss", "nll_loss", "KLDivLoss", "kl_div")  # these take log-probabilities
 UNBOUNDED = ("Addmm", "Add", "Mm", "Convolution", "MkldnnConvolution", "CudnnConvolution", "ThnnConv2D", "Mean")
+ELEMENTWISE = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.BCEWithLogitsLoss)
 SURE = 4.0  # a logit
 
 
@@ -52,6 +53,10 @@ class OwnLoss:
             for y in fitter.arrangement.unpack(fitter.y)
         ]
         self.targets = [self._read(at, output) for at, output in enumerate(fitter.arrangement.unpack(outputs))]
+        has_one_label = not any(each.places or each.ignored >= 0 for each in self.targets)
+        self.is_separable = type(loss) in ELEMENTWISE or (
+            type(loss) in OF_INDICES and loss.weight is None and has_one_label
+        )
 
     def __call__(self, outputs: Any, targets: Any, training: bool) -> Any:
         """Return the batch's loss: its sum if the user's loss gives that, and otherwise its mean."""

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from meadow.trainer.pytorch.layout import map_tensors
-
-Gradients = List[Any]  # for each parameter, a matrix with a row for each example, or None if the loss does not use it
+from meadow.trainer.pytorch.private.clipping import Gradients
 
 
 class PerExample:
@@ -23,9 +22,8 @@ class PerExample:
             if id(each) in places
         ]
 
-    def of_one(self, example: Any, seed: int) -> Gradients:
+    def of_one(self, example: Any) -> Gradients:
         """Return the gradient of `example`, which is the inputs and targets of a batch of one."""
-        self.seed(seed)
         try:
             loss = self._loss(*map_tensors(torch.clone, example))  # the user's code may change them in place
             if loss.requires_grad:  # a user's step may return a constant for an example that it skips
@@ -35,7 +33,7 @@ class PerExample:
             for each in self.parameters:
                 each.grad = None
 
-    def of_many(self, batch: Any, seed: int, randomness: str = "different") -> Gradients:
+    def of_many(self, batch: Any, randomness: str = "different") -> Gradients:
         """Return the gradients of a batch. Under vmap the code sees one example, so it cannot mix them."""
 
         def loss(values: Sequence[Any], example: Any) -> Any:
@@ -43,7 +41,6 @@ class PerExample:
                 holder[key] = values[at]
             return self._loss(*map_tensors(lambda each: each.unsqueeze(0), example))
 
-        self.seed(seed)
         gradients = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0), randomness=randomness)
         try:
             with warnings.catch_warnings(), torch.no_grad():

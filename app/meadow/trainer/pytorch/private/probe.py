@@ -6,9 +6,11 @@ from typing import Any, List
 import numpy as np
 import torch
 
-from meadow.trainer.private.steps import piece_size
+from meadow.trainer.private.steps import GRADIENT_VALUES, MOST_AT_ONCE, piece_size
 from meadow.trainer.pytorch.layout import map_tensors
-from meadow.trainer.pytorch.private.per_example import Gradients, PerExample, example_at
+from meadow.trainer.pytorch.private.chain import Chain
+from meadow.trainer.pytorch.private.clipping import Gradients, row_of
+from meadow.trainer.pytorch.private.per_example import PerExample, example_at
 
 SEED = 20160701  # one that the user's code is unlikely to set
 ACTIVATION_BYTES = 1 << 26  # held at once
@@ -20,21 +22,33 @@ class Probe:
         self._per_example, self._batch = per_example, batch
 
     def gradient(self, at: int) -> Any:
-        return self._flat(self._per_example.of_one(example_at(self._batch, at), SEED))
+        return self._seeded(example_at(self._batch, at))
 
     def gradient_of_batch(self) -> Any:
-        return self._flat(self._per_example.of_one(self._batch, SEED))
+        return self._seeded(self._batch)
 
-    def most_at_once(self) -> int:
-        """Return how many examples vmap may take together, or 1 if it does not give the loop's gradients."""
+    def piece_for_chain(self, chain: Chain) -> int:
+        """Return how many examples the chain may take together, or 0 if it does not give the loop's gradients."""
+        try:
+            agrees = self._agrees(chain.gradients(self._copy()))
+        except Exception:  # such as from several inputs
+            return 0
+        return min(MOST_AT_ONCE, GRADIENT_VALUES // chain.values_held) if agrees else 0
+
+    def piece_for_vmap(self) -> int:
+        """Return how many examples vmap may take together, or 0 if it does not give the loop's gradients."""
         if not hasattr(torch, "func"):  # before PyTorch 2
-            return 1
+            return 0
         try:
             weights = sum(each.numel() for each in self._per_example.parameters)
-            most = min(piece_size(weights), ACTIVATION_BYTES // max(1, self._activation_bytes()))
-            return most if most > 1 and self._draws_only_from_torch() and self._vmap_agrees() else 1
+            piece = min(piece_size(weights), ACTIVATION_BYTES // max(1, self._activation_bytes()))
+            if piece < 2 or not self._draws_only_from_torch():
+                return 0
+            self._per_example.of_many(self._copy())  # some draws fail only if each example has its own
+            self._per_example.seed(SEED)
+            return piece if self._agrees(self._per_example.of_many(self._copy(), "same")) else 0
         except Exception:  # such as from a branch on a tensor's value, or a layer that vmap lacks
-            return 1
+            return 0
 
     def _activation_bytes(self) -> int:
         sizes: List[int] = []
@@ -55,16 +69,21 @@ class Probe:
         self._per_example.seed(SEED)
         return after == (random.random(), np.random.rand(), SEED)
 
-    def _vmap_agrees(self) -> bool:
-        self._per_example.of_many(map_tensors(torch.clone, self._batch), SEED)
-        together = torch.cat(self._per_example.of_many(map_tensors(torch.clone, self._batch), SEED, "same"), 1)
-        return is_useful(together) and all(are_close(self.gradient(at), together[at].float()) for at in (0, 1))
+    def _agrees(self, together: Gradients) -> bool:
+        found = [self._flat(together, at) for at in (0, 1)]
+        return any(map(is_useful, found)) and all(are_close(self.gradient(at), found[at]) for at in (0, 1))
 
-    def _flat(self, gradients: Gradients) -> Any:
+    def _seeded(self, batch: Any) -> Any:
+        self._per_example.seed(SEED)
+        return self._flat(self._per_example.of_one(batch))
+
+    def _copy(self) -> Any:
+        return map_tensors(torch.clone, self._batch)
+
+    def _flat(self, gradients: Gradients, at: int = 0) -> Any:
         pairs = zip(self._per_example.parameters, gradients)
-        return torch.cat(
-            [(torch.zeros_like(like) if each is None else each).reshape(-1).float() for like, each in pairs]
-        )
+        rows = (torch.zeros_like(like) if each is None else row_of(each, at) for like, each in pairs)
+        return torch.cat([each.reshape(-1).float() for each in rows])
 
 
 def is_useful(gradient: Any) -> bool:

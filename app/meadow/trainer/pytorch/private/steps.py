@@ -1,6 +1,6 @@
 """PyTorch's part of DP-SGD: the sum of clipped per-example gradients, and the optimizer's step."""
 
-from typing import TYPE_CHECKING, Any, Dict, List, Optional
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 
 import torch
 
@@ -10,7 +10,8 @@ from meadow.trainer.pytorch.gpu import is_machine_error
 from meadow.trainer.pytorch.layout import map_tensors
 from meadow.trainer.pytorch.network import size_of
 from meadow.trainer.pytorch.private import refusals
-from meadow.trainer.pytorch.private.clipping import add_clipped
+from meadow.trainer.pytorch.private.chain import as_chain
+from meadow.trainer.pytorch.private.clipping import Gradients, add_clipped
 from meadow.trainer.pytorch.private.example_loss import ExampleLoss
 from meadow.trainer.pytorch.private.per_example import PerExample, example_at
 from meadow.trainer.pytorch.private.probe import Probe
@@ -33,13 +34,13 @@ class PyTorchPrivateSteps(PrivateSteps):
             self._holders = [*holders_of(learner.model), variables]
         self._loss = ExampleLoss(learner.steps, learner.objective)
         self._per_example = PerExample(learner.model, self._parameters, self._loss)
+        self.method, self.piece = "loop", MOST_AT_ONCE  # which holds one gradient at a time
+        self._together: Optional[Callable[[Any], Gradients]] = None  # a faster method
         with task.refusing("cannot be trained on one example at a time, as privacy needs"):
             refusals.require_private_task(task, learner.network)
             refusals.require_private_layers(learner.network)
             refusals.require_private_optimizer(learner.optimizers, learner.model)
-            most = self._probe()
-        self.is_vectorised = most > 1
-        self.piece = most if self.is_vectorised else MOST_AT_ONCE  # the loop holds one gradient at a time
+            self._probe()
         if task.augment:
             learner.notes.append("With privacy, augment gets one example at a time, so mixup and CutMix do nothing")
 
@@ -51,13 +52,14 @@ class PyTorchPrivateSteps(PrivateSteps):
     def clipped_sum(self, x: Any, y: Any, clip: float) -> Any:
         batch, count, snapshot = self._steps.batch(x, y), size_of(x), Snapshot(self._holders)
         total = torch.zeros(self.size, dtype=torch.float64, device=self._learner.network.device)
-        totals, at_once = total.split(self._sizes), self.is_vectorised and count > 1
-        for at, seed in enumerate(secret_seeds(1 if at_once else count).tolist()):
+        totals = total.split(self._sizes)
+        together = self._together if count > 1 else None
+        for at, seed in enumerate(secret_seeds(1 if together else count).tolist()):
+            self._per_example.seed(seed)
             try:
-                if at_once:
-                    add_clipped(totals, self._per_example.of_many(batch, seed), clip)
-                else:
-                    add_clipped(totals, self._per_example.of_one(example_at(batch, at), seed), clip)
+                add_clipped(
+                    totals, together(batch) if together else self._per_example.of_one(example_at(batch, at)), clip
+                )
             finally:
                 snapshot.restore()  # a real example may take a branch that no made-up one took
         return total.cpu().numpy()
@@ -74,17 +76,31 @@ class PyTorchPrivateSteps(PrivateSteps):
     def is_machine_error(self, error: Exception) -> bool:
         return is_machine_error(error)
 
-    def _probe(self) -> int:
-        """Try the model on made-up examples, and undo any change. Return how many examples vmap may take at once."""
+    def _probe(self) -> None:
+        """Try the model on made-up examples, choose how to compute its gradients, and undo any change."""
         learner, snapshot = self._learner, Snapshot(self._holders)
-        x, y = probe_batch(learner.inputs), learner.encoder.blank_batch()[1]
-        batch = self._steps.batch(x, y)
+        batch = self._steps.batch(probe_batch(learner.inputs), learner.encoder.blank_batch()[1])
         probe = Probe(self._per_example, batch)
         try:
             if self._holders:
                 refusals.require_no_state(probe, self._holders)
                 refusals.require_lone_gradient(probe)
                 self._loss.keep_class_weights(*map_tensors(torch.clone, example_at(batch, 0)))
-            return probe.most_at_once()
+            self._choose_method(probe)
         finally:
             snapshot.restore()
+            learner.network.train()
+
+    def _choose_method(self, probe: Probe) -> None:
+        learner = self._learner
+        has_own_steps = learner.task.augment or learner.task.train_step
+        chain = None if has_own_steps else as_chain(learner.model, self._parameters, learner.objective)
+        learner.network.eval()  # so that dropout does not spoil the comparison
+        piece = probe.piece_for_chain(chain) if chain else 0
+        if chain and piece > 1:
+            self.method, self._together, self.piece = "chain", chain.gradients, piece
+            return
+        learner.network.train()
+        piece = probe.piece_for_vmap()
+        if piece:
+            self.method, self._together, self.piece = "vmap", self._per_example.of_many, piece
