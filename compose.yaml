@@ -46,26 +46,26 @@ services:
     <<: *device
     command: >-
       --server server:8443 --ca /shared/ca.crt --state /state
-      --data /shared/data/device-1 --public-key /roster/device-1.pub
+      --data /shared/data/device-1 --public-key /roster/device-1.pub --pins /shared/pins/device-1.json
     volumes: ["device-1:/state", "shared:/shared:ro", "roster:/roster"]
 
   device-2:
     <<: *device
     command: >-
       --server server:8443 --ca /shared/ca.crt --state /state
-      --data /shared/data/device-2 --public-key /roster/device-2.pub
+      --data /shared/data/device-2 --public-key /roster/device-2.pub --pins /shared/pins/device-2.json
     volumes: ["device-2:/state", "shared:/shared:ro", "roster:/roster"]
 
   device-3:
     <<: *device
     command: >-
       --server server:8443 --ca /shared/ca.crt --state /state
-      --data /shared/data/device-3 --public-key /roster/device-3.pub
+      --data /shared/data/device-3 --public-key /roster/device-3.pub --pins /shared/pins/device-3.json
     volumes: ["device-3:/state", "shared:/shared:ro", "roster:/roster"]
 
 volumes:
   server: # the CA and the server's key
-  shared: # the CA's certificate, and each device's share of the data
+  shared: # the CA's certificate, and each device's pins and share of the data
   roster: # the devices' public keys
   device-1:
   device-2:

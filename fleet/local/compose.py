@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from fleet.local.pins import device_pins, sign_at_launch, write_pins
 from fleet.local.session import supervise_to_end
 from fleet.local.shares import share_out
 from meadow.files import write_bytes
@@ -30,7 +31,21 @@ def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
         write_bytes(SHARED / "ca.crt", launcher.certificates.ca.read_bytes())
         share_out(run, SHARED / "data", SHARED / "decoded", on_tick, meanwhile=launcher.start)
         _wait_for_keys(run.local_devices(), run.settings().grace)
-        supervise_to_end(run, launcher, on_tick)
+        shared, pinned = sign_at_launch(run), dict[str, bytes]()
+
+        def pin() -> None:
+            for name, pins in device_pins(run, shared, pinned).items():
+                write_pins(SHARED / "pins" / f"{name}.json", pins)
+
+        def tick() -> None:
+            if shared.signed_jobs and (new := set(ROSTER.names()) - set(pinned)):
+                pinned.update({name: ROSTER.path(name).read_bytes() for name in new})
+                pin()
+            on_tick()
+
+        pin()
+        tick()
+        supervise_to_end(run, launcher, tick)
 
 
 def _wait_for_keys(names: list[str], limit: float) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from fleet.config.load import Config, load_config
 from fleet.config.run_request import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, require_extra, server_data
+from fleet.local.pins import with_pins
 from fleet.local.run_files import read_run_files
 from meadow.data.sides import Sides
 from meadow.errors import InputError, MeadowError
@@ -47,7 +48,7 @@ def new_run(request: Request) -> Iterator[RunFolder]:
             server_data=server_data(config),
             started_from=files.started_from,
             centralized=request.centralized,
-            local={"devices": devices, "config_file": file_values(request)},
+            local=with_pins({"devices": devices, "config_file": file_values(request)}, config),
         )
         try:
             yield run

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleet.config.load import DEFAULT_FILE
+from fleet.config.load import DEFAULT_FILE, load_config
 from fleet.config.resuming import START_ANEW, has_more_to_do, resumed_config
 from fleet.config.run_request import RUNS, Request, check_job, file_values, require_extra, server_data
+from fleet.local.pins import with_pins
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder, runs_in, unreadable, unreadable_runs
 from meadow.runs.integrity import has_its_results, require_resumable
@@ -33,11 +34,12 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
             require_extra(request.extra, settings.framework)
             require_resumable(run)
             check_job(config, devices, request.on_cluster)
+            outside_training = [each for each in request.assignments if not each.strip().startswith("training")]
             run.requeue(
                 launched=request.made_at,
                 settings=settings.model_dump(mode="json"),
                 server_data=server_data(config),
-                local={"devices": devices, "config_file": file},
+                local=with_pins(record["local"] | {"config_file": file}, load_config(request.config, outside_training)),
             )
         yield run
 

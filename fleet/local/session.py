@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet.cache import data_cache
 from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
+from fleet.local.pins import device_pins, sign_at_launch, write_pins
 from fleet.local.resume import resumed_run
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
@@ -53,8 +54,10 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
             run, work / "data", stack.enter_context(data_cache(work / "decoded")), on_tick, meanwhile=launcher.start
         )
         launcher.preload_loop()
-        for name in run.local_devices():
-            write_bytes(roster.path(name), public_line(device_key(work / name / "key")))
+        keys = {name: public_line(device_key(work / name / "key")) for name in run.local_devices()}
+        for name, pins in device_pins(run, sign_at_launch(run), keys).items():
+            write_pins(work / name / "pins.json", pins)
+            write_bytes(roster.path(name), keys[name])
             stack.callback(_start_node(name, work, launcher, run).kill)
         supervise_to_end(run, launcher, on_tick)
 
@@ -72,6 +75,6 @@ def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Ch
         "meadow.client.__main__:main",
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name, "--personal", run.personal),
-        *("--records", run.device_records / name),
+        *("--records", run.device_records / name, "--pins", work / name / "pins.json"),
     )
     return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices()), run.framework))

@@ -6,10 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fleet.cache import data_cache
+from fleet.local.pins import device_pins, is_pinned, sign_at_launch
 from fleet.local.session import TICK
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
-from meadow.errors import MeadowError
+from meadow.client.simulated_pins import key_path, write_simulated_pins
+from meadow.errors import InputError, MeadowError
+from meadow.keys import device_key, public_line
 from meadow.process.children import Child, describe_exit, supervised_command
 from meadow.process.threads import thread_limits
 from meadow.runs.folder import RunFolder
@@ -21,8 +24,13 @@ SHORT_PATH = Path("/tmp")  # Ray's sockets lie deep in its folder, and a socket'
 
 
 def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, ray_address: str | None) -> None:
+    if ray_address and is_pinned(run):
+        problem = "a Ray cluster's machines cannot be pinned, which signed_jobs, privacy_budget and require need"
+        raise InputError(problem, "Leave out --ray-address, or those keys.")
     with workspace() as work, workspace(SHORT_PATH) as scratch, data_cache(work / "decoded") as cache:
         share_out(run, work / "data", cache, on_tick, meanwhile=lambda: None)
+        if is_pinned(run):
+            _pin(run, work / "data")
         workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(run.local_devices()))
         options = [f"--run={run.path}", f"--shares={work / 'data'}", f"--scratch={scratch}", f"--workers={workers}"]
         options += [f"--ray-address={ray_address}"] if ray_address else []
@@ -37,3 +45,10 @@ def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, r
                 raise MeadowError(f"the simulation {describe_exit(status)}", f"See {child.log}.", "server_died")
         finally:
             child.kill()
+
+
+def _pin(run: RunFolder, shares: Path) -> None:
+    shared = sign_at_launch(run)
+    names = run.local_devices() if shared.signed_jobs else []
+    keys = {name: public_line(device_key(key_path(shares, name))) for name in names}
+    write_simulated_pins(shares, device_pins(run, shared, keys))

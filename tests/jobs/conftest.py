@@ -19,6 +19,7 @@ from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
 from meadow.trainer.wire import Packet
 from tests.meadow.rounds.scripted import ScriptedLink
+from tests.signed import signed_identities
 
 
 def said_in(run):
@@ -67,21 +68,32 @@ def train(tmp_path, monkeypatch):
     monkeypatch.setattr(Trainer, "wait_until_ready", lambda trainer: None)
     monkeypatch.chdir(tmp_path)
 
-    def run(devices=2, faults=(), ends="completed", start_from=None, centralized=False, stay_up=False, **settings):
+    def run(
+        devices=2,
+        faults=(),
+        ends="completed",
+        start_from=None,
+        centralized=False,
+        stay_up=False,
+        signed=False,
+        **settings,
+    ):
         work = tmp_path / f"work-{len(list(tmp_path.iterdir()))}"
         assignments = [f"training.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
+        assignments += ["signed_jobs=true"] * signed
         count = devices if isinstance(devices, int) else len(devices)
         with new_run(Request(None, assignments, count, work / "run", False, start_from, centralized)) as run:
             if isinstance(devices, int):
                 share_out(run, work, work / "decoded", lambda: None, lambda: None)
                 devices = {name: work / name for name in run.local_devices()}
             device, faults = Device(work / "cache", store=DeviceStore(run.personal, True)), dict(faults)
+            identities = signed_identities(run, devices) if signed else {}
             run.boards = {
                 n: Board(
                     Device(work / "cache" / n, True) if stay_up else device,
                     path,
                     faults.get(n, lambda _, reply: reply),
-                    Identity(run.device_records / n, Pins(device=n)),
+                    identities.get(n) or Identity(run.device_records / n, Pins(device=n)),
                 )
                 for n, path in devices.items()
             }

@@ -53,6 +53,8 @@ class Device:
         """Return the reply. A failure comes back under `error`, beside whatever was finished before it."""
         try:
             parts, context = read_request(request, self.handlers, STAGES)
+            if not self._check_signature(parts, context, identity or self._unpinned):
+                return Packet({"missing_inputs": True}, {})
             return self.limits.end(self._answer(parts, context, data, identity or self._unpinned))
         except MissingWeights:
             return Packet({"missing_weights": True}, {})
@@ -64,6 +66,14 @@ class Device:
             self._trainer.close()
         self._data.cancel()
         self._trainer, self._stages = None, {}
+
+    def _check_signature(self, request: Request, context: Context, identity: Identity) -> bool:
+        """Raise MeadowError if signed jobs forbid the request. Return False if the check needs an input again."""
+        if not (identity.pins.signed_jobs or context.signature):
+            return True
+        from meadow.client.signed.check import require_signed  # its imports would slow every node's start
+
+        return require_signed(request, context, identity, self._inputs)
 
     def _answer(self, request: Request, context: Context, path: Path, identity: Identity) -> Packet:
         require_protection(request, context, identity.pins)

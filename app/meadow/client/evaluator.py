@@ -56,6 +56,12 @@ class Evaluator(Device):
     # `_evaluate` refuses the other parts.
     handlers = dict.fromkeys(HANDLERS, _evaluate) | {"describe": _describe, "measure": _measure}
 
+    def _check_signature(self, request: Request, context: Context, identity: Identity) -> bool:
+        if identity.pins.signed_jobs and request.measure is None:
+            problem = "it only evaluates, with a graph that the server makes and that no operator has signed"
+            raise MeadowError(problem, "Give it role: train, or leave it out with --only.", "unsigned_graph")
+        return super()._check_signature(request, context, identity)
+
     def _answer(self, request: Request, context: Context, path: Path, identity: Identity) -> Packet:
         if request.measure is None and context.framework not in frameworks_served_here():
             raise lacks_runtime(context.framework)

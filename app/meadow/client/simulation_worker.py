@@ -6,7 +6,7 @@ from pathlib import Path
 
 from meadow.client.device import Device
 from meadow.client.device_store import DeviceStore
-from meadow.pins import Identity, Pins
+from meadow.client.simulated_pins import simulated_identity
 from meadow.protocol.batch import pack, unpack
 from meadow.trainer.wire import Packet
 
@@ -21,7 +21,9 @@ class Worker:
 
     def answer(self, name: str, request: Packet) -> Packet:
         header = {key: value for key, value in request.header.items() if key != "personal"}
-        identity = Identity(Path(header.pop("records", self._folder.name), name), Pins(device=name))
+        identity = simulated_identity(
+            Path(header["shares"]), Path(header.pop("records", self._folder.name), name), name
+        )
         share, copy = Path(header.pop("shares"), name), Path(self._folder.name, f"{name}.npz")
         if "share" in request.blobs and not copy.exists():
             copy.write_bytes(request.blobs["share"])

@@ -128,6 +128,7 @@ class Asker:
                 batch_size=model.batch_size(name),
                 threshold=model.threshold(name),
                 around=around(name, version),
+                signature=model.record.get("signature"),
             )
             parts.append(part)
         metrics = self._metrics

@@ -22,7 +22,7 @@ FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", 
 # What a run can need of a device besides parts and stages. Meadow 0.2 would ignore some of these, and train amiss.
 FEATURES = frozenset({"anomalies", "horizon", "targets", "class_weight", "user_by", "conv1d", "autoencoder", "audio"})
 FEATURES |= {PYTORCH, "privacy"}
-FEATURES |= {"verdicts", "secure_aggregation"}
+FEATURES |= {"verdicts", "secure_aggregation", "signed_jobs"}
 FEATURES |= {"limits"}  # needed of one device, not of the whole fleet
 UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."
 
@@ -116,6 +116,7 @@ class ModelToMeasure(Part):
     batch_size: int
     threshold: float | None  # of anomaly scores
     around: list[list[float]] | None  # the fleet's means of the tested metric's sums, as [place, value]
+    signature: Annotated[dict[str, str] | None, IF_SET] = None  # of its run's job
 
 
 class Verdicts(Part):
@@ -163,6 +164,8 @@ class Context(Part):
     pace: Pace = Pace()
     privacy: Annotated[Privacy | None, IF_SET] = None
     privacy_spent: Annotated[float | None, IF_SET] = None  # as the device last reported. It shows a ledger to be lost
+    signature: Annotated[dict[str, str] | None, IF_SET] = None  # the job, as an operator has signed it
+    night: Annotated[float | None, IF_SET] = None  # the schedule's time that a signed run stands for
     needs: list[str] | None = None  # a 0.2 server sends none
     limits: Annotated[RequestLimits | None, Field(exclude=True)] = None  # the exchange adds them, where there are any
 

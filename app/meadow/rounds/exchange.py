@@ -133,6 +133,8 @@ class Exchange:
             pace=pace,
             privacy=config.device_settings.get(name, config.settings).privacy,
             privacy_spent=self._privacy.spent_by(name) if self._privacy else None,
+            signature=config.signature,
+            night=config.night,
             needs=sorted({*asked, *config.needs, *self._inputs.needs}),
         ).model_dump()
 

@@ -13,6 +13,17 @@ from meadow.seeds import derive_seed
 from meadow.settings import BUDGET_OF_DEADLINE
 
 
+def personalize_request(config: RunConfig, number: int, name: str) -> Personalize:
+    first = train_request(config, 1, name, alone=True)  # a schedule's last learning rate may be next to nothing
+    return Personalize(
+        device=name,
+        round=number,
+        **first.model_dump(include={"epochs", "batch_size", "learning_rate"}),
+        seed=derive_seed(config.settings.seed, "personalize", name),
+        time_limit=BUDGET_OF_DEADLINE * config.settings.deadline,
+    )
+
+
 def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> dict[str, dict[str, Any]]:
     """Return the run's `personal`: by device, both models' test metrics and which was chosen, or why it has neither.
 
@@ -23,14 +34,7 @@ def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> d
     settings, blobs = config.settings, {"weights": final.weights.tobytes()}
 
     def request_for(name: str) -> Request:
-        first = train_request(config, 1, name, alone=True)  # a schedule's last learning rate may be next to nothing
-        part = Personalize(
-            device=name,
-            round=final.round,
-            **first.model_dump(include={"epochs", "batch_size", "learning_rate"}),
-            seed=derive_seed(settings.seed, "personalize", name),
-            time_limit=BUDGET_OF_DEADLINE * settings.deadline,
-        )
+        part = personalize_request(config, final.round, name)
         if settings.privacy or settings.secure_aggregation or not admission.devices.described[name].test:
             return Request(personalize=part, blobs=blobs)
         return Request(evaluate=evaluate_request(config, final.round, name), personalize=part, blobs=blobs)

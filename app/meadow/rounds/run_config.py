@@ -14,6 +14,8 @@ from meadow.strategies.catalogue import NEED_ONLY_THE_MEAN
 
 class RunConfig:
     _aggregation_class = Aggregation
+    signature: dict[str, str] | None = None
+    night: float | None = None
 
     def __init__(self, run: RunFolder) -> None:
         """Raise InputError if the strategy cannot be loaded, or if two settings cannot work together."""
@@ -27,6 +29,9 @@ class RunConfig:
         self.aggregation = self._aggregation_class(settings.strategy, run.strategy)
         self.stages = stages_of(settings)
         self.needs = {*self.stages, *_features(settings)}  # in every request, so a device is refused when it joins
+        if signature := record.get("signature"):
+            self.signature, self.night = signature, record.get("scheduled")
+            self.needs.add("signed_jobs")
         for conflict in conflicts(settings, record["server_data"] is not None):
             raise InputError(conflict.problem, conflict.hint)
         require_private_strategy(settings, self.aggregation.device_options)

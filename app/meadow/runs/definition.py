@@ -44,10 +44,15 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
     } | as_argument(settings.framework)
 
 
+def describe_saved_model(trainer: Trainer, run: RunFolder, settings: Training) -> None:
+    path = str(saved_model(run, settings))
+    described = trainer.ask("blueprint", PREPARE_LIMIT, path=path, has_loss_setting=bool(settings.loss))
+    write_bytes(run.blueprint, described.blobs["blueprint"])
+
+
 def server_definition(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:
     if (saved := saved_model(run, settings)) and not run.blueprint.exists():
-        described = trainer.ask("blueprint", PREPARE_LIMIT, path=str(saved), has_loss_setting=bool(settings.loss))
-        write_bytes(run.blueprint, described.blobs["blueprint"])
+        describe_saved_model(trainer, run, settings)
     code = str(run.code) if model_file(run, settings) else None
     files = {"code": code, "frozen": str(run.frozen), "blueprint": saved and str(run.blueprint)}
     return shared_definition(settings, schema) | files

@@ -1,5 +1,6 @@
 """How a run reads and splits its data. That depends on which Meadow began it, and on the run that it started from."""
 
+import json
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -38,6 +39,10 @@ def earlier_of(run: RunFolder) -> Earlier | None:
     earlier, record = Earlier(**formats.read_versioned(run.earlier, formats.RUN)), run.read()
     if earlier.sides_kept_on != place_of(record):
         earlier.data.split = _unknown_before(record, earlier.data.split)
+    if (signature := record.get("signature")) and (split := earlier.data.split):
+        signed = SplitOrigin(**json.loads(signature["job"])["split"], columns=split.columns)
+        if signed != split.model_copy(update={"unknown_before": None}):  # the devices would refuse the earlier split
+            earlier.data.split, earlier.released_examples = _unknown_before(record, signed), {}
     return earlier
 
 

@@ -21,6 +21,7 @@ class LocalLaunch(TypedDict):
 
     devices: int | None  # None until the data shows how many users it has, where each is to be a device
     config_file: dict[str, Any]  # the file's own values, by which a resume finds later edits
+    pins: NotRequired[dict[str, Any]]  # `signed_jobs`, and under `devices` each one's `privacy_budget` and `require`
 
 
 class FleetLaunch(TypedDict):
@@ -64,6 +65,7 @@ class RunRecord(TypedDict):
     name: NotRequired[str]  # from `train --name`
     limits: NotRequired[dict[str, dict[str, Any]]]  # by device: `hours`, `cpus`, `temperature` and `timezone`
     drift: NotRequired[dict[str, list[dict[str, Any]]]]  # by device, how its data differs from the earlier run's
+    signature: NotRequired[dict[str, str] | None]  # the signed `job` as JSON text, and its `sshsig`
     # Only in a one-machine run:
     local: NotRequired[LocalLaunch]
     centralized: NotRequired[bool]  # whether it is the baseline, with all the data on one device
@@ -92,6 +94,7 @@ class LaunchFields(TypedDict, total=False):
     name: str
     limits: dict[str, dict[str, Any]]
     scheduled: float
+    signature: dict[str, str] | None
     unchanged: dict[str, list[str]]
 
 

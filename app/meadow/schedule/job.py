@@ -21,7 +21,7 @@ from meadow.runs.definition import shared_definition
 from meadow.runs.folder import RunFolder
 from meadow.runs.record import UNFINISHED, LaunchFields, is_from_0_2
 
-KEPT_FIELDS = ("overrides", "only", "server_data", "fleet", "limits", "name")
+KEPT_FIELDS = ("overrides", "only", "server_data", "fleet", "limits", "name", "signature")
 RULE = {"publish", "metric", "margin"}
 INT8 = "The live model is int8, which can lose more than a night gains, so the schedule trains but publishes nothing."
 NEEDS_LABELS = "A model for anomalies is promoted only if the test data has labelled anomalies to judge it by."

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -34,7 +35,8 @@ class Job(BaseModel):
     code: str | None = None  # the SHA-256 of the zipped code
     loads_data: bool = False
     blueprint: str | None = None  # the SHA-256 of a saved model's description
-    split: dict[str, Any]  # a SplitOrigin. Without columns, the devices' data decides them
+    split: dict[str, Any]  # a SplitOrigin, without what the devices' data decides
+    config_file: str = ""  # the SHA-256 of the values by which a resume finds later edits
     schedule: dict[str, Any] | None = None
     now: bool = False  # whether the schedule's first night may be at any time
 
@@ -45,6 +47,20 @@ class Job(BaseModel):
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    @property
+    def model_file(self) -> str:
+        return Path(self.training.model).name
+
+    def training_of(self, device: str) -> Training:
+        return _overridden(self, device) if device in self.overrides else self.training
+
+    def after(self, earlier: "Job") -> "Job":
+        """Return this job as one that supersedes the other, even if this machine's clock is behind."""
+        return Job(**self.model_dump() | {"signed_at": max(self.signed_at, earlier.signed_at + 1)})
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def covers(self, run: str) -> bool:
         """Whether this may be the job of that run. The server names a schedule's runs."""
@@ -94,6 +110,11 @@ def require_same(key: str, asked: Any, signed: Any) -> None:
             require_same(f"{key}.{inner:.40}".lstrip("."), asked.get(inner), signed.get(inner))
     elif asked != signed:
         raise changed(key, asked, signed)
+
+
+@lru_cache(maxsize=8)
+def _overridden(job: Job, device: str) -> Training:
+    return job.training.overridden(job.overrides[device])
 
 
 @lru_cache(maxsize=8)  # every request carries the signature

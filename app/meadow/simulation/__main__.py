@@ -25,9 +25,9 @@ def main() -> None:
 
     @server_app.main()
     def train(grid: Grid, context: Context) -> None:
-        settings = run.settings()
+        settings, is_signed = run.settings(), "signature" in run.read()
         personal = run.personal if settings.personalize else None
-        records = run.device_records if settings.privacy or settings.secure_aggregation else None
+        records = run.device_records if settings.privacy or settings.secure_aggregation or is_signed else None
         link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices(), personal, records)
         execute_run(run, link, arguments.shares.parent / "cache")
 
