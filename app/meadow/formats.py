@@ -15,6 +15,7 @@ SERVER_STATE = 1  # the CA, the server's key and the roster
 NODE_STATE = 1  # a device's key
 DEVICE_STATE = 1  # what a device keeps of a run, such as its personal weights
 HOST = 1  # the names, labels and volumes of a deployed container
+PINNED_HOST = 2  # the same for a container with pins, so that an older Meadow cannot deploy over them
 EXPORT = 1  # an export's folder, and its meadow.json
 LIVE = 1  # the server's record of what was published
 SCHEDULE = 1  # the server's record of the schedule

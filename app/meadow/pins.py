@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import BaseModel, ConfigDict
 
 from meadow import formats
+from meadow.errors import MeadowError
 from meadow.settings import Positive
 
 Protection = Literal["privacy", "secure_aggregation"]
@@ -35,3 +36,24 @@ class Identity:
     records: Path  # a folder of its own that outlasts runs and restarts, such as for its privacy ledger
     pins: Pins = field(default_factory=Pins)
     key: ec.EllipticCurvePrivateKey | None = None  # a stock SuperNode and a simulation give none
+
+
+def parse_pins(content: bytes) -> Pins:
+    """Raise ValueError unless the file is whole. A missing key must not read as a protection that is off."""
+    pins = Pins.model_validate_json(content)
+    if pins.format != formats.PINS or pins.model_fields_set != set(Pins.model_fields):
+        raise ValueError("it is incomplete, or of another format")
+    if pins.signed_jobs and not (pins.device and pins.fleet and pins.operators):
+        raise ValueError("it names no device, fleet or operator")
+    return pins
+
+
+def read_pins(path: Path) -> Pins:
+    try:
+        return parse_pins(path.read_bytes())
+    except OSError as error:
+        state = "are missing" if isinstance(error, FileNotFoundError) else "cannot be read"
+    except ValueError:
+        state = "are damaged, or from another version of Meadow"
+    hint = "Run fleet deploy, which writes them again."
+    raise MeadowError(f"its pins ({path.name}) {state}, so it refuses every request", hint, "pins")

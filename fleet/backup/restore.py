@@ -17,6 +17,7 @@ from fleet.deploy.gate import dial_server
 from fleet.deploy.guard import changing
 from fleet.deploy.plan import Plan
 from fleet.deploy.rollout import Rollout, deploy
+from fleet.deploy.separate_server import require_separate_server
 from fleet.errors import last_lines
 from fleet.exec_rpc import as_server_failure, running_desk
 from fleet.facts.survey import Survey, survey
@@ -46,6 +47,7 @@ class Restore:
         pool, devices = self._pool, list(self._fleet.devices)
         require_suitable(self._backup, self._fleet)
         with changing(pool, "restore"):
+            require_separate_server(pool)
             self._require_no_state()
             surveys = pool.each([SERVER, *devices], lambda host: survey(host, self._fleet))
             if not force:

@@ -10,8 +10,10 @@ from fleet.cli.options import AsJson, Assignments, ConfigFile, Debug, DuringRun,
 from fleet.cli.output import Output
 from fleet.config.fleet_checks import check_deployable
 from fleet.config.load import load_config
+from fleet.config.signed_images import check_image_sources
 from fleet.deploy import remove, rollout
 from fleet.deploy.rollback import roll_back
+from fleet.deploy.separate_server import require_separate_server
 from fleet.hosts.pool import HostPool
 from fleet.images.builder import build_host, build_images
 from fleet.images.context import image_name
@@ -44,14 +46,19 @@ def build(
     if image:
         _build_named(image, config, assignments or [], Output(as_json, debug))
     with session(config, assignments, only, as_json, debug) as at:
+        check_image_sources(at.config)
         report(at.output, rollout.build(at.crew, at.names, at.narrator))
 
 
 def _build_named(names: list[str], file: Path | None, assignments: list[str], output: Output) -> None:
     with output.command():
-        fleet = load_config(file, assignments).fleet
+        fleet = (config := load_config(file, assignments)).fleet
+        if fleet.build.host:
+            check_image_sources(config)
         recipes = {name: named_recipe(name, fleet.build, fleet.framework) for name in names}
         with HostPool(fleet) as pool:
+            if fleet.build.host:
+                require_separate_server(pool)
             build_images(build_host(pool), fleet, recipes.values(), Narrator(output.console))
         images = {name: image_name(fleet, recipe) for name, recipe in recipes.items()}
         output.document = {"status": "done", "images": images}

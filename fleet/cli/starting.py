@@ -7,7 +7,9 @@ from typing import Any
 from fleet.cli.hosts import Session
 from fleet.config.resuming import nothing_to_resume
 from fleet.config.run_request import RUNS, Request
+from fleet.deploy.fleet_id import states_at_start
 from fleet.deploy.guard import changing
+from fleet.deploy.pin_findings import pin_findings
 from fleet.exec_rpc import Program
 from fleet.local.run_names import means_live
 from fleet.remote import runs as remote
@@ -67,6 +69,7 @@ class Starter:
     def start(self, check: bool = False) -> str:
         if self.request.out and not check:
             remote.check_destination(self.request.out, None)
+        self._warn_of_pins()
         request = replace(self.request, start_from=find_start(self.request.start_from, self.request.config))
         with changing(self.at.crew, "train"):  # a deploy under way would restart the run's containers
             run_id = submit(self.desk, self.at.config, request, self.only, check, self.name)
@@ -102,10 +105,18 @@ class Starter:
             raise unreadable(newest)
         record = server_run(self.at, self.desk, self.run)
         remote.check_destination(self.request.out or RUNS / record["id"], record["id"])
+        self._warn_of_pins()
         with changing(self.at.crew, "train"):
             resumed = resubmit(self.desk, self.at.config, self.request, self.only, record)
         self._say(f"Resuming run {record['id']}" if resumed else nothing_to_resume(record))
         return record, resumed
+
+    def _warn_of_pins(self) -> None:
+        fleet = self.at.config.fleet
+        if any(map(fleet.is_pinned, self.at.devices)):
+            for name, findings in pin_findings(fleet, states_at_start(self.at.crew), self.at.devices).items():
+                for each in findings:
+                    self._say(f"Warning: {name}: {each.message}. {each.hint}")
 
     def _say(self, text: str) -> None:
         self.at.output.console.print(text)

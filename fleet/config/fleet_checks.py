@@ -6,6 +6,7 @@ from pathlib import Path
 from fleet.config.address import endpoint, means_the_caller
 from fleet.config.load import DEFAULT_FILE, Config, load_config
 from fleet.config.sections import SERVER, Fleet
+from fleet.config.signed_images import check_image_sources
 from meadow.errors import InputError
 
 ADDRESS_HINT = "Set server.address to the name or IP address by which the devices know the server."
@@ -37,6 +38,7 @@ def check_deployable(config: Config) -> None:
         raise InputError("the fleet has no devices", "Add one: fleet add USER@HOST --data PATH.")
     if fleet.server.address is None:
         raise config.mistake("server", "server.address is missing", ADDRESS_HINT)
+    check_image_sources(config)
     for name, device in fleet.devices.items():
         if device.data is None:
             raise config.mistake(("devices", name), f"{name} has no data", "Add its path there, as in data: /data/cam.")

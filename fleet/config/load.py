@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from fleet.config.document import Document, KeyPath, Origin, read_document
 from fleet.config.mistakes import explain
+from fleet.config.operators import is_key_text
 from fleet.config.sections import Fleet
 from meadow.errors import InputError
 from meadow.settings import BUILT_IN_MODELS
@@ -60,6 +61,8 @@ def validate(document: Document, assignments: Sequence[str]) -> Config:
         document.values["training"]["strategy"] = strategy.options | {"name": _absolute(origin, strategy.name)}
     if fleet.ssh_config and (origin := document.origin(("ssh_config",))):
         document.values["ssh_config"] = str(_located(origin, fleet.ssh_config))
+    if fleet.operators and (origin := document.origin(("operators",))):
+        document.values["operators"] = [key if is_key_text(key) else _absolute(origin, key) for key in fleet.operators]
     return Config(Fleet.model_validate(document.values), document)
 
 

@@ -141,6 +141,10 @@ class Fleet(Section):
         limited = {name: device.limits for name, device in self.devices.items() if device.limits != Limits()}
         return {name: each.model_dump(mode="json") | {"timezone": self.timezone} for name, each in limited.items()}
 
+    def is_pinned(self, device: str) -> bool:
+        """Whether the device has pins, which the server cannot change."""
+        return bool(self.signed_jobs or self.devices[device].privacy_budget or self.devices[device].require)
+
     def training_of(self, device: str) -> Training:
         return self.training.overridden(self.devices[device].overrides)
 

@@ -6,8 +6,10 @@ from docker.types import LogConfig, Mount
 
 from fleet.config.address import DEFAULT_PORT
 from fleet.deploy.models_mount import prepare_folder
-from fleet.deploy.spec import METRICS_PORT, Spec
+from fleet.deploy.pin_files import mark_ledger
+from fleet.deploy.spec import METRICS_PORT, READS_PINS, Spec
 from fleet.facts.models_folder import mounted_models_folder
+from fleet.facts.pin_state import LEDGER
 from fleet.hosts.engine import NotFound, Refusal
 from fleet.hosts.host import Host
 from fleet.hosts.names import (
@@ -17,6 +19,7 @@ from fleet.hosts.names import (
     FORMAT_LABEL,
     HOST_FILES,
     MODELS,
+    SIGNED_LABEL,
     SPEC_LABEL,
     STATE,
     Names,
@@ -35,6 +38,8 @@ class Containers:
         engine, names = self.host.docker, self.names
         labels = {FLEET_LABEL: names.fleet, DEVICE_LABEL: names.host, FORMAT_LABEL: str(formats.HOST)}
         engine.create_volume(names.volume, labels=labels)
+        if READS_PINS in spec.command:
+            labels |= {FORMAT_LABEL: str(formats.PINNED_HOST)} | ({SIGNED_LABEL: ""} if spec.signed_jobs else {})
         mounts = [Mount(STATE, names.volume, no_copy=True)]
         if spec.data:
             mounts.append(Mount(HOST_FILES + spec.data, spec.data, type="bind", read_only=True))
@@ -110,6 +115,8 @@ class Containers:
                 self.host.docker.remove_container(name, force=True)
 
     def remove_with_key(self) -> None:
+        if self.host.docker.read_files(self.names.current, LEDGER):
+            mark_ledger(self.host, self.names)
         self.remove(*self.names.containers)
         with suppress(NotFound):
             self.host.docker.remove_volume(self.names.volume)

@@ -8,7 +8,7 @@ from fleet.config.sections import SERVER, Fleet
 from fleet.deploy.findings import data_findings, gpu_findings, library_findings, rootless_findings
 from fleet.deploy.models_mount import models_findings, needs_preparing
 from fleet.deploy.requirements import check_host
-from fleet.deploy.spec import Spec, device_spec, server_spec
+from fleet.deploy.spec import Spec, device_spec, server_spec, with_pins
 from fleet.deploy.webhook import webhook_findings
 from fleet.facts.finding import Finding
 from fleet.facts.survey import Survey
@@ -106,7 +106,7 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey], webhook: str |
         raise InputError("the server is this machine, where Docker does not answer", hint)
     recipe = recipe_of(fleet, name, found)
     check_host(fleet, name, found, recipe)
-    spec = (server_spec if is_server else device_spec)(fleet, recipe, found)
+    spec = server_spec(fleet, recipe, found) if is_server else with_pins(device_spec(fleet, recipe, found), fleet, name)
     steps = [] if is_server and fleet.server.ssh is None else _set_up_steps(found, recipe)
     lacks_cuda = [] if is_server else library_findings(found.machine, recipe, fleet.training_of(name).gpu)
     if any(finding.level == "error" for finding in lacks_cuda):

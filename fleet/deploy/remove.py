@@ -7,7 +7,9 @@ from fleet.config.edit import Editor
 from fleet.config.sections import SERVER
 from fleet.deploy.containers import Containers
 from fleet.deploy.guard import changing
+from fleet.deploy.pin_files import write_pins
 from fleet.exec_rpc import desk, server_failure
+from fleet.facts.pin_state import LEDGER, look_at_pins
 from fleet.facts.survey import fleet_containers, read_server_keys
 from fleet.hosts.host import Host
 from fleet.hosts.names import STATE, Names
@@ -54,20 +56,46 @@ def remove_devices(crew: HostPool, file: Path, names: Sequence[str]) -> dict[str
                 server.docker.write_files(container.name, f"{STATE}/roster", {f"{name}.pub": b""})
 
     def clear(host: Host) -> Outcome:
+        lines = []
         if fleet_containers(host, fleet):
+            if host.docker.read_files(Names(fleet.slug, host.name).current, LEDGER):
+                lines = [
+                    "Its privacy ledger went with it. If it returns with a budget, you must state what it had spent."
+                ]
             Containers(host, fleet.slug).remove_with_key()
             prune_images(host, fleet)
-        return Outcome("removed", "removed. Its data is untouched")
+        return Outcome("removed", "removed. Its data is untouched", lines=lines)
 
     with changing(crew, "remove"):
         if failure := crew.each([SERVER], revoke)[SERVER]:
             raise server_failure(failure)
         editor.save()
         results = outcomes(crew.each(names, clear))
+        others = _take_off_rosters(crew, names) if fleet.signed_jobs else {}
     for name, result in results.items():
         if result.error:
             hint = (
                 f"Its key is revoked. To stop its container, run there: docker rm -f {Names(fleet.slug, name).current}"
             )
+            result.error = MeadowError(result.error.message, hint, result.error.code)
+    return results | others
+
+
+def _take_off_rosters(pool: HostPool, removed: Sequence[str]) -> dict[str, Outcome]:
+    """Return the result of each other device that had the removed ones on its pinned roster, or may still have."""
+
+    def take_off(host: Host) -> Outcome | None:
+        state = look_at_pins(host, pool.fleet)
+        if not (state.container and state.signed and state.signed.roster.keys() & set(removed)):
+            return None
+        roster = {name: key for name, key in state.signed.roster.items() if name not in removed}
+        write_pins(host, state.container, state.signed.model_copy(update={"roster": roster}))
+        return Outcome("changed", f"took {', '.join(removed)} off its roster")
+
+    found = pool.each([name for name in pool.fleet.devices if name not in removed], take_off)
+    results = outcomes({name: result for name, result in found.items() if result})
+    for result in results.values():
+        if result.error:
+            hint = f"It still trusts the key of {', '.join(removed)}. Run fleet deploy when it is back."
             result.error = MeadowError(result.error.message, hint, result.error.code)
     return results

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleet.config.sections import SERVER
+from fleet.config.sections import SERVER, Fleet
 from fleet.deploy.guard import changing, refuse_during_run
 from fleet.deploy.switch import Switch
 from fleet.exec_rpc import running_desk
@@ -31,6 +31,7 @@ def roll_back(
             return Outcome("unchanged", "it has nothing to roll back to")
         if current and current.deployed != latest and not chosen:
             return Outcome("unchanged", f"it is not on the latest deploy. --only {host.name} takes it a step back")
+        require_same_pins(crew.fleet, host.name, current, previous)
         details = switch.to_previous(host) | {"image": previous.image}
         return Outcome("changed", f"rolled back to {previous.image}", details)
 
@@ -45,6 +46,18 @@ def roll_back(
             switch.learn_keys()
             results |= crew.each(devices, back)
     return outcomes(results)
+
+
+def require_same_pins(fleet: Fleet, name: str, current: Container | None, previous: Container) -> None:
+    """Refuse a container that would not obey the pins. The pins themselves are in the volume, and never go back."""
+    if name == SERVER:
+        return
+    is_signed = fleet.signed_jobs or (current and current.takes_signed_jobs)
+    is_pinned = fleet.is_pinned(name) or (current and current.is_pinned)
+    if (is_signed and not previous.takes_signed_jobs) or (is_pinned and not previous.is_pinned):
+        lifted = "signed_jobs" if is_signed else "privacy_budget and require"
+        problem = f"its previous container is from before its pins, so a rollback would lift {lifted}"
+        raise MeadowError(problem, f"To lift that, take {lifted} out of the config, and run fleet deploy.", "pins")
 
 
 def _latest_deploy(found: Mapping[str, Mapping[str, Container] | MeadowError]) -> str | None:

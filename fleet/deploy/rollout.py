@@ -8,7 +8,9 @@ from fleet.config.sections import SERVER
 from fleet.deploy.containers import Containers
 from fleet.deploy.guard import changing, refuse_during_run
 from fleet.deploy.models_mount import closed_to_containers, prepare_folder
+from fleet.deploy.pinning import Pinning
 from fleet.deploy.plan import SET_UP, Plan, Step, make_plans, recipe_of
+from fleet.deploy.separate_server import require_separate_server
 from fleet.deploy.set_up import set_up
 from fleet.deploy.switch import Switch
 from fleet.deploy.webhook import given_webhook, store_webhook
@@ -26,14 +28,17 @@ from meadow.frameworks import version_in
 
 
 def plan(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
-    plans = make_plans(crew.fleet, _survey(crew, [SERVER, *names]), given_webhook(crew.fleet))
+    require_separate_server(crew)
+    surveys = _survey(crew, [SERVER, *names])
+    pinning, plans = Pinning(crew, surveys), make_plans(crew.fleet, surveys, given_webhook(crew.fleet))
     due = {name: plan for name, plan in plans.items() if isinstance(plan, Plan) and Step.SEND in plan.steps}
     obstacles = build_findings(crew, {name: plan.recipe for name, plan in due.items()})
     plans |= {name: replace(plan, warnings=plan.warnings + obstacles) for name, plan in due.items()}
-    return outcomes({name: _pending_outcome(plan, "would change") for name, plan in plans.items()})
+    return pinning.planned(outcomes({name: _pending_outcome(plan, "would change") for name, plan in plans.items()}))
 
 
 def build(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, Outcome]:
+    require_separate_server(crew)
     recipes = crew.each(names, lambda host: recipe_of(crew.fleet, host.name, survey(host, crew.fleet)))
     if needed := [recipe for recipe in recipes.values() if isinstance(recipe, Recipe)]:
         Supply(crew, watcher).build(needed)
@@ -47,17 +52,22 @@ def build(crew: HostPool, names: Sequence[str], watcher: Watcher) -> dict[str, O
 def deploy(crew: HostPool, names: Sequence[str], during_run: bool, watcher: Watcher) -> dict[str, Outcome]:
     """Deploy the named hosts, and always the server, since no device can pass the gate without it."""
     with changing(crew, "deploy"):
-        rollout = Rollout(crew, _survey(crew, [SERVER, *names]), watcher)
-        if rollout.due and rollout.may_begin():
+        require_separate_server(crew)
+        surveys = _survey(crew, [SERVER, *names])  # the rollout keeps them up to date
+        rollout, pinning = Rollout(crew, surveys, watcher), Pinning(crew, surveys)
+        if (rollout.due or pinning.is_due) and rollout.may_begin():
             if not during_run:
                 refuse_during_run(crew)
             if rollout.set_up_hosts() and not during_run:  # the server's Docker may have been closed to this user
                 refuse_during_run(crew)
+            pinning.apply()  # first, so that a failed build or gate cannot hold up a revocation
             rollout.build_images()
             for wave in rollout.waves():
                 rollout.carry_out(wave)
+                pinning.apply(wave)
+            pinning.apply()  # every new device has made its key by now
             rollout.prune()
-    return rollout.results()
+    return pinning.reported(rollout.results())
 
 
 class Rollout:

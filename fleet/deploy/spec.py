@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from fleet.config.address import DEFAULT_PORT, endpoint
 from fleet.config.sections import Fleet
 from fleet.deploy.models_mount import folder_to_mount, owner_to_run_as
 from fleet.facts.data_mount import mounted_folder
 from fleet.facts.survey import Survey, has_broken_bridge
-from fleet.hosts.names import HOST_FILES, IMAGE_USER, STATE
+from fleet.hosts.names import HOST_FILES, IMAGE_USER, PINS, STATE
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 from meadow.monitoring.settings import FLEET_VARIABLE, OFFLINE_AFTER_VARIABLE
 from meadow.text import printable
 
+READS_PINS = f"--pins={PINS}"
 METRICS_PORT = 9464  # within a container on a bridge network
 FIRST_WITH_CLONE3 = (20, 10, 10)  # in older Docker, the seccomp profile keeps a current glibc from starting threads
 # A card that is newer than the framework compiles its kernels on first use. HOME is in memory, so keep them in /state.
@@ -36,10 +37,18 @@ class Spec:
     port: int | None = None  # published from a bridge network. With None, the host's network is used
     models: str | None = None  # a folder of the host's, mounted read-write
     metrics_port: int | None = None  # published like `port`
+    signed_jobs: bool = False
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:16]
+        fields = {key: value for key, value in asdict(self).items() if key != "signed_jobs" or value}
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def with_pins(spec: Spec, fleet: Fleet, name: str) -> Spec:
+    if not fleet.is_pinned(name):
+        return spec
+    return replace(spec, command=[*spec.command, READS_PINS], signed_jobs=fleet.signed_jobs)
 
 
 def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:

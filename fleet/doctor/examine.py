@@ -15,6 +15,7 @@ from fleet.deploy.findings import (
 )
 from fleet.deploy.gate import dial_server, train_convolution
 from fleet.deploy.models_mount import models_findings, mount_findings
+from fleet.deploy.pin_findings import pin_findings
 from fleet.deploy.plan import recipe_of
 from fleet.deploy.requirements import check_host
 from fleet.deploy.spec import container_user
@@ -23,6 +24,7 @@ from fleet.errors import Offline
 from fleet.exec_rpc import run_in_training
 from fleet.facts.finding import Finding
 from fleet.facts.image_store import image_folder
+from fleet.facts.pin_state import read_pin_states
 from fleet.facts.survey import Survey, survey
 from fleet.facts.webhook_state import last_webhook_failure
 from fleet.hosts.disk import free_space
@@ -40,6 +42,7 @@ class Examined:
     board: str
     findings: list[Finding]
     needs: Recipe | None  # the image of a host that is not deployed yet
+    is_pinned: bool = False  # it has pins, or should have
 
 
 def examine(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
@@ -53,6 +56,11 @@ def examine(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
     obstacles = build_findings(crew, to_build)
     for name in to_build:
         examined[name].findings.extend(obstacles)
+    if any(each.is_pinned for each in examined.values()):
+        offline = {name: each for name, each in results.items() if isinstance(each, MeadowError)}
+        states = read_pin_states(crew, crew.fleet.devices.keys() - offline.keys())
+        for name, findings in pin_findings(crew.fleet, states, list(examined)).items():
+            examined[name].findings.extend(findings)
     return outcomes({name: _outcome(each) if isinstance(each, Examined) else each for name, each in results.items()})
 
 
@@ -77,7 +85,8 @@ def _examine(host: Host, fleet: Fleet, is_training: bool) -> Examined:
         findings += engine_findings(machine, found.engine)
     findings += certificate_findings(found.certificate_left)
     findings += _container_findings(host, fleet, found, is_training) if found.engine else []
-    return Examined(machine.description, findings, needs)
+    is_pinned = not is_server and (fleet.is_pinned(host.name) or bool(found.current and found.current.is_pinned))
+    return Examined(machine.description, findings, needs, is_pinned)
 
 
 def _outcome(examined: Examined) -> Outcome:

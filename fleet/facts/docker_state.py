@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.facts.machine import ARCHITECTURES
-from fleet.hosts.names import DEPLOYED_LABEL, DEVICE_LABEL, FORMAT_LABEL, SPEC_LABEL
+from fleet.hosts.names import DEPLOYED_LABEL, DEVICE_LABEL, FORMAT_LABEL, SIGNED_LABEL, SPEC_LABEL
 from meadow import formats
 from meadow.errors import InputError, MeadowError
 
@@ -20,6 +20,8 @@ class Container:
     state: str  # running, restarting, exited or created
     status: str  # in Docker's words
     deployed: str  # when the deploy that made it began
+    is_pinned: bool = False  # its node reads pins
+    takes_signed_jobs: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,13 @@ def _parse(
     found = {}
     for entry in containers:
         name, labels = entry["Names"][0].lstrip("/"), entry["Labels"]
-        if int(_text(labels[FORMAT_LABEL])) > formats.HOST:
+        if (version := int(_text(labels[FORMAT_LABEL]))) > formats.PINNED_HOST:
             raise InputError(f"{name} was deployed by a newer Meadow", "Upgrade Meadow here.")
         state = entry["State"], entry["Status"], labels[DEPLOYED_LABEL]
-        found[name] = Container(name, *map(_text, (labels[DEVICE_LABEL], entry["Image"], labels[SPEC_LABEL], *state)))
+        texts = map(_text, (labels[DEVICE_LABEL], entry["Image"], labels[SPEC_LABEL], *state))
+        device, image, spec, running, status, deployed = texts
+        pins = version == formats.PINNED_HOST, SIGNED_LABEL in labels
+        found[name] = Container(name, device, image, spec, running, status, deployed, *pins)
     return EngineFacts(
         version=tuple(map(int, re.findall(r"\d+", info["ServerVersion"])[:3])),
         architecture=ARCHITECTURES.get(info["Architecture"], _text(info["Architecture"])),

@@ -7,10 +7,14 @@ DEVICE_LABEL = "meadow.device"
 SPEC_LABEL = "meadow.spec"
 DEPLOYED_LABEL = "meadow.deployed"
 FORMAT_LABEL = "meadow.format"
+SIGNED_LABEL = "meadow.signed-jobs"  # on a container that was made for signed jobs
+LEDGER_LABEL = "meadow.ledger"  # FLEET/DEVICE, on the volume that marks a ledger
 
 IMAGE_USER = 10001
 
 STATE = "/state"
+PINS = f"{STATE}/pins.json"
+RECORDS = f"{STATE}/records"
 MODELS = "/models"  # a device's models folder
 HOST_FILES = "/host"  # a container sees the host's /data/cam as /host/data/cam
 
@@ -40,6 +44,10 @@ class Names:
     @property
     def volume(self) -> str:
         return self.current
+
+    @property
+    def ledger_mark(self) -> str:
+        return f"meadow-ledger.{self.fleet}.{self.host}"
 
     @property
     def containers(self) -> tuple[str, ...]:

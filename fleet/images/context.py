@@ -21,7 +21,10 @@ APP = Path(meadow.__file__).parent
 
 def image_name(fleet: Fleet, recipe: Recipe) -> str:
     registry = f"{fleet.build.registry.rstrip('/')}/" if fleet.build.registry else ""
-    return f"{registry}meadow-{fleet.slug}/{recipe.name}:{_digest(recipe)}"
+    tag = _digest(recipe)
+    if fleet.signed_jobs:  # so that no image is reused that the server built before
+        tag = hashlib.sha256(f"signed {tag}".encode()).hexdigest()[:16]
+    return f"{registry}meadow-{fleet.slug}/{recipe.name}:{tag}"
 
 
 def is_image_of(fleet: Fleet, name: str) -> bool:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet.config.sections import SERVER
+from fleet.deploy.pin_findings import pin_findings
 from fleet.exec_rpc import running_desk, sensors
 from fleet.facts.docker_state import Container
+from fleet.facts.pin_state import read_pin_states
 from fleet.facts.survey import fleet_containers
 from fleet.hosts.host import Host
 from fleet.hosts.names import Names
@@ -72,10 +74,28 @@ def read_status(crew: HostPool, names: Sequence[str]) -> FleetStatus:
         if result.status == "online" and name != SERVER:
             figures = {"sensors": readings.get(name, {}), "last_round": known.get("telemetry", {}).get(name, {})}
             results[name] = replace(result, details=result.details | figures, lines=figure_lines(**figures))
+    results |= _with_pin_findings(crew, results, containers)
     is_scheduled = known.get("schedule", {}).get("on", False)
     live = with_reasons(with_seen(desk, known.get("live"), seen), known["online"], seen, is_scheduled)
     live["devices"] = {name: live["devices"][name] for name in names if name in live["devices"]}
     return FleetStatus(results, known["run"], now["activity"], live, known.get("schedule"), _drift(known, names))
+
+
+def _with_pin_findings(
+    pool: HostPool, results: Mapping[str, Outcome], containers: Mapping[str, Container | MeadowError | None]
+) -> dict[str, Outcome]:
+    """Return the results of the devices whose pins are out of date."""
+    deployed = {name: each for name, each in containers.items() if name != SERVER and isinstance(each, Container)}
+    if not any(each.is_pinned or pool.fleet.is_pinned(name) for name, each in deployed.items()):
+        return {}
+    return {
+        name: replace(
+            results[name],
+            details=results[name].details | {"pins": [each.to_json() for each in findings]},
+            lines=[*results[name].lines, *(each.as_warning for each in findings)],
+        )
+        for name, findings in pin_findings(pool.fleet, read_pin_states(pool, deployed), list(deployed)).items()
+    }
 
 
 def _drift(known: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any] | None:

@@ -114,7 +114,7 @@ def test_daemon_json_keeps_what_the_user_had():
 
 def test_what_a_newer_meadow_deployed_is_left_alone():
     with pytest.raises(InputError, match="newer Meadow"):
-        parse_engine({}, [], [{"Names": ["/meadow.orchard.a"], "Labels": {"meadow.format": "2"}}])
+        parse_engine({}, [], [{"Names": ["/meadow.orchard.a"], "Labels": {"meadow.format": "3"}}])
 
 
 def test_fleets_know_their_own_images():

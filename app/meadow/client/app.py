@@ -18,9 +18,9 @@ from meadow.client.telemetry import Recording
 from meadow.data.dataset import Findings
 from meadow.delivery.messages import DELIVER
 from meadow.delivery.receiver import Receiver
-from meadow.errors import InputError
+from meadow.errors import InputError, MeadowError
 from meadow.keys import device_key
-from meadow.pins import Identity, Pins
+from meadow.pins import Identity, Pins, read_pins
 from meadow.protocol.batch import BATCH
 from meadow.protocol.records import HEADER_BYTES, OtherProtocol, from_records, to_records
 from meadow.trainer.wire import Packet
@@ -46,7 +46,7 @@ def device_for(config: UserConfig) -> Device:
 def identity_of(config: UserConfig) -> Identity:
     records = _folder(config, "records") or _path(config.get("cache", "~/.cache/meadow")) / "records"
     pins, key = _folder(config, "pins"), _key(_path(config["key"])) if "key" in config else None
-    return Identity(records, Pins.model_validate_json(pins.read_bytes()) if pins else Pins(), key)
+    return Identity(records, read_pins(pins) if pins else Pins(), key)
 
 
 def handle(message: Message, context: Context) -> Message:
@@ -55,12 +55,17 @@ def handle(message: Message, context: Context) -> Message:
     except OtherProtocol as other:
         log.warning("%s. Run fleet deploy.", other)
         return Message(to_records(Packet({}, {})), reply_to=message)  # the records carry our version
+    try:
+        identity = identity_of(config)
+    except MeadowError as refusal:
+        _log(refused := {"error": refusal.to_json()})
+        return Message(to_records(Packet(refused, {})), reply_to=message)
     if DELIVER in request.header:
         folders = _folder(config, "models"), _folder(config, "store")
         reply = Receiver(*folders, str(config.get("role")), device_for(config).close).answer(request)
     elif "data" in config:
         with Recording(sensors()) as recording:
-            reply = device_for(config).answer(request, _path(config["data"]), identity_of(config))
+            reply = device_for(config).answer(request, _path(config["data"]), identity)
             receiving: Any = config.get("received_in")
             reply.header["telemetry"] = recording.figures(request.header, reply.header, receiving)
         if len(json.dumps(reply.header)) > HEADER_BYTES:
