@@ -251,7 +251,7 @@ class Privacy(Section):
 
     epsilon: Positive
     delta: Annotated[float, Field(strict=True, gt=0, lt=1)] = 1e-5
-    clip: Positive = 1.0  # the largest norm of one example's gradient
+    clip: Annotated[Positive, Field(ge=1e-6, le=1e6)] = 1.0  # the largest norm of one example's gradient
     sampling_rate: Annotated[float, Field(strict=True, ge=1e-6, le=1)] | None = None  # None: from `batch_size`
     # Several targets have their classes by name.
     classes: Annotated[

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fleet.cli.output import shown
 from fleet.cli.progress import result_text
 from fleet.cli.table import table_lines
+from meadow.privacy import statement
 from meadow.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -71,4 +72,5 @@ def afterword(run: RunFolder, record: Mapping[str, Any], resume_command: str) ->
     """Return the text that follows a failure. It offers `--resume` only where resuming can help."""
     error = record["error"] or {}
     codes = {each["left_out"] for each in error.get("devices", {}).values()} or {error.get("code")}
-    return f"Logs are in {shown(run.logs)}." + f" To carry on: {resume_command}" * bool(codes - set(LASTING))
+    spent = f"{statement.headline(record)}. " if record.get("privacy") else ""
+    return f"{spent}Logs are in {shown(run.logs)}." + f" To carry on: {resume_command}" * bool(codes - set(LASTING))

@@ -16,6 +16,7 @@ from fleet.cli import (
     import_weights,
     inventory,
     lab,
+    ledger,
     local,
     publish,
     report,
@@ -41,7 +42,7 @@ GROUPS: dict[str, list[Callable[..., None]]] = {
         import_weights.import_command,
     ],
     "Use the results": [report.report_command, export.export, export.predict, evaluate.evaluate, publish.publish],
-    "Monitor the fleet": [watch.status, dashboard.dashboard, watch.logs, watch.doctor],
+    "Monitor the fleet": [watch.status, dashboard.dashboard, watch.logs, watch.doctor, ledger.ledger],
     "Maintain the fleet": [
         *(backup.backup, backup.restore, backup.prune),
         *(deploy.build, deploy.rollback, inventory.remove, deploy.down),

@@ -12,6 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from fleet.cli.table import table_lines
+from meadow.privacy import statement
 
 DEVICES_LISTED = 8  # in a larger fleet, only the devices that had a problem are listed
 VALUES_LISTED = 10  # the most values to show of a vector metric
@@ -107,6 +108,7 @@ def _listed_metrics(record: Mapping[str, Any]) -> str:
     """Return the model's metrics, with a detector's AUC, and their round where that is not the last."""
     auc, best = record.get("anomalies", {}).get("auc"), _best_round(record)
     parts = [_final_metrics(record), auc is not None and f"auc {value_text(auc)}", best and f"(round {best})"]
+    parts.append(statement.brief(record))
     return "  ".join(part for part in parts if isinstance(part, str) and part)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from fleet.config.document import Document
 from fleet.config.load import Config, load_config, validate
 from meadow.runs.privacy_conflicts import fixed_by_privacy
+from meadow.runs.privacy_resume import lack_of_epsilon
 from meadow.runs.record import RunRecord, settings_of
 from meadow.settings import AS_IN_0_2, AUTO, BUILT_IN_MODELS, Training
 
@@ -50,6 +51,8 @@ def resumed_config(
     if settings.rounds < record["rounds_completed"]:
         problem = f"training.rounds is {settings.rounds}, but the run has completed {record['rounds_completed']}"
         raise config.mistake("training.rounds", problem, "Raise it.")
+    if lack := lack_of_epsilon(record, before, settings):
+        raise config.mistake("training.privacy", *lack)
     return config
 
 

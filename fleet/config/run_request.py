@@ -87,6 +87,9 @@ def check_job(config: Config, devices: int | None, on_cluster: bool = False) -> 
         problem = "training.personalize: a Ray cluster's machines cannot store personal models in this run's folder"
         hint = "Leave out --ray-address. Or leave personalize out now, and add it with --resume on this machine."
         raise config.mistake("training.personalize", problem, hint)
+    if on_cluster and config.fleet.training.privacy:
+        problem = "training.privacy: a Ray cluster's machines cannot keep the devices' ledgers in this run's folder"
+        raise config.mistake("training.privacy", problem, "Leave out --ray-address.")
     check_conflicts(config, server_data(config) is not None)
     if devices:
         check_minimums(config, devices, "Lower it, or raise --devices.")

@@ -12,6 +12,7 @@ from fleet.report.findings.withheld import why_withheld
 from fleet.report.metrics import single_values
 from fleet.report.run import Run
 from fleet.report.words import count, duration, figures, natural_order, sentence
+from meadow.privacy import statement
 from meadow.rounds.new_data import NO_NEW_DATA
 
 SCORED_ON = {"test": "the devices' test data", "server": "the server's data", "train": "the training data"}
@@ -78,6 +79,7 @@ def run_facts(known: Known) -> dict[str, Any] | None:
     facts = [record.get("name"), record["id"], Path(record["settings"]["model"]).name]
     facts += [f"started {minute(record['launched'])}" + " by the schedule" * ("scheduled" in record)]
     facts += [known.rounds.count and f"{duration(known.rounds.seconds / known.rounds.count)} a round"]
+    facts += [statement.brief(record)]
     return {"id": record["id"], "facts": " · ".join(filter(None, facts)), "bestRound": _as_run(known).best_round}
 
 

@@ -13,6 +13,7 @@ from fleet.local.workspace import workspace
 from meadow.client.simulated_pins import key_path, write_simulated_pins
 from meadow.errors import InputError, MeadowError
 from meadow.keys import device_key, public_line
+from meadow.privacy.spending import STORED_UPDATE
 from meadow.process.children import Child, describe_exit, supervised_command
 from meadow.process.threads import thread_limits
 from meadow.runs.folder import RunFolder
@@ -45,6 +46,9 @@ def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, r
                 raise MeadowError(f"the simulation {describe_exit(status)}", f"See {child.log}.", "server_died")
         finally:
             child.kill()
+    if run.read()["status"] == "completed":  # a model's size for each of thousands of devices
+        for update in run.device_records.glob(f"*/{STORED_UPDATE}"):
+            update.unlink()
 
 
 def _pin(run: RunFolder, shares: Path) -> None:

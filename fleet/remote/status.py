@@ -17,6 +17,7 @@ from fleet.hosts.outcome import Outcome
 from fleet.hosts.pool import HostPool
 from fleet.remote.behind import with_reasons
 from fleet.remote.figures import figure_lines
+from fleet.remote.ledgers import ledger_text, read_ledger
 from fleet.remote.live import Summary, with_seen
 from fleet.remote.serving import read_serving
 from meadow.errors import MeadowError
@@ -75,6 +76,8 @@ def read_status(crew: HostPool, names: Sequence[str]) -> FleetStatus:
             figures = {"sensors": readings.get(name, {}), "last_round": known.get("telemetry", {}).get(name, {})}
             results[name] = replace(result, details=result.details | figures, lines=figure_lines(**figures))
     results |= _with_pin_findings(crew, results, containers)
+    running = [name for name, each in results.items() if name != SERVER and each.details.get("container") == "running"]
+    results |= _with_ledgers(crew, {name: results[name] for name in running}, "has_private_runs" in known)
     is_scheduled = known.get("schedule", {}).get("on", False)
     live = with_reasons(with_seen(desk, known.get("live"), seen), known["online"], seen, is_scheduled)
     live["devices"] = {name: live["devices"][name] for name in names if name in live["devices"]}
@@ -96,6 +99,20 @@ def _with_pin_findings(
         )
         for name, findings in pin_findings(pool.fleet, read_pin_states(pool, deployed), list(deployed)).items()
     }
+
+
+def _with_ledgers(crew: HostPool, results: Mapping[str, Outcome], has_private_runs: bool) -> dict[str, Outcome]:
+    """Add each device's privacy spent, in a fleet that uses privacy."""
+    fleet, changed = crew.fleet, {}
+    names = [
+        name for name in results if has_private_runs or fleet.training.privacy or fleet.devices[name].privacy_budget
+    ]
+    for name, found in crew.each(names, lambda host: read_ledger(host, fleet)).items() if names else ():
+        is_read = not isinstance(found, MeadowError)
+        text = f"unknown: {found.message}" if isinstance(found, MeadowError) else ledger_text(name, found)
+        details, lines = results[name].details | {"privacy": found if is_read else None}, results[name].lines
+        changed[name] = replace(results[name], details=details, lines=[*lines, f"privacy: {text}"])
+    return changed
 
 
 def _drift(known: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any] | None:

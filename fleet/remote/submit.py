@@ -120,6 +120,8 @@ def _require_known_to_0_2(settings: Training, limited: Iterable[str] = ()) -> No
         f"target: {settings.target}": settings.target in ("labels", "anomalies"),
         "label with several columns": len(settings.labels) > 1,
         "partition.by": settings.partition.by,
+        "privacy": settings.privacy,
+        "secure_aggregation": settings.secure_aggregation,
     }
     for key in [*lacking, *(key for key, is_used in newer_values.items() if is_used)]:
         raise InputError(f"the server runs Meadow 0.2, which has no training.{key}", UPGRADE)

@@ -22,7 +22,7 @@ def test_every_part_of_a_request_has_a_handler():
     [
         ({"train": TRAIN, "needs": ["train", "masking"]}, "lacks masking, which the run needs"),
         ({"describe": {"wait": 1}, "needs": ["describe", "masking"]}, "lacks masking"),
-        ({"train": TRAIN, "privacy": {"epsilon": 3}}, "lacks privacy"),
+        ({"train": TRAIN, "masking": {"bits": 3}}, "lacks masking"),
         ({"train": TRAIN | {"clip": 1}}, "does not understand the request's train.clip"),
         ({"train": TRAIN | {"epochs": "many"}}, "does not understand the request's train.epochs"),
     ],

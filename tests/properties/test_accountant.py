@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from meadow.privacy.accountant import ORDERS, Steps, curve_of, epsilon_of
+from meadow.privacy.group import group_epsilon
 
 
 def event_of(history):
@@ -53,7 +54,7 @@ def test_epsilon_has_the_reference_values(steps, delta, expected):
     assert epsilon_of([steps], delta) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 300), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 300), marks=pytest.mark.slow)])
 def test_epsilon_is_never_below_the_pld_and_within_a_percent_of_the_rdp(seeds):
     for history, delta in map(random_case, seeds):
         ours = epsilon_of(history, delta)
@@ -68,3 +69,14 @@ def test_no_order_is_below_the_divergence_by_its_definition(rate, noise):
     log_ratio, log_density = np.log1p(rate * np.expm1((2 * z - 1) / (2 * noise**2))), -(z**2) / (2 * noise**2)
     moments = np.logaddexp.reduce(np.outer(orders, log_ratio) + log_density, axis=1) - np.logaddexp.reduce(log_density)
     assert (curve_of([Steps(rate, noise, 1)])[ORDERS <= 11] >= moments / (orders - 1) - 1e-12).all()
+
+
+def test_a_group_of_one_is_an_example_and_a_larger_group_is_never_below_the_pld():
+    import dp_accounting as dp
+
+    history = [Steps(0.1, 2.0, 50)]
+    assert group_epsilon(history, 1e-5, 1) == pytest.approx(epsilon_of(history, 1e-5), rel=0.01)
+    chances = [math.comb(3, k) * 0.1**k * 0.9 ** (3 - k) for k in range(4)]
+    event = dp.SelfComposedDpEvent(dp.dp_event.MixtureOfGaussiansDpEvent(2.0, [0, 1, 2, 3], chances), 50)
+    by_pld = dp.pld.PLDAccountant(value_discretization_interval=0.05).compose(event).get_epsilon(1e-5)
+    assert by_pld <= group_epsilon(history, 1e-5, 3) < 1.15 * by_pld

@@ -1,5 +1,6 @@
 """The ClientApp. It is an ordinary one: a stock SuperNode runs it with `--node-config 'data="/path"'`."""
 
+import hashlib
 import json
 import logging
 from functools import cache
@@ -44,9 +45,15 @@ def device_for(config: UserConfig) -> Device:
 
 
 def identity_of(config: UserConfig) -> Identity:
-    records = _folder(config, "records") or _path(config.get("cache", "~/.cache/meadow")) / "records"
+    records = _folder(config, "records") or _records_of_a_stock_supernode(config)
     pins, key = _folder(config, "pins"), _key(_path(config["key"])) if "key" in config else None
     return Identity(records, read_pins(pins) if pins else Pins(), key)
+
+
+def _records_of_a_stock_supernode(config: UserConfig) -> Path:
+    """Several on one machine may share a cache, and each one's data needs a ledger of its own."""
+    data = hashlib.sha256(bytes(_path(config.get("data", "")).resolve())).hexdigest()[:16]
+    return _path(config.get("cache", "~/.cache/meadow")) / "records" / data
 
 
 def handle(message: Message, context: Context) -> Message:

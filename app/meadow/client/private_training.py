@@ -13,12 +13,14 @@ from meadow.pins import Identity
 from meadow.privacy import count, plan
 from meadow.privacy.accountant import Steps, curve_of, gaussian_curve
 from meadow.privacy.ledger import Account, Accounts, Ledger, lost
-from meadow.privacy.spending import Spending, rounded_up
+from meadow.privacy.spending import Spending
+from meadow.privacy.statement import rounded_up
 from meadow.protocol.requests import Context, Train
 from meadow.settings import Privacy
 from meadow.trainer.wire import Packet
 
 ROUNDING = 1e-9  # sums of floats may differ by this much from one machine or order to another
+CHECK_NOISE = 10.0  # for the one step of `fleet train --check`, whose model is thrown away
 RESULT_KEYS = ("seconds", "done", "stopped_by", "steps", "computed_on", "trainer")  # what may leave, of the trainer's
 
 
@@ -98,12 +100,14 @@ def _account(work: Work, ledger: Ledger, accounts: Accounts, true_count: int) ->
 
 
 def _plan(privacy: Privacy, account: Account, part: Train) -> Steps:
+    if part.epochs < 1 or (isinstance(part.batch_size, int) and part.batch_size < 1):
+        raise MeadowError("it was asked to train with no epochs or no examples", "Check the server.", "not_private")
     rate, steps = plan.sampling(privacy, account.count, part.epochs, part.batch_size)
-    steps = min(steps, part.steps or steps)
+    steps = steps if part.steps is None else 1
     ahead = plan.steps_ahead(privacy, account.count, (rate, steps), part.later_rounds, part.chance)
     left, is_new_target = privacy.epsilon - account.count_epsilon - ROUNDING, account.planned_for != privacy.epsilon
     if noise := plan.next_noise(account.history, ahead, left, privacy.delta, is_new_target):
-        return Steps(rate, noise, steps)
+        return Steps(rate, noise if part.steps is None else max(noise, CHECK_NOISE), steps)
     spent = rounded_up(account.epsilon(privacy.delta))
     problem = f"it has spent {spent} of the run's epsilon of {privacy.epsilon:g}, and too little is left to train on"
     raise MeadowError(problem, "Resume with a higher training.privacy.epsilon.", "privacy_spent")

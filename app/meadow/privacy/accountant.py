@@ -38,8 +38,8 @@ def curve_of(history: Iterable[Steps]) -> Curve:
     return sum((steps * _one_step(rate, noise) for rate, noise, steps in history if steps), np.zeros(len(ORDERS)))
 
 
-def to_epsilon(curve: Curve, delta: float) -> float:
-    return max(0.0, float(np.min(curve + _conversion(delta)))) if curve.any() else 0.0
+def to_epsilon(curve: Curve, delta: float, orders: Curve = ORDERS) -> float:
+    return max(0.0, float(np.min(curve + _conversion(delta, orders)))) if curve.any() else 0.0
 
 
 def least_epsilon(delta: float) -> float:
@@ -52,8 +52,8 @@ def gaussian_curve(epsilon: float, delta: float) -> Curve:
     return ORDERS * max(0.0, float(np.max((epsilon - _conversion(delta)) / ORDERS)))
 
 
-def _conversion(delta: float) -> Curve:
-    return np.asarray(np.log1p(-1 / ORDERS) - (math.log(delta) + np.log(ORDERS)) / (ORDERS - 1))
+def _conversion(delta: float, orders: Curve = ORDERS) -> Curve:
+    return np.asarray(np.log1p(-1 / orders) - (math.log(delta) + np.log(orders)) / (orders - 1))
 
 
 @lru_cache(maxsize=4096)

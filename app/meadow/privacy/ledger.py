@@ -128,6 +128,8 @@ class Ledger:
         try:
             accounts = self.read()
             found |= {"state": "ok", "epsilon": accounts.total(), "runs": len(accounts.runs)}
+            if accounts.carried_over:  # two guarantees are added, and so are their deltas
+                found["delta"] = 2 * DELTA
         except MeadowError:
             found["state"] = "lost" if self.has_existed else "none"
         marks = {"without_privacy": WITHOUT_PRIVACY, "unknown_past": UNKNOWN_PAST}

@@ -31,8 +31,11 @@ def later_rounds(settings: Training, number: int) -> list[Rounds]:
 
 
 def sampling(privacy: Privacy, count: int, epochs: int, batch_size: int | str) -> tuple[float, int]:
-    """Return a round's sampling rate and steps, on a device with this noised count."""
-    from_batch = 1.0 if isinstance(batch_size, str) else min(1.0, float(f"{batch_size / count:.3g}"))
+    """Return a round's sampling rate and steps, on a device with this noised count.
+
+    A rate has two digits, so that a simulation's devices share their plans.
+    """
+    from_batch = 1.0 if isinstance(batch_size, str) else min(1.0, float(f"{batch_size / count:.2g}"))
     rate = privacy.sampling_rate or from_batch
     return rate, max(1, round(epochs / rate))
 

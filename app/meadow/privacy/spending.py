@@ -1,6 +1,5 @@
 """What a device tells the server that a run has cost it."""
 
-import math
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field
@@ -33,8 +32,3 @@ class Spending(BaseModel):
         uniform = as_uniform(self.steps, delta)._asdict() if self.history else {}
         epsilon = self.count_epsilon + epsilon_of(self.steps, delta)
         return {"epsilon": epsilon, **uniform, **self.model_dump(mode="json")}
-
-
-def rounded_up(epsilon: float) -> str:
-    """Return an epsilon as text, with two decimals, and never as less than it is."""
-    return f"{math.ceil(epsilon * 100 - 1e-6) / 100:.2f}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from meadow.privacy.group import examples_per_row, group_epsilon
 from meadow.privacy.spending import Spending
 from meadow.protocol.replies import Failure
 from meadow.rounds.run_config import RunConfig
@@ -23,7 +24,9 @@ class PrivacyRecord:
     def __init__(self, config: RunConfig, progress: Progress) -> None:
         assert config.settings.privacy
         self._run, self._progress, self._delta = config.run, progress, config.settings.privacy.delta
-        self._devices: dict[str, dict[str, Any]] = dict(self._run.read().get("privacy", {}).get("devices", {}))
+        before = self._run.read().get("privacy", {})
+        self._devices: dict[str, dict[str, Any]] = dict(before.get("devices", {}))
+        self._examples_per_row = max(examples_per_row(config.settings), before.get("examples_per_row", 1))
         self._too_large: list[str] = []  # devices that are new to the record, and too large for the delta
         self._is_saved = False
 
@@ -66,5 +69,14 @@ class PrivacyRecord:
         if not self._is_saved:
             epsilon = max((each["epsilon"] for each in self._devices.values()), default=0.0)
             devices = dict(sorted(self._devices.items()))
-            self._run.update(privacy={"epsilon": epsilon, "delta": self._delta, "devices": devices})
+            self._run.update(privacy={"epsilon": epsilon, "delta": self._delta, **self._of_a_row(), "devices": devices})
             self._is_saved = True
+
+    def _of_a_row(self) -> dict[str, Any]:
+        if (size := self._examples_per_row) == 1:
+            return {}
+        epsilons = (
+            size * each["count_epsilon"] + group_epsilon(each["history"], self._delta, size)
+            for each in self._devices.values()
+        )
+        return {"examples_per_row": size, "row_epsilon": max(epsilons, default=0.0)}

@@ -12,6 +12,7 @@ from meadow.data.schema import Schema
 from meadow.data.summary import summary_lines
 from meadow.errors import InputError, MeadowError
 from meadow.files import write_json
+from meadow.privacy import statement
 from meadow.protocol.requests import Request
 from meadow.rounds.admission import Admission
 from meadow.rounds.anomalies import check_held_out_data
@@ -66,6 +67,8 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
     settings = config.settings
     progress.show("Starting", {})
     run.update(status="running", error=None)
+    if settings.privacy or settings.secure_aggregation:
+        progress.notice(statement.opening(run.read()))
     history = History(run, settings.keep_checkpoints, settings.patience)
     with closing(ServerModel(run, settings, inputs, cache)) as model:
         plan = DataPlan(settings, model.load_data_in, model.image_shape, reading_of(run), released_examples(run))

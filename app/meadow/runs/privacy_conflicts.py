@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from meadow.errors import InputError
+from meadow.privacy.accountant import least_epsilon
+from meadow.privacy.statement import rounded_up
 from meadow.settings import Training
 
 NEEDS_THE_LOSS = "weighs devices by their training loss, which privacy withholds"
@@ -14,6 +16,9 @@ def privacy_conflicts(settings: Training) -> Iterator[tuple[str, str, str]]:
     """Yield each conflict's key under `training:`, its problem and its fix."""
     if not (privacy := settings.privacy):
         return
+    if privacy.epsilon < (least := 2 * least_epsilon(privacy.delta)):
+        problem = f"has an epsilon of {privacy.epsilon:g}, which is too small to be accounted for at this delta"
+        yield "privacy", problem, f"Raise it to {rounded_up(least)} or more."
     if settings.compare_local:
         why = "each device would train a second model on its examples, and send that model's scores"
         yield "compare_local", f"cannot work with privacy: {why}", "Leave it out."

@@ -50,6 +50,7 @@ class Desk(ModelDesk):
             "telemetry": _latest_telemetry(latest) if latest else {},
             "live": self.live(),
             "schedule": self.schedule(),
+            **({"has_private_runs": True} if any("privacy" in record for record in runs.values()) else {}),
         }
 
     def runs(self) -> list[RunRecord]:
