@@ -56,6 +56,10 @@ def sensors(host: Host, container: str) -> Program:
     return Program(host, container, "meadow.client.sensors", limit=30)
 
 
+def ledger(host: Host, container: str) -> Program:
+    return Program(host, container, "meadow.client.ledger_desk", limit=120)
+
+
 def desk(server: Host, container: str) -> Program:
     """Return the server's control program, which submits, follows and stops runs, and enrols devices."""
     return Program(server, container, "meadow.server.desk", limit=120)

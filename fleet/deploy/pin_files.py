@@ -1,11 +1,8 @@
 """Writes a device's pins, and starts its ledger, over SSH."""
 
-import json
-from contextlib import suppress
 from pathlib import PurePosixPath
 
-from fleet.errors import last_lines
-from fleet.exec_rpc import PYTHON
+from fleet.exec_rpc import ledger
 from fleet.facts.docker_state import Container
 from fleet.hosts.disk import flush
 from fleet.hosts.host import Host
@@ -29,12 +26,7 @@ def write_pins(host: Host, container: Container, pins: Pins) -> None:
 
 
 def start_ledger(host: Host, container: Container) -> None:
-    lines = list(host.docker.execute(container.name, [*PYTHON, "meadow.privacy", RECORDS, "create"], LIMIT))
-    with suppress(ValueError, LookupError):
-        if json.loads(lines[-1])["state"] != "none":
-            return
-    problem = "its privacy ledger could not be started" + last_lines("\n".join(lines), 3)
-    raise MeadowError(problem, "Check its disk, and run fleet deploy.", "host")
+    ledger(host, container.name).ask("create", records=RECORDS)
 
 
 def mark_ledger(host: Host, names: Names) -> None:

@@ -4,14 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.config.sections import Fleet
-from fleet.exec_rpc import Program
+from fleet.exec_rpc import ledger
 from fleet.hosts.host import Host
 from fleet.hosts.names import PINS, RECORDS, Names
 from meadow.privacy.statement import rounded_up
-
-
-def ledger(host: Host, container: str) -> Program:
-    return Program(host, container, "meadow.client.ledger_desk", limit=120)
 
 
 def read_ledger(host: Host, fleet: Fleet, spent: float | None = None) -> dict[str, Any]:

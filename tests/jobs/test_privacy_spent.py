@@ -78,7 +78,7 @@ def test_the_stated_epsilon_holds_through_a_crash_resumes_and_a_lost_ledger(trai
 
 
 def test_a_run_on_overlapping_windows_states_what_one_row_gets(train, tmp_path):
-    rows = "".join(f"{np.sin(row):.3f},{row % 2}\n" for row in range(400))
+    rows = "".join(f"{np.sin(row):.3f},{int(row % 3 == 0)}\n" for row in range(400))
     (tmp_path / "series.csv").write_text(f"level,label\n{rows}")
     privacy = {"epsilon": 3, "sampling_rate": 0.5}
     run = train(1, data=str(tmp_path / "series.csv"), model="logistic", window=4, stride=2, rounds=1, privacy=privacy)
