@@ -394,5 +394,14 @@ class Training(Section):
         return {"gpu": self.gpu, "gpus": self.gpus, "memory_mb": self.gpu_memory_mb, "xla": self.xla}
 
     @property
+    def devices_needed_to_train(self) -> int:
+        return max(self.min_devices, self.secure_aggregation.min_devices if self.secure_aggregation else 0)
+
+    @property
+    def devices_needed_to_evaluate(self) -> int:
+        needed = max(self.min_evaluate_devices, self.secure_aggregation.min_devices if self.secure_aggregation else 0)
+        return needed if self.evaluate_fraction else 0
+
+    @property
     def devices_needed_to_start(self) -> int:
-        return max(self.min_start_devices, self.min_devices, self.min_evaluate_devices if self.evaluate_fraction else 0)
+        return max(self.min_start_devices, self.devices_needed_to_train, self.devices_needed_to_evaluate)

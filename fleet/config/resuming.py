@@ -16,7 +16,7 @@ FIXED = (
     *("framework", "model", "loss", "metrics", "data", "partition", "holdout", "scale", "target", "strategy", "seed"),
     *("label", "inputs", "ignore", "categorical", "window", "image_size"),
     *("missing", "subfolders", "encoding", "time", "max_gap"),
-    *("horizon", "class_weight", "sample_rate", "clip_length"),
+    *("horizon", "class_weight", "sample_rate", "clip_length", "secure_aggregation"),
 )
 # These apply once the rounds are over, so a change gives even a completed run something to do.
 CLOSING = ("patience", "personalize", "compare_local", "false_alarms", "threshold")

@@ -12,6 +12,7 @@ from fleet.config.load import SAMPLE, Config, load_config
 from meadow.errors import InputError
 from meadow.frameworks import TENSORFLOW, how_to_install, instead_of, require_installed
 from meadow.runs.conflicts import conflicts
+from meadow.runs.secure_conflicts import require_secure_minimum
 
 DEFAULT_DEVICES = 3
 RUNS = Path("runs")
@@ -67,6 +68,7 @@ def file_values(request: Request) -> dict[str, Any]:
 
 def check_minimums(config: Config, devices: int, hint: str) -> None:
     settings = config.fleet.training
+    require_secure_minimum(settings, devices)
     minimums = ["min_devices", "min_start_devices", *(["min_evaluate_devices"] if settings.evaluate_fraction else [])]
     for key in minimums:
         if (needed := getattr(settings, key)) > devices:
@@ -90,6 +92,9 @@ def check_job(config: Config, devices: int | None, on_cluster: bool = False) -> 
     if on_cluster and config.fleet.training.privacy:
         problem = "training.privacy: a Ray cluster's machines cannot keep the devices' ledgers in this run's folder"
         raise config.mistake("training.privacy", problem, "Leave out --ray-address.")
+    if on_cluster and config.fleet.training.secure_aggregation:
+        problem = "training.secure_aggregation: a Ray cluster's machines cannot share a device's keys between phases"
+        raise config.mistake("training.secure_aggregation", problem, "Leave out --ray-address.")
     check_conflicts(config, server_data(config) is not None)
     if devices:
         check_minimums(config, devices, "Lower it, or raise --devices.")

@@ -16,6 +16,7 @@ from meadow.runs.folder import RunFolder
 from meadow.runs.record import new_run_id
 
 POOLED = {"strategy": "fedavg", "min_devices": 1, "min_evaluate_devices": 1, "min_start_devices": 1}
+POOLED |= {"secure_aggregation": False}  # all the data is in one place, so there is nothing to hide
 
 
 @contextmanager

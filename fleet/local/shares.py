@@ -20,6 +20,7 @@ from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
 from meadow.runs.origin import reading_of, released_examples
 from meadow.runs.preparing import Preparing
+from meadow.runs.secure_conflicts import require_secure_minimum
 from meadow.text import printable
 from meadow.user_code import read_user_code
 
@@ -37,6 +38,7 @@ def share_out(
         whole = _decode(run, trainer, cache, on_tick)
         if (local := run.read()["local"])["devices"] is None:
             run.update(local=local | {"devices": len(training_users(whole))})
+            require_secure_minimum(settings, len(run.local_devices()))
         for share in divide(whole, [folder / name for name in run.local_devices()], settings.partition, settings.seed):
             share.save()
         if is_new and settings.partition.scheme == "natural":

@@ -22,6 +22,7 @@ from meadow.protocol.requests import FEATURES
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
 from meadow.runs.record import LaunchFields, RunRecord, as_in_0_2, is_from_0_2, new_run_id
+from meadow.runs.secure_conflicts import require_secure_minimum
 from meadow.settings import AS_IN_0_2, Training
 
 # The settings of `--check`: one step on every online device, with no long wait for the others.
@@ -60,6 +61,7 @@ def write_run(
     check_conflicts(config, bool(config.fleet.server.data))
     if check:
         settings = settings.overridden(CHECK)
+        require_secure_minimum(settings, _training_devices(config, only))
     else:
         check_minimums(config, _training_devices(config, only), MORE_DEVICES)
     inputs = read_run_files(config, request.start_from)

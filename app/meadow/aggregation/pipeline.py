@@ -58,6 +58,10 @@ class Stages:
         self._on_the_mean = [stage for stage in self._stages.values() if stage.needs_the_mean()]
         self._current, self.whole = start, start.weights.tobytes()
 
+    @property
+    def current(self) -> Checkpoint:
+        return self._current
+
     def request(self, name: str) -> Packet:
         """Return the current weights as they go to a device, with each stage's options as the header."""
         options, blobs = {}, {"weights": self.whole}

@@ -1,18 +1,23 @@
 """Stages: the steps that a model's weights pass through between a trainer and the strategy. See docs/stages.md."""
 
 import pkgutil
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from meadow.pins import Identity
 from meadow.protocol.replies import Failure
+from meadow.protocol.requests import Context
 from meadow.runs.checkpoints import Checkpoint, Manifest, trainable_mask
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
 
+SECURE = "secure_aggregation"
 # Each stage by the name that requests use. The first is nearest to the network, and the last to the model.
 STAGES = {
+    SECURE: "meadow.aggregation.secure.stage:SecureAggregation",
     "compression": "meadow.aggregation.weight_transfer:Compression",
 }
 
@@ -21,8 +26,20 @@ Blobs = dict[str, bytes]
 Vector = NDArray[Any]
 
 
+class Sender(NamedTuple):
+    """What a stage can know of the device that it runs on, and of the request in hand."""
+
+    identity: Identity
+    context: Context
+    schema: dict[str, Any]
+    importance: Callable[[], float]  # under class weights
+    memory: Blobs | None  # outlasts the stage, on a device that stays up
+
+
 class Stage:
     """A stage that changes nothing. The server and each device make one of their own, and call their side of it."""
+
+    sender: Sender  # a device sets it before each request
 
     def __init__(self, options: Options, manifest: Manifest, stays_up: bool = True) -> None:
         """A device keeps its stage from one request to the next only if it `stays_up`."""

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from meadow.aggregation.stages import STAGES, Blobs, Options, Stage, stage_class
+from meadow.aggregation.secure.phases import answer_phase
+from meadow.aggregation.stages import STAGES, Blobs, Options, Sender, Stage, stage_class
 from meadow.aggregation.weight_transfer import MissingWeights
 from meadow.client.device_data import DeviceData
 from meadow.client.device_store import DeviceStore
@@ -16,6 +17,7 @@ from meadow.client.limit_keeper import LimitKeeper
 from meadow.client.private_training import spending
 from meadow.client.protections import remember_protections
 from meadow.client.required_protection import require_protection
+from meadow.client.secure_aggregation import own_importance, require_masking
 from meadow.client.work import Work
 from meadow.errors import MeadowError
 from meadow.frameworks import require_installed
@@ -47,12 +49,13 @@ class Device:
         self._code: Path | None = None
         self._run: str | None = None
         self._stages: dict[str, Stage] = {}
+        self._memory: Blobs | None = {} if stays_up else None  # of results that wait for a secure sum
         self.limits = LimitKeeper()
 
     def answer(self, request: Packet, data: Path, identity: Identity | None = None) -> Packet:
         """Return the reply. A failure comes back under `error`, beside whatever was finished before it."""
         try:
-            parts, context = read_request(request, self.handlers, STAGES)
+            parts, context = read_request(request, (*self.handlers, "secure_sum"), STAGES)
             if not self._check_signature(parts, context, identity or self._unpinned):
                 return Packet({"missing_inputs": True}, {})
             return self.limits.end(self._answer(parts, context, data, identity or self._unpinned))
@@ -77,6 +80,9 @@ class Device:
 
     def _answer(self, request: Request, context: Context, path: Path, identity: Identity) -> Packet:
         require_protection(request, context, identity.pins)
+        require_masking(request, context)
+        if request.secure_sum:  # too short for the limits to apply, and it saves the work that they cut short
+            return answer_phase(request.secure_sum, context.run, identity, self._memory)
         if not self._store_inputs(request, context):
             return Packet({"missing_inputs": True}, {})
         self.limits.begin(context.limits, is_a_round=request.train is not None)
@@ -135,6 +141,8 @@ class Device:
     def _stage(self, name: str, options: Options, work: Work) -> Stage:
         if not (self._stays_up and name in self._stages and self._stages[name].suits(options)):
             self._stages[name] = stage_class(name)(options, work.definition["manifest"], self._stays_up)
+        schema, importance = work.definition["schema"], partial(own_importance, work)
+        self._stages[name].sender = Sender(work.identity, work.context, schema, importance, self._memory)
         return self._stages[name]
 
     def _trainer_for(self, context: Context) -> Trainer:

@@ -43,7 +43,7 @@ def update_size(request: Packet) -> int:
     """Return the size in bytes of the update that a request asks for, before any compression."""
     header = request.header
     if "train" not in header:
-        return 0
+        return int(header.get("secure_sum", {}).get("size", 0))
     return (
         int(4 * header["compression"]["count"]) if "compression" in header else len(request.blobs.get("weights", b""))
     )

@@ -109,7 +109,7 @@ class Pending(BaseModel):
 @dataclass(frozen=True)
 class Result:
     figures: Figures
-    weights: NDArray[np.float32] | None = None
+    weights: NDArray[np.floating] | None = None
 
 
 Part = TypeVar("Part", bound=BaseModel)

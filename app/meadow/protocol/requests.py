@@ -5,7 +5,7 @@ On the wire, a request is one flat header: its context, its parts, and the optio
 """
 
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -137,6 +137,17 @@ class Measure(Part):
     verdicts: Verdicts | None = None
 
 
+class SumPhase(Part):
+    """Take part in one phase of a secure sum, over the results that the device has held back."""
+
+    phase: Literal["advertise", "share", "mask", "confirm", "unmask"]
+    device: str  # the name that the server knows it by
+    session: dict[str, Any]
+    message: dict[str, Any]
+    layout: dict[str, Any] = {}  # of the vector, in the phase `mask`
+    size: int = 0  # of that vector, in bytes
+
+
 class Request(Part):
     """What one device is asked to do in one message."""
 
@@ -148,6 +159,7 @@ class Request(Part):
     scores: Score | None = None
     personalize: Personalize | None = None  # with `evaluate`, the tuned model is evaluated too
     measure: Measure | None = None
+    secure_sum: SumPhase | None = None  # it comes alone
     stages: Annotated[dict[str, dict[str, Any]], Field(exclude=True)] = {}
     blobs: Annotated[dict[str, bytes], Field(exclude=True)] = {}
 

@@ -19,6 +19,7 @@ from meadow.rounds.exchange import Exchange
 from meadow.rounds.failures import by_reason, devices_failed, too_few_devices
 from meadow.rounds.participants import Devices
 from meadow.rounds.report_data import record_holdings
+from meadow.rounds.secure.eligibility import require_enough_to_sum, unable_to_mask
 from meadow.rounds.versions import other_versions
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
@@ -85,7 +86,7 @@ class Admission:
         devices, replies = self.devices, self._describe(names)
         answers = {name: read_description(reply) for name, reply in replies.items()}
         answers |= self._overdue(answers)
-        answers |= self._misfits(answers)
+        answers |= self._misfits(answers) | unable_to_mask(self.settings, answers)
         pending = {name: answer for name, answer in answers.items() if isinstance(answer, Pending)}
         if stored := [each.image_shapes for each in pending.values() if each.image_shapes is not None]:
             self.plan.settle_image_shape([shape for shapes in stored for shape in shapes])
@@ -172,6 +173,7 @@ class Admission:
 
     def _check_enough_test_data(self) -> None:
         settings, having = self.settings, sum(data.test > 0 for data in self.devices.described.values())
+        require_enough_to_sum(settings, self.devices)
         if settings.evaluate_fraction and having < settings.min_evaluate_devices and not self.devices.absent():
             raise InputError(
                 f"{having} device(s) have test examples, and training.min_evaluate_devices is "

@@ -11,6 +11,7 @@ from meadow.rounds.admission import Admission
 from meadow.rounds.everyone import ask_everyone
 from meadow.rounds.round_task import evaluate_request
 from meadow.rounds.run_config import RunConfig
+from meadow.rounds.secure.scores import summed_scores
 from meadow.rounds.server_model import ServerModel
 from meadow.rounds.threshold import judged, merged, size, threshold_bin
 from meadow.runs.checkpoints import Checkpoint
@@ -44,6 +45,8 @@ def set_thresholds(config: RunConfig, final: Checkpoint, admission: Admission, m
     settings = config.settings
     scores, missing = _scores(config, final, admission, "Setting the threshold")
     found = _results(scores, settings, model.anomaly_scores(final))
+    if settings.secure_aggregation:  # the one entry is the fleet's
+        found["devices"] = {}
     for warning in _warnings(scores, settings):
         admission.progress.notice(f"Warning: {warning}")
     kept = {name: own for name, own in _earlier_thresholds(config, final).items() if name in missing}
@@ -55,6 +58,9 @@ def set_thresholds(config: RunConfig, final: Checkpoint, admission: Admission, m
 def _scores(
     config: RunConfig, current: Checkpoint, admission: Admission, activity: str
 ) -> tuple[dict[str, Scores], dict[str, Failure]]:
+    if config.settings.secure_aggregation:
+        summed, missing = summed_scores(config, current, admission, activity)
+        return {"all": summed}, missing
     blobs = {"weights": current.weights.tobytes()}
 
     def request_for(name: str) -> Request:

@@ -64,19 +64,36 @@ class Exchange:
         self.meter = Meter()
         self._privacy = PrivacyRecord(config, progress) if config.settings.privacy else None
 
+    @property
+    def input_digests(self) -> dict[str, str]:
+        return self._inputs.digests
+
     def ask(
-        self, requests: Mapping[str, Request], limit: float, activity: str | None, whole_weights: bytes = b""
+        self,
+        requests: Mapping[str, Request],
+        limit: float,
+        activity: str | None,
+        whole_weights: bytes = b"",
+        is_work: bool = True,
     ) -> Replies:
         """Yield each device's answer once, as it comes. Without an `activity`, the progress shown before stays.
 
-        `whole_weights` go to a device that cannot read the compressed ones in its request.
+        `whole_weights` go to a device that cannot read the compressed ones in its request. A device's hours
+        and temperature matter only if the request `is_work`.
         """
         packets = {name: self._encode(request) for name, request in requests.items()}
-        replies = self._ask(packets, limit, activity, whole_weights)
+        replies = self._ask(packets, limit, activity, whole_weights, is_work)
         return self._privacy.noting(replies) if self._privacy else replies
 
-    def _ask(self, requests: Mapping[str, Packet], limit: float, activity: str | None, whole_weights: bytes) -> Replies:
-        if self._limits and (outside := self._limits.outside_hours(requests)):
+    def _ask(
+        self,
+        requests: Mapping[str, Packet],
+        limit: float,
+        activity: str | None,
+        whole_weights: bytes,
+        is_work: bool = True,
+    ) -> Replies:
+        if is_work and self._limits and (outside := self._limits.outside_hours(requests)):
             yield from outside.items()
             requests = {name: request for name, request in requests.items() if name not in outside}
         started, patience = time.monotonic(), self._link.time_for(len(requests), limit)
@@ -94,7 +111,7 @@ class Exchange:
                 if states.get(name) != WORKING:  # a repeat, which must not count twice
                     continue
                 self.meter.add(name, reply)
-                if self._limits:
+                if is_work and self._limits:
                     self._limits.note(name, reply)
                 if isinstance(reply, Packet) and reply.header.keys() & LACKS and name not in sent_twice:
                     sent_twice.add(name)

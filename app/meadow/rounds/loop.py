@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from meadow.aggregation.pipeline import Accumulator, Stages
+from meadow.protocol.replies import Result
 from meadow.rounds.evaluate_only import EvaluateOnly
-from meadow.rounds.metrics import Meter, Pooled, pool, summed_states
+from meadow.rounds.metrics import Meter, Pooled, merge, pool, summed_states
 from meadow.rounds.participants import Participants
 from meadow.rounds.report_data import record_baseline, record_confusion
 from meadow.rounds.round_task import EvaluationTask, RoundTask, TrainingTask
@@ -46,11 +47,13 @@ def run_rounds(
 
         if training and not history.has_stalled():
             accumulator.add(participants.ask(training, stages))  # asks nobody if the quorum is already there
-            updates = stages.combine(accumulator)
-            stepped = stages.advance(strategy.advance(current, updates))
-            current = replace(stepped, line=lines.after_training(current, training))
+            if training.is_skipped:  # secure aggregation could not repeat the round after a restart
+                stepped = replace(current, round=training.round)
+            else:
+                stepped = strategy.advance(current, stages.combine(accumulator))
+            current = stages.advance(replace(stepped, line=lines.after_training(current, training)))
             history.add_checkpoint(current)
-            del updates  # before the next round's updates arrive
+            del stepped  # before the next round's updates arrive
     return current
 
 
@@ -74,7 +77,8 @@ class Lines:
             "train_metrics": {},
             "devices": {name: {"train": entry} for name, entry in self.participants.outcomes(training).items()},
         }
-        return self.meter.charge(line | results)
+        skipped = {"skipped": True, "trained_in": before.trained_in} if training.is_skipped else {}
+        return self.meter.charge(line | results | skipped)
 
     def after_evaluation(self, current: Checkpoint, evaluation: EvaluationTask, evaluate_only: Line) -> Line:
         """Return the whole line. `evaluate_only` holds the entries of the devices that only evaluate."""
@@ -89,15 +93,23 @@ class Lines:
         return line
 
     def results(self, current: Checkpoint, evaluation: EvaluationTask) -> Line:
-        return self._pooled(evaluation, current).to_json() | {"server_metrics": self.model.evaluate(current)}
+        pooled = self._recorded(current) if evaluation.is_skipped else self._pooled(evaluation, current)
+        return pooled.to_json() | {"server_metrics": self.model.evaluate(current)}
 
     def record_for_report(self, evaluation: EvaluationTask) -> None:
-        record_confusion(self.config.run, evaluation.round, evaluation.results.values())
-        record_baseline(self.config.run, evaluation.round, evaluation.results.values())
+        results = [Result(evaluation.total)] if evaluation.total else evaluation.results.values()
+        record_confusion(self.config.run, evaluation.round, results)
+        record_baseline(self.config.run, evaluation.round, results)
 
     def _pooled(self, task: RoundTask, current: Checkpoint) -> Pooled:
-        states = summed_states(figures := task.figures())
-        return pool(figures, self.model.metric_results(current, states) if states else {})
+        states = task.total.states if task.total else summed_states(task.figures())
+        from_states = self.model.metric_results(current, states) if states else {}
+        return (merge if task.total else pool)(task.figures(), from_states)
+
+    def _recorded(self, current: Checkpoint) -> Pooled:
+        """Return the metrics that an earlier line has for these very weights, if any."""
+        line = next((each for each in self.config.run.read_rounds() if each["round"] == current.trained_in), {})
+        return Pooled(line.get("metrics", {}), line.get("mean_of_devices", []))
 
     def _steps_so_far(self, before: Checkpoint, training: TrainingTask) -> dict[str, int]:
         """Move a learning-rate schedule on by the devices' mean number of steps, so that all start a round alike."""

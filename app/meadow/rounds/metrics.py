@@ -40,6 +40,11 @@ def pool(devices: Sequence[Figures], from_states: Metrics) -> Pooled:
     """Return the fleet's metrics. `from_states` holds those that the trainer has worked out from `summed_states`."""
     if len(devices) < 2:
         return Pooled(devices[0].all_metrics if devices else {}, [])
+    return merge(devices, from_states)
+
+
+def merge(devices: Sequence[Figures], from_states: Metrics) -> Pooled:
+    """Return the metrics from their sums, where there are any. A secure sum stands for its devices as one."""
     merged: Metrics = {}
     for name in set.intersection(*(set(each.means) for each in devices)):
         total, count = np.sum([each.means[name] for each in devices], axis=0).tolist()

@@ -18,6 +18,7 @@ from meadow.rounds.round_task import Attempts, RoundTask
 from meadow.runs.history import Progress
 from meadow.runs.preparing import Preparing
 from meadow.settings import Training
+from meadow.trainer.wire import Packet
 
 PREPARING = Failure("preparing", "it is still preparing its data")
 FAILURES_SHOWN = 5  # as notices, in one exchange. The round's line has them all
@@ -121,7 +122,7 @@ class Participants:
             short_since = short_since or time.monotonic()
             waited, missing = time.monotonic() - short_since, self._missing(task)
             shortfall = f"Round {task.round} needs {task.minimum} device(s) to {task.op}"
-            if self.devices.has_waited_enough(waited, self._settings.wait_limit, task.minimum):
+            if self.devices.has_waited_enough(waited, self._wait_limit(task), task.minimum):
                 raise too_few_devices(f"{shortfall}, and has waited {waited:.0f} s", missing)
             if missing != announced:
                 announced = missing
@@ -145,7 +146,7 @@ class Participants:
         shown = 0
         for name, reply in self._exchange.ask(requests, self._settings.deadline, activity, stages.whole):
             reply, data = stages.receive(name, reply), self.devices.described[name]
-            outcomes = [task.record(name, reply, getattr(data, task.part)) for task in tasks[name]]
+            outcomes = [self._record(task, name, reply, getattr(data, task.part)) for task in tasks[name]]
             yield from ((name, each) for each in outcomes if isinstance(each, Result) and each.weights is not None)
             failure = next((each for each in outcomes if isinstance(each, Failure)), None)
             is_news = failure != self._last_failures.get(name) and shown < FAILURES_SHOWN
@@ -154,6 +155,12 @@ class Participants:
                 self._progress.notice(f"{name}: {failure.reason}. {failure.hint}".strip())
             self._last_failures[name] = failure
             del reply, outcomes  # before the next arrives
+
+    def _record(self, task: RoundTask, name: str, reply: Packet | Failure, described: int) -> Result | Failure:
+        return task.record(name, reply, described)
+
+    def _wait_limit(self, task: RoundTask) -> float:
+        return self._settings.wait_limit
 
     def _give_up_if_hopeless(self, task: RoundTask) -> None:
         """Raise if too few admitted devices have an attempt left. A device that never joined is not waited for."""
@@ -173,4 +180,4 @@ def _request(name: str, tasks: list[RoundTask], stages: Stages) -> Request:
 
 
 def _able(task: RoundTask, devices: Mapping[str, Description]) -> set[str]:
-    return {name for name, data in devices.items() if getattr(data, task.part) > 0}
+    return {name for name, data in devices.items() if getattr(data, task.part) > 0 and name in (task.only or devices)}

@@ -16,7 +16,7 @@ from meadow.seeds import derive_seed
 from meadow.trainer.wire import Packet
 
 # How often a failure may happen in one round before asking again is pointless. Any other is final at once.
-CHANCES = {"trainer_died": 3, "trainer_late": 2, "node_error": 2}
+CHANCES = {"trainer_died": 3, "trainer_late": 2, "node_error": 2, "restarted": 3}
 ABSENCES = ("offline", "late", "cut_off", "disk", *SITTING_OUT)  # never final: the round waits for these
 GROWTH = 10  # how much a device's data may grow in a run, since a node that restarts reads its new files
 NOT_SAMPLED = Failure("not_sampled", "it was not chosen for this round")
@@ -53,6 +53,10 @@ class RoundTask(ABC):
         self.fraction, self.minimum, self.most = fraction, minimum, most
         self.results: dict[str, Result] = {}  # without their weights
         self.attempts = Attempts()
+        # Under secure aggregation:
+        self.total: Figures | None = None  # the sum of the devices' figures, which their results lack
+        self.only: frozenset[str] | None = None  # the devices of an earlier sum of this round
+        self.is_skipped = False
         self.share = 1.0  # of the able devices that were last chosen
 
     @abstractmethod
@@ -86,7 +90,9 @@ class RoundTask(ABC):
 
     def record(self, name: str, reply: Packet | Failure, described: int) -> Result | Failure:
         """Check a reply and count it. `described` is how many examples the device had when it joined."""
-        outcome = self.result_of(reply)
+        return self.count(name, self.result_of(reply), described)
+
+    def count(self, name: str, outcome: Result | Failure, described: int) -> Result | Failure:
         if isinstance(outcome, Result) and outcome.figures.examples > GROWTH * max(described, 100):
             claim = f"it claims {outcome.figures.examples:,} examples, and had {described:,} when it joined"
             outcome = Failure("rejected", claim, "If its data has grown so much, stop the run and resume it.")
@@ -98,7 +104,7 @@ class RoundTask(ABC):
         return outcome
 
     def figures(self) -> list[Figures]:
-        return [self.results[name].figures for name in sorted(self.results)]
+        return [self.total] if self.total else [self.results[name].figures for name in sorted(self.results)]
 
     def entry(self, name: str, absent: Mapping[str, Failure], able: Collection[str]) -> dict[str, Any]:
         """Return the device's figures for the round's line, or why it has none."""
@@ -112,7 +118,7 @@ class TrainingTask(RoundTask):
     """Trains the round after `current`."""
 
     def __init__(self, config: RunConfig, current: Checkpoint) -> None:
-        super().__init__("train", current.round + 1, config.settings.fraction, config.settings.min_devices)
+        super().__init__("train", current.round + 1, config.settings.fraction, config.minimums["train"])
         self._config, self._current = config, current
 
     def place_of(self, name: str) -> int:
@@ -133,14 +139,15 @@ class EvaluationTask(RoundTask):
     def __init__(self, config: RunConfig, current: Checkpoint, on_every_device: bool = False) -> None:
         settings, self._config = config.settings, config
         self.is_final = on_every_device or current.round == settings.rounds
-        minimum = settings.min_evaluate_devices if settings.evaluate_fraction else 0
         most = math.inf if self.is_final else settings.max_evaluate_devices
         fraction = 1.0 if on_every_device and settings.evaluate_fraction else settings.evaluate_fraction
-        super().__init__("evaluate", current.round, fraction, minimum, most)
+        super().__init__("evaluate", current.round, fraction, config.minimums["evaluate"], most)
 
     def place_of(self, name: str) -> int:
-        settings = self._config.settings  # `patience` compares rounds, so all of them get the same sample
-        return derive_seed(settings.seed, "sample to evaluate", 0 if settings.patience else self.round, name)
+        settings = self._config.settings
+        # `patience` compares rounds, and sums over changing samples could be solved for one device's metrics.
+        number = 0 if settings.patience or settings.secure_aggregation else self.round
+        return derive_seed(settings.seed, "sample to evaluate", number, name)
 
     def request_for(self, name: str) -> Evaluate:
         return evaluate_request(self._config, self.round, name, for_report=self.is_final)

@@ -28,6 +28,7 @@ from meadow.rounds.loop import Lines, run_rounds
 from meadow.rounds.new_data import require_new_data
 from meadow.rounds.participants import Devices, Participants
 from meadow.rounds.run_config import RunConfig
+from meadow.rounds.secure.participants import SecureParticipants
 from meadow.rounds.server_model import ServerModel
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import History, Progress
@@ -83,9 +84,11 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
 
         if settings.target == "anomalies" and (not start.round or settings.patience):
             check_held_out_data(config, start, admission)
-        participants = Participants(devices, admission, exchange, settings, progress)
         evaluate_only = EvaluateOnly(config, devices, exchange, model, progress)
         importance_of = partial(_importance, schema, devices) if schema.class_weights else None
+        participants = Participants(devices, admission, exchange, settings, progress)
+        if settings.secure_aggregation:  # its sum is weighted already
+            participants, importance_of = SecureParticipants(config, admission, importance_of), None
         final = run_rounds(config, start, participants, evaluate_only, model, history, exchange.meter, importance_of)
 
         results = history.last_line

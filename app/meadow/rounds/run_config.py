@@ -24,6 +24,7 @@ class RunConfig:
         self.device_settings = {name: settings.overridden(changes) for name, changes in record["overrides"].items()}
         self.gpu = settings.gpu_options
         self.device_gpu = {name: each.gpu_options for name, each in self.device_settings.items()}
+        self.minimums = {"train": settings.devices_needed_to_train, "evaluate": settings.devices_needed_to_evaluate}
         self.is_0_2 = is_from_0_2(record)
         self.is_check = record.get("check", False)  # `fleet train --check` takes one step on each device
         self.aggregation = self._aggregation_class(settings.strategy, run.strategy)

@@ -41,6 +41,11 @@ class Checkpoint:
         """Whether some of the model's tensors are in the run's frozen.npz, and not here."""
         return any(entry["kind"] == "frozen" for entry in self.manifest)
 
+    @property
+    def trained_in(self) -> int:
+        """The round that made these weights. It is an earlier one if secure aggregation had to skip this round."""
+        return int(self.line.get("trained_in", self.round))
+
     def save(self, path: Path) -> None:
         state = {"format": formats.CHECKPOINT, "round": self.round, "manifest": self.manifest, "line": self.line}
         arrays: dict[str, Any] = {STRATEGY + name: value for name, value in self.state.items()}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from meadow.frameworks import PYTORCH
 from meadow.runs.privacy_conflicts import privacy_conflicts
+from meadow.runs.secure_conflicts import secure_conflicts
 from meadow.settings import SAVED_MODELS, Training
 
 
@@ -21,6 +22,7 @@ def conflicts(settings: Training, has_server_data: bool) -> Iterator[Conflict]:
 
 def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[str, str, str]]:
     yield from privacy_conflicts(settings)
+    yield from secure_conflicts(settings)
     target, has_several = settings.target, len(settings.labels) > 1
     if settings.framework == PYTORCH:
         if settings.model.endswith(SAVED_MODELS):

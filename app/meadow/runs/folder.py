@@ -58,6 +58,7 @@ class RunFolder:
         self.baseline = self.path / "baseline.json"
         self.sides = self.path / "split.npy"
         self.alone = self.path / "alone.json"
+        self.sums = self.path / "sums.jsonl"  # which devices each secure sum has covered
         self.personal = self.path / "personal"  # what the devices of a one-machine run store, by name
         self.device_records = self.path / "device-records"  # the same devices' `Identity.records`, by name
         self.inputs = self.path / "inputs"

@@ -26,11 +26,18 @@ class Patience:
 
 
 def _losses(line: dict[str, Any]) -> Losses:
-    """Return the losses of the devices that train, or else the server's."""
+    """Return the losses of the devices that train, or else the server's.
+
+    Secure aggregation gives only the pooled loss, which can be compared with that of the very same devices.
+    """
     entries = {name: device.get("evaluate", {}) for name, device in line["devices"].items()}
     losses = {
         name: (entry["metrics"]["loss"], entry["examples"])
         for name, entry in entries.items()
         if "loss" in entry.get("metrics", {})
     }
+    if any(entry.get("left_out") == "skipped" for entry in entries.values()):
+        return {}
+    if not losses and "loss" in line.get("metrics", {}):
+        return {" ".join(name for name, entry in entries.items() if "examples" in entry): (line["metrics"]["loss"], 1)}
     return losses or ({"": (line["server_metrics"]["loss"], 1)} if "loss" in line["server_metrics"] else {})

@@ -18,14 +18,15 @@ OTHER_SUM = "other_sum"
 def claim(records: Path, session: Session, survivors: Collection[str]) -> None:
     """Write the set to disk. Raise MeadowError if the round already has another."""
     path = records / "sums" / f"{digest(session.run).hex()[:32]}.json"
-    key, members = f"{session.round} {session.purpose}", digest(sorted(survivors)).hex()[:32]
+    keys = [f"{session.round} {part}" for part in session.purpose.split("+")]  # a part may be summed alone, too
+    members = digest(sorted(survivors)).hex()[:32]
     try:
         sums = dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError):
         raise MeadowError(f"its record of this run's sums, {path}, is damaged", "Start a new run.", "damaged") from None
-    if key not in sums:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(path, sums | {key: members}, indent=None)
-    elif sums[key] != members:
-        problem = f"it has helped to unmask round {session.round} for another set of devices"
+    if any(sums.get(key, members) != members for key in keys):
+        problem = "it has helped to unmask this round for another set of devices"
         raise MeadowError(problem, "The difference of two such sums could show one device's update.", OTHER_SUM)
+    if not sums.keys() >= set(keys):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, sums | dict.fromkeys(keys, members), indent=None)

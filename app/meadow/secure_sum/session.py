@@ -24,7 +24,7 @@ class Session(BaseModel):
 
     run: str
     round: int
-    purpose: str  # tells apart the sums of one round
+    purpose: str  # what is summed, such as evaluate+train
     attempt: str  # new for each try
     model: str  # from `model_digest`
     min_devices: Annotated[int, Field(ge=3)]

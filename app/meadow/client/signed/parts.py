@@ -49,7 +49,11 @@ def require_signed_parts(job: Job, request: Request, device: str) -> int | None:
     rounds = [_round_of(job, each, device, alone=True) for each in request.alone or ()]
     if rounds != sorted(set(rounds)):
         raise changed("alone", rounds, "each round once")
-    return _round_of(job, request.train, device) if request.train else None
+    number = _round_of(job, request.train, device) if request.train else None
+    if number and (secure := request.stages.get("secure_aggregation")):  # or one update could be summed twice
+        named = secure.get("rounds")
+        require_same("secure_aggregation.rounds", named.get("train") if isinstance(named, dict) else None, number - 1)
+    return number
 
 
 def parts_of(request: Request) -> list[str]:
