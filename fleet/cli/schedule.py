@@ -14,6 +14,7 @@ from fleet.local.run_names import check_name
 from fleet.remote.live import note_devices
 from fleet.remote.operations import require_current
 from fleet.remote.schedule import check_schedule, device_warnings, hand_over
+from fleet.remote.schedule_notice import announce_schedule
 from meadow.errors import InputError
 from meadow.runs.record import UNFINISHED
 
@@ -57,7 +58,7 @@ def _turn_on(at: Session, request: Request, only: list[str] | None, name: str | 
     with changing(at.crew, "schedule"):
         served = note_devices(at.crew, desk)["devices"]  # a model that Meadow 0.2 published becomes the live one
         status = desk.ask("status")
-        handed = hand_over(desk, at.config, request, only, name, now)
+        handed = hand_over(desk, at.config, request, only, name, now, at.crew)
     handed["warnings"] += device_warnings(at.config.fleet, at.devices, served)
     at.output.document = {"status": "done", **handed}
     settings, first = handed["schedule"]["settings"], handed["schedule"]["next"]
@@ -78,10 +79,13 @@ def _beginning(status: dict[str, Any]) -> str:
 
 
 def _turn_off(at: Session) -> None:
+    warnings = announce_schedule(at.crew, None) if at.config.fleet.signed_jobs else []  # even if the server is down
+    for warning in warnings:
+        at.output.console.print(f"Warning: {warning}", style="yellow")
     desk = running_desk(at.crew)
     was_on = require_current(desk)["schedule"]["on"]
     ended = desk.ask("end_schedule")
-    at.output.document = {"status": "done", "schedule": ended, "warnings": []}
+    at.output.document = {"status": "done", "schedule": ended, "warnings": warnings}
     is_publishing = ended["current"] and ended["current"]["step"] == "publishing"
     live = "A promotion is under way, and will finish." if is_publishing else "The live model stays."
     at.output.console.print(f"The schedule is off. {live}" if was_on else "There is no schedule.")

@@ -72,7 +72,7 @@ class Starter:
         self._warn_of_pins()
         request = replace(self.request, start_from=find_start(self.request.start_from, self.request.config))
         with changing(self.at.crew, "train"):  # a deploy under way would restart the run's containers
-            run_id = submit(self.desk, self.at.config, request, self.only, check, self.name)
+            run_id = submit(self.desk, self.at.config, request, self.only, check, self.name, self.at.crew)
         if not check:
             self._say(f"Started run {run_id}")
         return run_id
@@ -107,7 +107,7 @@ class Starter:
         remote.check_destination(self.request.out or RUNS / record["id"], record["id"])
         self._warn_of_pins()
         with changing(self.at.crew, "train"):
-            resumed = resubmit(self.desk, self.at.config, self.request, self.only, record)
+            resumed = resubmit(self.desk, self.at.config, self.request, self.only, record, self.at.crew)
         self._say(f"Resuming run {record['id']}" if resumed else nothing_to_resume(record))
         return record, resumed
 

@@ -62,6 +62,11 @@ class HostPool:
         target = cache(partial(resolve, login, self.fleet.ssh_config))
         return Host(name, SshShell(target, self._connector), self._prompts, login)
 
+    @property
+    def prompts(self) -> Prompts:
+        """What asks the user for passphrases, and remembers them."""
+        return self._prompts
+
     def require_lock(self) -> None:
         """Raise MeadowError if this command took the fleet's lock and has lost it."""
         if self.lock:

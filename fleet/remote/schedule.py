@@ -1,24 +1,30 @@
 """Hands the job and its `schedule:` to the server."""
 
+import json
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fleet.config.load import Config
 from fleet.config.run_request import Request
 from fleet.config.sections import Fleet
 from fleet.exec_rpc import Program
+from fleet.hosts.pool import HostPool
+from fleet.remote.live import model_of, stored_path
 from fleet.remote.models import upload_folder
 from fleet.remote.operations import require_current
+from fleet.remote.schedule_notice import announce_schedule
+from fleet.remote.signing import operator_of
 from fleet.remote.submit import write_run
 from meadow.comparison.metric_names import check_metric
 from meadow.errors import InputError
 from meadow.limits import Hours
 from meadow.live.schedule import ScheduleSettings
 from meadow.runs.folder import RunFolder
-from meadow.runs.record import new_run_id
+from meadow.runs.record import RunRecord, new_run_id
 from meadow.text import list_names
 
 TIMES_CHECKED = 24 * 60  # a whole day, even at one a minute
@@ -35,16 +41,37 @@ def check_schedule(config: Config) -> None:
 
 
 def hand_over(
-    desk: Program, config: Config, request: Request, only: Sequence[str] | None, name: str | None, now: bool
+    desk: Program,
+    config: Config,
+    request: Request,
+    only: Sequence[str] | None,
+    name: str | None,
+    now: bool,
+    pool: HostPool | None = None,
 ) -> dict[str, Any]:
     """Return the server's summary of the schedule, with `warnings`. With `now`, the first night begins at once."""
-    require_current(desk)
-    job = f"job-{new_run_id()}"
+    status, operator = require_current(desk), operator_of(config, pool)
+    job, settings = f"job-{new_run_id()}", _with_timezone(config.fleet).model_dump()
     with tempfile.TemporaryDirectory() as scratch:
-        write_run(RunFolder(Path(scratch, "incoming", job)), desk, config, request, only, name=name)
+        write_run(run := RunFolder(Path(scratch, "incoming", job)), desk, config, request, only, name=name)
+        if operator:
+            signed = operator.sign_new(run, _live_record(desk, status), schedule=settings, now=now)
         upload_folder(desk, Path(scratch))
-    settings = _with_timezone(config.fleet).model_dump()
-    return dict(desk.ask("set_schedule", upload=job, settings=settings, now=now))
+    handed = dict(desk.ask("set_schedule", upload=job, settings=settings, now=now))
+    if operator and pool:
+        handed["warnings"] += announce_schedule(pool, signed)
+    return handed
+
+
+def _live_record(desk: Program, status: Mapping[str, Any]) -> RunRecord | None:
+    """Return the record of the live model's run, whose split the nights keep."""
+    if (live := model_of(status["live"]["model"])) is None:
+        return None
+    with desk.host.reporting():
+        found = desk.host.docker.read_files(desk.container, f"{stored_path(live)}/run.json")
+    with suppress(ValueError, KeyError):
+        return cast(RunRecord, json.loads(found["run.json"]))
+    return None
 
 
 def device_warnings(fleet: Fleet, devices: Sequence[str], served: Mapping[str, Any]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import cast
 
 from fleet.config.load import Config, load_config
 from fleet.config.resuming import has_more_to_do, resumed_config
@@ -12,9 +13,11 @@ from fleet.deploy.spec import data_folder
 from fleet.exec_rpc import Program
 from fleet.facts.survey import survey
 from fleet.hosts.names import HOST_FILES
-from fleet.local.run_files import read_run_files
+from fleet.hosts.pool import HostPool
+from fleet.local.run_files import RunFiles, read_run_files
 from fleet.remote.models import upload_folder
 from fleet.remote.operations import UPGRADE
+from fleet.remote.signing import operator_of, record_of, require_own_model
 from meadow.errors import InputError
 from meadow.files import write_json
 from meadow.frameworks import TENSORFLOW
@@ -34,12 +37,21 @@ MORE_DEVICES = "Lower it, or add devices that train."
 
 
 def submit(
-    desk: Program, config: Config, request: Request, only: Sequence[str] | None, check: bool, name: str | None = None
+    desk: Program,
+    config: Config,
+    request: Request,
+    only: Sequence[str] | None,
+    check: bool,
+    name: str | None = None,
+    pool: HostPool | None = None,
 ) -> str:
     """Submit a new run, and return its id."""
-    run_id = new_run_id()
+    run_id, operator = new_run_id(), operator_of(config, pool)
     with tempfile.TemporaryDirectory() as scratch:
-        write_run(run := RunFolder(Path(scratch, "incoming", run_id)), desk, config, request, only, check, name)
+        run = RunFolder(Path(scratch, "incoming", run_id))
+        files = write_run(run, desk, config, request, only, check, name)
+        if operator:
+            operator.sign_new(run, record_of(files.start))
         if _is_0_2(desk):
             _for_0_2(run)
         upload_folder(desk, Path(scratch))
@@ -55,7 +67,7 @@ def write_run(
     only: Sequence[str] | None,
     check: bool = False,
     name: str | None = None,
-) -> None:
+) -> RunFiles:
     """Check the job, and write its files and its record into a new folder that is named by the run's id."""
     settings = config.fleet.training
     check_conflicts(config, bool(config.fleet.server.data))
@@ -64,16 +76,31 @@ def write_run(
         require_secure_minimum(settings, _training_devices(config, only))
     else:
         check_minimums(config, _training_devices(config, only), MORE_DEVICES)
+    if config.fleet.signed_jobs:
+        require_own_model(config)
+        if _is_0_2(desk):
+            raise InputError("the server runs Meadow 0.2, which has no signed_jobs", UPGRADE)
     inputs = read_run_files(config, request.start_from)
     fields = _fields(desk, config, request, only) | {"check": check, "started_from": inputs.started_from}
     if name:
         fields["name"] = name
     inputs.write_to(run)
     run.create(run.path.name, settings, **fields)
+    return inputs
 
 
-def resubmit(desk: Program, config: Config, request: Request, only: Sequence[str] | None, record: RunRecord) -> bool:
+def resubmit(
+    desk: Program,
+    config: Config,
+    request: Request,
+    only: Sequence[str] | None,
+    record: RunRecord,
+    pool: HostPool | None = None,
+) -> bool:
     """Resume a run on the server. Return False if it has nothing left to do."""
+    if operator := operator_of(config, pool):
+        signed = operator.job_to_resume(record)
+        record = record | {"settings": signed.settings}
     fields = _fields(desk, config, request, only)
     then, now = record["fleet"]["config_file"], fields["fleet"]["config_file"]
     assignments = [each for each in request.assignments if each.strip().startswith("training")]
@@ -86,6 +113,10 @@ def resubmit(desk: Program, config: Config, request: Request, only: Sequence[str
         _require_known_to_0_2(settings, fields["limits"])
     check_minimums(resumed, _training_devices(config, only), MORE_DEVICES)
     changes = {**fields, "settings": settings.model_dump(mode="json")}
+    if operator:
+        changes["signature"] = operator.sign_again(signed, cast(RunRecord, {**record, **changes}))
+    elif record.get("signature"):
+        changes["signature"] = None
     desk.ask("resume", run_id=record["id"], fields=as_in_0_2(changes) if is_from_0_2(record) else changes)
     return True
 

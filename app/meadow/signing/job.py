@@ -1,6 +1,7 @@
 """What an operator signs, and the check of who signed it and for which fleet."""
 
 import hashlib
+import re
 import time
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from meadow.signing import sshsig
 
 Signature = dict[str, str]  # `job`, the JSON text that was signed, and `sshsig`
 
+RUN_ID = re.compile(r"\w[\w-]{0,63}", re.ASCII)  # it names a folder
 NOT_THE_OPERATORS = "No operator signed that. Find out who has changed the server, or run fleet deploy if it is older."
 SIGN_ANEW = "With signed_jobs: true in fleet.yaml, start a run with fleet train. --from keeps a model's weights."
 
@@ -64,7 +66,7 @@ class Job(BaseModel):
 
     def covers(self, run: str) -> bool:
         """Whether this may be the job of that run. The server names a schedule's runs."""
-        return self.schedule is not None or run == self.run
+        return (self.schedule is not None or run == self.run) and bool(RUN_ID.fullmatch(run))
 
     def signed_by(self, signer: sshsig.Signer) -> Signature:
         text = self.model_dump_json()

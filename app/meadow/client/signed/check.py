@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +18,6 @@ from meadow.runs.signed_model import require_signed_definition
 from meadow.signing.history import SCHEDULE_AGAIN, CurrentRun, History, editing_history
 from meadow.signing.job import NOT_THE_OPERATORS, Job, verified_job
 
-RUN_ID = re.compile(r"\w[\w-]{0,63}", re.ASCII)  # it names a folder
 YEAR_3000 = 32_503_680_000
 
 
@@ -34,7 +32,7 @@ def require_signed(request: Request, context: Context, identity: Identity, input
         return all([*_check_definitions(models, request, inputs)])
 
     job = verified_job(context.signature, pins)
-    if not (job.covers(context.run) and RUN_ID.fullmatch(context.run)):
+    if not job.covers(context.run):
         problem = f"the job is replayed: it was signed for {job.run}, and not for {context.run!r:.80}"
         raise MeadowError(problem, NOT_THE_OPERATORS, "replayed")
     require_signed_context(job, context, pins.device)
