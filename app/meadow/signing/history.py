@@ -36,6 +36,7 @@ class Schedule(BaseModel):
     job: str
     signed_at: int
     night: float
+    notice: int  # the `signed_at` of the notice that the device had on that night
 
 
 class CurrentRun(BaseModel):
@@ -97,13 +98,14 @@ class History(Stored):
     def _begin_night(self, job: Job, night: float, notice: ScheduleNotice) -> None:
         last, is_same = self.schedule, self.has_seen_a_night_of(job)
         newest = max(notice.signed_at, last.signed_at if last and not is_same else 0)
-        if job.digest in self.ended_schedules or (job.digest != notice.job and job.signed_at <= newest):
+        is_outdated = job.signed_at <= newest or (last and is_same and last.notice != notice.signed_at)
+        if job.digest in self.ended_schedules or (is_outdated and job.digest != notice.job):
             raise _replayed("its schedule was turned off, or a newer one has taken its place", SCHEDULE_AGAIN)
         if last and is_same and night <= last.night:
             raise _replayed("it has already served this night of the schedule, or a later one", SCHEDULE_AGAIN)
         if last and not is_same:
             self.ended_schedules.append(last.job)
-        self.schedule = Schedule(job=job.digest, signed_at=job.signed_at, night=night)
+        self.schedule = Schedule(job=job.digest, signed_at=job.signed_at, night=night, notice=notice.signed_at)
 
 
 @contextmanager
