@@ -12,6 +12,7 @@ from meadow.data.options import SplitOrigin
 from meadow.errors import InputError
 from meadow.files import write_bytes
 from meadow.pins import Pins
+from meadow.privacy.ledger import Ledger
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import reading_of
 from meadow.runs.record import LocalLaunch, is_from_0_2
@@ -40,6 +41,9 @@ def is_pinned(run: RunFolder) -> bool:
 def sign_at_launch(run: RunFolder) -> Pins:
     """Return the pins that all devices share. A signed run is signed now, by a key that is then forgotten."""
     record = run.read()
+    for name, own in record["local"].get("pins", {}).get("devices", {}).items():
+        if own.get("privacy_budget"):  # such a device takes a missing ledger for a lost one
+            Ledger(run.device_records / name).create()
     if not record["local"].get("pins", {}).get("signed_jobs"):
         return Pins()
     if is_from_0_2(record):

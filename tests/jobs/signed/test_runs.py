@@ -1,0 +1,137 @@
+"""Whole runs on pinned devices, which must accept all that an honest server asks."""
+
+import json
+
+import numpy as np
+import pytest
+
+from fleet.config.run_request import Request
+from fleet.local.new_run import new_run
+from fleet.local.pins import device_pins, sign_at_launch
+from fleet.local.resume import resumed_run
+from meadow.errors import MeadowError
+from meadow.privacy.ledger import Ledger
+from meadow.process.trainer import Trainer
+from meadow.rounds.run import execute_run
+from meadow.signing.job import verified_job
+from tests.jobs.comparison.conftest import blobs, fleet  # noqa: F401
+from tests.meadow.rounds.scripted import ScriptedLink
+from tests.signed import pinned_identities, sign_run
+
+TASK = """import numpy as np, tensorflow as tf
+def load_data(path):
+    return dict(np.load(path))
+def build_model():
+    return tf.keras.Sequential([tf.keras.Input((4,)), tf.keras.layers.Dense(3)])
+"""
+MUCH = {
+    **{"rounds": 2, "batch_size": {1: 16, 2: "full"}, "learning_rate": 0.1, "compression": "int8", "patience": 1},
+    **{"strategy": "fedprox", "class_weight": {"1": 2}, "time_budget": 100, "compare_local": True},
+}
+
+
+@pytest.fixture
+def data(tmp_path):
+    x, y = blobs(60, 0)
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    return str(tmp_path / "data.npz")
+
+
+@pytest.fixture
+def signed_fleet(fleet, monkeypatch):  # noqa: F811
+    """A fleet with a table, which signs each run and has pinned the key, until `signs` is set to False."""
+
+    def sign_and_run(run, link, cache):
+        identities = pinned_identities(fleet.folder / "records", fleet.boards, signed_jobs=fleet.signs)
+        for name, board in fleet.boards.items():
+            board.identity = identities[name]
+        if fleet.signs:
+            sign_run(run)
+        execute_run(run, link, cache)
+
+    monkeypatch.setattr("tests.jobs.comparison.conftest.execute_run", sign_and_run)
+    x, y = blobs(60, 0)
+    fleet.table("a", u=x[:, 0], v=x[:, 1], label=y)
+    fleet.signs = True
+    return fleet
+
+
+def test_a_signed_run_gives_the_unsigned_result_and_its_trainer_never_sees_the_key_or_records(
+    train, data, tmp_path, monkeypatch
+):
+    (tmp_path / "task.py").write_text(TASK)
+    plain, ask, told = train(1, data=data, model="task.py", **MUCH), Trainer.ask, []
+    monkeypatch.setattr(Trainer, "ask", lambda *given, **more: (told.append(repr(more)), ask(*given, **more))[1])
+    run = train(1, data=data, model="task.py", signed=True, **MUCH)
+    assert run.result["metrics"] == plain.result["metrics"]
+    assert json.loads(run.alone.read_text()) == json.loads(plain.alone.read_text())
+    assert "signature" not in plain.result and "signature" not in plain.boards["device-1"].received[0].header
+    assert told and not [each for each in told if run.device_records.name in each or "signature" in each]
+
+    board = run.boards["device-1"]
+    replayed = next(each for each in board.received if "train" in each.header)
+    assert board.answer(replayed).header["error"]["code"] == "replayed"
+
+
+def test_a_saved_models_description_is_the_operators(train, data, tmp_path):
+    exec(TASK, task := {})
+    task["build_model"]().save(tmp_path / "saved.keras")
+    run = train(1, data=data, model="saved.keras", rounds=1, signed=True)
+    run.blueprint.write_text(run.blueprint.read_text().replace('"linear"', '"relu"'))
+    run.requeue(settings=run.read()["settings"])
+    execute_run(run, ScriptedLink(run.boards), tmp_path / "cache")
+    assert run.read()["error"]["devices"]["device-1"]["left_out"] == "other_architecture"
+
+
+def test_each_compared_model_needs_its_own_signature(signed_fleet):
+    signed_fleet.signs = False
+    old = signed_fleet.train()
+    signed_fleet.signs = True
+    new = signed_fleet.train(start_from=old, seed=5)
+    assert signed_fleet.evaluate(new)["examples"] > 0
+    with pytest.raises(MeadowError, match=f"the run {old.id.run} has no signature") as raised:
+        signed_fleet.evaluate(new, old)
+    assert "--from" in raised.value.hint
+    signed_fleet.publish(old)
+    verdict = signed_fleet.compare(new)["verdict"]
+    assert not verdict["better"] and "no signature" in verdict["reason"] and "--if-better" in verdict["hint"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"personalize": True, "strategy": "qfedavg", "fraction": 0.5},
+        {"target": "anomalies", "model": "auto", "patience": 1},
+        {"privacy": {"epsilon": 3}, "fraction": 0.5, "personalize": True},
+        {"privacy": {"epsilon": 3}, "evaluate_fraction": 0},
+        {"privacy": {"epsilon": 3}, "secure_aggregation": True, "framework": "pytorch"},
+        {"secure_aggregation": True, "target": "anomalies", "model": "auto"},
+    ],
+)
+def test_other_kinds_of_run_and_their_comparisons_are_accepted(signed_fleet, settings):
+    for name in "bc":
+        x, y = blobs(300, ord(name))
+        signed_fleet.table(name, u=x[:, 0], v=x[:, 1], label=y)
+    if "target" in settings:
+        for name in "abc":
+            signed_fleet.table(name, u=blobs(300, ord(name))[0][:, 0], v=range(300, 0, -1), label=[0] * 290 + [1] * 10)
+    first = signed_fleet.train(rounds=2, **settings)
+    second = signed_fleet.train(start_from=first, **settings)
+    assert not signed_fleet.evaluate(second, first)["left_out"]
+    assert "signed" not in first.rounds.read_text() + second.rounds.read_text() + json.dumps(
+        first.read().get("personal")
+    )
+
+
+def test_a_one_machine_run_is_signed_anew_at_each_launch_and_keeps_its_pins(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    wanted = ["signed_jobs=true", "devices.device-2.privacy_budget=4", "devices.device-2.require=privacy"]
+    with new_run(Request(None, wanted, 2, tmp_path / "run")) as run:
+        first = verified_job((pins := sign_at_launch(run)) and run.read()["signature"], pins)
+    with resumed_run(Request(None, ["training.rounds=12"], out=run.path, resume=True)) as run:
+        pins = device_pins(run, sign_at_launch(run), {"device-1": b"its key\n"})
+    job = verified_job(run.read()["signature"], two := pins["device-2"])
+    assert (job.training.rounds, job.signed_at > first.signed_at, job.fleet != first.fleet) == (12, True, True)
+    assert (two.privacy_budget, two.require, two.roster) == (4, ["privacy"], {"device-1": "its key"})
+    assert (pins["device-1"].privacy_budget, Ledger(run.device_records / "device-2").read().total()) == (None, 0)
