@@ -46,21 +46,24 @@ services:
     <<: *device
     command: >-
       --server server:8443 --ca /shared/ca.crt --state /state
-      --data /shared/data/device-1 --public-key /roster/device-1.pub --pins /shared/pins/device-1.json
+      --data /shared/data/device-1 --public-key /roster/device-1.pub
+      --pins /shared/pins/device-1.json --start-ledger
     volumes: ["device-1:/state", "shared:/shared:ro", "roster:/roster"]
 
   device-2:
     <<: *device
     command: >-
       --server server:8443 --ca /shared/ca.crt --state /state
-      --data /shared/data/device-2 --public-key /roster/device-2.pub --pins /shared/pins/device-2.json
+      --data /shared/data/device-2 --public-key /roster/device-2.pub
+      --pins /shared/pins/device-2.json --start-ledger
     volumes: ["device-2:/state", "shared:/shared:ro", "roster:/roster"]
 
   device-3:
     <<: *device
     command: >-
       --server server:8443 --ca /shared/ca.crt --state /state
-      --data /shared/data/device-3 --public-key /roster/device-3.pub --pins /shared/pins/device-3.json
+      --data /shared/data/device-3 --public-key /roster/device-3.pub
+      --pins /shared/pins/device-3.json --start-ledger
     volumes: ["device-3:/state", "shared:/shared:ro", "roster:/roster"]
 
 volumes:

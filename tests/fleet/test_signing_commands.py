@@ -39,7 +39,7 @@ def fleet(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     monkeypatch.setattr("fleet.remote.signing.pinned_fleet", lambda pool: "orchard")
-    monkeypatch.setattr("fleet.cli.starting.Starter._warn_of_pins", lambda _: None, raising=False)
+    monkeypatch.setattr("fleet.cli.starting.Starter._warn_of_pins", lambda _: None)
     fleet = MadeUp(StandingFleet(tmp_path, DEVICES), monkeypatch)
     fleet.pins = Pins(fleet="orchard", operators=[new_key("me")])
     fleet.configure(signed_jobs=True, operators=["me.pub"], schedule={"cron": "0 2 * * *"})

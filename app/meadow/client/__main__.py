@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("--personal", type=Path, help="keep personal models here, in a one-machine run's folder")
     parser.add_argument("--records", type=Path, help="keep the privacy ledger here, and not in the state's folder")
     parser.add_argument("--pins", type=Path, help="the file of keys and limits that the operator has fixed")
+    parser.add_argument("--start-ledger", action="store_true", help="start the ledger that no deploy has started")
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
     parser.add_argument("--role", choices=["train", "evaluate"], default=os.environ.get("MEADOW_ROLE", "train"))
     parser.add_argument("--verbose", action="store_true", help="log every step")
@@ -61,6 +62,8 @@ def main() -> None:
         }
         if arguments.pins:
             config["pins"] = str(arguments.pins)
+        if arguments.start_ledger:
+            config["starts_ledger"] = True
         if models := os.environ.get("MEADOW_MODELS"):
             config["models"] = models
         online = os.environ.get("MEADOW_ONLINE_FILE")

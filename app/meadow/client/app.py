@@ -47,7 +47,12 @@ def device_for(config: UserConfig) -> Device:
 def identity_of(config: UserConfig) -> Identity:
     records = _folder(config, "records") or _records_of_a_stock_supernode(config)
     pins, key = _folder(config, "pins"), _key(_path(config["key"])) if "key" in config else None
-    return Identity(records, read_pins(pins) if pins else Pins(), key)
+    identity = Identity(records, read_pins(pins) if pins else Pins(), key)
+    if identity.pins.privacy_budget and config.get("starts_ledger"):
+        from meadow.privacy.ledger import Ledger  # only a device under Compose needs it here
+
+        Ledger(records).create()
+    return identity
 
 
 def _records_of_a_stock_supernode(config: UserConfig) -> Path:

@@ -42,7 +42,8 @@ class _Config(RunConfig):
         self.run_id, self.needs, self.gpu = f"scoring-{secrets.token_hex(4)}", set(), model.settings.gpu_options
         self.settings = model.settings
         overrides = model.record["overrides"].items()
-        self.device_gpu = {name: model.settings.overridden(changes).gpu_options for name, changes in overrides}
+        self.device_settings = {name: model.settings.overridden(changes) for name, changes in overrides}
+        self.device_gpu = {name: each.gpu_options for name, each in self.device_settings.items()}
 
 
 class Asker:
