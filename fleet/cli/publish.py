@@ -18,6 +18,7 @@ from fleet.publish.if_better import check_options, decide
 from fleet.publish.packages import Packages
 from fleet.publish.registry import DONE, Registry, passed_over
 from fleet.publish.scores import scores_of
+from fleet.publish.signed_run import check_quantize, operators_pins, require_signed_run
 from fleet.results.find import default_to_publish, find_run, is_live
 from meadow.comparison.metric_names import check_metric
 from meadow.errors import InputError, MeadowError
@@ -85,6 +86,9 @@ def publish(
         if not back:
             folder = find_run(run, config) if run or if_better else default_to_publish(config, at.output.console.print)
             _require_fleets_framework(folder, at.config.fleet.framework)
+            if at.config.fleet.signed_jobs:  # before the devices are asked to score it
+                check_quantize(quantize)
+                require_signed_run(folder, operators_pins(at.crew), which)
             candidate = Candidate(folder, which, is_live(run), form, quantize, shared)
         if candidate and metric:
             check_metric(candidate.run.settings(), metric)

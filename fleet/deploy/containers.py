@@ -19,12 +19,14 @@ from fleet.hosts.names import (
     FORMAT_LABEL,
     HOST_FILES,
     MODELS,
+    PINS,
     SIGNED_LABEL,
     SPEC_LABEL,
     STATE,
     Names,
 )
 from meadow import formats
+from meadow.errors import MeadowError
 
 LOGS = LogConfig(type="json-file", config={"max-size": "5m", "max-file": "2"})
 
@@ -129,6 +131,17 @@ class Containers:
             options = {"mounts": mounts, "group_add": spec.groups, "security_opt": spec.security}
             return self._run_helper(spec.image, user, [script], **options) == 0
         return False
+
+    def clear_unsigned_code(self, spec: Spec) -> None:
+        """Before the first container for signed jobs starts, delete the code and pins that the server could write."""
+        current = self.host.docker.find(self.names.current)
+        if not spec.signed_jobs or (current and SIGNED_LABEL in current["Config"]["Labels"]):
+            return
+        self.stop()
+        script = f"cd {STATE} && rm -rf cache/inputs cuda-cache runs/*/.model {PINS}"
+        mounts = [Mount(STATE, self.names.volume, no_copy=True)]
+        if self._run_helper(spec.image, "0", [script], mounts=mounts, cap_add=["DAC_OVERRIDE", "FOWNER"]):
+            raise MeadowError("the code of its unsigned runs could not be deleted", "Check its disk.", "host")
 
     def _chown_state(self, owner: str, image: str) -> None:
         """Give the state volume to `owner`. A new volume is root's, and another operator may log in as another user."""

@@ -42,6 +42,7 @@ class Pinning:
             self._states |= read_pin_states(pool, [name for name in self._fleet.devices if name not in self._states])
         self._before = dict(self._states)
         self._fleet_id = held_fleet_id(self._states) or new_fleet_id(self._fleet)
+        self._has_begun = False
         self._lost: set[str] = set()
         self._started: set[str] = set()
         self._failed: dict[str, MeadowError] = {}
@@ -56,9 +57,8 @@ class Pinning:
             return
         chosen = [name for name in self._chosen if names is None or name in names]
         self._states |= read_pin_states(self._pool, [name for name in chosen if self._may_answer(name)])
-        if not any(isinstance(each, PinState) and each.signed for each in self._before.values()):
-            # A device's Docker may have been stopped until now.
-            self._fleet_id = held_fleet_id(self._states) or self._fleet_id
+        if not self._has_begun:  # a device's Docker may have been stopped until now
+            self._fleet_id, self._has_begun = held_fleet_id(self._states) or self._fleet_id, True
         self._lost |= {name for name in self._reached(chosen) if self._has_lost_ledger(name)}
         for name, result in self._pool.each(self._reached(chosen), self._pin).items():
             self._failed.pop(name, None)

@@ -44,6 +44,7 @@ class Switch:
         containers = Containers(host, self._fleet.slug)
         containers.remove(containers.names.candidate)
         containers.create_candidate(spec, self._began)
+        containers.clear_unsigned_code(spec)
         details = self._start_and_check(containers, containers.names.candidate)
         containers.promote()
         flush(host)

@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet.exec_rpc import Program, running_desk
 from fleet.hosts.names import STATE
 from fleet.hosts.pool import HostPool
+from fleet.publish.signed_run import checked_copy, operators_pins
 from fleet.remote.live import stored_path
 from fleet.remote.runs import copy_out
 from fleet.results.export import exporter_of
@@ -26,7 +27,7 @@ EXPORT_LIMIT = 3600
 
 
 class Packages:
-    """Exports and packs a run on demand. The server exports its own runs, so this machine needs no framework."""
+    """Exports and packs a run on demand. The server exports its own runs, unless the fleet takes only signed jobs."""
 
     def __init__(
         self,
@@ -41,7 +42,11 @@ class Packages:
     ) -> None:
         """`stored` is the model on the server, where training cannot delete it. With `is_copy`, `run` came from it."""
         self._run, self._round, self._quantize, self._scratch, self._say = run, round, quantize, scratch, say
-        self._server = _exporter(running_desk(crew)) if is_copy else _server_with(crew, run)
+        self.is_signed, self._server = crew.fleet.signed_jobs, None
+        if self.is_signed:
+            self._run = run = checked_copy(run, operators_pins(crew), round, scratch / "run")
+        else:
+            self._server = _exporter(running_desk(crew)) if is_copy else _server_with(crew, run)
         self._there = stored_path(stored) if stored else f"{STATE}/runs/{run.read()['id']}"
         self.framework = run.framework
         if self._server is None:

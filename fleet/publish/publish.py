@@ -41,8 +41,11 @@ def publish(
 
     def put(host: Host) -> Outcome:
         containers = Containers(host, crew.fleet.slug)
-        if containers.names.current not in fleet_containers(host, crew.fleet):
+        if (container := fleet_containers(host, crew.fleet).get(containers.names.current)) is None:
             raise MeadowError("it is not deployed", "Run fleet deploy.", "not_deployed")
+        if container.takes_signed_jobs and not parcels.is_signed:
+            problem = "it takes only signed jobs, and without signed_jobs this model is not checked"
+            raise MeadowError(problem, "Use the fleet's own config, with signed_jobs: true.", "pins")
         deployed, store = host.docker.inspect_container(containers.names.current), ModelStore(host, crew.fleet)
         if framework_of_image(deployed["Config"]["Env"]) != parcels.framework:
             raise lacks_runtime(parcels.framework)

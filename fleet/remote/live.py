@@ -12,7 +12,7 @@ from fleet.exec_rpc import Program
 from fleet.hosts.names import STATE
 from fleet.hosts.pool import HostPool
 from fleet.remote.operations import require_current
-from fleet.remote.runs import copy_out
+from fleet.remote.runs import copy_out, require_plain_id
 from fleet.remote.serving import look_at_devices
 from meadow.errors import InputError, MeadowError
 from meadow.live.publications import LiveRecord, Serving
@@ -84,6 +84,7 @@ def live_model(pool: HostPool, desk: Program) -> ModelId:
 
 def pull_model(desk: Program, model: ModelId) -> RunFolder:
     """Copy a stored model here, as a run whose final model it is."""
+    require_plain_id(model.run)
     copy, draft = RunFolder(COPIES / model.folder_name), RunFolder(COPIES / secrets.token_hex(4))
     try:
         copy_out(desk, stored_path(model), draft.path)

@@ -67,8 +67,15 @@ def check_destination(folder: Path, run_id: str | None) -> None:
         raise InputError(f"{folder} holds something else", "Give --out a new or empty folder.")
 
 
+def require_plain_id(run_id: str) -> None:
+    """The server's id of a run names a folder on this machine, so it must not be a path."""
+    if "/" in run_id or run_id.startswith("."):
+        raise MeadowError(f"the server names a run {run_id!r:.80}", "Find out who has changed the server.", "damaged")
+
+
 def pull(desk: Program, run_id: str, folder: Path) -> RunFolder:
     """Copy the run into the folder. In an earlier copy of the same run, the user's own files are kept."""
+    require_plain_id(run_id)
     check_destination(folder, run_id)
     copy_out(desk, f"{STATE}/runs/{run_id}", folder)
     return RunFolder(folder)

@@ -21,6 +21,7 @@ from fleet.hosts.names import STATE
 from fleet.hosts.outcome import Outcome, outcomes
 from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
+from fleet.selftest.signed_files import NO_EXPORT, only_data
 from fleet.selftest.verdict import framework_text, judge
 from meadow.errors import MeadowError
 from meadow.frameworks import as_argument
@@ -61,8 +62,11 @@ def _make_reference(server: Host, container: str, fleet: Fleet) -> tuple[Outcome
         files: Files = {JOB.export.name: None}
         for file in (JOB.data, JOB.stored_definition, JOB.frozen, JOB.initial, JOB.expected):
             files |= server.docker.read_files(container, str(file))
-        exported = server.docker.read_files(container, str(JOB.export))
-        files |= {f"{JOB.export.name}/{name}": content for name, content in exported.items()}
+        if fleet.signed_jobs:
+            files = only_data(Job(JOB.folder, fleet.framework), files)
+        else:
+            exported = server.docker.read_files(container, str(JOB.export))
+            files |= {f"{JOB.export.name}/{name}": content for name, content in exported.items()}
     return Outcome("ok", f"made the reference with {framework_text(figures)}", figures), files
 
 
@@ -73,11 +77,15 @@ def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watche
         if found.current is None or not found.running:
             state = "not running" if found.current else "not deployed"
             raise MeadowError(f"it is {state}", "Run fleet deploy.", "container" if found.current else "not_deployed")
+        if found.current.takes_signed_jobs and not fleet.signed_jobs:
+            problem = "it takes only signed jobs, and without signed_jobs the test would give it the server's graph"
+            raise MeadowError(problem, "Use the fleet's own config, with signed_jobs: true.", "pins")
         container = found.current.name
         dial_server(host, container, fleet)
         watcher.say(host.name, "testing")
         trains = fleet.devices[host.name].role == "train"
         arguments = {"folder": str(JOB.folder), "gpu": gpu if trains else None, **as_argument(fleet.framework)}
+        arguments |= {"has_export": False} if fleet.signed_jobs else {}
         with _job_folder(host, container, files) as program:
             for more in program.listen("device", **arguments):
                 figures |= more
@@ -86,7 +94,9 @@ def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watche
         raise
     except MeadowError as error:
         return Outcome("failed", error.message, figures, error=error)
-    return judge(figures, is_online, expects_gpu=has_runtime and gpu["gpu"] != "off")
+    outcome = judge(figures, is_online, expects_gpu=has_runtime and gpu["gpu"] != "off")
+    outcome.lines += [NO_EXPORT] * fleet.signed_jobs
+    return outcome
 
 
 def _machine_facts(found: Survey) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def test_what_checks_an_export_on_a_board_suits_python_36():
 
 
 def test_what_converts_a_personal_model_on_a_board_suits_python_36():
-    waiting, seen = {"on_device"}, set()
+    waiting, seen = {"on_device", "from_sources"}, set()
     while name := next(iter(waiting - seen), None):
         seen.add(name)
         ast.parse((ROOT / f"app/meadow/export/{name}.py").read_bytes(), feature_version=(3, 6))

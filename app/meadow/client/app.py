@@ -74,7 +74,7 @@ def handle(message: Message, context: Context) -> Message:
         return Message(to_records(Packet(refused, {})), reply_to=message)
     if DELIVER in request.header:
         folders = _folder(config, "models"), _folder(config, "store")
-        reply = Receiver(*folders, str(config.get("role")), device_for(config).close).answer(request)
+        reply = Receiver(*folders, str(config.get("role")), device_for(config).close, identity.pins).answer(request)
     elif "data" in config:
         with Recording(sensors()) as recording:
             reply = device_for(config).answer(request, _path(config["data"]), identity)

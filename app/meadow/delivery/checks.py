@@ -1,4 +1,4 @@
-"""Reads the results of the two programs that run on a device: export/check.py and export/on_device.py."""
+"""Reads the results of the programs that run on a device: check.py, on_device.py and from_sources.py in export/."""
 
 import json
 from collections.abc import Mapping
@@ -58,3 +58,17 @@ def read_conversion(done: Finished, model_format: str | None = None) -> bool:
         raise MeadowError(message, f"{hint} {OR_SHARED}", CODE)
     advice = "Try another --format." if error.get("code") == "trainer_error" and model_format != "onnx" else hint
     raise MeadowError(f"its personal model was not converted: {message}", f"{advice} {OR_SHARED}", NOT_CONVERTED)
+
+
+def read_build(done: Finished) -> None:
+    """Raise MeadowError unless export/from_sources.py has written its archive."""
+    if done.status == 0 and "difference" in done.answer:
+        return
+    error = done.answer.get("error")
+    why = (
+        printable(str(error.get("message")))
+        if isinstance(error, dict)
+        else f"status {done.status}{last_lines(done.log, 3)}"
+    )
+    hint = "Its current model is unchanged. fleet publish builds the model on your own machine instead."
+    raise MeadowError(f"it could not build the model from the signed code: {why}", hint, NOT_CONVERTED)

@@ -47,6 +47,10 @@ class Exports:
         self._record(publication.model)  # says so if the stored model is lost
         return self._state.model(publication.model).framework
 
+    def stored(self, publication: Publication) -> RunFolder:
+        self._record(publication.model)
+        return self._state.model(publication.model)
+
     def get(self, publication: Publication, form: str, device: str | None) -> Package:
         """Return the package with the threshold of `device`, or with None the one that the fleet shares."""
         model, quantize = publication.model, publication.quantize if form in QUANTIZABLE else None

@@ -9,6 +9,7 @@ from meadow.delivery.scripts import DELIVERED, PUBLISHED, WITHDRAWN
 from meadow.protocol.pacing import Pace
 from meadow.protocol.replies import Text
 from meadow.protocol.requests import Part
+from meadow.settings import IF_SET
 from meadow.trainer.wire import Packet
 
 DELIVER = "deliver"  # the key of the request and of the reply
@@ -29,6 +30,7 @@ class Install(Part):
     published: float  # the publication's time
     republished: bool = False  # an operator has published the model again since its withdrawal
     leaves_withdrawn: bool = False  # the current model was withdrawn, so --back must never return to it
+    signature: Annotated[dict[str, str] | None, IF_SET] = None  # with signed jobs, where the blobs are the sources
 
 
 class Deliver(Part):
@@ -67,6 +69,7 @@ class Report(BaseModel):
     current: Kept | None
     versions: Annotated[list[Kept], Field(max_length=MOST_VERSIONS)]
     status: Literal["changed", "unchanged", "overtaken"] = "unchanged"
+    signed_jobs: Annotated[bool | None, IF_SET] = None  # it takes a model's sources, and no export
 
 
 def request(install: Install | None, blobs: dict[str, bytes], pace: Pace) -> Packet:

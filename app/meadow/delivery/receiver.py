@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -22,9 +22,12 @@ from meadow.delivery.messages import DELIVER, MOST_VERSIONS, Deliver, FolderName
 from meadow.delivery.model_folder import OVERTAKEN, Contents, ModelFolder, Version, overtaken
 from meadow.delivery.programs import python_to_check, run_program, run_script
 from meadow.delivery.scripts import WITHDRAWN
+from meadow.delivery.signed_build import checked_job, write_sources
 from meadow.errors import MeadowError
 from meadow.export.personal_weights import PRIVATE
+from meadow.pins import Pins
 from meadow.protocol.requests import UPGRADE
+from meadow.signing.job import Job
 from meadow.trainer.wire import Packet
 
 STAGING = ".incoming-node"  # `fleet publish` has another, so both can prepare a model at once
@@ -40,6 +43,7 @@ class Receiver:
     runs: Path | None  # the device's store, which has its personal weights
     role: str
     free_memory: Callable[[], None]  # ends the warm trainer: a small board has no room for two of them
+    pins: Pins = field(default_factory=Pins)
 
     def answer(self, packet: Packet) -> Packet:
         """Return the reply. A failure comes back under `error`, and leaves the current model as it was."""
@@ -68,7 +72,9 @@ class Receiver:
             return "unchanged"
         try:
             _require_still_wanted(contents, install)
-            if current and install.leaves_withdrawn and _is_wanted(contents.versions.get(current.before), install):
+            # With signed jobs, an earlier version may be a graph that the server made before the device was pinned.
+            may_go_back = current and install.leaves_withdrawn and not self.pins.signed_jobs
+            if current and may_go_back and _is_wanted(contents.versions.get(current.before), install):
                 folder.follow_withdrawal(contents.listing)
             else:
                 self._stage(staging, install, blobs)
@@ -92,9 +98,13 @@ class Receiver:
         return bool(install.personal_of and self.runs and (self.runs / str(install.facts["run"]) / PRIVATE).exists())
 
     def _stage(self, staging: Path, install: Install, blobs: dict[str, bytes]) -> None:
+        job = checked_job(install, blobs, self.pins, self.role) if self.pins.signed_jobs else None
         self.free_memory()
         shutil.rmtree(staging, ignore_errors=True)  # left by a crash
         staging.mkdir()
+        if job:
+            self._build(staging, job, install, blobs)
+            return
         if not install.personal_of:
             _require_space(staging, install.size)
             unpack(io.BytesIO(blobs["archive"]), staging / MODEL)
@@ -110,6 +120,15 @@ class Receiver:
         with converted.open("rb") as archive:
             unpack(archive, staging / MODEL)
 
+    def _build(self, staging: Path, job: Job, install: Install, blobs: dict[str, bytes]) -> None:
+        sources, converted = staging / "sources", staging / "converted.tar"
+        _require_space(staging, 3 * sum(map(len, blobs.values())))
+        staging.chmod(0o700)  # it may hold personal weights
+        write_sources(sources, job, install, blobs, self.runs or staging)
+        checks.read_build(run_program("from_sources.py", [sources, converted], checks.CONVERT_LIMIT))
+        with converted.open("rb") as archive:
+            unpack(archive, staging / MODEL)
+
     def _report(self, contents: Contents, status: str) -> Report:
         kept = {}
         for number, version in contents.versions.items():
@@ -122,6 +141,7 @@ class Receiver:
             "trains": self.role != "evaluate",
             "current": kept.get(contents.current.number) if contents.current else None,
             "versions": list(kept.values())[-MOST_VERSIONS:],
+            "signed_jobs": self.pins.signed_jobs or None,
         }
         return Report.model_validate(fields | {"status": status})
 

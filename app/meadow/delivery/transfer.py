@@ -6,14 +6,15 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from meadow.delivery.archive import Package
 from meadow.delivery.checks import CHECK_FAILED, CHECK_LIMIT, CONVERT_LIMIT, NOT_CONVERTED
 from meadow.delivery.choice import ModelChoice
 from meadow.delivery.exports import NOT_EXPORTED, Exports
 from meadow.delivery.fallback import Fallback
 from meadow.delivery.messages import DELIVER, Install, Report, request
 from meadow.delivery.model_folder import IDENTITY, OWN
+from meadow.delivery.source_orders import sources_of
 from meadow.errors import MeadowError
 from meadow.live.publications import Publication
 from meadow.protocol.pacing import Pace
@@ -22,6 +23,7 @@ from meadow.protocol.replies import Failure, read_part
 from meadow.protocol.requests import UPGRADE
 from meadow.rounds.link import Link
 from meadow.runs.history import Progress
+from meadow.signing.job import Signature
 from meadow.trainer.wire import Packet
 
 MODEL_FAULTS = (CHECK_FAILED, NOT_CONVERTED, NOT_EXPORTED)  # as against the device's own. Another format may do
@@ -46,6 +48,7 @@ class Order:
     token: str
     republished: bool
     leaves_withdrawn: bool
+    signed_jobs: bool = False  # the device builds the model itself
 
 
 @dataclass(frozen=True)
@@ -110,26 +113,37 @@ class Transfer:
         stored = dict(each.cost for each in sent.values())
         while waiting and time.monotonic() - started < REPORT_LIMIT:  # exports can be slow, and replies expire
             order = waiting.popleft()
-            whose = order.device if order.choice.has_own_threshold else None
             try:
-                package = self._exports.get(order.publication, order.fallback.format, whose)
+                install, blobs, archive = self._content(order)
             except MeadowError as error:
                 yield order, error
                 continue
-            manifest = json.dumps(package.facts).encode() if order.choice.is_personal else b""
-            size = len(manifest) or package.archive.stat().st_size
-            key = package.archive if size > INLINE_BYTES and not manifest else order.device
+            size = install.size if archive else sum(map(len, blobs.values()))
+            key = archive if archive and size > INLINE_BYTES else order.device
             if stored and key not in stored and sum(stored.values()) + size > BYTES_AT_ONCE:
                 waiting.appendleft(order)
                 break
             stored[key] = size
-            if not manifest and package.archive not in archives:
-                archives[package.archive] = package.archive.read_bytes()
-            blobs = {"manifest": manifest} if manifest else {"archive": archives[package.archive]}
-            packets[order.device] = request(_install(order, package), blobs, self._pace)
+            if archive and archive not in archives:
+                archives[archive] = archive.read_bytes()
+            packets[order.device] = request(install, {"archive": archives[archive]} if archive else blobs, self._pace)
             sent[order.device] = _Open(order, (key, size), time.monotonic() + INSTALL_LIMIT)
         if packets:
             self._link.send(packets, INSTALL_LIMIT)
+
+    def _content(self, order: Order) -> tuple[Install, dict[str, bytes], Path | None]:
+        """Return the order's request, with its blobs or else the archive that is still to be read."""
+        publication, form = order.publication, order.fallback.format
+        whose = order.device if order.choice.has_own_threshold else None
+        if order.signed_jobs:
+            sources = sources_of(self._exports.stored(publication), publication, form, whose)
+            size = sum(map(len, sources.blobs.values()))
+            return _install(order, sources.facts, size, sources.signature), sources.blobs, None
+        package = self._exports.get(publication, form, whose)
+        install = _install(order, package.facts, package.archive.stat().st_size)
+        if order.choice.is_personal:
+            return install, {"manifest": json.dumps(package.facts).encode()}, None
+        return install, {}, package.archive
 
     def _receive(self, sent: dict[str, _Open]) -> Iterator[tuple[Order, Answer]]:
         for name, reply in self._link.poll(LOOK_EVERY) if sent else ():
@@ -140,15 +154,16 @@ class Transfer:
             yield sent.pop(name).order, MeadowError(late, "Its log says more.", "late")
 
 
-def _install(order: Order, package: Package) -> Install:
+def _install(order: Order, facts: dict[str, Any], size: int, signature: Signature | None = None) -> Install:
     return Install(
-        facts={key: package.facts.get(key) for key in IDENTITY + OWN},
-        size=package.archive.stat().st_size,
+        facts={key: facts.get(key) for key in IDENTITY + OWN},
+        size=size,
         personal_of=order.device if order.choice.is_personal else None,
         expected=order.token,
         published=order.publication.time,
         republished=order.republished,
         leaves_withdrawn=order.leaves_withdrawn,
+        signature=signature,
     )
 
 

@@ -18,6 +18,7 @@ from meadow.export.device_choice import Choice, choose_for_device
 from meadow.export.examples import real_examples
 from meadow.export.false_alarms import quantization_notes, require_same_rate
 from meadow.export.folder import default_folder, replacing_folder, require_replaceable
+from meadow.export.manifest import reading_facts
 from meadow.export.parity import TOLERANCES
 from meadow.export.runtimes import compared_with
 from meadow.export.source_weights import Source, saved_model_source
@@ -152,18 +153,13 @@ class Exporter:
 
     def _about(self, format: str, quantize: str | None, source: Source) -> dict[str, Any]:
         settings = self._run.settings()  # the defaults, for a model.keras whose run is lost
-        stated = {
-            key: value
-            for key, value in (("decimal", settings.decimal), ("user_column", settings.partition.column))
-            if value
-        }
         return {
             "format": formats.EXPORT,
             "model_format": format,
             "quantize": quantize,
             "run": self._run.read()["id"],
             "round": source.round,
-            "reading": {"decimal": None, "user_column": None} | source.schema.reading | stated,
+            "reading": reading_facts(settings, source.schema),
         } | ({"framework": PYTORCH} if self._worker.framework == PYTORCH else {})
 
     def _gather(self, schema: Schema, data: Path | None, needed: bool, scratch: Path) -> tuple[Path | None, list[str]]:

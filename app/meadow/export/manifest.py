@@ -5,87 +5,38 @@ from typing import Any
 from meadow.data.readers.clips import FULL_SCALE
 from meadow.data.schema import Schema
 from meadow.export.base_source import BaseSource
+from meadow.export.input_descriptions import describe_inputs
 from meadow.export.output_meanings import describe_outputs, forecast_features
 from meadow.export.targets import FILES
+from meadow.settings import Training
 
 
 def describe_export(subject: BaseSource, format: str) -> dict[str, Any]:
     schema = subject.schema
-    inputs = [
-        each | {"dtype": "float32", "divide_by": form["divide_by"]} | _preprocessing(schema, form)
-        for each, form in zip(subject.graph.inputs, subject.inputs.forms, strict=True)
-    ]
-    described = {"file": FILES[format], "classes": schema["classes"], "inputs": inputs}
-    described["outputs"] = describe_outputs(Schema(**schema))
-    described |= {"horizon": schema["horizon"]} if schema.get("horizon") else {}
+    inputs = describe_inputs(subject, **input_facts(Schema(**schema)))
+    described = describe_schema(schema, format) | {"inputs": inputs}
     if format == "keras":
         described["arrangement"] = subject.inputs.arranged(list(range(len(inputs))))
         described["custom_objects"] = subject.own_classes()
         if subject.graph.scale:  # the scaling layers are then a model around the user's own
             inputs[0] |= {"name": "features", "shape": schema["input_shape"]}
             described["arrangement"] = 0
-    return described | {"schema": schema}
+    described["schema"] = described.pop("schema")  # the longest part comes last
+    return described
 
 
-def _preprocessing(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
-    divided = f"divided by {form['divide_by']:g}" if form["divide_by"] != 1 else "not scaled"
-    if schema.get("from_dataset"):
-        steps = "As the run's Dataset gives an example, after its transforms. So an image has its channels first."
-        return {"kind": "numbers", "preprocessing": steps}
-    if schema["columns"]:
-        steps = "Raw values in the order of `features`. COLUMN=CATEGORY is 1 where the row has that category, else 0."
-        table = {"kind": "table", "features": schema["features"]}
-        if len(schema["input_shape"]) > 1:
-            table["window"] = schema["input_shape"][0]
-            steps += " An example is `window` rows in a row, the oldest first."
-        if schema.get("horizon"):
-            table["same_as_now"] = forecast_features(Schema(**schema))
-        return table | _cleaning_rules(schema, steps)
-    if schema.get("sound"):
-        return _sound(schema, form)
-    if schema["characters"] is not None:
-        steps = "Each character is 1 plus its place in `characters`. Pad with 0 at the front."
-        return {"kind": "text", "characters": schema["characters"], "preprocessing": steps}
-    if form.get("eight_bit_images", schema["eight_bit_images"]) or schema.get("sixteen_bit_images"):
-        white = 65535 if schema.get("sixteen_bit_images") else 255
-        shape = form["shape"]
-        colours = {1: "grey", 3: "RGB", 4: "RGBA"}.get(shape[2] if len(shape) == 3 else 1, f"{shape[-1]} channels")
-        steps = f"Upright, in {colours}, stretched bilinearly to the shape; values of 0 to {white}, {divided}."
-        return {"kind": "image", "preprocessing": steps}
-    return {"kind": "numbers", "preprocessing": f"Values as in the training data, {divided}."}
+def describe_schema(schema: dict[str, Any], format: str) -> dict[str, Any]:
+    """Return the part of the description that needs no model. Its `inputs` are still empty."""
+    described = {"file": FILES[format], "classes": schema["classes"], "inputs": []}
+    described["outputs"] = describe_outputs(Schema(**schema))
+    return described | ({"horizon": schema["horizon"]} if schema.get("horizon") else {}) | {"schema": schema}
 
 
-def _sound(schema: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
-    rate, samples, peak = schema["sound"]["sample_rate"], schema["input_shape"][0], FULL_SCALE / form["divide_by"]
-    steps = (
-        f"{samples} samples at {rate} Hz, from {-peak:g} to {peak:g}: 16-bit samples divided by {form['divide_by']:g}. "
-        "Average the channels, and keep the loudness. "
-        "Of a longer recording take the loudest part, and pad a shorter one with zeros at the end."
-    )
-    facts = {"sample_rate": rate, "samples": samples, "mono": True, "range": [-peak, peak], "padding": "zeros_at_end"}
-    return {"kind": "sound"} | facts | {"preprocessing": steps}
+def input_facts(schema: Schema) -> dict[str, Any]:
+    return {"same_as_now": forecast_features(schema), "full_scale": FULL_SCALE}
 
 
-def _cleaning_rules(schema: dict[str, Any], steps: str) -> dict[str, Any]:
-    """Return how a program must treat missing values and outliers, since the model handles neither."""
-    columns = schema["columns"]
-    found = {
-        "carry": {each["name"]: each["carry"] for each in columns if each.get("carry")},
-        "fill": {each["name"]: each["fill"] for each in columns if each.get("fill") is not None},
-        "clip": {each["name"]: each["clip"] for each in columns if each.get("clip") and not schema.get("anomalies")},
-    }
-    rules: dict[str, Any] = {key: values for key, values in found.items() if values}
-    if "carry" in rules:
-        steps += " For a missing value, repeat the column's last reading for up to `carry` rows."
-    if "fill" in rules:
-        is_series = len(schema["input_shape"]) > 1
-        steps += (
-            " Skip a window with a longer gap, and use `fill` for a column that is always empty."
-            if is_series
-            else " For a value that is still missing, use the column's `fill`."
-        )
-    if "clip" in rules:
-        steps += " Keep the columns in `clip` within those bounds."
-    if rules and schema.get("anomalies"):
-        steps += " A filled value can hide a fault, so report the gap too."
-    return rules | {"preprocessing": steps}
+def reading_facts(settings: Training, schema: Schema) -> dict[str, Any]:
+    """Return how the run read its files, so that a prediction can read others alike."""
+    stated = {"decimal": settings.decimal, "user_column": settings.partition.column}
+    return dict.fromkeys(stated) | schema.reading | {key: value for key, value in stated.items() if value}

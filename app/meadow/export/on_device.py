@@ -16,14 +16,12 @@ import tarfile
 import traceback
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Dict
+from typing import Any, Callable, Dict, Optional
 
 
 def convert_personal(run: Path, name: str, template: Path, out: Path, current: str = "") -> Dict[str, Any]:
     """Write the export and return how it compares with the trainer. Raise Refusal if it cannot be trusted."""
-    from meadow.export.parity import TOLERANCES
     from meadow.export.personal_weights import read_personal_weights
-    from meadow.trainer.errors import Refusal
 
     manifest = json.loads(template.read_bytes())
     weights = read_personal_weights(run / name / "personal.npz", manifest["round"])
@@ -31,10 +29,17 @@ def convert_personal(run: Path, name: str, template: Path, out: Path, current: s
     if digest == current:
         return {"unchanged": True}
 
-    learner = _trainers_learner(run / ".model", weights)  # only now, since a framework is slow to import
+    learner = trainers_learner(run / ".model", weights)  # only now, since a framework is slow to import
     manifest.update(device=name, personal=True, weights_sha256=digest)
+    return write_export(source_model(learner), manifest, out)
+
+
+def write_export(subject: Any, manifest: Dict[str, Any], out: Path) -> Dict[str, Any]:
+    from meadow.export.parity import TOLERANCES
+    from meadow.trainer.errors import Refusal
+
     with TemporaryDirectory(prefix="meadow-personal-") as scratch:
-        made = _convert(learner, manifest, Path(scratch), TOLERANCES[manifest["quantize"]])
+        made = _convert(subject, manifest, Path(scratch), TOLERANCES[manifest["quantize"]])
         difference, tolerance = made.comparison["difference"], made.comparison["tolerance"]
         if difference is None or difference > tolerance:
             by = "values that are not numbers" if difference is None else f"{difference:.3g}"
@@ -48,20 +53,27 @@ def convert_personal(run: Path, name: str, template: Path, out: Path, current: s
     return {"difference": difference if made.model.runtime else None, "runtime": made.model.runtime or None}
 
 
-def _convert(learner: Any, manifest: Dict[str, Any], folder: Path, tolerance: float) -> Any:
+def source_model(learner: Any, threshold: Optional[float] = None) -> Any:
     if learner.definition.get("framework") == "pytorch":
-        from meadow.export.pytorch.conversion import convert_and_compare as to_onnx
         from meadow.export.pytorch.source_model import SourceModel as SourceModule
 
-        return to_onnx(SourceModule(learner), manifest, folder, None, tolerance)[0]
-    from meadow.export.conversion import convert_and_compare
+        return SourceModule(learner, threshold)
     from meadow.export.source_model import SourceModel, in_float32
 
-    subject = SourceModel(in_float32(learner.model), learner.inputs, learner.definition["schema"])
+    return SourceModel(in_float32(learner.model), learner.inputs, learner.definition["schema"], threshold)
+
+
+def _convert(subject: Any, manifest: Dict[str, Any], folder: Path, tolerance: float) -> Any:
+    if manifest["model_format"] == "onnx":
+        from meadow.export.pytorch.conversion import convert_and_compare as to_onnx
+
+        return to_onnx(subject, manifest, folder, None, tolerance)[0]
+    from meadow.export.conversion import convert_and_compare
+
     return convert_and_compare(subject, manifest, folder, None, tolerance)
 
 
-def _trainers_learner(stored: Path, weights: bytes) -> Any:
+def trainers_learner(stored: Path, weights: bytes) -> Any:
     """Return the learner that the trainer builds from the stored definition, with these weights."""
     from meadow.export.personal_weights import CODE, TUNE_AGAIN
     from meadow.trainer.backend import load_backend
@@ -81,25 +93,31 @@ def _trainers_learner(stored: Path, weights: bytes) -> Any:
     return learner
 
 
-def main() -> None:
-    if len(sys.argv) not in (5, 6):
-        sys.exit("usage: python on_device.py RUN_FOLDER NAME TEMPLATE OUT [DIGEST]")
-    runpy.run_path(str(Path(__file__).with_name("check.py")))["expose_meadow"]()
+def answer(convert: Callable[[], Dict[str, Any]], code: Path) -> None:
+    """Print the conversion's result or its error, and exit."""
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # a graph that is traced for a GPU may hold cuDNN's operations
 
     from meadow import aliases
     from meadow.trainer.errors import explain
 
     aliases.install()  # for the user's code, since meadow/__init__.py has not run
-    run, name, template, out = sys.argv[1:5]
     try:
-        answer = convert_personal(Path(run), name, Path(template), Path(out), *sys.argv[5:])
+        result = convert()
     except Exception as error:  # a framework and the user's code have their own kinds
         traceback.print_exc()
         framework = "pytorch" if "torch" in sys.modules and "tensorflow" not in sys.modules else "tensorflow"
-        answer = {"error": explain(error, str(Path(run, ".model", "code")), framework=framework)}
-    print("\n" + json.dumps(answer))
-    sys.exit("error" in answer)
+        result = {"error": explain(error, str(code), framework=framework)}
+    print("\n" + json.dumps(result))
+    sys.exit("error" in result)
+
+
+def main() -> None:
+    if len(sys.argv) not in (5, 6):
+        sys.exit("usage: python on_device.py RUN_FOLDER NAME TEMPLATE OUT [DIGEST]")
+    runpy.run_path(str(Path(__file__).with_name("check.py")))["expose_meadow"]()
+    run, name, template, out = sys.argv[1:5]
+    code = Path(run, ".model", "code")
+    answer(lambda: convert_personal(Path(run), name, Path(template), Path(out), *sys.argv[5:]), code)
 
 
 if __name__ == "__main__":

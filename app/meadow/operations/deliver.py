@@ -162,7 +162,8 @@ class _Delivery:
             self._exports.choice_for(wanted, name),
             decision.is_republished(record, name, report, wanted),
         )
-        return Order(name, wanted, choice, Fallback(formats), report.token, republished, goes_back)
+        is_signed = bool(report.signed_jobs)
+        return Order(name, wanted, choice, Fallback(formats), report.token, republished, goes_back, is_signed)
 
     def _install(self, orders: list[Order]) -> None:
         for order, answer in self._transfer.install(orders):

@@ -26,7 +26,9 @@ TIMED_FOR = 2.0  # about how many seconds the timed training takes
 MOST_TIMED_STEPS = 1000
 
 
-def check_device(folder: str, gpu: dict[str, Any] | None, framework: str = TENSORFLOW) -> Iterator[dict[str, Any]]:
+def check_device(
+    folder: str, gpu: dict[str, Any] | None, framework: str = TENSORFLOW, has_export: bool = True
+) -> Iterator[dict[str, Any]]:
     """Yield figures as they come, so that a failure leaves the earlier ones. Without `gpu`, nothing is trained."""
     job = Job(Path(folder), framework)
     yield {"meadow": VERSION, "sensors": Sensors().read()}
@@ -34,7 +36,8 @@ def check_device(folder: str, gpu: dict[str, Any] | None, framework: str = TENSO
         require_installed(framework, "the self-test")
         with closing(Trainer(with_default_gpu(gpu), framework=framework)) as trainer:
             yield from _train(job, trainer, gpu["xla"])
-    yield {"export": _run_export(job)}
+    if has_export:
+        yield {"export": _run_export(job)}
 
 
 def relative_difference(initial: bytes, expected: bytes, found: bytes) -> float | None:
