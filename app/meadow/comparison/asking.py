@@ -40,7 +40,7 @@ class _Config(RunConfig):
 
     def __init__(self, model: StoredModel) -> None:
         self.run_id, self.needs, self.gpu = f"scoring-{secrets.token_hex(4)}", set(), model.settings.gpu_options
-        self.settings = model.settings
+        self.settings, self.device_settings = model.settings.model_copy(update={"privacy": None}), {}  # none is spent
         overrides = model.record["overrides"].items()
         self.device_settings = {name: model.settings.overridden(changes) for name, changes in overrides}
         self.device_gpu = {name: each.gpu_options for name, each in self.device_settings.items()}
