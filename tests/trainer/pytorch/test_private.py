@@ -89,6 +89,8 @@ MODULES = {  # the layers, the forward pass, and whether vmap takes it
     "lstm": ("self.a = nn.LSTM(1, 4, batch_first=True)", "return self.out(self.a(x[..., None])[0][:, -1])", None),
     "branch": ("pass", "return self.out(x if x.sum() > 7 else -x)", False),
     "weights in a list": ("self.kept = [self.out.weight]", "return self.out(x) + x @ self.kept[0].t()", False),
+    "its own seed": ("pass", "return self.out(x * torch.rand(4, generator=torch.Generator().manual_seed(1)))", False),
+    "scripted": ("self.a = torch.jit.script(nn.Linear(4, 4))", "return self.out(self.a(x))", None),
     "kept for display": ("pass", "self.last = x.detach() * 2\nreturn self.out(x)", True),
 }
 
@@ -213,7 +215,7 @@ def test_a_gradient_whose_square_overflows_is_clipped(bench):
 @pytest.mark.parametrize(
     "mask, takes_vmap",
     [
-        ("F.dropout(x[:, :1].expand(-1, 200), 0.5) / 2", True),
+        ("F.dropout(x.max().expand(1, 200), 0.5) / 2", True),
         ("F.dropout(torch.ones(1, 200), 0.5) / 2", None),
         ("torch.tensor(np.random.randint(2, size=(1, 200)))", False),
         ("torch.tensor([random.getrandbits(1) for _ in range(200)])", False),
@@ -238,6 +240,15 @@ return y"""
     trainer, weights = private(bench, net(layers, forward))
     plain, _ = private(bench, net())
     assert trained(trainer, weights) == pytest.approx(by_a_loop(plain, weights), abs=1e-5)
+
+
+def test_a_parameter_that_a_real_example_unfreezes_takes_no_step(bench):
+    layers = "self.a = nn.Parameter(torch.zeros(3), requires_grad=False)"
+    forward = "self.a.requires_grad |= bool(x.max() > 3 and self.training)\nreturn self.out(x) + self.a"
+    optimizer = "def build_optimizer(model):\n    return torch.optim.SGD(model.parameters(), 1.0)"
+    trainer, weights = private(bench, net(layers, forward, optimizer), optimizer=None)
+    trained(trainer, weights)
+    assert not trainer.model.a.any()
 
 
 @pytest.mark.skipif(not HAS_VMAP, reason="the loop holds one example at a time")
@@ -267,8 +278,11 @@ REFUSED = {
     r"variable seen \(task.py\) carries state": net(
         more="seen = []\ndef augment(x, y):\n    seen.append(x)\n    return x, y"
     ),
-    "carries state.*generator of your own": net(
-        more="own = random.Random(0)\ndef augment(x, y):\n    return x + own.random(), y"
+    "variable own .* carries state.*generator of your own": net(
+        more="own = random.Random(0)\ndef augment(x, y):\n    return x * (own.random() > 0.01), y"
+    ),
+    "its loss or augment carries state": net(
+        more="kept = {0: 0}\ndef augment(x, y):\n    kept[0] = kept[0] / 2 + x.mean()\n    return x + kept[0], y"
     ),
     "train_step takes the optimizer.*leave out": net(
         more="def train_step(model, x, y, optimizer):\n    return model(x).sum()"
@@ -277,6 +291,7 @@ REFUSED = {
     "loss on pairs": net(
         more="def train_step(model, x, y):\n    z = model(x)\n    return ((z - z.flip(0)) ** 2).sum()"
     ),
+    r"one example at a time.*squeeze\(\)": net(forward="return self.out(x).squeeze()", more=STEP.format("", "")),
     "optimizer puts hooks": net(more=HOOKED),
     "SparseAdam.*Use SGD": net(
         "self.out = nn.Embedding(5, 3, sparse=True)",

@@ -103,7 +103,7 @@ class Task:
         return warnings
 
     @contextmanager
-    def refusing(self, what: str, function: str = "build_model") -> Iterator[None]:
+    def refusing(self, what: str, function: str = "build_model", hint: str = "") -> Iterator[None]:
         """Turn an error from trying the model into a Refusal that gives the user's line and the data's shapes."""
         try:
             yield
@@ -117,7 +117,7 @@ class Task:
             if is_out_of_memory(error):
                 raise
             place = user_line(error, self.folder) or self.place(function)
-            raise Refusal(f"{place}: the model {what}: {summary(error)}", self._hint(error)) from None
+            raise Refusal(f"{place}: the model {what}: {summary(error)}", hint or self._hint(error)) from None
 
     def _hint(self, error: BaseException) -> str:
         if NoWeights.__name__ in str(error):

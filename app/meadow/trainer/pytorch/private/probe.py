@@ -21,11 +21,11 @@ class Probe:
     def __init__(self, per_example: PerExample, batch: Any) -> None:
         self._per_example, self._batch = per_example, batch
 
-    def gradient(self, at: int) -> Any:
-        return self._seeded(example_at(self._batch, at))
+    def gradient(self, at: int, seed: int = SEED) -> Any:
+        return self._seeded(example_at(self._batch, at), seed)
 
     def gradient_of_batch(self) -> Any:
-        return self._seeded(self._batch)
+        return self._seeded(self._batch, SEED)
 
     def piece_for_chain(self, chain: Chain) -> int:
         """Return how many examples the chain may take together, or 0 if it does not give the loop's gradients."""
@@ -44,7 +44,9 @@ class Probe:
             piece = min(piece_size(weights), ACTIVATION_BYTES // max(1, self._activation_bytes()))
             if piece < 2 or not self._draws_only_from_torch():
                 return 0
-            self._per_example.of_many(self._copy())  # some draws fail only if each example has its own
+            separate = self._per_example.of_many(self._copy())
+            if all(are_close(self.gradient(at), self.gradient(at, SEED + 1)) for at in (0, 1)):  # nothing is drawn
+                return piece if self._agrees(separate) else 0
             self._per_example.seed(SEED)
             return piece if self._agrees(self._per_example.of_many(self._copy(), "same")) else 0
         except Exception:  # such as from a branch on a tensor's value, or a layer that vmap lacks
@@ -73,8 +75,8 @@ class Probe:
         found = [self._flat(together, at) for at in (0, 1)]
         return any(map(is_useful, found)) and all(are_close(self.gradient(at), found[at]) for at in (0, 1))
 
-    def _seeded(self, batch: Any) -> Any:
-        self._per_example.seed(SEED)
+    def _seeded(self, batch: Any, seed: int) -> Any:
+        self._per_example.seed(seed)
         return self._flat(self._per_example.of_one(batch))
 
     def _copy(self) -> Any:

@@ -1,9 +1,14 @@
 """Records what a forward pass could change, so that one example cannot affect the next or reach the weights."""
 
+import pickle
+import random
 from collections import deque
 from typing import Any, Dict, List, NamedTuple
 
+import numpy as np
 import torch
+
+ADVANCING = (list, deque, random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 
 
 class Holder(NamedTuple):
@@ -40,7 +45,7 @@ class Snapshot:
             if holder.kind != "variable" and _is_writable(each)
         }
         values = (each for _, entries in self._entries for each in entries.values())
-        self._lengths = {id(each): len(each) for each in values if isinstance(each, (list, deque))}
+        self._positions = {id(each): _position(each) for each in values if isinstance(each, ADVANCING)}
 
     def restore(self) -> None:
         """Put back every value, and the contents of the module's tensors."""
@@ -67,11 +72,20 @@ class Snapshot:
                 return True
             old = self._tensors[id(old)][2] if id(old) in self._tensors else old
             return old is not new and not _are_equal(old, new.detach())
-        if isinstance(new, (list, deque)):
-            return len(new) != self._lengths.get(id(old))
+        if isinstance(new, ADVANCING):
+            return _position(new) != self._positions.get(id(old))
         if isinstance(new, tuple) and isinstance(old, tuple):
             return len(old) != len(new) or any(map(self._differs, old, new))
         return isinstance(new, (int, float)) and repr(old) != repr(new)
+
+
+def _position(value: Any) -> object:
+    """Return a list's length, or the state of a generator of random numbers."""
+    if isinstance(value, (list, deque)):
+        return len(value)
+    if isinstance(value, random.SystemRandom):  # which has no state
+        return None
+    return value.get_state().numpy().tobytes() if isinstance(value, torch.Generator) else pickle.dumps(value)
 
 
 def _is_writable(value: Any) -> bool:

@@ -21,6 +21,8 @@ from meadow.trainer.scaling_probe import probe_batch
 if TYPE_CHECKING:
     from meadow.trainer.pytorch.learner import Learner
 
+BATCH_OF_ONE = "Make the code work on a batch of one. For example, give squeeze() the axis to remove."
+
 
 class PyTorchPrivateSteps(PrivateSteps):
     def __init__(self, learner: "Learner") -> None:
@@ -36,7 +38,7 @@ class PyTorchPrivateSteps(PrivateSteps):
         self._per_example = PerExample(learner.model, self._parameters, self._loss)
         self.method, self.piece = "loop", MOST_AT_ONCE  # which holds one gradient at a time
         self._together: Optional[Callable[[Any], Gradients]] = None  # a faster method
-        with task.refusing("cannot be trained on one example at a time, as privacy needs"):
+        with task.refusing("cannot be trained on one example at a time, as privacy needs", hint=BATCH_OF_ONE):
             refusals.require_private_task(task, learner.network)
             refusals.require_private_layers(learner.network)
             refusals.require_private_optimizer(learner.optimizers, learner.model)
@@ -66,6 +68,7 @@ class PyTorchPrivateSteps(PrivateSteps):
 
     def apply(self, gradient: Any) -> None:
         self._per_example.seed(int(secret_seeds(1)[0]))  # an optimizer's draws must not follow an example's
+        self._learner.model.zero_grad(set_to_none=True)  # the user's code may have unfrozen a parameter
         for each, values in zip(self._parameters, torch.from_numpy(gradient).split(self._sizes)):
             each.grad = torch.empty_like(each).copy_(values.view(each.shape))
         self._steps.descend()
