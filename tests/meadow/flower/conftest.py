@@ -2,16 +2,12 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from flwr.common.serde import run_from_proto
-from flwr.proto.runtime_pb2 import PullTaskInputRequest
-from flwr.supercore.task_identity import TaskIdentity
-from flwr.superlink.grid import HttpGrid
 
 from meadow.flower.node_api import NodeApi
-from meadow.flower.runtime_link import RuntimeLink
 from meadow.keys import device_key, public_line
 from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
+from tests.meadow.flower.in_process import link_to
 
 
 @pytest.fixture(scope="module")
@@ -29,22 +25,9 @@ def fleet(launcher, tmp_path):
     key = device_key(tmp_path / "key")
     launcher._roster.path("pi").write_bytes(public_line(key))
     launcher.tend()
-    token = launcher._control.start_run()
-    grid = HttpGrid(launcher.address, root_certificates=launcher.certificates.ca.read_bytes(), token=token)
-    task = grid._runtime_client.PullTaskInput(PullTaskInputRequest())
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = (
-        task.task_id,
-        task.run.run_id,
-        task.context.node_id,
-    )
-    grid.set_run(run_from_proto(task.run))
 
     def connect(key=key, ca=launcher.certificates.ca):
         return NodeApi(launcher.address, ca, key)
-
-    api, link = connect(), RuntimeLink(grid, launcher._roster)
-    api.join(10)
-    assert link.devices().online == {"pi"}
 
     def add(name):
         launcher._roster.path(name).write_bytes(public_line(key := device_key(tmp_path / name)))
@@ -53,7 +36,9 @@ def fleet(launcher, tmp_path):
         link.devices()
         return other
 
-    yield SimpleNamespace(link=link, api=api, connect=connect, add=add)
-    for name in launcher._roster.names():
-        launcher._roster.path(name).unlink()
-    launcher._control.stop_run()
+    with link_to(launcher) as link:
+        (api := connect()).join(10)
+        assert link.devices().online == {"pi"}
+        yield SimpleNamespace(link=link, api=api, connect=connect, add=add)
+        for name in launcher._roster.names():
+            launcher._roster.path(name).unlink()
