@@ -6,15 +6,16 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from tests.meadow.rounds.fault_simulator import simulate
+from tests.meadow.rounds import fault_simulator, secure_fault_simulator
 
 
-def run_one(seed: int) -> Counter[str] | str:
+def run_one(seed: int, is_secure: bool) -> Counter[str] | str:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return simulate(seed, Path(folder))
+            return (secure_fault_simulator if is_secure else fault_simulator).simulate(seed, Path(folder))
         except AssertionError as failure:
             return str(failure)
 
@@ -23,10 +24,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument("--secure", action="store_true", help="with secure aggregation")
     arguments, started = parser.parse_args(), time.monotonic()
     faults, failures = Counter[str](), 0
     with ProcessPoolExecutor() as pool:
-        for result in pool.map(run_one, range(arguments.first, arguments.first + arguments.count), chunksize=25):
+        seeds = range(arguments.first, arguments.first + arguments.count)
+        for result in pool.map(partial(run_one, is_secure=arguments.secure), seeds, chunksize=25):
             if isinstance(result, str):
                 failures += 1
                 print(result, flush=True)

@@ -1,11 +1,13 @@
 """A simulation's process: the round loop in one thread, and Flower's Simulation Runtime in the others."""
 
 import argparse
+import shutil
 from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from meadow.aggregation.secure import held
 from meadow.client.app import app as client_app
 from meadow.errors import MeadowError
 from meadow.flower.simulation import ray_started, simulate
@@ -36,3 +38,6 @@ def main() -> None:
             simulate(server_app, client_app, arguments.workers, cpus_each)
     except MeadowError as error:
         run.fail(error)
+    finally:
+        for folder in run.device_records.glob(f"*/{held.FOLDER}"):  # of devices that dropped out, or a stopped run
+            shutil.rmtree(folder, ignore_errors=True)

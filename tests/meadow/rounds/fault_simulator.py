@@ -10,7 +10,7 @@ import random
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -244,24 +244,37 @@ def job(chance, devices):
 def simulate(seed, folder):
     """Run one schedule in an empty folder, and return how often each fault happened. A failure names the seed."""
     schedule, clock, run = Schedule(seed), Clock(), Run(folder)
-    link, disk = FaultyLink(schedule, clock), Disk(schedule)
+    link = FaultyLink(schedule, clock)
+    with faulty_server(run, settings := job(schedule.random, len(link.boards)), link), naming(seed):
+        train_to_the_end(run, link)
+        check(run, settings, link.sent)
+    return schedule.happened
+
+
+@contextmanager
+def faulty_server(run, settings, link):
+    """Create the run, and give its server the link's clock and a disk that fails."""
+    disk = Disk(link.schedule)
     with ExitStack() as patches:
         patches.enter_context(patch.object(files, "sync", lambda path: None))
-        run.create("run", settings := job(schedule.random, len(link.boards)))
+        run.create("run", settings)
         patches.enter_context(patch.object(files, "sync", disk.sync))
         patches.enter_context(patch("meadow.rounds.run.ServerModel", FourWeights))
         show = Progress.show
         patches.enter_context(patch.object(Progress, "show", lambda *all: disk.require_room() or show(*all)))
         for name, module in list(sys.modules.items()):
             if name.startswith(("meadow.rounds.", "meadow.runs.")) and vars(module).get("time") is time:
-                patches.enter_context(patch.object(module, "time", clock))
-        try:
-            train_to_the_end(run, link)
-            check(run, settings, link.sent)
-        except Exception as error:
-            again = f"python -m benchmarks.fault_schedules --first {seed} --count 1"
-            raise AssertionError(f"Seed {seed} fails: {error!r}. Run it again with: {again}") from error
-    return schedule.happened
+                patches.enter_context(patch.object(module, "time", link.clock))
+        yield
+
+
+@contextmanager
+def naming(seed, options=""):
+    try:
+        yield
+    except Exception as error:
+        again = f"python -m benchmarks.fault_schedules {options}--first {seed} --count 1"
+        raise AssertionError(f"Seed {seed} fails: {error!r}. Run it again with: {again}") from error
 
 
 def train_to_the_end(run, link):

@@ -6,6 +6,7 @@ import pytest
 from meadow.aggregation.pipeline import Accumulator
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import History
+from tests.meadow.rounds import secure_fault_simulator
 from tests.meadow.rounds.fault_simulator import FAULTS, FaultyLink, simulate
 
 
@@ -16,6 +17,18 @@ def run_schedules(folders, seeds):
 def test_a_hundred_schedules_lose_no_round_and_count_no_reply_twice(tmp_path_factory):
     happened = run_schedules(tmp_path_factory, range(100))
     assert {fault for fault in FAULTS if happened[fault] < 10} == set()
+
+
+@pytest.mark.slow
+def test_under_secure_aggregation_every_mean_is_right_and_no_round_is_unmasked_for_two_sets(tmp_path_factory):
+    happened = sum(
+        (secure_fault_simulator.simulate(seed, tmp_path_factory.mktemp("run")) for seed in range(100)), Counter()
+    )
+    assert {
+        fault
+        for fault in (*secure_fault_simulator.FAULTS, "server_kill", "power_cut", "skipped")
+        if not happened[fault]
+    } == set()
 
 
 def test_a_seed_gives_the_same_run_again(tmp_path_factory):
