@@ -24,6 +24,7 @@ PINS = 1  # what the operator has fixed on a device
 SIGNED_JOB = 1  # what an operator signs
 JOB_HISTORY = 1  # a device's record of the signed jobs that it has run
 LEDGER = 1  # a device's privacy ledger
+PRIVATE_SPLIT = 1  # a device's record of the examples that have trained privately
 DATASET = 2  # decoded data, and a device's share of it
 
 

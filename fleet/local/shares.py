@@ -12,7 +12,8 @@ from meadow.data.description import describe
 from meadow.data.partition import divide, training_users
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import prepare_choosing_shape
-from meadow.errors import MeadowError
+from meadow.data.private.description import describe_held_out
+from meadow.errors import InputError, MeadowError
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.rounds.first_schema import first_schema
 from meadow.runs.definition import choose_image_shape, initialise, model_file
@@ -64,7 +65,9 @@ def _try_the_model(
     The server would find a mistake only after every device had loaded the framework.
     """
     settings = run.settings()
-    schema, notices = first_schema(run, {settings.data: describe(whole, settings.target)})
+    declared, target = reading_of(run).private, settings.target
+    description = describe_held_out(whole, target, declared) if declared else describe(whole, target)
+    schema, notices = first_schema(run, {settings.data: description})
     meanwhile()
     try:
         initialise(trainer, run, settings, schema)
@@ -98,6 +101,9 @@ def _decode(run: RunFolder, trainer: Trainer, cache: Path, on_tick: Callable[[],
     if lines := whole.overview.lines():
         progress.notice("\n".join(lines))
     if "both" in whole.overview.files and (own := run.read()["server_data"]) and Path(own).resolve() == path.resolve():
+        if settings.privacy:
+            problem = "server.data is the training data, whose exact scores would void training.privacy"
+            raise InputError(problem, "Give the server data of its own, or leave server.data out.")
         progress.notice(
             "Warning: server.data is the training data, so the server's figures are too good. Give it its own"
         )

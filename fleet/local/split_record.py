@@ -31,6 +31,9 @@ def run_record(run: RunFolder, data: Path, origin: SplitOrigin | None, spare: Pa
     if origin is None:
         yield None
         return
+    if run.settings().privacy:  # like its ledger, the record is the run's own
+        yield run.sides
+        return
     file = record_file(data, origin, spare)
     Sides(file).adopt(Sides(run.sides))
     yield file

@@ -12,11 +12,13 @@ from flwr.clientapp import ClientApp
 
 from meadow.client.device import Device
 from meadow.client.device_store import DeviceStore
+from meadow.client.disclosure import disclosed_telemetry
 from meadow.client.evaluator import Evaluator
 from meadow.client.sensors import Sensors
 from meadow.client.simulation_worker import answer_batch
 from meadow.client.telemetry import Recording
 from meadow.data.dataset import Findings
+from meadow.data.private.record import ON_A_DEVICE
 from meadow.delivery.messages import DELIVER
 from meadow.delivery.receiver import Receiver
 from meadow.errors import InputError, MeadowError
@@ -80,6 +82,8 @@ def handle(message: Message, context: Context) -> Message:
             reply = device_for(config).answer(request, _path(config["data"]), identity)
             receiving: Any = config.get("received_in")
             reply.header["telemetry"] = recording.figures(request.header, reply.header, receiving)
+        if "privacy" in request.header or ("measure" in request.header and (identity.records / ON_A_DEVICE).exists()):
+            reply.header["telemetry"] = disclosed_telemetry(reply.header["telemetry"], request.header)
         if len(json.dumps(reply.header)) > HEADER_BYTES:
             problem = f"the names of its classes, columns and categories take over {HEADER_BYTES >> 20} MB"
             reply = Packet({"error": InputError(problem, "Leave some out with training.ignore.").to_json()}, {})

@@ -11,6 +11,7 @@ from meadow.aggregation.stages import STAGES, Blobs, Options, Sender, Stage, sta
 from meadow.aggregation.weight_transfer import MissingWeights
 from meadow.client.device_data import DeviceData
 from meadow.client.device_store import DeviceStore
+from meadow.client.disclosure import disclosed
 from meadow.client.handlers import HANDLERS, Handler
 from meadow.client.input_cache import InputCache
 from meadow.client.limit_keeper import LimitKeeper
@@ -98,6 +99,7 @@ class Device:
             blobs = stage.read_request(Packet(options, blobs))
             passed.append((stage, blobs))
         reply = self._handle(work, request.model_copy(update={"blobs": blobs}))
+        reply = disclosed(reply) if context.privacy else reply
         for stage, received in reversed(passed):
             reply = stage.write_reply(reply, received)
         if context.privacy:

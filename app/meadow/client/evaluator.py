@@ -36,7 +36,7 @@ def _evaluate(work: Work, request: Request, reply: Packet) -> None:
     part, started, framework = request.evaluate, time.monotonic(), work.context.framework
     if part is None or (model := request.blobs.get(FRAMEWORKS[framework].device_format)) is None:
         raise InputError("its role has changed to evaluate during the run", "Stop the run, and resume it.")
-    schema, examples = work.definition["schema"], Examples(work.dataset.files("test"))
+    schema, examples = work.definition["schema"], Examples(work.files("evaluate"))
     limit = work.context.limit
     scores = score(model, examples, schema, limit, part.batch_size, part.steps, part.logits, framework, part.readings)
     reply.header["evaluate"] = scores | {

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 
+from meadow.client.disclosure_data import log_findings, with_validation
 from meadow.client.measuring import measure
 from meadow.client.personalizing import personalize
-from meadow.client.private_training import train_privately, withheld
+from meadow.client.private_training import noised_count, train_privately, withheld
 from meadow.client.work import Work
+from meadow.data import limits
 from meadow.data.dataset import Dataset
-from meadow.data.description import describe
+from meadow.data.description import NAMED, Description, describe
+from meadow.data.options import Declarations
+from meadow.data.private.description import describe_held_out
 from meadow.data.readers.images import ShapeNeeded
 from meadow.privacy.past import note_training_without_privacy
 from meadow.protocol.records import versions
-from meadow.protocol.requests import Request
+from meadow.protocol.requests import Describe, Request
 from meadow.trainer.wire import Packet
 
 Handler = Callable[[Work, Request, Packet], None]
@@ -20,14 +24,25 @@ Handler = Callable[[Work, Request, Packet], None]
 def describe_data(work: Work, request: Request, reply: Packet) -> None:
     assert request.describe
     try:
-        found = work.data.read(work.path, work.context, work.loader(), request.describe.wait)
+        found = work.data.read(work.path, work.context, work.loader(), request.describe.wait, work.identity.records)
     except ShapeNeeded as needed:
         reply.header["pending"] = {"image_shapes": needed.stored}
         return
     if isinstance(found, Dataset):
-        reply.header.update(describe=describe(found, work.context.data.target).model_dump(), versions=versions())
+        reply.header.update(describe=_description(work, found, request.describe).model_dump(), versions=versions())
     else:
         reply.header["pending"] = {"done": found}
+
+
+def _description(work: Work, dataset: Dataset, part: Describe) -> Description:
+    options, privacy = work.context.data, work.context.privacy
+    if not privacy:
+        return describe(dataset, options.target)
+    log_findings(dataset, NAMED)
+    description = describe_held_out(dataset, options.target, Declarations.of(privacy), part.evaluates)
+    if options.reading.get("holdout") != 1:  # else it only evaluates
+        description.train = min(noised_count(work, len(dataset.parts["train"].rows)), limits.EXAMPLES)
+    return description
 
 
 def fingerprint(work: Work, request: Request, reply: Packet) -> None:
@@ -68,7 +83,8 @@ def train_alone(work: Work, request: Request, reply: Packet) -> None:
 
 def score(work: Work, request: Request, reply: Packet) -> None:
     assert request.scores
-    reply.header["scores"] = work.ask_trainer("scores", request.blobs["weights"], request.scores).header
+    scores = work.ask_trainer("scores", request.blobs["weights"], request.scores).header
+    reply.header["scores"] = with_validation(scores, work.dataset) if work.context.privacy else scores
 
 
 # By the request's field, in the order in which they run.

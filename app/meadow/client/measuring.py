@@ -13,6 +13,8 @@ from meadow.comparison.device_side import Measuring, measure_together, read_test
 from meadow.comparison.device_verdict import judge_on_device
 from meadow.comparison.metric_terms import MetricTerms
 from meadow.data.held_out import HeldOut, in_common
+from meadow.data.private.errors import withholding_reasons
+from meadow.data.private.record import ON_A_DEVICE, copy_record, exists
 from meadow.data.schema import Schema
 from meadow.data.sides import Sides
 from meadow.data.split_files import SplitFiles
@@ -100,10 +102,25 @@ def _held_out(work: Work, model: ModelToMeasure, read: dict[str, HeldOut]) -> He
         cache = work.data.scratch / f"data-{len(read)}" if read else work.data.decoded
         record = _copy_of_record(work, model, work.data.scratch / f"sides-{len(read)}.npy")
         loader = _for(work, model).loader() if model.data.load_data_in else None
-        read[key] = read_test_part(work.path, cache, model.data, loader, record).without_trained(Sides(record))
+        is_private, private = bool(model.data.reading.get("private")), work.identity.records / ON_A_DEVICE
+        with withholding_reasons(is_private or exists(private)):
+            if is_private:
+                record = copy_record(private, work.data.scratch / f"private-{len(read)}.npy")
+            found = read_test_part(work.path, cache, model.data, loader, record).without_trained(Sides(record))
+            if exists(private) and not is_private:
+                found = in_common([found, _never_trained_privately(work, model, private, len(read))])[0]
+        read[key] = found
     schema = Schema(**work.read_input(model.inputs["model"])["schema"])
     require_fit(read[key], schema, model.data.target, f"round {model.round} of {model.run}")
     return read[key]
+
+
+def _never_trained_privately(work: Work, model: ModelToMeasure, record: Path, number: int) -> HeldOut:
+    """Return what a private run would hold out, if it read the data as this model's run did."""
+    options = model.data.model_copy(update={"reading": model.data.reading | {"private": {}, "revision": 2}})
+    loader = _for(work, model).loader() if options.load_data_in else None
+    copy = copy_record(record, work.data.scratch / f"private-{number}.npy")
+    return read_test_part(work.path, work.data.scratch / f"private-data-{number}", options, loader, copy)
 
 
 def _copy_of_record(work: Work, model: ModelToMeasure, copy: Path) -> Path | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from meadow.client.device_data import DeviceData
 from meadow.client.device_store import DeviceStore
+from meadow.client.disclosure_data import require_same_kinds, with_known_classes
 from meadow.client.input_cache import InputCache
 from meadow.client.limit_keeper import LimitKeeper
 from meadow.data.dataset import Dataset
@@ -55,7 +56,16 @@ class Work:
     def dataset(self) -> Dataset:
         if self.path in self.data.datasets:
             return self.data.datasets[self.path]
-        return self.data.read_again(self.path, self.context, self.loader(), Schema(**self.definition["schema"]))
+        schema = Schema(**self.definition["schema"])
+        return self.data.read_again(self.path, self.context, self.loader(), schema, self.identity.records)
+
+    def files(self, op: str) -> dict[str, str]:
+        """Return the files of the examples that an operation uses."""
+        if self.context.privacy:
+            require_same_kinds(self.dataset, self.definition["schema"])
+            if op != "train":  # DP-SGD leaves them out after sampling
+                return with_known_classes(self.dataset, PARTS[op], self.definition["schema"])
+        return self.dataset.files(PARTS[op])
 
     def read_input(self, digest: str) -> dict[str, Any]:
         return _read_json(str(self.inputs.path(digest)))
@@ -78,8 +88,8 @@ class Work:
         dataset, ends = self.dataset, self._ends
         arguments = part.model_dump(exclude_unset=True, exclude=FOR_THE_NODE) | self.limits.for_trainer(op) | more
         if op in PARTS:
-            arguments["data"] = dataset.files(PARTS[op]) | {"run": self.context.run, "private": True}
-        if op == "scores":
+            arguments["data"] = self.files(op) | {"run": self.context.run, "private": True}
+        if op == "scores" and not self.context.privacy:
             arguments["training"] = arguments["data"] | dataset.files("train")
         return self.trainer.ask(op, ends - time.monotonic(), weights, definition=self.definition, **arguments)
 

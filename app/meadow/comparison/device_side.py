@@ -13,6 +13,7 @@ from meadow.data.held_out import HeldOut
 from meadow.data.options import Reading
 from meadow.data.preparation import Preparation
 from meadow.data.prepare import UserLoader, prepare
+from meadow.data.private.description import describe_held_out
 from meadow.data.readers.images import ShapeNeeded
 from meadow.data.schema import Schema
 from meadow.errors import InputError
@@ -40,14 +41,9 @@ def read_test_part(
 
 def require_fit(held: HeldOut, schema: Schema, target: str, model: str) -> None:
     """Raise InputError if the model cannot take the data. New classes, categories and characters are no obstacle."""
-    data = describe(held.dataset, target)
-    for column in data.columns:
-        column.categories = column.categories and []
-    for each in (data, *data.targets):
-        each.labels = each.labels and []
-    if data.characters is not None and schema.characters is not None:
-        data.characters, data.input_shape = "", schema.input_shape
-    if misfit := schema.misfit(data):
+    declared = held.reading.private
+    data = describe_held_out(held.dataset, target, declared, False) if declared else describe(held.dataset, target)
+    if misfit := schema.misfit_but_for_names(data):
         raise InputError(f"{model} cannot take the data: {misfit}", LIKE_ITS_RUN)
 
 

@@ -12,7 +12,9 @@ from meadow.trainer.packed_targets import is_packed
 NUMBERS, TEXT = "biuf", "US"
 
 
-def check_arrays(folder: Path, source: str, is_table: bool = False, targets_vary: bool = False) -> None:
+def check_arrays(
+    folder: Path, source: str, is_table: bool = False, targets_vary: bool = False, allows_nan: bool = False
+) -> None:
     """Check the decoded .npy files in `folder`. Errors name `source`. Only a table's inputs may have gaps."""
     arrays = {file.stem: _open(file, source) for file in sorted(folder.glob("[xy]*.npy"))}
     if not arrays.keys() & {"x", "x_train"}:
@@ -42,7 +44,7 @@ def check_arrays(folder: Path, source: str, is_table: bool = False, targets_vary
             )
         if any(each.dtype.kind == "S" for each in _fields(array)):
             _check_text(folder / f"{name}.npy", source)
-        if not (is_table and name[0] == "x"):
+        if not (allows_nan or (is_table and name[0] == "x")):
             _check_finite(folder / f"{name}.npy", source)
 
 

@@ -42,6 +42,7 @@ class Decoding:
     overview: Overview = field(default_factory=Overview)
     sides: Path | None = None  # the file that records which examples are for training, and which for testing
     lines: dict[str, Array] = field(default_factory=dict)  # by part, a key for each table row's file and line
+    held_out: dict[str, Array] = field(default_factory=dict)  # under privacy, by part, which of a table's rows are
 
     def add(self, part: str, x: Array, y: Array, source: object, users: list[str] | str | None = None) -> None:
         """Append examples to a part. `users` names the user of each row, or one user for all rows."""

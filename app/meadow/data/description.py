@@ -69,6 +69,13 @@ class Description(DescribedTarget, BaseModel):
 
 def describe(dataset: Dataset, target: str) -> Description:
     """Return the data's description. `target` is that setting: labels are not listed if it makes them quantities."""
+    description = describe_content(dataset, target)
+    description.digest, description.profile = content_digest(dataset), profile_of(dataset, target)
+    return description
+
+
+def describe_content(dataset: Dataset, target: str) -> Description:
+    """Return the description without its digest and its profile."""
     train, test = dataset.parts["train"], dataset.parts["test"]
     x, layout = mapped(train.x), dataset.layout
     anomalies = {"train": count_anomalies(train), "test": count_anomalies(test)} if target == "anomalies" else {}
@@ -92,8 +99,6 @@ def describe(dataset: Dataset, target: str) -> Description:
         horizon=layout.horizon,
         anomalies=anomalies,
         sound=layout.sound,
-        digest=content_digest(dataset),
-        profile=profile_of(dataset, target),
         from_dataset=layout.from_dataset,
     )
     if x.dtype.kind == "U":

@@ -8,8 +8,8 @@ import numpy as np
 from meadow.data.arrays import Array
 from meadow.data.dataset import Dataset
 from meadow.data.options import Reading
-from meadow.data.row_keys import RowKeys
-from meadow.data.sides import TEST, TRAIN, Sides
+from meadow.data.row_keys import RowKeys, reader_keys
+from meadow.data.sides import BOTH, TEST, TRAIN, Sides
 
 WINDOWS_IN_A_GROUP = 5  # end to end. A block of the default split is a little shorter, and so stays whole
 
@@ -31,6 +31,9 @@ class HeldOut:
     def without_trained(self, record: Sides) -> Self:
         """Drop the examples that the record has as training data, by Meadow's split or by the data's own."""
         keys, train = self.keys, self.dataset.parts["train"]
+        if self.reading.private:
+            trained = np.isin(record.of(reader_keys(self.dataset.parts["test"])), (TRAIN, BOTH))
+            return replace(self, rows=self.rows[~keys.touching(trained, self.rows)])
         trained, at_an_edge = keys.as_given().sides(record) == TRAIN, np.zeros(len(self.rows), bool)
         if train.x != self.dataset.parts["test"].x:
             if (trained := trained | (keys.sides(record) == TRAIN)).any():

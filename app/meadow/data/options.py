@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel
 
 from meadow.seeds import derive_seed
-from meadow.settings import Training
+from meadow.settings import IF_SET, DeclaredColumn, Privacy, Training
 
 # What `predict` needs to read a file as training did.
 FOR_PREDICTING = {
@@ -23,6 +23,26 @@ FOR_PREDICTING = {
     "window",
     "stride",
 }
+PRIVATE_SPLIT = "-private"  # ends the name of a private run's split
+
+
+class Declarations(BaseModel, frozen=True):
+    """What `privacy` declares of the data. Names match in any case."""
+
+    classes: list[int | str] | dict[str, list[int | str]] | None = None
+    columns: dict[str, DeclaredColumn] | None = None
+
+    @classmethod
+    def of(cls, privacy: Privacy) -> Self:
+        return cls(classes=privacy.classes, columns=privacy.columns)
+
+    def classes_of(self, target: str) -> list[int | str] | None:
+        if not isinstance(self.classes, dict):
+            return self.classes
+        return {name.casefold(): each for name, each in self.classes.items()}.get(target.casefold())
+
+    def column(self, name: str) -> DeclaredColumn | None:
+        return next((each for key, each in (self.columns or {}).items() if key.casefold() == name.casefold()), None)
 
 
 class SplitOrigin(BaseModel, frozen=True):
@@ -42,7 +62,8 @@ class SplitOrigin(BaseModel, frozen=True):
             settings.target == "anomalies"
         )
         window = settings.window_rows and settings.window_rows + (settings.horizon or 0)
-        return cls(name=f"{derive_seed(settings.seed, shaping):08x}", seed=settings.seed, window=window)
+        name = f"{derive_seed(settings.seed, shaping):08x}" + PRIVATE_SPLIT * bool(settings.privacy)
+        return cls(name=name, seed=settings.seed, window=window)
 
     def with_columns(self, identifying: Iterable[str]) -> Self:
         """Fix the columns that identify a row, so that a column that is added later changes no row's key."""
@@ -82,6 +103,7 @@ class Reading(BaseModel, frozen=True):
     user_by: Literal["file", "folder"] | None = None
     sample_rate: int = 16000
     clip_length: float = 1.0  # seconds
+    private: Annotated[Declarations | None, IF_SET] = None  # no training example may then affect another example
 
     @classmethod
     def of(cls, settings: Training) -> Self:
@@ -92,6 +114,7 @@ class Reading(BaseModel, frozen=True):
             "label": next(iter(labels), None),
             "labels": labels * (len(labels) > 1),
             "window": settings.window_rows,
+            "private": settings.privacy and Declarations.of(settings.privacy),
         }
         return cls(
             **shared, user_column=partition.column, user_by=partition.by, revision=2, split=SplitOrigin.of(settings)

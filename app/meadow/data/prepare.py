@@ -22,6 +22,8 @@ from meadow.data.from_dataset import varies
 from meadow.data.holdout import SPLIT_CHANGED, train_and_test
 from meadow.data.options import Reading
 from meadow.data.overview import FILES_NAMED, FileList
+from meadow.data.private.errors import PublicError
+from meadow.data.private.split import private_parts
 from meadow.data.readers import images
 from meadow.data.readers.dataset_form import read_dataset_form
 from meadow.data.readers.folders import part_folders
@@ -57,10 +59,10 @@ def prepare(
     if (path / INDEX).is_file():
         return Dataset.open(path)
     if not path.exists():
-        raise InputError(
+        raise PublicError(
             f"the data {path} does not exist", "Check the path. On a fleet, run fleet deploy once it does."
         )
-    if sides and not sides.exists() and reading.split and reading.split.released:
+    if sides and not (sides.exists() or reading.private) and reading.split and reading.split.released:
         first = reading.model_dump(include={"image_shape", "released_examples"})
         first["split"] = reading.split.model_copy(update={"released": None})  # for the columns that identify a row
         with suppress(InputError):  # then Meadow 0.2 cannot have split this data
@@ -121,9 +123,9 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
     name, is_table = f"load_data({str(path)!r})" if loader else str(path), bool(decoding.layout.columns)
     if (finds_anomalies := decoding.reading.target == "anomalies") and not is_table:
         settle_labels(folder, name)
-    check_arrays(folder, name, is_table, varies(decoding.layout.from_dataset))
+    check_arrays(folder, name, is_table, varies(decoding.layout.from_dataset), bool(decoding.reading.private))
     sync_tree(folder)
-    parts = train_and_test(decoding)
+    parts = private_parts(decoding, loader and loader.key) if decoding.reading.private else train_and_test(decoding)
     if finds_anomalies:
         note_anomalies_in_training(parts["train"], decoding)
     if (has_test_part := parts["train"].x != parts["test"].x) and decoding.reading.user_by and decoding.users:

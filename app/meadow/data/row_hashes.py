@@ -57,6 +57,13 @@ def row_hashes(part: Part, layout: Layout) -> Array:
     return hashes
 
 
+def own_hashes(part: Part, layout: Layout) -> Array:
+    """Return a hash for each of a part's examples that depends on no other row."""
+    pairs = (part.x, layout.columns), (part.y, ())
+    x, y = (_of_file(path, columns, part.rows) for path, columns in pairs)
+    return mix(x * np.uint64(BASE) + y)
+
+
 def _in_context(hashes: Array) -> Array:
     """Hash each row with those before it, where their order matters or is all that tells equal rows apart."""
     result = hashes.copy()
@@ -65,8 +72,8 @@ def _in_context(hashes: Array) -> Array:
     return mix(result)
 
 
-def _of_file(path: Path, columns: Sequence[Column]) -> Array:
-    pieces = (_of_table(chunk, columns) if columns else _of_array(chunk) for chunk in chunks(path))
+def _of_file(path: Path, columns: Sequence[Column], rows: Array | None = None) -> Array:
+    pieces = (_of_table(chunk, columns) if columns else _of_array(chunk) for chunk in chunks(path, rows))
     return np.concatenate([np.zeros(0, np.uint64), *pieces])
 
 

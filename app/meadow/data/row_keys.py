@@ -92,6 +92,15 @@ def save_row_keys(decoding: Decoding) -> None:
         sync(file)
 
 
+def reader_keys(part: Part) -> Array:
+    """Return the keys that `save_row_keys` stored, in which equal rows have one key."""
+    if not _file(part.x).exists():
+        return array_keys(part.x)
+    with np.load(_file(part.x)) as archive:
+        keys: Array = archive["keys"]
+    return keys
+
+
 def is_media(layout: Layout, part: Part) -> bool:
     """Whether the examples are images or sound, which are never equal by chance."""
     x = mapped(part.x)

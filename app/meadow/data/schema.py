@@ -102,6 +102,17 @@ class Schema(TargetSchema, BaseModel):
                 return f"it has characters that the run has not: {''.join(sorted(new)[:20])!r}"
         return None if self.anomalies else self._targets_misfit(data)
 
+    def misfit_but_for_names(self, data: Description) -> str | None:
+        """Like `misfit`, but new classes, categories and characters are no obstacle."""
+        data = data.model_copy(deep=True)
+        for column in data.columns:
+            column.categories = column.categories and []
+        for each in (data, *data.targets):
+            each.labels = each.labels and []
+        if data.characters is not None and self.characters is not None:
+            data.characters, data.input_shape = "", self.input_shape
+        return self.misfit(data)
+
     def _targets_misfit(self, data: Description) -> str | None:
         if (own := data.from_dataset) and (run := self.from_dataset):
             if own.targets_text() != run.targets_text():

@@ -55,6 +55,11 @@ class Sides:
         present = np.unique(keys & ~SIDE_BIT | sides.astype(np.uint64))
         self._save(np.concatenate([present, self._entries[~_among(self._entries, present)][:ABSENT_KEPT]]))
 
+    def add(self, keys: Array, sides: Array) -> None:
+        """Add entries without dropping any, and save."""
+        self._entries = np.union1d(self._entries, keys & ~SIDE_BIT | sides.astype(np.uint64))
+        self.create()
+
     def adopt(self, other: "Sides") -> None:
         """Copy another record's entries, which override any that disagree here, and save."""
         self._save(np.concatenate([other._entries, self._entries[other.of(self._entries) == UNKNOWN]]))

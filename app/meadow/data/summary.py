@@ -16,9 +16,12 @@ from meadow.text import list_names, printable
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterator[str]:
+def summary_lines(schema: Schema, devices: Mapping[str, Description], is_private: bool = False) -> Iterator[str]:
     train, test = sum(data.train for data in devices.values()), sum(data.test for data in devices.values())
-    yield f"{train:,} training and {test:,} test examples of {_inputs(schema)}; {_job(schema)}"
+    counts = f"{train:,} training and {test:,} test examples"
+    if is_private:
+        counts = f"About {train:,} training examples (a noised count)" + f" and {test:,} test examples" * bool(test)
+    yield f"{counts} of {_inputs(schema)}; {_job(schema)}"
     overviews = {name: (data.overview, data.train + data.test) for name, data in devices.items() if data.overview}
     # The shares of a one-machine run list no files, and the overview of the whole data has already been shown.
     if lines := fleet_lines({name: each for name, each in overviews.items() if each[0].files}):
@@ -27,14 +30,15 @@ def summary_lines(schema: Schema, devices: Mapping[str, Description]) -> Iterato
         yield printable(f"The inputs are {list_names([column.name for column in schema.columns])}")
     if schema.sound and (recorded := schema.sound.recorded_rate) < schema.sound.sample_rate:
         yield f"Some or all clips were recorded at {recorded:,} Hz, and hold no sound above {recorded // 2:,} Hz"
-    if schema.anomalies:
-        counts = [data.anomalies for data in devices.values()]
-        yield anomaly_text([each["train"] for each in counts], [each["test"] for each in counts])
+    if schema.anomalies and (test or not is_private):
+        labels = [data.anomalies for data in devices.values()]
+        yield anomaly_text([each["train"] for each in labels], [each["test"] for each in labels])
     if schema.class_weights:
         weights = [f"{each} {weight:.3g}" for each, weight in zip(schema.classes, schema.class_weights, strict=True)]
         yield printable(f"The classes weigh in training: {list_names(weights)}")
         heaviest = schema.classes[schema.class_weights.index(max(schema.class_weights))]
-        if lacking := [name for name, data in devices.items() if not training_counts([heaviest], [data])[0]]:
+        lacking = [name for name, data in devices.items() if not training_counts([heaviest], [data])[0]]
+        if lacking and not is_private:
             problem = f"the class {heaviest} has no training example on {list_names(lacking)}, which lowers its recall"
             yield printable(f"Note: {problem}. training.optimizer: sgd suffers less from that than Adam")
     yield from look_alikes(schema.classes, *(each.classes for each in schema.targets), schema.features)

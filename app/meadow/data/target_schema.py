@@ -70,6 +70,7 @@ class FleetTarget:
     def guess(self) -> Guess:
         """Guess whether whole numbers are a quantity."""
         is_stated = self.setting != "auto" or "crossentropy" in (self.loss or "").lower()
+        is_stated |= not self._counts().total()  # privacy.classes declares them, and so no device counts them
         if is_stated or any(each.labels is None or each.label_kind != "whole" for each in self.described):
             return Guess(False)
         if self.dtype:  # in PyTorch, class indices are integers, and a yes or no is a float

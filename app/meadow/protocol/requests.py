@@ -39,6 +39,7 @@ class Describe(Part):
     """Prepare the data, and describe it."""
 
     wait: float  # seconds, before the device answers that it is still preparing
+    evaluates: bool = True  # if not, a private device says of its held-out examples only what the schema needs
 
 
 class Fingerprint(Part):

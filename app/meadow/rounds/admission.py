@@ -109,7 +109,10 @@ class Admission:
     def _describe(self, names: list[str]) -> dict[str, Packet | Failure]:
         limit, preparing = self._limit(self.settings.prepare_limit + ANSWER_MARGIN), self.devices.preparing.done
         wait = LATER_WAIT if self.under_way and preparing.keys() >= set(names) else FIRST_WAIT
-        requests = dict.fromkeys(names, Request(describe=Describe(wait=min(wait, limit / 2))))
+        part = Describe(wait=min(wait, limit / 2))
+        if self.settings.privacy and not self.settings.evaluate_fraction:
+            part = Describe(wait=part.wait, evaluates=False)
+        requests = dict.fromkeys(names, Request(describe=part))
         return dict(sorted(self.exchange.ask(requests, limit, None if preparing else "Reading data")))
 
     def _limit(self, at_the_start: float) -> float:

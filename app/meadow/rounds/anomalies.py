@@ -69,6 +69,9 @@ def _scores(
 
     scores, missing = ask_everyone(admission, request_for, read_scores, 2 * config.settings.deadline, activity)
     if not any(each.validation for each in scores.values()):
+        if config.settings.privacy:
+            problem = "under privacy, held-out examples set the threshold, and no device has a normal one"
+            raise InputError(problem, "Add normal examples to the test data, or raise training.holdout.")
         problem = "no device has enough training examples to hold some out for the threshold"
         raise InputError(problem, "Add data, or lower training.window.")
     return dict(sorted(scores.items())), missing

@@ -7,6 +7,7 @@ from meadow.data.class_weights import class_weights, training_counts
 from meadow.data.description import Description
 from meadow.data.options import FOR_PREDICTING
 from meadow.data.schema import Schema, merge, target_doubts
+from meadow.rounds.private_schema import counted_by_held_out, privacy_notices, require_enough_said
 from meadow.runs.definition import model_file
 from meadow.runs.folder import RunFolder
 from meadow.runs.origin import earlier_of, reading_of
@@ -23,6 +24,8 @@ NO_SCHEMA = (
 def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tuple[Schema, list[str]]:
     """Return the schema, and notices for the user on what was guessed or has changed."""
     settings, earlier, reading = run.settings(), earlier_of(run), reading_of(run)
+    if settings.privacy:
+        require_enough_said(descriptions, settings, is_new=earlier is None)
     schema = merge(descriptions, settings, earlier.data if earlier else None)
     identifying = (column for each in descriptions.values() for column in each.identifying)
     schema.reading = reading.model_dump(include=FOR_PREDICTING)
@@ -33,7 +36,10 @@ def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tup
     else:
         notices = target_doubts(descriptions.values(), settings) + [NO_SCHEMA] * bool(run.read()["started_from"])
     training = [data for name, data in descriptions.items() if name != SERVER and not data.evaluate_only]
+    if settings.privacy:
+        notices += privacy_notices(schema, descriptions, settings, earlier.data if earlier else None)
+        training = counted_by_held_out(training)
     schema.class_weights = class_weights(settings.class_weight, schema.classes, training)
-    counts = training_counts(schema.classes, training) if schema.class_weights else []
+    counts = training_counts(schema.classes, training) if schema.class_weights and not settings.privacy else []
     schema.mean_class_weight = mean_class_weight(counts, schema.class_weights) if any(counts) else None
     return schema, notices

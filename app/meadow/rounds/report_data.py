@@ -23,9 +23,11 @@ def record_holdings(run: RunFolder, devices: Mapping[str, Description]) -> None:
     known: dict[str, Any] = {}
     with suppress(FileNotFoundError, InputError):  # a lost file is made again, as the devices join
         known = formats.read_versioned(run.devices, formats.RUN)["devices"]
-    is_0_2 = is_from_0_2(run.read())
+    is_0_2, is_private = is_from_0_2(record := run.read()), "privacy" in record["settings"]
     for name, data in devices.items():
         holding = data.model_dump(include={"train", "test", "labels", *(() if is_0_2 else ["train_labels"])})
+        if is_private:  # declared classes are not counted
+            holding |= {"noised": True} | ({} if any(count for _, count in data.labels or ()) else {"labels": None})
         if is_0_2 and name in known and (first := first_split(known[name])) != data.train + data.test:
             holding["first_split"] = first
         known[name] = holding | data.model_dump(include={"digest", "profile"}, exclude_none=True)

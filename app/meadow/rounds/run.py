@@ -126,7 +126,7 @@ def _build_the_model(admission: Admission, model: ServerModel, schema: Schema) -
     """Build the model, and have the devices try a saved one. Return the rules for devices that join later."""
     admission.progress.show("Building the model", {})
     schema = model.define(schema)
-    for line in summary_lines(schema, admission.devices.described):
+    for line in summary_lines(schema, admission.devices.described, bool(admission.settings.privacy)):
         admission.progress.notice(line)
     if trial := model.trial():
         admission = replace(admission, trial=Request(**trial.header, blobs=trial.blobs))

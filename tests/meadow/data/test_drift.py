@@ -118,7 +118,7 @@ def test_a_few_examples_have_no_statistics_and_many_are_measured_once(read, tmp_
     assert described(ROWS[:29], NAMES).profile.variables == []
     np.savez(tmp_path / "d.npz", x=ROWS[:, :3], y=ROWS[:, -1])
     first = describe(read(tmp_path / "d.npz"), "auto").profile
-    monkeypatch.setattr(profiling, "_variables", None)
+    monkeypatch.setattr(profiling, "variables_of", None)
     assert describe(read(tmp_path / "d.npz"), "auto").profile == first
 
 

@@ -33,7 +33,7 @@ def profile_of(dataset: Dataset, target: str) -> Profile:
     cached = dataset.folder / f"profile-{target}-{hashes.sum():x}.json"
     with suppress(OSError, ValueError):
         return Profile.model_validate_json(cached.read_bytes())
-    variables = _variables(dataset, part, target) if len(part.rows) >= FEWEST else []
+    variables = variables_of(dataset, part, target) if len(part.rows) >= FEWEST else []
     buckets = np.bincount((hashes % BUCKETS).astype(int), minlength=BUCKETS).tolist()
     profile = Profile(examples=len(part.rows), buckets=buckets, variables=variables)
     if profile.examples >= WORTH_CACHING:
@@ -42,7 +42,7 @@ def profile_of(dataset: Dataset, target: str) -> Profile:
     return profile
 
 
-def _variables(dataset: Dataset, part: Part, target: str) -> list[Variable]:
+def variables_of(dataset: Dataset, part: Part, target: str) -> list[Variable]:
     inputs, targets = _inputs(dataset, part), list(_targets(dataset, part, target))
     if inputs and not target_names(dataset) and (rows := _largest_if_sorted(part, targets)) is not None:
         # Examples that are sorted by class look like a slow log. Within one class, they show whether they are.

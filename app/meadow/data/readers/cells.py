@@ -62,7 +62,8 @@ class Cells:
             if len(text) > limits.NAME and not decoding.reading.is_0_2:
                 self.unusable.setdefault(index, f"{self.name(key)} is longer than {limits.NAME} characters")
         codes = [np.nan if at in self.unusable else known.setdefault(text, len(known)) for at, text in enumerate(texts)]
-        limits.require_at_most(len(known), most, "different values", f"{decoding.path}: the column {key!r}")
+        if not decoding.reading.private:  # else one training row could cause the error
+            limits.require_at_most(len(known), most, "different values", f"{decoding.path}: the column {key!r}")
         return np.array(codes, float)
 
     def row_keys(self, columns: Iterable[str]) -> Array:
@@ -75,9 +76,9 @@ class Cells:
                 values, cells = self._parsed(key), self.text(key)
                 cell_keys = _bits(values)
                 for index in np.flatnonzero(np.isnan(values)).tolist():
-                    cell_keys[index] = _cell_key(cells[index])
+                    cell_keys[index] = cell_key(cells[index])
             else:
-                cell_keys = np.fromiter(map(_cell_key, self.text(key)), np.uint64)
+                cell_keys = np.fromiter(map(cell_key, self.text(key)), np.uint64)
             keys += mix(cell_keys ^ np.uint64(digest(key.encode()))) * (cell_keys != NOTHING)
         return keys
 
@@ -113,7 +114,7 @@ def _bits(values: Array) -> Array:
 
 
 @lru_cache(maxsize=1 << 14)
-def _cell_key(cell: str) -> int:
+def cell_key(cell: str) -> int:
     if (text := category(cell)).casefold() in GAP_WORDS or is_time(text):
         return NOTHING
     number = next((found for style in MARKS if (found := parse(text, style)) is not None), None)

@@ -12,6 +12,7 @@ from meadow.data import limits
 from meadow.data.arrays import Array, ArrayWriter, mapped, rows_in_a_chunk
 from meadow.data.decoding import Decoding, Files
 from meadow.data.example_keys import digest
+from meadow.data.private.image_sample import held_out_images
 from meadow.data.readers.example_files import ExampleWriter, find_examples, is_placed
 from meadow.data.readers.folders import visible, walk
 from meadow.data.readers.pixels import (
@@ -64,6 +65,8 @@ def read(files: Files, decoding: Decoding) -> None:
     if decoding.reading.target == "anomalies":  # masks have no say in the images' size and colours
         everything = [example.file for part in parts.values() for example in part]
     sample = everything[:: max(1, len(everything) // LOOKED_AT)]
+    if decoding.reading.private:
+        sample, decoding.layout.sixteen_bit = held_out_images(parts, decoding, LOOKED_AT)
     if (shape := decoding.reading.image_shape) is None:
         raise ShapeNeeded(stored_shapes(sample))
     size, done, total = int(np.prod(shape)), 0, sum(map(len, parts.values()))
@@ -119,7 +122,7 @@ class Earlier:
 def _read_file(
     file: Path, shape: Shape, earlier: Earlier, decoding: Decoding
 ) -> tuple[Array, np.uint64, np.uint64] | None:
-    keeps_16_bits = not decoding.reading.is_0_2
+    keeps_16_bits = decoding.layout.sixteen_bit if decoding.reading.private else not decoding.reading.is_0_2
     key = np.uint64(digest(repr((str(file), stamp(file), shape, keeps_16_bits)).encode()))
     try:
         with warnings.catch_warnings(action="ignore"):

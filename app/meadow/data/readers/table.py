@@ -3,10 +3,15 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from meadow.data.decoding import Decoding, Files
 from meadow.data.overview import ColumnUse, Role
+from meadow.data.private.column_types import HeldOutTypes
+from meadow.data.private.record import PrivateRecord
+from meadow.data.private.row_sides import RowSides
+from meadow.data.private.table_rows import PrivateTable
 from meadow.data.readers.anomaly_labels import NAME_FOR_NORMAL, label_like
 from meadow.data.readers.bad_files import BadFile, unopenable
 from meadow.data.readers.cells import category
@@ -34,9 +39,14 @@ def read(files: Files, decoding: Decoding) -> None:
     answers = _answer_columns(sheets, labels, decoding) if reading.target == "anomalies" else []
     candidates = _input_names(sheets, [*labels, *answers], decoding)
     counted = [*dict.fromkeys([*candidates, *labels, *_possible_times(sheets[0], decoding)])]
-    types = ColumnTypes(decoding)
+    record = PrivateRecord(decoding.sides if reading.private else None)
+    identifying = list(map(key_of, record.index.columns or (reading.split and reading.split.columns) or candidates))
+    sides = partial(RowSides, decoding, record, identifying, "_test" in part_of.values())
+    types = HeldOutTypes(decoding, part_of, sides()) if reading.private else ColumnTypes(decoding)
     for sheet, rows in _pass(sheets, decoding, first=True):
         types.count(sheet, rows, [key for key in counted if key in sheet.positions])
+    if isinstance(types, HeldOutTypes):
+        types.require_known([*candidates, *(labels if reading.target != "anomalies" else ())])
     for key in labels if reading.target != "anomalies" else ():
         types.check_label(key)
     names = {key: name for key, name in candidates.items() if not types.rows or types.is_usable(key, name)}
@@ -46,9 +56,9 @@ def read(files: Files, decoding: Decoding) -> None:
     clock = types.clock(counted)
     decoding.overview.columns = _uses(sheets[0], labels, candidates, names, types, clock, decoding)
 
-    pinned = reading.split.columns if reading.split else ()
     users = users_of_files({sheet.file: part for sheet, part in part_of.items()}, decoding)
-    table = Table(names, types, decoding, clock, list(map(key_of, pinned or candidates)), users)
+    given = names, types, decoding, clock, identifying, users
+    table = PrivateTable(*given, sides()) if reading.private else Table(*given)
     for sheet, rows in _pass(sheets, decoding, first=False):
         table.add(part_of[sheet], sheet, rows)
     table.finish()

@@ -11,7 +11,7 @@ from meadow.data.dataset import Column, Layout
 from meadow.data.decoding import Decoding
 from meadow.data.example_keys import digest, mix
 from meadow.data.readers.cells import Cells, category
-from meadow.data.readers.column_repair import repair_columns, warn_of_label_outliers
+from meadow.data.readers.column_repair import PlaceOf, repair_columns, warn_of_label_outliers
 from meadow.data.readers.column_types import ColumnTypes
 from meadow.data.readers.damaged_values import COMMON, damaged_codes
 from meadow.data.readers.forecast_rows import example_rows, warn_of_uneven_horizon
@@ -62,7 +62,8 @@ class Table:
         x = np.stack([self._inputs(cells, key) for key in self._names], axis=1, dtype=np.float32)
         if self._finds_anomalies:  # after the inputs, which show whether a line is damaged
             facts["y"] = self._labels.read(cells, sheet)
-        if is_first and (self._finds_anomalies or reading.horizon):  # in other jobs, such a row lacks its label
+        # In other jobs, such a row lacks its label. Under privacy, it must not matter which row comes first.
+        if is_first and (self._finds_anomalies or reading.horizon) and not reading.private:
             numbers = x[0, [key not in self._codes for key in self._names]]
             if len(numbers) and np.isnan(numbers).all():
                 cells.unusable.setdefault(0, "it holds no number, like a row of units")
@@ -70,7 +71,8 @@ class Table:
         self._has_gaps |= bool(np.isnan(x).any()) and reading.missing == "fill"
         facts["sheet"], facts["line"], facts["time"] = len(self._sheets) - 1, cells.lines, cells.times(self._clock)
         facts["kept"] = ~np.isin(np.arange(len(rows)), list(cells.unusable))
-        facts["key"], facts["open"] = cells.row_keys(self._identifying), facts["line"] == sheet.open_line
+        facts["open"] = facts["line"] == sheet.open_line
+        self._identify(cells, facts)
         facts["garbled"][list(cells.garbled)] = True
         if (user := key_of(reading.user_column or "")) in sheet.positions:
             facts["user"] = [self._users.setdefault(tidy(cell), len(self._users)) for cell in cells.text(user)]
@@ -86,9 +88,7 @@ class Table:
         decoding = self._decoding
         facts = {part: np.load(known.path) for part, (_, known) in self._staged.items()}
         if facts and not decoding.reading.is_0_2:
-            self._leave_out_damaged(facts)
-            for known in facts.values() if not self._finds_anomalies else ():
-                self._drop_error_codes(known)
+            self._clean(facts)
         decoding.require_mostly_readable(sum(int(each["kept"].sum()) for each in facts.values()), "rows")
         recode = {key: self._used_codes(place, facts) for place, key in enumerate(self._names) if key in self._codes}
         columns = [Column(name=name, categories=self._categories(key, recode)) for key, name in self._names.items()]
@@ -102,6 +102,17 @@ class Table:
             for writer in self._staged[part]:
                 writer.path.unlink()
         gap_counts.report()
+
+    def _identify(self, cells: Cells, facts: Array) -> None:
+        facts["key"] = cells.row_keys(self._identifying)
+
+    def _clean(self, facts: dict[str, Array]) -> None:
+        self._leave_out_damaged(facts)
+        for known in facts.values() if not self._finds_anomalies else ():
+            self._drop_error_codes(known)
+
+    def _repair(self, part: str, facts: Array, series: Array, place_of: PlaceOf) -> tuple[Array, Array]:
+        return repair_columns(self._decoding, part, series, place_of)
 
     def _inputs(self, cells: Cells, key: str) -> Array:
         if key not in self._codes:
@@ -181,7 +192,7 @@ class Table:
         for place, key in enumerate(() if self._finds_anomalies else self._sheets[0].labels):
             if not self._labels.classes[place]:
                 warn_of_label_outliers(decoding, key, facts["y"][:, place], place_of)
-        had_gaps, has_gaps = repair_columns(decoding, part, series, place_of)
+        had_gaps, has_gaps = self._repair(part, facts, series, place_of)
         if reading.window:
             decoding.spans[part] = spans_of(series, ~has_gaps)
             self._choose_windows(part, facts, had_gaps, gap_counts)
@@ -200,7 +211,7 @@ class Table:
             raise InputError(f"{decoding.path} has no {length} readable rows in a row{ending}", hint)
         ends, is_end = np.concatenate(decoding.series[part]), np.zeros(len(facts), bool)
         is_end[np.concatenate(example_rows(spans, length, 1, has_target))] = True
-        gap_counts.count_windows(facts["y"][:, 0], _sources(facts), ends, is_end, had_gaps)
+        gap_counts.count_windows(facts["y"][:, 0], sources_of(facts), ends, is_end, had_gaps)
         if reading.horizon:
             warn_of_uneven_horizon(decoding, facts["time"], ends)
 
@@ -210,9 +221,7 @@ class Table:
         if not (reading.window or self._has_gaps):
             return kept, np.zeros(len(kept), int)
         facts = facts[kept]
-        left_out = np.array([number << 32 | line for number, each in enumerate(self._sheets) for line in each.left_out])
-        breaks = np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"])
-        arranged = arrange(_sources(facts), breaks, facts["time"], reading)
+        arranged = arrange(sources_of(facts), self._breaks(facts), facts["time"], reading)
         if reading.window:
             names = " and ".join(map(repr, self._clock.keys))
             if arranged.is_reordered:
@@ -224,7 +233,12 @@ class Table:
                 self._decoding.note(f"{names} has {arranged.gaps:,} gap(s), at which windows end. {fix}")
         return kept[arranged.order], arranged.series
 
+    def _breaks(self, facts: Array) -> Array:
+        """Return how many lines were left out before each row."""
+        left_out = np.array([number << 32 | line for number, each in enumerate(self._sheets) for line in each.left_out])
+        return np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"])
 
-def _sources(facts: Array) -> Array:
+
+def sources_of(facts: Array) -> Array:
     sources: Array = facts["sheet"].astype(np.int64) << 32 | facts["user"]
     return sources
