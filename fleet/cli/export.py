@@ -63,7 +63,7 @@ def export(
         from fleet.results.export import exporter_of  # HDF5 and Pillow would slow every command's start
         from meadow.export.exporter import PastTolerance
 
-        with run_or_lone_model(run, config) as folder, exporter_of(folder) as exporter:
+        with run_or_lone_model(run, config, round) as folder, exporter_of(folder) as exporter:
             try:
                 output.document = exporter.export(format, round, out, quantize, data, layers, tolerance, device)
             except PastTolerance as error:

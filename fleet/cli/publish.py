@@ -18,8 +18,8 @@ from fleet.publish.if_better import check_options, decide
 from fleet.publish.packages import Packages
 from fleet.publish.registry import DONE, Registry, passed_over
 from fleet.publish.scores import scores_of
-from fleet.publish.signed_run import check_quantize, operators_pins, require_signed_run
 from fleet.results.find import default_to_publish, find_run, is_live
+from fleet.results.signed_run import check_quantize, operators_pins, require_signed_run
 from meadow.comparison.metric_names import check_metric
 from meadow.errors import InputError, MeadowError
 from meadow.frameworks import FRAMEWORKS

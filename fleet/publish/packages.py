@@ -8,10 +8,10 @@ from pathlib import Path
 from fleet.exec_rpc import Program, running_desk
 from fleet.hosts.names import STATE
 from fleet.hosts.pool import HostPool
-from fleet.publish.signed_run import checked_copy, operators_pins
 from fleet.remote.live import stored_path
 from fleet.remote.runs import copy_out
 from fleet.results.export import exporter_of
+from fleet.results.signed_run import checked_copy, operators_pins
 from meadow.delivery.archive import Package, pack
 from meadow.delivery.choice import ModelChoice, choose_model
 from meadow.delivery.fallback import QUANTIZABLE

@@ -6,6 +6,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -77,8 +78,14 @@ def pull(desk: Program, run_id: str, folder: Path) -> RunFolder:
     """Copy the run into the folder. In an earlier copy of the same run, the user's own files are kept."""
     require_plain_id(run_id)
     check_destination(folder, run_id)
-    copy_out(desk, f"{STATE}/runs/{run_id}", folder)
-    return RunFolder(folder)
+    run = RunFolder(folder)
+    try:
+        copy_out(desk, f"{STATE}/runs/{run_id}", folder)
+    finally:
+        with suppress(InputError, FileNotFoundError):
+            if run.read().get("local"):  # with signed jobs, the code of such a run is trusted here
+                run.discard("local")
+    return run
 
 
 def copy_out(server: Program, source: str, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Finds the models that `fleet evaluate` names, and has them scored on the devices or on this machine."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from fleet.remote.live import live_model, live_summary, model_of
 from fleet.remote.models import store_on_server
 from fleet.remote.operations import operate, require_current
 from fleet.results.find import find_run, has_fleet, is_live
+from fleet.results.signed_run import safe_to_run
 from meadow.errors import InputError, MeadowError
 from meadow.frameworks import require_installed
 from meadow.live.models import model_id
@@ -62,7 +64,8 @@ def evaluate_on_data(
             say(f"The live model is left out: {error.message}.")
     order = sorted(range(len(runs)), key=lambda at: not runs[at][1])  # the others are compared with the first
     models = [(run, model_id(run, "final" if live else round).round) for run, live in (runs[at] for at in order)]
-    with workspace() as work:
+    with workspace() as work, ExitStack() as stack:
+        models = [(stack.enter_context(safe_to_run(run, config, number)), number) for run, number in models]
         result: dict[str, Any] = evaluate_here(models, data.absolute(), metric, work, say)
     result["models"] = [result["models"][order.index(at)] | {"live": live} for at, (_, live) in enumerate(runs)]
     for each in result["differences"]:

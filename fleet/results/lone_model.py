@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fleet.config.run_request import RUNS
 from fleet.results.find import find_run
+from fleet.results.signed_run import safe_to_run
 from meadow.errors import InputError
 from meadow.export.source_weights import WEIGHTS_ONLY, lone_weights
 from meadow.files import is_whole_zip
@@ -16,13 +17,15 @@ from meadow.settings import Training
 
 
 @contextmanager
-def run_or_lone_model(named: str | None, config: Path | None) -> Iterator[RunFolder]:
+def run_or_lone_model(named: str | None, config: Path | None, round: str = "final") -> Iterator[RunFolder]:
     """Yield the run that `find_run` finds, or a temporary one around a model file that has no run.json."""
     model = _model_file(named) if named else None
     if model is None:
-        yield find_run(named, config)
+        with safe_to_run(find_run(named, config), config, round) as run:
+            yield run
     elif model == (run := RunFolder(model.parent)).model and _has_record(run):
-        yield run
+        with safe_to_run(run, config, round) as checked:
+            yield checked
     elif model.suffix in WEIGHTS_ONLY:
         raise lone_weights(model)
     elif not is_whole_zip(model):

@@ -11,6 +11,7 @@ from typing import Any
 
 from fleet.results.export import exporter_of
 from fleet.results.find import find_run
+from fleet.results.signed_run import safe_to_run
 from meadow import formats
 from meadow.data.arrays import Array
 from meadow.data.options import Reading
@@ -52,13 +53,13 @@ def opened(model: str, config: Path | None, device: str | None) -> Iterator[Pred
         if (path / MANIFEST).is_file():
             yield _of_export(path, device, stack)
         elif path.is_file():
-            yield _of_file(path, device, stack)
+            yield _of_file(path, config, device, stack)
         elif path.suffix in (".keras", ".tflite", ".onnx", *WEIGHTS_ONLY):
             raise InputError(f"{path} does not exist", MODELS)
         elif (folder := RunFolder(path)).framework == PYTORCH and not folder.record.exists():
             raise lone_weights(folder.model)
         else:
-            yield _of_run(find_run(model, config), "final", device, stack)
+            yield _of_run(stack.enter_context(safe_to_run(find_run(model, config), config)), "final", device, stack)
 
 
 def _of_export(folder: Path, device: str | None, stack: ExitStack) -> Predictor:
@@ -82,10 +83,11 @@ def _of_export(folder: Path, device: str | None, stack: ExitStack) -> Predictor:
         raise InputError(f"{folder} does not load: {error}", "Export the model again.") from None
 
 
-def _of_file(file: Path, device: str | None, stack: ExitStack) -> Predictor:
+def _of_file(file: Path, config: Path | None, device: str | None, stack: ExitStack) -> Predictor:
     run = RunFolder(file.parent)
     if file.name != run.model.name or not run.record.is_file():
         return _of_saved(file, None, device, stack)
+    run = stack.enter_context(safe_to_run(run, config))
     if (number := run.read()["model_round"]) in Checkpoints(run.checkpoints).rounds():
         return _of_run(run, number, device, stack)  # the run has the code of any custom layer
     return _of_runs_file(run, device, stack)

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fleet.publish.signed_run import checked_copy
 from fleet.results.export import exporter_of
+from fleet.results.lone_model import run_or_lone_model
+from fleet.results.predictor import opened
+from fleet.results.signed_run import checked_copy
 from meadow.delivery import exports, receiver, transfer
 from meadow.delivery.checks import Finished
 from meadow.delivery.messages import DELIVER
@@ -90,12 +92,21 @@ def test_a_device_builds_what_the_operators_machine_does_and_takes_nothing_else(
     run.update(settings=run.read()["settings"] | {"model": "sitecustomize.py"})
     copy = checked_copy(run, PINS, "final", tmp_path / "copy")
     files = {each.name for each in copy.path.rglob("*") if each.is_file() and each.parent != copy.checkpoints}
-    assert files == {"run.json", "schema.json", "frozen.npz", "task.py", "widths.py"}
+    assert files == {"run.json", "schema.json", "devices.json", "frozen.npz", "task.py", "widths.py"}
     with exporter_of(copy) as exporter:
         exporter.export("litert", "final", tmp_path / "export")
     ours, theirs = (json.loads((each / "meadow.json").read_bytes()) for each in (tmp_path / "export", built))
     assert ours == theirs
     np.testing.assert_allclose(open_model(tmp_path / "export").predict([X]), expected, atol=1e-5)
+
+    Path("fleet.yaml").write_text(json.dumps({"signed_jobs": True, "operators": OPERATOR.public}))
+    with opened(str(run.path), None, None) as predictor:
+        np.testing.assert_allclose(predictor.predict([X])[0], expected, atol=1e-5)
+    (run.code / "tensorflow.py").write_text("raise SystemExit")
+    for command in (opened(str(run.model), None, None), run_or_lone_model(str(run.path), None)):
+        with pytest.raises(MeadowError, match="not the code that was signed"), command:
+            pass
+    (run.code / "tensorflow.py").unlink()
 
     request, before = sent[-1], board.folder.read().listing
     install = request.header[DELIVER]["install"]
