@@ -58,6 +58,9 @@ def require_same_pins(fleet: Fleet, name: str, current: Container | None, previo
         lifted = "signed_jobs" if is_signed else "privacy_budget and require"
         problem = f"its previous container is from before its pins, so a rollback would lift {lifted}"
         raise MeadowError(problem, f"To lift that, take {lifted} out of the config, and run fleet deploy.", "pins")
+    if current and previous.takes_signed_jobs and not current.takes_signed_jobs:
+        problem = "it has run without signed_jobs since its previous container, so the server may have changed its pins"
+        raise MeadowError(problem, "With signed_jobs: true in the config, run fleet deploy.", "pins")
 
 
 def _latest_deploy(found: Mapping[str, Mapping[str, Container] | MeadowError]) -> str | None:

@@ -196,4 +196,6 @@ def test_a_rollback_lifts_no_pin_even_with_a_config_that_has_none():
     for current, previous in [(signed, plain), (signed, floor), (floor, plain)]:
         with pytest.raises(MeadowError, match="would lift"):
             require_same_pins(config(operators=()), "a", current, previous)
+    with pytest.raises(MeadowError, match="may have changed its pins"):
+        require_same_pins(config(), "a", plain, signed)
     require_same_pins(config(), "a", signed, signed)
