@@ -66,6 +66,11 @@ def _require_stages(job: Job, request: Request) -> None:
         for name, options in request.stages.items():
             own = {key: value for key, value in options.items() if key not in PER_REQUEST.get(name, ())}
             require_same(name, own, signed.get(name))
+            rounds = options.get("rounds", {})  # a device helps to unmask one sum for each of these
+            if not (
+                isinstance(rounds, dict) and all(each in range(job.training.rounds + 1) for each in rounds.values())
+            ):
+                raise changed(f"{name}.rounds", rounds, job.training.rounds)
         if request.train:
             require_same("stages", list(request.stages), list(signed))
 
