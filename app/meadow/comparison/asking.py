@@ -42,8 +42,7 @@ class _Config(RunConfig):
         self.run_id, self.needs, self.gpu = f"scoring-{secrets.token_hex(4)}", set(), model.settings.gpu_options
         self.settings, self.device_settings = model.settings.model_copy(update={"privacy": None}), {}  # none is spent
         overrides = model.record["overrides"].items()
-        self.device_settings = {name: model.settings.overridden(changes) for name, changes in overrides}
-        self.device_gpu = {name: each.gpu_options for name, each in self.device_settings.items()}
+        self.device_gpu = {name: model.settings.overridden(changes).gpu_options for name, changes in overrides}
 
 
 class Asker:

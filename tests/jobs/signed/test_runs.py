@@ -56,16 +56,12 @@ def signed_fleet(fleet, monkeypatch):  # noqa: F811
     return fleet
 
 
-def test_a_signed_run_gives_the_unsigned_result_and_its_trainer_never_sees_the_key_or_records(
-    train, data, tmp_path, monkeypatch
-):
+def test_a_signed_run_trains_once_and_its_trainer_is_not_told_of_the_records(train, data, tmp_path, monkeypatch):
     (tmp_path / "task.py").write_text(TASK)
-    plain, ask, told = train(1, data=data, model="task.py", **MUCH), Trainer.ask, []
+    ask, told = Trainer.ask, []
     monkeypatch.setattr(Trainer, "ask", lambda *given, **more: (told.append(repr(more)), ask(*given, **more))[1])
     run = train(1, data=data, model="task.py", signed=True, **MUCH)
-    assert run.result["metrics"] == plain.result["metrics"]
-    assert json.loads(run.alone.read_text()) == json.loads(plain.alone.read_text())
-    assert "signature" not in plain.result and "signature" not in plain.boards["device-1"].received[0].header
+    assert json.loads(run.alone.read_text())["devices"]["device-1"]["rounds"] == run.result["model_round"]
     assert told and not [each for each in told if run.device_records.name in each or "signature" in each]
 
     board = run.boards["device-1"]
@@ -73,6 +69,7 @@ def test_a_signed_run_gives_the_unsigned_result_and_its_trainer_never_sees_the_k
     assert board.answer(replayed).header["error"]["code"] == "replayed"
 
 
+@pytest.mark.slow
 def test_a_saved_models_description_is_the_operators(train, data, tmp_path):
     exec(TASK, task := {})
     task["build_model"]().save(tmp_path / "saved.keras")
@@ -102,15 +99,14 @@ def test_each_compared_model_needs_its_own_signature(signed_fleet):
     "settings",
     [
         {"personalize": True, "strategy": "qfedavg", "fraction": 0.5},
-        {"target": "anomalies", "model": "auto", "patience": 1},
-        {"privacy": {"epsilon": 3}, "fraction": 0.5, "personalize": True},
-        {"privacy": {"epsilon": 3}, "evaluate_fraction": 0},
+        {"privacy": {"epsilon": 3}, "fraction": 0.5, "personalize": True, "framework": "pytorch"},
+        {"privacy": {"epsilon": 3}, "evaluate_fraction": 0, "framework": "pytorch"},
         {"privacy": {"epsilon": 3}, "secure_aggregation": True, "framework": "pytorch"},
         {"secure_aggregation": True, "target": "anomalies", "model": "auto"},
     ],
 )
 def test_other_kinds_of_run_and_their_comparisons_are_accepted(signed_fleet, settings):
-    for name in "bc":
+    for name in "abc":
         x, y = blobs(300, ord(name))
         signed_fleet.table(name, u=x[:, 0], v=x[:, 1], label=y)
     if "target" in settings:

@@ -38,7 +38,8 @@ def _require_settings_of_one(jobs: list[Job], context: Context, device: str) -> 
     refusals = []
     for job in jobs:
         try:
-            return require_signed_settings(job, context, device)
+            privacy = context.privacy or job.training_of(device).privacy  # scoring spends none, so it may be left out
+            return require_signed_settings(job, context.model_copy(update={"privacy": privacy}), device)
         except MeadowError as refusal:
             refusals.append(refusal)
     raise refusals[0]
