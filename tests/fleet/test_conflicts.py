@@ -37,6 +37,8 @@ def test_a_pair_that_cannot_work_is_refused_with_its_line_and_the_reason(tmp_pat
         {"model": "conv1d"},
         {"horizon": 1},
         {"personalize": True},
+        {"privacy": {"epsilon": 3}},
+        {"secure_aggregation": True},
         {"partition": {"scheme": "natural", "by": "file"}},
     ],
 )

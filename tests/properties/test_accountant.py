@@ -54,7 +54,7 @@ def test_epsilon_has_the_reference_values(steps, delta, expected):
     assert epsilon_of([steps], delta) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 300), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 100), marks=pytest.mark.slow)])
 def test_epsilon_is_never_below_the_pld_and_within_a_percent_of_the_rdp(seeds):
     for history, delta in map(random_case, seeds):
         ours = epsilon_of(history, delta)

@@ -74,6 +74,7 @@ def train_alone(work: Work, request: Request, reply: Packet) -> None:
     assert request.alone is not None and request.evaluate
     if work.context.privacy:
         raise withheld("the scores of a model that was trained alone, without noise", "Leave out compare_local.")
+    note_training_without_privacy(work.identity.records)
     weights, steps = request.blobs["initial"], 0
     for part in request.alone:
         trained = work.ask_trainer("train", weights, part.model_copy(update={"steps_before": steps}))

@@ -34,7 +34,7 @@ def details(record: Mapping[str, Any]) -> str:
     if _has_earlier_training(record):
         sentences.append("It is not the model's epsilon: the first weights had earlier training, which comes on top.")
         sentences += ["fleet status shows each device's total over all runs."] * ("fleet" in record)
-    return " ".join(sentences + [TRUSTS_THE_SERVER] * ("signature" not in record))
+    return " ".join(sentences + [TRUSTS_THE_SERVER] * ("signature" not in record or "unsigned" in spent))
 
 
 def opening(record: Mapping[str, Any]) -> str:

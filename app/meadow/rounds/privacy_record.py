@@ -27,6 +27,8 @@ class PrivacyRecord:
         before = self._run.read().get("privacy", {})
         self._devices: dict[str, dict[str, Any]] = dict(before.get("devices", {}))
         self._examples_per_row = max(examples_per_row(config.settings), before.get("examples_per_row", 1))
+        # A resume that is signed does not vouch for the rounds before it.
+        self._was_unsigned = "signature" not in self._run.read() or before.get("unsigned", False)
         self._too_large: list[str] = []  # devices that are new to the record, and too large for the delta
         self._is_saved = False
 
@@ -69,7 +71,8 @@ class PrivacyRecord:
         if not self._is_saved:
             epsilon = max((each["epsilon"] for each in self._devices.values()), default=0.0)
             devices = dict(sorted(self._devices.items()))
-            self._run.update(privacy={"epsilon": epsilon, "delta": self._delta, **self._of_a_row(), "devices": devices})
+            more = self._of_a_row() | ({"unsigned": True} if self._was_unsigned else {})
+            self._run.update(privacy={"epsilon": epsilon, "delta": self._delta, **more, "devices": devices})
             self._is_saved = True
 
     def _of_a_row(self) -> dict[str, Any]:
