@@ -96,3 +96,14 @@ def test_the_anomaly_threshold_is_the_plain_one_without_any_device_s_scores(trai
     assert plain.result["anomalies"]["anomalous"] and len(plain.result["anomalies"]["devices"]) == 4
     assert run.result["anomalies"] == plain.result["anomalies"] | {"devices": {}}
     assert {key for reply in replies for key in reply.header.get("scores", ())} == {"offers"}
+
+
+def test_privacy_and_personal_models_work_with_it(train):
+    Path("fleet.yaml").write_text("framework: pytorch\n")
+    settings = {"model": "logistic", "privacy": {"epsilon": 8}, "personalize": True, "fraction": 0.7, "rounds": 2}
+    run = train(devices_with(skewed, sizes=(300,) * 4), secure_aggregation=True, **settings)
+    for line in run.read_rounds():
+        assert sum("examples" in device["train"] for device in line["devices"].values()) == 3
+        assert line["train_metrics"] == {} and "accuracy" in line["metrics"]
+    assert 0 < run.result["privacy"]["epsilon"] <= 8
+    assert ["left_out" in each for each in run.result["personal"].values()] == [False] * 4

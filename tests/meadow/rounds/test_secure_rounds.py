@@ -19,6 +19,7 @@ from tests.meadow.rounds.secure_board import SecureBoard
 
 STEPS = ("work", "advertise", "share", "mask", "unmask")
 SECURE = {"secure_aggregation": True, "grace": 0.01}
+TOO_HOT = Packet({"error": {"code": "too_hot", "message": "it is too hot", "hint": ""}}, {})
 
 
 @pytest.fixture
@@ -320,3 +321,18 @@ def test_a_device_that_got_other_weights_adds_nothing(new_run, fleet):
     run = new_run(rounds=1, **SECURE).train(boards)
     assert run.read_rounds()[0]["devices"]["d4"]["train"]["left_out"] == "other_weights"
     assert run.weight() == pytest.approx(mean_step(1, 2, 3))
+
+
+def test_a_device_that_overheats_in_training_still_adds_its_update_and_a_short_one_counts_more(new_run, fleet):
+    def cut_short(request, reply):
+        reply.header["train"] |= {"done": 0.25, "stopped_by": "too_hot"}
+        return reply
+
+    run, boards = new_run(rounds=2, evaluate_fraction=0, **SECURE), fleet(4)
+    run.update(limits={"d4": {"temperature": 70}})
+    boards["d4"].fault = cut_short
+    boards["d4"].on["work"] = lambda board, request: TOO_HOT if "mask" in board.steps else board.honest(request)
+    assert run.train(boards).weight() == pytest.approx(
+        np.average([1, 2, 3, 4], weights=[1, 2, 3, 8]) + mean_step(1, 2, 3)
+    )
+    assert "Sitting out: d4: it got too hot while it trained" in run.notices()
