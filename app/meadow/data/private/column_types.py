@@ -50,7 +50,7 @@ class HeldOutTypes(ColumnTypes):
             raise PublicError(
                 printable(f"it has no held-out row to show what the columns {list_names(unknown)} hold"),
                 "Declare them in privacy.columns and privacy.classes, or leave them out with training.ignore. "
-                "Or add data, or raise training.holdout.",
+                "Or raise training.holdout, or give the data a test part of its own.",
             )
         if not (self.rows or reading.decimal) and any(sheet.separator == ";" for sheet in self._part_of):
             raise PublicError("it has no held-out row to show its decimal mark", "Set training.decimal.")
