@@ -298,6 +298,48 @@ def test_a_refusal_gives_the_fix_and_locates_no_example(board, text, settings, r
     assert reason in reply["error"]["message"] and reply["error"]["hint"] and "log.csv" not in json.dumps(reply)
 
 
+def test_the_digest_shows_new_held_out_data(board):
+    digests = [board(with_test_part, "data", row).describe()[0]["describe"]["digest"] for row in (None, "1,north,,ok")]
+    assert digests[0] != digests[1]
+
+
+@pytest.mark.slow
+def test_the_threshold_patience_and_drift_work_from_held_out_examples(train, tmp_path):
+    data = write_table(tmp_path / "log.csv", rows=1000)
+    settings = {"privacy": PRIVATE, "target": "anomalies", "ignore": "label", "false_alarms": 0.1, "rounds": 1}
+    first = train({"pi": data}, patience=1, **settings)
+    held_out = json.loads(first.devices.read_text())["devices"]["pi"]["test"]
+    assert 0.05 * held_out <= first.result["anomalies"]["flagged"] <= 0.1 * held_out
+    data.write_text(write_table(data, rows=1000, seed=1).read_text().replace("south", "north"))
+    later = train({"pi": data}, start_from=str(first.path), **settings)
+    assert "site" in {each["name"] for each in later.result["drift"]["pi"]} and "without privacy" not in later.said
+
+
+DATASET = f"""
+import numpy as np, torch
+
+def load_data(path):
+    stored = np.load(path)
+    dataset = torch.utils.data.TensorDataset(torch.tensor(stored["x"]).float(), torch.tensor(stored["y"]).long())
+    dataset.class_to_idx = {{"low": 0, "high": 1, "{MARKER}": 2}}
+    return dataset
+
+def build_model(schema):
+    return torch.nn.Linear(3, len(schema["classes"]))
+"""
+
+
+@pytest.mark.slow
+def test_a_dataset_names_no_class_that_only_training_examples_have(train, tmp_path):
+    (tmp_path / "task.py").write_text(DATASET)
+    (tmp_path / "fleet.yaml").write_text("framework: pytorch")
+    replies, data = [], write_arrays(tmp_path / "data.npz", ([1, 2, 5], 2))
+    faults = {"pi": lambda _, reply: replies.append(reply.header) or reply}
+    run = train({"pi": data}, faults, model="task.py", rounds=1, privacy=PRIVATE)
+    assert MARKER not in json.dumps(replies) and run.frozen_schema().classes == [0, 1]
+    assert run.frozen_schema().from_dataset.class_names == [(0, "low"), (1, "high")]
+
+
 def test_a_key_that_is_not_listed_never_leaves():
     train = {"examples": 9, "seconds": 1.2345, "metrics": {"loss": 1}, "vectors": {"a": [1]}, "batch_sizes": [3]}
     header = {

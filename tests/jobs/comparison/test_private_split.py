@@ -1,11 +1,13 @@
 """A comparison never scores an example that has trained privately."""
 
 import numpy as np
+import pytest
 
 from meadow.client import measuring
 from tests.jobs.comparison.conftest import blobs
 
 
+@pytest.mark.slow
 def test_not_even_for_a_model_whose_own_run_held_it_out(fleet, monkeypatch):
     x, y = blobs(400, 0)
     fleet.table("pi", a=x[:, 0], b=x[:, 1], label=y)
