@@ -15,6 +15,7 @@ import pytest
 
 from meadow.client.device_store import KEPT_RUNS, DeviceStore
 from meadow.delivery.archive import unpack
+from meadow.delivery.checks import Finished
 from meadow.delivery.programs import run_program
 from meadow.errors import MeadowError
 from meadow.export.personal_weights import read_personal_weights
@@ -89,6 +90,15 @@ def test_an_archive_may_hold_only_plain_files_inside_its_folder(tmp_path, name, 
     with pytest.raises(MeadowError, match="no part of an export"):
         unpack(io.BytesIO(archive.getvalue()), tmp_path / "model")
     assert not [*(tmp_path / "model").iterdir(), *tmp_path.glob("outside")]
+
+
+def test_under_privacy_a_failed_conversion_tells_the_server_no_figure(fleet, monkeypatch, caplog):
+    board, error = fleet.add("a"), {"code": "parity", "message": "it differs from the trainer by 0.4321"}
+    DeviceStore(board.models.parent / "runs").mark_private("new")
+    monkeypatch.setattr("meadow.delivery.receiver.run_program", lambda *_: Finished(1, {"error": error}, ""))
+    fleet.publish("new", {"personal": {"a": {"withheld": "privacy"}}})
+    assert fleet.deliver() == {"a": "failed"} and fleet.result["devices"]["a"]["error"]["code"] == "not_converted"
+    assert "0.4321" in caplog.text and "0.4321" not in str(fleet.result)
 
 
 def test_the_weights_of_a_published_personal_model_outlive_later_runs_and_a_resume(tmp_path):

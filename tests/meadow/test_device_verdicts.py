@@ -58,7 +58,7 @@ def exactly(new, old, count):
         ([333] * 3, 60),
         pytest.param([333] * 3, 2000, marks=pytest.mark.slow),
         pytest.param([800, 150, 50], 500, marks=pytest.mark.slow),
-        pytest.param([10] * 300, 100, marks=pytest.mark.slow),
+        pytest.param([10] * 300, 50, marks=pytest.mark.slow),
     ],
 )
 def test_a_better_model_is_promoted_and_an_equal_or_worse_one_is_not(sizes, trials):

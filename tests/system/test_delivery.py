@@ -99,3 +99,21 @@ def test_a_node_converts_its_personal_model(fleet):
         chances.append(open_model(fleet.models("b") / "current").predict([x])[np.arange(len(y)), y].mean())
     assert (facts_of(fleet, "b")["personal"], deliver(fleet)["b"]) == (True, "unchanged")
     assert chances[1] > chances[0]
+
+
+@pytest.mark.slow
+def test_under_privacy_each_node_serves_what_it_chose_and_all_report_alike(fleet):
+    small_images(fleet.data("a") / "data.npz", 45)  # too few to choose a tuned model
+    fleet.start()
+    run = fleet.train("training.rounds=1", "training.personalize=true", "training.privacy={epsilon: 8}")
+    assert run.read()["personal"] == {name: {"withheld": "privacy"} for name in "ab"}
+    assert "a chose the shared model" in str(fleet.log("a")) and "b chose the personal model" in str(fleet.log("b"))
+    publish(fleet, run, 1)
+    assert deliver(fleet) == {"a": "changed", "b": "changed"}
+    assert (serving := read_live(fleet.state).serving)["a"] == serving["b"]
+    x, _ = images_of(fleet, "b")
+    shared = keras.saving.load_model(run.model, compile=False)(x)
+    served = [open_model(fleet.models(name) / "current").predict([x]) for name in "ab"]
+    assert [np.allclose(each, shared, atol=1e-5) for each in served] == [True, False]
+    model = store_model(fleet.state, run)
+    assert fleet.operate("compare", candidate=model)["differences"][0]["devices"] == {"a": "same", "b": "same"}

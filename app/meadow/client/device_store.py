@@ -22,7 +22,7 @@ import numpy as np
 from meadow import formats
 from meadow.errors import InputError
 from meadow.export.personal_weights import CHOICE, PRIVATE, read_personal_weights, set_aside_path
-from meadow.files import replacing, sync_tree, write_bytes, write_json
+from meadow.files import replacing, sync, sync_tree, write_json
 from meadow.trainer.errors import Refusal
 
 KEPT_RUNS = 10
@@ -59,7 +59,8 @@ class DeviceStore:
 
     def mark_private(self, run: str) -> None:
         self._of_run(run).mkdir(parents=True, exist_ok=True)
-        write_bytes(self._of_run(run) / PRIVATE, b"")
+        (self._of_run(run) / PRIVATE).touch()  # with no draft, since the devices of one machine share the folder
+        sync(self._of_run(run))
 
     def is_private(self, run: str) -> bool:
         return (self._of_run(run) / PRIVATE).exists()

@@ -42,7 +42,9 @@ def three_devices(fleet):
     fleet.arrays("tiny", *blobs(45, 3, noise=0.5))  # too few examples to choose a tuned model
 
 
-@pytest.mark.parametrize("setting", [PRIVATE, SECURE], ids=["privacy", "secure_aggregation"])
+@pytest.mark.parametrize(
+    "setting", [PRIVATE, pytest.param(SECURE, marks=pytest.mark.slow)], ids=["privacy", "secure_aggregation"]
+)
 def test_devices_send_verdicts_and_refuse_to_send_scores(fleet, monkeypatch, setting):
     for seed, name in enumerate("abc"):
         fleet.arrays(name, *blobs(300, seed, noise=0.5))
@@ -71,7 +73,9 @@ def test_devices_send_verdicts_and_refuse_to_send_scores(fleet, monkeypatch, set
         fleet.evaluate(good, poor)
 
 
-@pytest.mark.parametrize("pins", [{"require": ["secure_aggregation"]}, {"privacy_budget": 5}])
+@pytest.mark.parametrize(
+    "pins", [{"require": ["secure_aggregation"]}, pytest.param({"privacy_budget": 5}, marks=pytest.mark.slow)]
+)
 def test_a_pinned_device_gives_no_scores_of_plain_models_and_still_has_its_say(fleet, pins):
     for seed, name in enumerate("ab"):
         fleet.arrays(name, *blobs(200, seed))
@@ -110,6 +114,7 @@ def test_under_privacy_nothing_that_leaves_a_device_depends_on_its_choice(fleet,
     assert ask_again(board, board.received[-1], models=personal)["error"]["code"] == "private_model"
 
 
+@pytest.mark.slow
 def test_under_secure_aggregation_only_the_choice_leaves_and_each_device_decides(fleet):
     three_devices(fleet)
     fleet.publish(fleet.train(**SECURE, rounds=2))
