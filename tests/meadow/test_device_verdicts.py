@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -31,7 +32,10 @@ def measured(new, old):
 
 def decide(devices, margin=0, metrics=ACCURACY):
     asked = Verdicts(pairs=[(0, 1)], margin=margin, devices=len(devices))
-    judged = (judge_on_device(metrics, each, asked) for each in devices)
+    return together([judge_on_device(metrics, each, asked) for each in devices], margin, metrics)
+
+
+def together(judged, margin=0, metrics=ACCURACY):
     answers = {f"pi-{at}": VerdictAnswer([NEW, OLD], [(NEW, OLD)], each) for at, each in enumerate(judged)}
     evaluation = VerdictEvaluation([], metrics, answers, {}, "")
     return judge_verdicts(evaluation, dict.fromkeys(answers, NEW), dict.fromkeys(answers, OLD), margin)
@@ -43,9 +47,19 @@ def right(seed, new, old, sizes):
     return np.split(drawn, np.cumsum(sizes)[:-1], axis=1)
 
 
-def promoted(trials, new, old, sizes, margin=0):
-    found = (decide([measured(*each) for each in right(seed, new, old, sizes)], margin) for seed in range(trials))
-    return sum(each.code == "better" for each in found) / trials
+@cache
+def judged_by_counts(counts, devices):
+    """`counts` has how many examples neither model gets right, only the old one, only the new one, and both."""
+    asked = Verdicts(pairs=[(0, 1)], margin=0, devices=devices)
+    return judge_on_device(ACCURACY, measured(*np.repeat([[0, 0, 1, 1], [0, 1, 0, 1]], counts, axis=1)), asked)
+
+
+def promoted(trials, new, old, sizes):
+    def trial(seed):
+        counts = (tuple(np.bincount([2, 1] @ each, minlength=4)) for each in right(seed, new, old, sizes))
+        return together([judged_by_counts(each, len(sizes)) for each in counts]).code == "better"
+
+    return sum(map(trial, range(trials))) / trials
 
 
 def exactly(new, old, count):
@@ -58,7 +72,7 @@ def exactly(new, old, count):
         ([333] * 3, 60),
         pytest.param([333] * 3, 2000, marks=pytest.mark.slow),
         pytest.param([800, 150, 50], 500, marks=pytest.mark.slow),
-        pytest.param([10] * 300, 50, marks=pytest.mark.slow),
+        pytest.param([10] * 300, 300, marks=pytest.mark.slow),
     ],
 )
 def test_a_better_model_is_promoted_and_an_equal_or_worse_one_is_not(sizes, trials):

@@ -49,6 +49,12 @@ def test_a_secure_run_judges_no_single_device(tmp_path):
     assert "withheld" not in said(write_run(tmp_path / "plain", [line()]))
 
 
+def test_a_private_detector_s_false_alarms_are_not_passed_off_as_independent(tmp_path):
+    anomalies = judged() | {"asked": 0.01, "devices": {}}
+    found = said(silent_run(tmp_path / "run", PRIVATE | {"target": "anomalies"}, threshold=2.0, anomalies=anomalies))
+    assert "set on 500 test examples" in found["threshold"] and "these same examples" in found["false_alarms"]
+
+
 def test_a_round_without_any_metric_has_no_empty_label(tmp_path):
     assert round_heading(unscored := line(SILENT, round=1, metrics={}), 2) == "Round 1/2  (3/3 devices, 2.0 s)"
     assert "only held-out data is scored" in said(write_run(tmp_path / "run", [unscored], PRIVATE))["result"]

@@ -18,7 +18,8 @@ HANDFUL = 10  # labelled examples
 def threshold(run: Run) -> Finding | None:
     if not (found := run.anomalies):
         return None
-    basis = f"set on {count(found.set_on, 'held-out training example')}, for {percent(found.asked)} false alarms"
+    examples = count(found.set_on, "test example" if run.is_private else "held-out training example")
+    basis = f"set on {examples}, for {percent(found.asked)} false alarms"
     if run.has_device_thresholds:
         own = [each.threshold for each in found.devices.values()]
         headline = "Each device has its own threshold"
@@ -45,6 +46,8 @@ def false_alarms(run: Run) -> Finding | None:
     else:
         headline = f"{percent(rate)} of the test examples are flagged, where {percent(asked)} was asked"
         details = [f"These {examples:,} have no labels, so an alarm may be false or true."]
+    if examples and run.is_private:
+        details.append("Under privacy, these same examples set the threshold, so new data may raise more alarms.")
     if server and _alarms(server)[1]:
         details.append(f"On the server's data: {percent(_alarms(server)[0])}{' flagged' * (not server.normal)}.")
     chance = CHANCE / max(1, len(found.devices))  # among many devices, some are unlucky
