@@ -18,7 +18,8 @@ from meadow.trainer.tensorflow.weights import leaf_layers
 HARMLESS = {
     *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"),
     *("If", "Case", "While", "StatefulPartitionedCall", "Assert", "CheckNumerics", "CheckNumericsV2", "PrintV2"),
-    *("LookupTableFindV2", "LookupTableSizeV2"),
+    *("LookupTableFindV2", "LookupTableSizeV2", "StatelessRandomGetKeyCounter", "StatelessRandomGetAlg"),
+    "StatelessRandomGetKeyCounterAlg",
     *("CudnnRNN", "CudnnRNNV3", "CudnnRNNBackprop", "CudnnRNNBackpropV3"),
 }
 PYTHON_CALLS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
