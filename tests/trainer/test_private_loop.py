@@ -10,6 +10,7 @@ import pytest
 
 from meadow.trainer.errors import Refusal
 from meadow.trainer.private import entropy
+from meadow.trainer.private.defaults import default_rate
 from meadow.trainer.private.dp_sgd import train_privately
 from meadow.trainer.private.usable import usable_rows
 
@@ -45,10 +46,11 @@ def test_no_seed_decides_a_draw():
 class Leaky:
     """A learner whose gradient says which of 40 examples were sampled, and which counts them in a statistic."""
 
-    size, piece = 40, 4
+    size, piece, has_own_optimizer = 40, 4, False
 
     def __init__(self):
-        self.definition, self.weights, self.encoder = {"schema": {"classes": []}}, self, self
+        self.definition = {"schema": {"classes": []}, "optimizer": None, "learning_rate": 1}
+        self.weights = self.encoder = self
         self.manifest = [{"kind": kind, "shape": [1]} for kind in ("frozen", "statistic", "trainable")]
         self.values, self.applied = np.zeros(2, "<f4"), []
         self.private_steps, self.flat = lambda: self, lambda: self.values.tobytes()
@@ -89,9 +91,17 @@ def test_a_plan_that_makes_no_sense_is_refused(change):
         train_privately(Leaky(), EXAMPLES, dict(PLAN, **change))
 
 
-def test_an_example_with_a_class_or_category_that_the_schema_lacks_is_left_out():
-    x = np.array([[5, 0], [5, 1], [1, np.nan], [5, 0], [5, 0]])
-    columns = [{"name": "load", "categories": None}, {"name": "Site", "categories": ["north", "rare"]}]
-    examples = SimpleNamespace(x=x.__getitem__, y=np.array([b"ok", b"ok", b"ok", b"new", b"bad"]), columns=columns)
-    schema = {"classes": ["bad", "ok"], "columns": [columns[0], {"name": "site", "categories": ["north", "south"]}]}
-    assert usable_rows(examples, np.arange(5), schema).tolist() == [0, 2, 4]
+def test_an_example_with_a_class_that_the_schema_lacks_is_left_out():
+    examples = SimpleNamespace(y=np.array([b"ok", b"new", b"\xff", b"bad"]))
+    assert usable_rows(examples, np.arange(4), {"classes": ["bad", "ok"]}).tolist() == [0, 3]
+    examples = SimpleNamespace(y=np.array([(1, 7.0), (2.5, 8.0), (0, 9.0)], [("kind", "f4"), ("size", "f4")]))
+    targets = [{"name": "kind", "classes": [0, 1]}, {"name": "size", "classes": []}]
+    assert usable_rows(examples, np.arange(3), {"targets": targets}).tolist() == [0, 2]
+
+
+def test_the_default_rate_never_replaces_the_users_choice():
+    unset = {"model": "mlp", "schema": {}, "optimizer": None, "learning_rate": None}
+    assert default_rate(unset, False, 10) == 2 * default_rate(unset, False, 40) == 0.01
+    assert default_rate(unset, True, 10) is None
+    assert default_rate(dict(unset, learning_rate=0.001), False, 10) is None
+    assert default_rate(dict(unset, optimizer={"name": "sgd"}), False, 10) is None

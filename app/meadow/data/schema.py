@@ -41,7 +41,7 @@ class Schema(TargetSchema, BaseModel):
     characters: str | None = None  # a character is encoded as 1 plus its index here, and 0 is padding
     scaled_by_model: list[int] = []  # indices of the inputs that the model rescales itself, and Meadow leaves raw
     sixteen_bit_images: bool = False
-    pixel_scale: tuple[float, float] | None = None  # the mean and deviation of 16-bit images, after `divide_by`
+    pixel_scale: tuple[float, float] | None = None  # the pixels' mean and deviation, after `divide_by`
     label: str | None = None  # the name of a table's label column
     reading: dict[str, Any] = {}  # how the files were read. Empty in a schema from Meadow 0.2
     split: SplitOrigin | None = None

@@ -51,7 +51,7 @@ def _inputs(schema: Schema) -> str:
     text = "shape " + " and ".join("x".join(map(str, each)) for each in shapes)
     if schema.from_dataset:
         return f"{text}, as the Dataset gives them"
-    if schema.pixel_scale and not schema.scaled_by_model:
+    if schema.sixteen_bit_images and schema.pixel_scale and not schema.scaled_by_model:
         return f"{text}, of 16 bits and scaled by their mean and deviation"
     if schema.divide_by != 1:
         return f"{text}, scaled to 0-1"

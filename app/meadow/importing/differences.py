@@ -39,6 +39,8 @@ def scaling(schema: Schema) -> str:
     own = "set training.scale: none, and scale them in the model"
     if schema.columns and any(column.mean or column.deviation != 1 for column in schema.columns):
         return f"Meadow standardises each column by this job's data. If the source took other values, {own}."
+    if schema.pixel_scale and not schema.sixteen_bit_images:
+        return f"Meadow divides pixels by 255 and subtracts {schema.pixel_scale[0]:g}. If the source did not, {own}."
     if schema.pixel_scale:
         return f"Meadow standardises 16-bit pixels by this job's data. If the source took other values, {own}."
     if schema.sound:

@@ -6,6 +6,7 @@ from meadow.data.carry_over import carry_over, changes
 from meadow.data.class_weights import class_weights, training_counts
 from meadow.data.description import Description
 from meadow.data.options import FOR_PREDICTING
+from meadow.data.private_pixels import with_centred_pixels
 from meadow.data.schema import Schema, merge, target_doubts
 from meadow.rounds.private_schema import counted_by_held_out, privacy_notices, require_enough_said
 from meadow.runs.definition import model_file
@@ -35,6 +36,7 @@ def first_schema(run: RunFolder, descriptions: Mapping[str, Description]) -> tup
         schema, notices = carry_over(earlier.data, schema), list(changes(earlier.data, schema))
     else:
         notices = target_doubts(descriptions.values(), settings) + [NO_SCHEMA] * bool(run.read()["started_from"])
+        schema = schema if run.read()["started_from"] else with_centred_pixels(schema, settings)
     training = [data for name, data in descriptions.items() if name != SERVER and not data.evaluate_only]
     if settings.privacy:
         notices += privacy_notices(schema, descriptions, settings, earlier.data if earlier else None)

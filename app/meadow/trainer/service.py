@@ -123,7 +123,10 @@ class Service:
         if definition["code"] or saved:
             learner.try_out(alters_gradients)
         if definition.get("privacy"):
-            learner.private_steps()
+            from meadow.trainer.private.defaults import notes_on
+
+            steps = learner.private_steps()
+            learner.notes += notes_on(definition, steps.has_own_optimizer)
         frozen = pack_arrays(learner.weights.frozen())
         header: Dict[str, Any] = {
             "manifest": learner.weights.manifest,

@@ -12,6 +12,7 @@ from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal, is_out_of_memory
 from meadow.trainer.manifest import WIRE_TYPE
+from meadow.trainer.private.defaults import default_rate
 from meadow.trainer.private.entropy import add_noise, poisson_sample
 from meadow.trainer.private.steps import PrivateSteps
 from meadow.trainer.private.usable import usable_rows
@@ -48,6 +49,7 @@ def train_privately(
         problem = "the strategy weighs devices by their training loss, which privacy withholds"
         raise Refusal(problem, "Choose another strategy.")
     steps, before = learner.private_steps(), learner.weights.flat()
+    learning_rate = learning_rate or default_rate(learner.definition, steps.has_own_optimizer, plan.steps)
     steps.start_round(learning_rate, mu, steps_before)
     # A fault that needs no data is reported here. From now on, an example that fails is left out.
     steps.clipped_sum(*learner.encoder.blank_batch(), plan.clip)

@@ -17,6 +17,7 @@ class PrivateSteps(ABC):
 
     size: int  # the number of trainable weights
     piece: int  # the most examples that `clipped_sum` is given
+    has_own_optimizer = False  # whether the user's model brings one
 
     @abstractmethod
     def start_round(self, learning_rate: Optional[float], mu: float, steps_before: int) -> None:

@@ -1,4 +1,7 @@
-"""Leaves out the examples whose class or category the schema lacks. An error would tell the server of them."""
+"""Leaves out the examples whose class the schema lacks. An error would tell the server of them.
+
+A category that the schema lacks needs nothing here: its features are all zero, as they are in predicting.
+"""
 
 from typing import Any, Dict, List
 
@@ -15,12 +18,6 @@ def usable_rows(examples: Examples, rows: Any, schema: Dict[str, Any]) -> Any:
             is_usable &= _has_known_class(stored[target["name"]], target["classes"])
     elif not schema.get("anomalies"):
         is_usable &= _has_known_class(stored, schema["classes"])
-    known = {column["name"].casefold(): column["categories"] for column in schema.get("columns", ())}
-    for at, column in enumerate(examples.columns):
-        categories = set(known.get(column["name"].casefold()) or ())
-        unknown = [code for code, name in enumerate(column["categories"] or ()) if name not in categories]
-        if categories and unknown:
-            is_usable &= ~np.isin(examples.x(rows)[..., at], unknown).reshape(len(rows), -1).any(1)
     return rows[is_usable]
 
 

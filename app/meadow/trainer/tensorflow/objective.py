@@ -132,6 +132,7 @@ def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate:
         except (ValueError, TypeError) as error:
             hint = "Use a Keras optimizer and its arguments, such as adam, rmsprop or {name: sgd, momentum: 0.9}."
             raise Refusal(f"training.optimizer: {summary(error)}", hint) from None
+    vars(unwrapped(optimizer))["is_from_model"] = named is None and own is not None
     if hasattr(optimizer, "jit_compile"):
         optimizer.jit_compile = False  # Keras 2.11 to 2.17 would use XLA on a GPU unasked
     return optimizer

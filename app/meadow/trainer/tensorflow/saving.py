@@ -35,7 +35,7 @@ def save_model(model: Any, schema: Dict[str, Any], path: str) -> None:
 
 
 def with_scaling(model: Any, schema: Dict[str, Any]) -> Any:
-    """Return `model` behind layers that scale a table or 16-bit images, if it needs any. The weights are shared."""
+    """Return `model` behind layers that scale a table or pixels, if it needs any. The weights are shared."""
     scale = input_scale(schema)
     if scale is None:
         return model

@@ -30,6 +30,7 @@ class PyTorchPrivateSteps(PrivateSteps):
         self._learner, self._steps, self._parameters = learner, learner.steps, learner.optimizers.parameters
         self._sizes = [each.numel() for each in self._parameters]
         self.size, task = sum(self._sizes), learner.task
+        self.has_own_optimizer = learner.optimizers.is_own
         self._holders: List[Holder] = []  # a built-in model keeps no state
         if task.folder:
             variables = Holder(task.top_level(), "", learner.definition["model"], "variable")

@@ -13,6 +13,7 @@ from meadow.trainer.tensorflow.optimizers import COMPILED, Optimizers
 from meadow.trainer.tensorflow.private.gradients import ClippedSum
 from meadow.trainer.tensorflow.private.loss import Loss
 from meadow.trainer.tensorflow.private.refusals import require_plain_training, require_separate_examples
+from meadow.trainer.tensorflow.schedule import unwrapped
 from meadow.trainer.tensorflow.steps import Traced
 
 
@@ -27,6 +28,7 @@ class KerasPrivateSteps(PrivateSteps):
         self._clipped_sum = ClippedSum(model, self._loss, encoder.blank_batch(), definition.get("xla", False))
         if definition["code"] or definition.get("blueprint"):
             require_separate_examples(model, inputs)
+            self.has_own_optimizer = vars(unwrapped(model.optimizer)).get("is_from_model", True)
         self._sizes = [int(np.prod(each.shape)) for each in self._variables]
         self.size = sum(self._sizes)
         self.piece = MOST_AT_ONCE
