@@ -49,7 +49,7 @@ def least_epsilon(delta: float) -> float:
 
 def gaussian_curve(epsilon: float, delta: float) -> Curve:
     """Return the curve of the Gaussian mechanism, without sampling, that has this epsilon."""
-    return ORDERS * max(0.0, float(np.max((epsilon - _conversion(delta)) / ORDERS)))
+    return np.asarray(ORDERS * max(0.0, float(np.max((epsilon - _conversion(delta)) / ORDERS))))
 
 
 def _conversion(delta: float, orders: Curve = ORDERS) -> Curve:
@@ -61,7 +61,7 @@ def _one_step(rate: float, noise: float) -> Curve:
     if not (0 < rate <= 1 and 0 < noise < math.inf):
         raise ValueError(f"no epsilon exists for a sampling rate of {rate} and a noise of {noise}")
     if rate == 1:
-        return ORDERS / (2 * noise**2)
+        return np.asarray(ORDERS / (2 * noise**2))
     moments = np.concatenate([_log_moments_by_series(rate, noise), _log_moments_by_sum(rate, noise)])
     return np.asarray(np.maximum(moments, np.finfo(float).eps) / (ORDERS - 1))  # rounding must not make a step free
 

@@ -81,7 +81,8 @@ def least_noise(taken: tuple[Steps, ...], ahead: Ahead, epsilon: float, delta: f
 
 def merged(history: Iterable[Steps]) -> list[Steps]:
     """Join neighbours that have the same sampling rate and noise."""
-    return [Steps(*key, sum(each.steps for each in same)) for key, same in groupby(history, lambda each: each[:2])]
+    stretches = groupby(history, lambda each: (each.sampling_rate, each.noise))
+    return [Steps(rate, noise, sum(each.steps for each in same)) for (rate, noise), same in stretches]
 
 
 def as_uniform(history: Sequence[Steps], delta: float) -> Steps:
