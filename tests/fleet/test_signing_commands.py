@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from meadow.data.options import SplitOrigin
+from meadow.data.options import PRIVATE_SPLIT, SplitOrigin
 from meadow.data.schema import Schema
 from meadow.files import write_json
 from meadow.live.publications import read_live
@@ -99,6 +99,9 @@ def test_from_keeps_a_split_only_if_that_was_signed(fleet):
         run = stopped_run(fleet, "--from", earlier.path)
         assert job_of(fleet, run).split["seed"] == reading_of(run).split.seed == 7
         assert bool(reading_of(run).split.unknown_before) == unknown
+    earlier.update(signature=None)
+    private = stopped_run(fleet, "--from", earlier.path, "--set=training.privacy.epsilon=3")
+    assert reading_of(private).split.name + PRIVATE_SPLIT == job_of(fleet, private).split["name"]
 
 
 def test_a_model_that_came_from_the_server_is_not_signed_as_code(fleet):

@@ -66,6 +66,19 @@ def test_up_trains_the_default_job_and_ends_with_the_runs_status(compose, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_signed_run_pins_the_devices_keys_and_budgets(compose, tmp_path):
+    training = {"model": "logistic", "rounds": 1, "privacy": {"epsilon": 3}, "secure_aggregation": True}
+    config = {"signed_jobs": True, "devices": {"device-1": {"privacy_budget": 4}}, "training": training}
+    (tmp_path / "fleet.yaml").write_text(json.dumps(config))
+    compose("up", "--exit-code-from", "server")
+    (run,) = (tmp_path / "runs").iterdir()
+    assert (record_of(run)["status"], "signature" in record_of(run)) == ("completed", True)
+    again = compose("up", "--exit-code-from", "server", check=False)
+    assert again.returncode == 1
+    assert "privacy_budget" in again.stdout + again.stderr
+
+
+@pytest.mark.slow
 def test_pytorchs_images_train_the_default_job_and_are_no_larger_than_tensorflows(compose, docker, tmp_path):
     output = compose("up", "--exit-code-from", "server", framework="pytorch").stdout
     (run,) = (tmp_path / "runs").iterdir()

@@ -45,6 +45,17 @@ def test_each_user_is_a_device_on_one_trainer_and_a_stopped_run_resumes(fleet_si
     assert record_of(folder / "run")["rounds_completed"] == rounds
 
 
+@pytest.mark.slow
+def test_a_signed_simulation_pins_its_devices_and_resumes(fleet_simulate, folder):
+    pinned = ["--set=signed_jobs=true", "--set=devices.device-1.require=secure_aggregation"]
+    job = {"model": "logistic", "secure_aggregation": "true", "rounds": 1}
+    fleet_simulate(folder, "--out=run", "--workers=1", *pinned, **job).ends_with(0)
+    fleet_simulate(folder, "--out=run", "--workers=1", "--resume", rounds=2).ends_with(0)
+    for name in ("device-1", "device-2", "device-3"):
+        history = json.loads((folder / "run/device-records" / name / "signed-jobs.json").read_text())
+        assert history["current"]["highest"] == 2
+
+
 CLUSTER = """
 export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 TMPDIR=$PWD/laptop
 ray=$1; shift; mkdir laptop; scratch=$(mktemp -d /tmp/ray-XXXX)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from meadow import formats
-from meadow.data.options import Reading, SplitOrigin
+from meadow.data.options import PRIVATE_SPLIT, Reading, SplitOrigin
 from meadow.data.profile import Profile
 from meadow.data.schema import Schema
 from meadow.errors import InputError
@@ -41,6 +41,8 @@ def earlier_of(run: RunFolder) -> Earlier | None:
         earlier.data.split = _unknown_before(record, earlier.data.split)
     if (signature := record.get("signature")) and (split := earlier.data.split):
         signed = SplitOrigin(**json.loads(signature["job"])["split"], columns=split.columns)
+        if not split.name.endswith(PRIVATE_SPLIT):  # the name must still show that the weights trained without privacy
+            signed = signed.model_copy(update={"name": signed.name.removesuffix(PRIVATE_SPLIT)})
         if signed != split.model_copy(update={"unknown_before": None}):  # the devices would refuse the earlier split
             earlier.data.split, earlier.released_examples = _unknown_before(record, signed), {}
     return earlier

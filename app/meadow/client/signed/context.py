@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from meadow.data.options import Reading
+from meadow.data.options import PRIVATE_SPLIT, Reading
 from meadow.protocol.requests import Context, DataOptions
 from meadow.runs.signed_model import require_signed_inputs
 from meadow.signing.job import Job, changed, require_same
@@ -60,6 +60,8 @@ def require_signed_data(job: Job, data: DataOptions) -> None:
         raise changed("image_size", asked.image_shape[:2], settings.image_size)
     filled: dict[str, Any] = asked.model_dump(include={"image_shape", "known_inputs"})
     filled["split"] = job.split | asked.split.model_dump(include={"columns", "unknown_before"})
+    if asked.split.name + PRIVATE_SPLIT == job.split["name"]:  # it starts from weights that trained without privacy
+        filled["split"]["name"] = asked.split.name
     if job.split.get("released"):
         filled["released_examples"] = asked.released_examples
     require_same("reading", data.reading, Reading.of(settings).changed(**filled).model_dump(mode="json"))
