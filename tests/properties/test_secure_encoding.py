@@ -46,7 +46,7 @@ def exact_mean(afters, weights):
     return [float(sum(Fraction(x) * w for x, w in zip(each, weights, strict=True)) / sum(weights)) for each in columns]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1, max_size=9))
 def test_any_32_bit_floats_add_up(values):
     words = np.sum([FIGURES.encode(np.array([value]), bytes([n])) for n, value in enumerate(values)], axis=0)

@@ -15,7 +15,7 @@ def final_weights(run):
 
 def test_local_and_simulate_give_the_plain_run_s_model_and_metrics(fleet_local, fleet_simulate, folder):
     fleet_local(folder, "--out=plain").ends_with(0)
-    assert "Secure aggregation" in fleet_local(folder, "--out=local", secure_aggregation=True).ends_with(0).err
+    assert "Secure aggregation" in fleet_local(folder, "--out=local", secure_aggregation=True).ends_with(0).out
     fleet_simulate(folder, "--out=simulated", "--workers=2", secure_aggregation=True).ends_with(0)
     for run in (folder / "local", folder / "simulated"):
         np.testing.assert_allclose(final_weights(run), final_weights(folder / "plain"), atol=1e-5, rtol=0)

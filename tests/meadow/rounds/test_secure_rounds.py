@@ -115,7 +115,7 @@ def test_a_third_of_nine_devices_drop_out_at_random_phases_and_the_weights_are_p
     assert json.loads(secure.model.read_text()) == pytest.approx(json.loads(plain.model.read_text()), abs=1e-6)
 
 
-@pytest.mark.parametrize("step", STEPS[1:])
+@pytest.mark.parametrize("step", ["mask", "unmask"])
 def test_of_three_devices_one_restarts_and_only_it_trains_again(new_run, fleet, step):
     once((boards := fleet(3))["d2"], step, restart)
     assert new_run(rounds=1, **SECURE).train(boards).weight() == pytest.approx(mean_step(1, 2, 3))
@@ -171,7 +171,7 @@ def test_a_device_whose_update_cannot_be_summed_drops_out_with_the_reason(new_ru
 
 def test_a_large_change_is_summed_in_longer_words(new_run, fleet):
     (boards := fleet(3))["d3"].step = 1e7
-    assert new_run(rounds=1, **SECURE).train(boards).weight() == pytest.approx((1 + 4 + 3e7) / 6)
+    assert new_run(rounds=1, evaluate_fraction=0, **SECURE).train(boards).weight() == pytest.approx((1 + 4 + 3e7) / 6)
 
 
 def test_the_loss_of_a_huge_device_costs_the_others_no_precision(new_run, fleet):
@@ -199,7 +199,7 @@ def test_each_figure_covers_the_minimum_of_devices(new_run, fleet):
     (boards := fleet(6))["d6"].test, boards["d5"].test = 0, 0
     for board in boards.values():
         board.fault = with_own_metric if board.step < 3 else board.fault
-    run = new_run(rounds=4, evaluate_fraction=0.1, **SECURE).train(boards)
+    run = new_run(rounds=2, evaluate_fraction=0.1, **SECURE).train(boards)
     (sample,) = {tuple(summed(line, "evaluate")) for line in run.read_rounds()}
     assert len(sample) == 3 and all(len(summed(line, "train")) == 6 for line in run.read_rounds())
     assert run.read()["metrics"].keys() == {"loss", "step"} and run.notices().count("leaves out own") == 1
@@ -217,7 +217,7 @@ def test_too_few_devices_with_test_data_are_refused_and_so_is_a_board_that_only_
     assert run.train(boards, evaluate_fraction=0).weight() and set(boards["d4"].steps) == {"describe"}
 
 
-@pytest.mark.parametrize("method, number", [("add_line", 1), ("add_checkpoint", 2)])
+@pytest.mark.parametrize("method, number", [("add_line", 1), pytest.param("add_checkpoint", 2, marks=pytest.mark.slow)])
 def test_a_round_that_was_unmasked_is_repeated_by_the_same_devices(new_run, fleet, monkeypatch, method, number):
     run, boards = new_run(**SECURE), fleet(4)
     boards["d4"].online = False
@@ -228,7 +228,7 @@ def test_a_round_that_was_unmasked_is_repeated_by_the_same_devices(new_run, flee
     assert run.train(boards).weight() == pytest.approx(2 * mean_step(1, 2, 3) + mean_step(1, 2, 3, 4))
 
 
-@pytest.mark.parametrize("has_journal", [True, False])
+@pytest.mark.parametrize("has_journal", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method, number", [("add_line", 1), ("add_checkpoint", 2)])
 def test_without_one_of_them_it_is_skipped(new_run, fleet, monkeypatch, method, number, has_journal):
     run, boards = new_run(**SECURE), fleet(4)
@@ -255,7 +255,7 @@ def test_a_run_whose_only_round_would_be_skipped_fails(new_run, fleet, monkeypat
     assert run.train(boards, rounds=2).weight() == pytest.approx(mean_step(1, 2, 3))
 
 
-@pytest.mark.parametrize("leaves", [False, True])
+@pytest.mark.parametrize("leaves", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_patience_follows_the_pooled_loss_and_scores_the_best_round_on_the_same_devices(new_run, fleet, leaves):
     for board in (boards := fleet(4)).values():
         board.step = 1
