@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from meadow.aggregation.secure.phases import answer_phase
 from meadow.aggregation.stages import STAGES, Blobs, Options, Sender, Stage, stage_class
 from meadow.aggregation.weight_transfer import MissingWeights
 from meadow.client.device_data import DeviceData
@@ -83,6 +82,8 @@ class Device:
         require_protection(request, context, identity.pins)
         require_masking(request, context)
         if request.secure_sum:  # too short for the limits to apply, and it saves the work that they cut short
+            from meadow.aggregation.secure.phases import answer_phase  # its imports would slow every node's start
+
             return answer_phase(request.secure_sum, context.run, identity, self._memory)
         if not self._store_inputs(request, context):
             return Packet({"missing_inputs": True}, {})

@@ -9,7 +9,7 @@ from meadow.protocol.replies import Result
 from meadow.rounds.evaluate_only import EvaluateOnly
 from meadow.rounds.metrics import Meter, Pooled, merge, pool, summed_states
 from meadow.rounds.participants import Participants
-from meadow.rounds.report_data import record_baseline, record_confusion
+from meadow.rounds.report_data import discard_other_rounds, record_baseline, record_confusion
 from meadow.rounds.round_task import EvaluationTask, RoundTask, TrainingTask
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.server_model import ServerModel
@@ -97,6 +97,8 @@ class Lines:
         return pooled.to_json() | {"server_metrics": self.model.evaluate(current)}
 
     def record_for_report(self, evaluation: EvaluationTask) -> None:
+        if evaluation.is_skipped:
+            discard_other_rounds(self.config.run, evaluation.round)
         results = [Result(evaluation.total)] if evaluation.total else evaluation.results.values()
         record_confusion(self.config.run, evaluation.round, results)
         record_baseline(self.config.run, evaluation.round, results)

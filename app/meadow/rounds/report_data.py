@@ -34,6 +34,15 @@ def record_holdings(run: RunFolder, devices: Mapping[str, Description]) -> None:
     write_json(run.devices, {"format": formats.RUN, "devices": dict(sorted(known.items()))}, indent=None)
 
 
+def discard_other_rounds(run: RunFolder, number: int) -> None:
+    """Delete a confusion matrix or baseline that is not of this round, which could not be scored again."""
+    for file, keys in ((run.confusion, ["recall"]), (run.baseline, [])):
+        with suppress(FileNotFoundError, InputError):
+            if formats.read_versioned(file, formats.RUN).get("round") != number:
+                run.discard(*keys)
+                file.unlink()
+
+
 def record_confusion(run: RunFolder, number: int, results: Iterable[Result]) -> None:
     schema, counts, spare = run.frozen_schema(), Counter[tuple[int, int]](), Counter[int]()
     for result in results:

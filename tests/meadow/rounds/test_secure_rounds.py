@@ -263,7 +263,9 @@ def test_patience_follows_the_pooled_loss_and_scores_the_best_round_on_the_same_
         boards["d4"].on["work"] = lambda board, request: (SecureBoard.honest if "train" in request.header else die)(
             board, request
         )
-    run = new_run(rounds=9, patience=2, **SECURE).train(boards)
+    run = new_run(rounds=9, patience=2, **SECURE)
+    run.confusion.write_text('{"format": 1, "round": 9, "cells": []}')
+    assert run.train(boards).confusion.exists() != leaves
     assert (run.weight(), run.read()["rounds_completed"], run.read()["metrics"]["loss"]) == (2, 4, 0)
     assert ("skipping round 2's evaluation" in run.notices()) == leaves
 

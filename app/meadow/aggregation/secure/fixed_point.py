@@ -52,7 +52,7 @@ class FixedPoint(NamedTuple):
         for place in reversed(range(self.words - 1)):
             rest = (words[place] - (words[place + 1] << np.uint64(STEP))).view(np.int64)
             total = np.ldexp(total + (rest >> STEP), STEP) + (rest & (2**STEP - 1))  # in halves, which a float holds
-        return np.ldexp(total, self.lowest)
+        return np.asarray(np.ldexp(total, self.lowest))
 
 
 COUNTS = FixedPoint(0, 1)
