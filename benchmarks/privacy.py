@@ -52,7 +52,7 @@ PUBLISHED_JOB = {
 def sample(options: argparse.Namespace) -> Results:
     for seed in range(3):
         accuracy, epsilon, _ = _train(options.framework, 3, model="logistic", seed=seed, privacy={"epsilon": 3})
-        line = f"The sample, seed {seed}: accuracy {accuracy:.4f} at epsilon {epsilon}"
+        line = f"The sample, seed {seed}: accuracy {accuracy:.4f} at epsilon {epsilon:.4f}"
         yield line, accuracy >= SAMPLE_BAR and epsilon <= 3
 
 
@@ -70,7 +70,9 @@ def published(options: argparse.Namespace) -> Results:
         model = folder / "task.py"
         model.write_text(PUBLISHED_MODELS[options.framework])
         accuracy, epsilon, record = _train(options.framework, 1, model=model, data=options.full, **PUBLISHED_JOB)
-    line = f"Tramèr and Boneh's job: accuracy {accuracy:.4f} in {record['seconds']:.0f} s, {record['privacy']}"
+    (device,) = record["privacy"]["devices"].values()
+    plan = f"{device['steps']} steps with noise {device['noise']}, in {record['seconds']:.0f} s"
+    line = f"Tramèr and Boneh's job: accuracy {accuracy:.4f} at epsilon {epsilon:.4f}, after {plan}"
     yield line, accuracy >= PUBLISHED - MARGIN and epsilon <= PUBLISHED_EPSILON
 
 
