@@ -307,12 +307,17 @@ def test_the_digest_shows_new_held_out_data(board):
 def test_the_threshold_patience_and_drift_work_from_held_out_examples(train, tmp_path):
     data = write_table(tmp_path / "log.csv", rows=1000)
     settings = {"privacy": PRIVATE, "target": "anomalies", "ignore": "label", "false_alarms": 0.1, "rounds": 1}
-    first = train({"pi": data}, patience=1, **settings)
-    held_out = json.loads(first.devices.read_text())["devices"]["pi"]["test"]
+    first = train({"device-1": data}, patience=1, **settings)
+    held_out = json.loads(first.devices.read_text())["devices"]["device-1"]["test"]
     assert 0.05 * held_out <= first.result["anomalies"]["flagged"] <= 0.1 * held_out
     data.write_text(write_table(data, rows=1000, seed=1).read_text().replace("south", "north"))
-    later = train({"pi": data}, start_from=str(first.path), **settings)
-    assert "site" in {each["name"] for each in later.result["drift"]["pi"]} and "without privacy" not in later.said
+    later = train({"device-1": data}, start_from=str(first.path), **settings)
+    assert (
+        "site" in {each["name"] for each in later.result["drift"]["device-1"]}
+        and "trained without privacy" not in later.said
+    )
+    plain = train({"device-1": data}, start_from=str(later.path), **settings | {"privacy": None})
+    assert "trained without privacy" in train({"device-1": data}, start_from=str(plain.path), **settings).said
 
 
 DATASET = f"""

@@ -22,6 +22,7 @@ FOR_PREDICTING = {
     "target",
     "window",
     "stride",
+    "private",
 }
 PRIVATE_SPLIT = "-private"  # ends the name of a private run's split
 

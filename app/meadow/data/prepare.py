@@ -125,7 +125,8 @@ def _decode(decoding: Decoding, source: Source | None, loader: UserLoader | None
         settle_labels(folder, name)
     check_arrays(folder, name, is_table, varies(decoding.layout.from_dataset), bool(decoding.reading.private))
     sync_tree(folder)
-    parts = private_parts(decoding, loader and loader.key) if decoding.reading.private else train_and_test(decoding)
+    loader_key = loader.key if loader else None
+    parts = private_parts(decoding, loader_key) if decoding.reading.private else train_and_test(decoding)
     if finds_anomalies:
         note_anomalies_in_training(parts["train"], decoding)
     if (has_test_part := parts["train"].x != parts["test"].x) and decoding.reading.user_by and decoding.users:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from meadow.data.description import Description
 from meadow.data.options import PRIVATE_SPLIT, Declarations
 from meadow.data.schema import Schema
+from meadow.data.target_schema import TargetSchema
 from meadow.errors import InputError
 from meadow.settings import Training
 from meadow.text import printable
@@ -20,7 +21,8 @@ def require_enough_said(descriptions: Mapping[str, Description], settings: Train
     """Raise InputError if what the devices withhold leaves the model without classes, categories or a scale."""
     everyone = list(descriptions.values())
     first = everyone[0]
-    for name in [each.name for each in first.targets] or [None] if is_new and not first.anomalies else ():
+    names: list[str | None] = [each.name for each in first.targets]
+    for name in names or [None] if is_new and not first.anomalies else ():
         found = [target for data in everyone for target in data.targets if target.name == name] or everyone
         labels = {label for each in found for label, _ in each.labels or ()}
         if all(each.labels is not None for each in found) and len(labels) < 2 - (settings.target == "labels"):
@@ -45,7 +47,8 @@ def privacy_notices(
 ) -> Iterator[str]:
     assert settings.privacy
     declared = Declarations.of(settings.privacy)
-    for name, target in [(each.name, each) for each in schema.targets] or [(None, schema)]:
+    targets: list[tuple[str | None, TargetSchema]] = [(each.name, each) for each in schema.targets]
+    for name, target in targets or [(None, schema)]:
         if target.classes and not declared.classes_of(name or schema.label or ""):
             found = [each for data in descriptions.values() for each in data.targets if each.name == name]
             count = sum(n for each in found or descriptions.values() for _, n in each.labels or ())
@@ -54,7 +57,8 @@ def privacy_notices(
                 "held-out examples. A rare class may be missing, and is then neither learnt nor scored. "
                 "To be sure, declare privacy.classes"
             )
-    if earlier and not (earlier.split and earlier.split.name.endswith(PRIVATE_SPLIT)):
+    # The split is that of the first run in a chain of --from, and the reading is that of the last.
+    if earlier and not ("private" in earlier.reading and earlier.split and earlier.split.name.endswith(PRIVATE_SPLIT)):
         yield PLAIN_START
     if not settings.evaluate_fraction:
         yield "Devices say nothing of drift or of new data, since this private run does not evaluate"

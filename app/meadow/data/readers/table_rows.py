@@ -236,7 +236,8 @@ class Table:
     def _breaks(self, facts: Array) -> Array:
         """Return how many lines were left out before each row."""
         left_out = np.array([number << 32 | line for number, each in enumerate(self._sheets) for line in each.left_out])
-        return np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"])
+        breaks: Array = np.searchsorted(left_out, facts["sheet"].astype(np.int64) << 32 | facts["line"])
+        return breaks
 
 
 def sources_of(facts: Array) -> Array:
