@@ -5,6 +5,7 @@ import os
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from statistics import NormalDist
 from types import SimpleNamespace
 
 import pytest
@@ -24,6 +25,7 @@ from meadow.trainer.wire import Packet
 
 CONTEXT = {"inputs": {}, "gpu": {}, "data": {"load_data_in": None, "reading": {}}}
 TRAIN = {"epochs": 1, "batch_size": 8, "learning_rate": None, "seed": 0}
+COUNT = Steps(1.0, count.noise_for(3, 1e-5), 1)
 
 
 class Node:
@@ -53,7 +55,7 @@ class Node:
     def used(self):
         """The epsilon of all that the trainer was asked to do, in one run at epsilon 3."""
         steps = [Steps(each["sampling_rate"], each["noise"], each["steps"]) for each in self.asked]
-        return 3 * count.SHARE + epsilon_of(steps, 1e-5)
+        return epsilon_of([COUNT, *steps], 1e-5)
 
 
 def private(epsilon=3, rounds=4, **settings):
@@ -80,6 +82,7 @@ def node(tmp_path):
 def test_a_run_ends_just_under_its_epsilon_with_one_noise(node, more):
     node.run(private(**more))
     assert 2.99 < node.used() <= 3
+    assert epsilon_of(node.ledger.read().runs["run"].history, 1e-5) > 0.99 * node.used()
     assert len({each["noise"] for each in node.asked}) == 1
     assert node.ledger.summary()["epsilon"] == pytest.approx(node.used())
 
@@ -92,20 +95,20 @@ def test_the_sampling_rate_follows_a_batch_size_only_if_one_is_given():
 
 
 def test_only_the_noised_count_decides_the_steps_and_leaves(node, monkeypatch):
-    monkeypatch.setattr(count, "with_noise", lambda true, epsilon: true + 500)
+    monkeypatch.setattr(count, "with_noise", lambda true, noise: true + 500)
     settings = private(batch_size=250)
     assert [noised_count(node.work(settings), true) for true in (2000, 7)] == [2500, 2500]
-    assert node.ledger.summary()["epsilon"] == pytest.approx(0.09)
+    assert node.ledger.summary()["epsilon"] == pytest.approx(epsilon_of([COUNT], 1e-5))
     assert node.round(settings, 1).header == {"seconds": 1, "examples": 2500, "metrics": {}}
     assert [node.asked[0][key] for key in ("sampling_rate", "steps", "divisor")] == [0.1, 10, 250]
 
 
-def test_the_counts_noise_is_discrete_laplace():
-    drawn = Counter(count.with_noise(1000, 0.7) - 1000 for _ in range(3000))
+def test_the_counts_noise_is_discrete_gaussian():
+    drawn = Counter(count.with_noise(1000, 1.5) - 1000 for _ in range(1500))
     for noise in range(-3, 4):
-        chance = math.tanh(0.35) * math.exp(-0.7 * abs(noise))
-        assert abs(drawn[noise] - 3000 * chance) < 5.5 * math.sqrt(3000 * chance)
-    assert min(count.with_noise(0, 0.1) for _ in range(50)) == 10
+        chance = NormalDist(0, 1.5).pdf(noise)
+        assert abs(drawn[noise] - 1500 * chance) < 5.5 * math.sqrt(1500 * chance)
+    assert min(count.with_noise(0, 10) for _ in range(50)) == 10
 
 
 def test_a_repeated_request_gets_the_same_update_for_nothing(node):
@@ -142,7 +145,7 @@ def test_a_device_that_is_seldom_sampled_adds_less_noise_and_survives_being_samp
 def test_a_check_costs_little(node, steps):
     node.round(private(rounds=1), 1, steps=steps)
     assert node.asked[0]["steps"] == 1
-    assert 0.09 < node.ledger.summary()["epsilon"] < 0.2
+    assert epsilon_of([COUNT], 1e-5) < node.ledger.summary()["epsilon"] < 0.3
 
 
 def test_an_update_that_was_not_charged_never_leaves(node, monkeypatch):
@@ -194,7 +197,7 @@ def test_a_lost_ledger_never_reads_as_zero_until_the_operator_states_a_total(nod
     assert (node.ledger.summary()["state"], node.ledger.summary()["epsilon"]) == ("lost", None)
     node.ledger.recover(2.0)
     assert noised_count(node.work(private(), "next"), 2000)
-    assert node.ledger.summary()["epsilon"] == pytest.approx(2.09)
+    assert node.ledger.summary()["epsilon"] == pytest.approx(2 + epsilon_of([COUNT], 1e-5))
 
 
 def test_a_ledger_that_left_no_trace_is_missed_by_a_budget_or_by_the_run(node, tmp_path):

@@ -11,7 +11,7 @@ from meadow.client.work import Work
 from meadow.errors import MeadowError
 from meadow.pins import Identity
 from meadow.privacy import count, plan
-from meadow.privacy.accountant import Steps, curve_of, gaussian_curve
+from meadow.privacy.accountant import Steps, curve_of, epsilon_of, gaussian_curve
 from meadow.privacy.ledger import Account, Accounts, Ledger, lost
 from meadow.privacy.spending import Spending
 from meadow.privacy.statement import rounded_up
@@ -90,11 +90,14 @@ def _account(work: Work, ledger: Ledger, accounts: Accounts, true_count: int) ->
     """Return the run's account. The device opens one only if its budget has room for the whole run."""
     privacy, run = _privacy(work.context), work.context.run
     if run not in accounts.runs:
-        share = count.SHARE * privacy.epsilon
         if work.identity.pins.privacy_budget:
-            after = share + accounts.total(gaussian_curve(privacy.epsilon - share, privacy.delta))
+            after = accounts.total(gaussian_curve(privacy.epsilon, privacy.delta))
             _require_budget(work.identity, accounts, after, "this run")
-        accounts.runs[run] = Account(count=count.with_noise(true_count, share), count_epsilon=share)
+        noise = count.noise_for(privacy.epsilon, privacy.delta)
+        if epsilon_of([count.as_steps(noise)], privacy.delta) > privacy.epsilon:
+            raise MeadowError("the run's epsilon is too small even for its count", "Raise it.", "privacy_spent")
+        _require_budget(work.identity, accounts, accounts.total(curve_of([count.as_steps(noise)])), "this run")
+        accounts.runs[run] = Account(count=count.with_noise(true_count, noise), count_noise=noise)
         ledger.write(accounts)
     return accounts.runs[run]
 
@@ -105,8 +108,8 @@ def _plan(privacy: Privacy, account: Account, part: Train) -> Steps:
     rate, steps = plan.sampling(privacy, account.count, part.epochs, part.batch_size)
     steps = steps if part.steps is None else 1
     ahead = plan.steps_ahead(privacy, account.count, (rate, steps), part.later_rounds, part.chance)
-    left, is_new_target = privacy.epsilon - account.count_epsilon - ROUNDING, account.planned_for != privacy.epsilon
-    if noise := plan.next_noise(account.history, ahead, left, privacy.delta, is_new_target):
+    left, is_new_target = privacy.epsilon - ROUNDING, account.planned_for != privacy.epsilon
+    if noise := plan.next_noise(account.charges, ahead, left, privacy.delta, is_new_target):
         return Steps(rate, noise if part.steps is None else max(noise, CHECK_NOISE), steps)
     spent = rounded_up(account.epsilon(privacy.delta))
     problem = f"it has spent {spent} of the run's epsilon of {privacy.epsilon:g}, and too little is left to train on"

@@ -14,6 +14,7 @@ from meadow import formats
 from meadow.errors import MeadowError
 from meadow.files import locked, sync, write_bytes, write_json
 from meadow.privacy.accountant import Curve, Steps, curve_of, epsilon_of, to_epsilon
+from meadow.privacy.count import as_steps
 from meadow.privacy.past import UNKNOWN_PAST, WITHOUT_PRIVACY
 
 DELTA = 1e-5  # of the total and the budget. It is fixed, since a larger delta would make the same spending look smaller
@@ -30,13 +31,17 @@ class Account(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     count: int  # of training examples, with noise
-    count_epsilon: float
+    count_noise: float
     history: list[Steps] = []
     planned_for: float | None = None  # the run's epsilon at the last charge
     last_update: str | None = None  # the digest of the stored update, which that charge paid for
 
+    @property
+    def charges(self) -> list[Steps]:
+        return [as_steps(self.count_noise), *self.history]
+
     def epsilon(self, delta: float) -> float:
-        return self.count_epsilon + epsilon_of(self.history, delta)
+        return epsilon_of(self.charges, delta)
 
 
 class Accounts(BaseModel):
@@ -46,10 +51,9 @@ class Accounts(BaseModel):
     runs: dict[str, Account] = {}
 
     def total(self, more: Curve | float = 0.0) -> float:
-        """Return the epsilon of all runs together, at DELTA, with `more` added to their steps' curve."""
-        steps = curve_of(each for account in self.runs.values() for each in account.history)
-        counts = sum(account.count_epsilon for account in self.runs.values())
-        return self.carried_over + counts + to_epsilon(steps + more, DELTA)
+        """Return the epsilon of all runs together, at DELTA, with `more` added to their curve."""
+        curve = curve_of(each for account in self.runs.values() for each in account.charges)
+        return self.carried_over + to_epsilon(curve + more, DELTA)
 
 
 def lost(why: str) -> MeadowError:

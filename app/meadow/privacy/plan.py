@@ -52,16 +52,18 @@ def steps_ahead(privacy: Privacy, count: int, now: tuple[float, int], later: Ite
     return tuple(sorted(steps.items()))
 
 
-def next_noise(taken: Sequence[Steps], ahead: Ahead, epsilon: float, delta: float, replan: bool) -> float | None:
+def next_noise(charges: Sequence[Steps], ahead: Ahead, epsilon: float, delta: float, replan: bool) -> float | None:
     """Return the noise for the steps ahead, or None if too little of `epsilon` is left.
 
-    The noise stays as it is for as long as that fits, unless `replan` lets it fall.
+    `charges` are the count's, and then those of the steps so far. The noise stays as it is for as long as that fits,
+    unless `replan` lets it fall.
     """
+    taken = charges[1:]
     if taken and not replan:
         last = taken[-1].noise
-        if epsilon_of([*taken, *(Steps(rate, last, steps) for rate, steps in ahead)], delta) <= epsilon:
+        if epsilon_of([*charges, *(Steps(rate, last, steps) for rate, steps in ahead)], delta) <= epsilon:
             return last
-    noise = least_noise(tuple(taken), ahead, epsilon, delta)
+    noise = least_noise(tuple(charges), ahead, epsilon, delta)
     return None if noise and taken and noise > MOST_RISE * taken[0].noise else noise
 
 

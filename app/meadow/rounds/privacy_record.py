@@ -79,7 +79,6 @@ class PrivacyRecord:
         if (size := self._examples_per_row) == 1:
             return {}
         epsilons = (
-            size * each["count_epsilon"] + group_epsilon(each["history"], self._delta, size)
-            for each in self._devices.values()
+            group_epsilon(Spending.model_validate(each).charges, self._delta, size) for each in self._devices.values()
         )
         return {"examples_per_row": size, "row_epsilon": max(epsilons, default=0.0)}

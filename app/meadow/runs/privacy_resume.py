@@ -50,7 +50,7 @@ def _needed(spending: Spending, settings: Training, paid: int) -> float | None:
     first = plan.sampling(privacy, spending.examples, epochs, batch_size)
     later = [(rounds - 1, epochs, batch_size), *later]
     ahead = plan.steps_ahead(privacy, spending.examples, first, later, settings.fraction)
-    if plan.next_noise(taken, ahead, privacy.epsilon - spending.count_epsilon, privacy.delta, replan=False):
+    if plan.next_noise(spending.charges, ahead, privacy.epsilon, privacy.delta, replan=False):
         return None
     planned = [Steps(rate, taken[-1].noise, steps) for rate, steps in ahead]
-    return spending.count_epsilon + epsilon_of([*taken, *planned], privacy.delta)
+    return epsilon_of([*spending.charges, *planned], privacy.delta)
