@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from meadow.trainer.tensorflow.backend import TensorFlowBackend
+
 slow = pytest.mark.slow
 RANDOM = np.random.RandomState(0)
 X = RANDOM.randint(4, size=(7, 6)).astype("float32")
@@ -249,3 +251,10 @@ def test_frozen_batch_normalisation_trains(bench):
     found = step_of(trainer, trainer.initialise(), X, Y)
     expected = by_plain_keras(trainer.model, lambda at: CROSS_ENTROPY(Y[at], trainer.model(X[at])))
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_private_model_keeps_to_the_first_of_several_gpus(bench):
+    trainer = bench("logistic", schema=ROWS, privacy=True)
+    learner = TensorFlowBackend().build_learner(trainer.definition, ["/CPU:0", "/CPU:1"])
+    assert learner.computed_on == "CPU:0"
+    assert learner.private_steps().size == 21
