@@ -102,6 +102,9 @@ def test_an_example_with_a_class_that_the_schema_lacks_is_left_out():
 def test_the_default_rate_never_replaces_the_users_choice():
     unset = {"model": "mlp", "schema": {}, "optimizer": None, "learning_rate": None}
     assert default_rate(unset, False, 10) == 2 * default_rate(unset, False, 40) == 0.01
+    logistic = dict(unset, model="logistic", schema={"classes": [0, 1]}, optimizer={"name": "sgd"})
+    assert default_rate(logistic, False, 10) == 8 * default_rate(logistic, False, 40, clip=2) == 3
+    assert default_rate(dict(logistic, learning_rate=0.1), False, 10) is None
     assert default_rate(unset, True, 10) is None
     assert default_rate(dict(unset, learning_rate=0.001), False, 10) is None
     assert default_rate(dict(unset, optimizer={"name": "sgd"}), False, 10) is None

@@ -37,7 +37,7 @@ def shared_definition(settings: Training, schema: Schema) -> dict[str, Any]:
         "schema": schema.model_dump(),
         "loss": settings.loss,
         "metrics": settings.metrics,
-        "optimizer": settings.optimizer and settings.optimizer.model_dump(),
+        "optimizer": settings.optimizer.model_dump() if settings.optimizer else _private_optimizer(settings, schema),
         "learning_rate": settings.first_learning_rate,
         "xla": settings.xla,
         **({"privacy": True} if settings.privacy else {}),
@@ -48,6 +48,12 @@ def describe_saved_model(trainer: Trainer, run: RunFolder, settings: Training) -
     path = str(saved_model(run, settings))
     described = trainer.ask("blueprint", PREPARE_LIMIT, path=path, has_loss_setting=bool(settings.loss))
     write_bytes(run.blueprint, described.blobs["blueprint"])
+
+
+def _private_optimizer(settings: Training, schema: Schema) -> dict[str, str] | None:
+    """Return SGD for a private logistic classifier, where it beats Adam. A given rate is meant for Adam."""
+    is_logistic = settings.model == "logistic" and schema.classes
+    return {"name": "sgd"} if settings.privacy and is_logistic and settings.learning_rate is None else None
 
 
 def server_definition(trainer: Trainer, run: RunFolder, settings: Training, schema: Schema) -> dict[str, Any]:

@@ -5,10 +5,14 @@ from typing import Any, Dict, List, Optional
 
 USUAL_STEPS = 10  # in a round, at the default sampling rate
 RATE, LOGISTIC_RATE, FORECAST_RATE = 0.01, 0.04, 0.003
+SGD_STEP = 3.0  # SGD's rate times the clip, for a logistic classifier
 
 
-def default_rate(definition: Dict[str, Any], has_own_optimizer: bool, steps: int) -> Optional[float]:
-    """Return Adam's rate for a round of so many steps, or None if the user has chosen a rate or another optimizer."""
+def default_rate(definition: Dict[str, Any], has_own_optimizer: bool, steps: int, clip: float = 1) -> Optional[float]:
+    """Return the rate for a round of so many steps, or None if the user has chosen a rate or another optimizer."""
+    is_sgd = definition["optimizer"] == {"name": "sgd"}
+    if is_sgd and definition["learning_rate"] is None and definition["model"] == "logistic":
+        return SGD_STEP / clip * min(1.0, USUAL_STEPS / steps) if definition["schema"]["classes"] else None
     is_adam = definition["optimizer"] == {"name": "adam"} if definition["optimizer"] else not has_own_optimizer
     if definition["learning_rate"] is not None or not is_adam:
         return None

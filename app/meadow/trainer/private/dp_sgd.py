@@ -49,7 +49,7 @@ def train_privately(
         problem = "the strategy weighs devices by their training loss, which privacy withholds"
         raise Refusal(problem, "Choose another strategy.")
     steps, before = learner.private_steps(), learner.weights.flat()
-    learning_rate = learning_rate or default_rate(learner.definition, steps.has_own_optimizer, plan.steps)
+    learning_rate = learning_rate or default_rate(learner.definition, steps.has_own_optimizer, plan.steps, plan.clip)
     steps.start_round(learning_rate, mu, steps_before)
     # A fault that needs no data is reported here. From now on, an example that fails is left out.
     steps.clipped_sum(*learner.encoder.blank_batch(), plan.clip)
@@ -58,7 +58,7 @@ def train_privately(
     for _step in budget.allows(range(plan.steps)):
         steps.apply(gradients.noised_mean())
         taken += 1
-    result = dict(steps.end_round(), metrics={})
+    result: Dict[str, Any] = dict(steps.end_round(), metrics={})
     _restore_statistics(learner, before)
     if gradients.left_out:
         log.warning("%d sampled example(s) did not fit the schema or the model, and were left out", gradients.left_out)

@@ -52,7 +52,7 @@ class ClippedSum:
         finally:
             tf.config.run_functions_eagerly(was_eager)
 
-    def _clipped(self, x: Any, y: Any, seed: Any, clip: Any) -> List[Any]:
+    def _clipped(self, x: Any, y: Any, seed: Any, clip: Any) -> Any:
         with drawing_from(seed), tf.GradientTape() as tape:
             loss = self._loss.of(x, y)
         return _clip(tape.gradient(loss, self._variables), self._variables, clip)
