@@ -42,7 +42,7 @@ def build_model():
 }
 PUBLISHED_JOB = {
     "privacy": {"epsilon": PUBLISHED_EPSILON, "clip": 0.1, "sampling_rate": 2048 / 60000},
-    "optimizer": {"name": "sgd", "learning_rate": 4, "momentum": 0.9},
+    "optimizer": {"name": "sgd", "learning_rate": 4.0, "momentum": 0.9},
     "rounds": 1,  # since each round starts without momentum
     "epochs": 40,
     "deadline": 6 * 3600,

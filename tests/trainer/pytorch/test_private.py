@@ -248,7 +248,7 @@ def test_a_parameter_that_a_real_example_unfreezes_takes_no_step(bench):
     optimizer = "def build_optimizer(model):\n    return torch.optim.SGD(model.parameters(), 1.0)"
     trainer, weights = private(bench, net(layers, forward, optimizer), optimizer=None)
     trained(trainer, weights)
-    assert not trainer.model.a.any()
+    assert trainer.model.a.tolist() == [0, 0, 0]
 
 
 @pytest.mark.skipif(not HAS_VMAP, reason="the loop holds one example at a time")
