@@ -48,7 +48,7 @@ def opening(record: Mapping[str, Any]) -> str:
             f"at delta {privacy['delta']:g}, and samples {sampled} in a step."
         )
     if settings.get("secure_aggregation"):
-        sentences.append("Secure aggregation: the server learns only sums over devices.")
+        sentences.append("Secure aggregation: the server learns updates and metrics only as sums over devices.")
     return " ".join(sentences + [TRUSTS_THE_SERVER] * bool(sentences and "signature" not in record))
 
 
