@@ -106,7 +106,7 @@ CHANGES = {
     **{"data.reading.revision": 1, "data.reading.released_examples": 3, "data.reading.other": 1},
     **{"data.reading.split": None, "data.reading.split.seed": 1, "data.reading.split.name": "other"},
     **{"data.reading.split.released": {"holdout": 1}, "scores": {"batch_size": 32}, "alone": []},
-    **{"fingerprint": {"expected": {}}, "compression": {"kind": "int8"}, "limits": {"cpus": 1}},
+    **{"fingerprint": {"expected": {}}, "compression": {"kind": "int8"}, "limits": {"seconds": 0.1}},
 }
 
 

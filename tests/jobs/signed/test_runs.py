@@ -95,6 +95,13 @@ def test_each_compared_model_needs_its_own_signature(signed_fleet):
 
 
 @pytest.mark.slow
+def test_a_table_may_gain_a_column_from_one_signed_run_to_the_next(signed_fleet):
+    first, (x, y) = signed_fleet.train(framework="pytorch"), blobs(60, 0)
+    signed_fleet.table("a", u=x[:, 0], v=x[:, 1], w=x[:, 2], label=y)
+    assert signed_fleet.train(start_from=first, framework="pytorch").frozen_schema().features == ["u", "v", "w"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -80,7 +80,8 @@ def _require_a_night(job: Job, night: float | None, history: History) -> None:
 def _count(current: CurrentRun, job: Job, request: Request, context: Context, number: int | None) -> None:
     reading = context.data.reading
     current.keep("reading.image_shape", reading["image_shape"])
-    current.keep("reading.known_inputs", reading["known_inputs"])
+    if "model" in context.inputs or current.highest:  # until then, --from has only the earlier run's columns
+        current.keep("reading.known_inputs", reading["known_inputs"])
     current.keep("reading.split.columns", reading["split"]["columns"])
     if number is not None:
         weights = request.stages.get("compression", {}).get("digest")  # which that stage checks

@@ -22,6 +22,8 @@ def require_signed_context(job: Job, context: Context, device: str) -> None:
     require_signed_data(job, context.data)
     for key in ("cpus", "temperature"):
         require_same(f"limits.{key}", getattr(context.limits, key, None), job.limits.get(device, {}).get(key))
+    if not job.limits.get(device, {}).get("hours"):  # the end of its hours would stop it after any number of batches
+        require_same("limits.seconds", context.limits and context.limits.seconds, None)
     if job.training.secure_aggregation and "secure_aggregation" not in (context.needs or ()):
         raise changed("secure_aggregation", None, job.settings["secure_aggregation"])
 
