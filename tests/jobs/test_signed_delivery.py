@@ -52,19 +52,17 @@ def run(train, tmp_path):
     return run
 
 
-@pytest.fixture
-def fleet(run, tmp_path, monkeypatch):
+def published(run, tmp_path, monkeypatch, **options):
     """A server that has published the run, and cannot export."""
     (commands := tmp_path / "bin").mkdir()
     (commands / "sync").symlink_to(shutil.which("true"))  # the real one waits for all the machine's disks
     monkeypatch.setenv("PATH", str(commands), prepend=":")
-    monkeypatch.setattr(receiver, "run_program", in_this_process)
     monkeypatch.setattr(transfer, "REJOIN_QUIET", 0)
     monkeypatch.delattr(exports, "Exporter")
     fleet = Fleet(tmp_path / "fleet")
     fleet.model = store_model(fleet.state, run)
     with editing_live(fleet.state) as live:
-        live.publish(Publication(**fleet.model._asdict()))
+        live.publish(Publication(**fleet.model._asdict(), **options))
     for name, role in (("a", "train"), ("small", "evaluate")):
         board, pins = fleet.add(name, role), PINS.model_copy(update={"device": name})
         board.answer = receiver.Receiver(board.models, board.models.parent / "runs", role, lambda: None, pins).answer
@@ -77,7 +75,9 @@ def keras_says(run):
     return tf.keras.models.load_model(run.model, compile=False)(X).numpy()
 
 
-def test_a_device_builds_what_the_operators_machine_does_and_takes_nothing_else(run, fleet, tmp_path, monkeypatch):
+def test_a_device_builds_what_the_operators_machine_does_and_takes_nothing_else(run, tmp_path, monkeypatch):
+    fleet = published(run, tmp_path, monkeypatch)
+    monkeypatch.setattr(receiver, "run_program", in_this_process)
     board, sent = fleet.boards["a"], []
     answer, board.answer = board.answer, lambda packet: sent.append(packet) or answer(packet)
     assert fleet.deliver() == {"a": "changed", "small": "failed"}
@@ -150,3 +150,41 @@ def test_a_device_builds_what_the_operators_machine_does_and_takes_nothing_else(
         assert refusal.value.code == code
         file.unlink()
     assert not (tmp_path / "refused").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings, options",
+    [
+        ({"framework": "pytorch", "model": "mlp", "personalize": True, "privacy": {"epsilon": 3}}, {}),
+        ({"model": "autoencoder", "target": "anomalies", "threshold": "device"}, {"format": "savedmodel"}),
+        ({"model": "saved.keras", "loss": "mse"}, {"quantize": "float16"}),
+    ],
+    ids=["personal", "threshold", "saved"],
+)
+def test_the_program_builds_each_kind_of_model_like_the_exporter(settings, options, train, tmp_path, monkeypatch):
+    x = np.random.RandomState(1).randn(2000, 3).astype("float32")
+    rows = [f"{a},{b},{c}" + ("" if "target" in settings else f",{'up' if a > 0 else 'down'}") for a, b, c in x]
+    Path("data.csv").write_text("\n".join(["a,b,c" + ",label" * ("target" not in settings), *rows]))
+    if is_saved := settings["model"] == "saved.keras":
+        import tensorflow as tf
+
+        np.savez("data.npz", x=x, y=x[:, 0])
+        tf.keras.Sequential([tf.keras.Input((3,)), tf.keras.layers.Dense(1)]).save("saved.keras")
+    data = tmp_path / ("data.npz" if is_saved else "data.csv")
+    run = train({"a": data}, signed=True, data=str(data), rounds=1, **settings)
+    form = options.get("format", "onnx" if "framework" in settings else "litert")
+    with exporter_of(run) as exporter:
+        exporter.export(form, "final", tmp_path / "export", options.get("quantize"), device="a")
+    run.discard("local")
+    fleet = published(run, tmp_path, monkeypatch, **options)
+    if "personalize" in settings:
+        shutil.copytree(run.personal, tmp_path / "fleet/a/runs" / run.read()["id"])
+    assert fleet.deliver()["a"] == "changed", fleet.result
+    assert fleet.deliver()["a"] == "unchanged"
+
+    built, exported = (open_model(each) for each in (fleet.boards["a"].models / "current", tmp_path / "export"))
+    np.testing.assert_allclose(built.predict_all([X]), exported.predict_all([X]), atol=1e-6)
+    facts = fleet.boards["a"].folder.current().facts
+    assert bool(facts.pop("weights_sha256", None)) == ("personalize" in settings)
+    assert facts == json.loads((tmp_path / "export/meadow.json").read_bytes())
