@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,14 @@ def require_same_kinds(dataset: Dataset, schema: dict[str, Any]) -> None:
             raise PublicError(problem, "Declare them in privacy.columns, and start a new run.")
 
 
-def with_known_classes(dataset: Dataset, part: str, schema: dict[str, Any]) -> dict[str, str]:
+def with_known_classes(dataset: Dataset, part: str, schema: dict[str, Any], cache: Path) -> dict[str, str]:
     """Return a part's files, without the examples whose class the run lacks. A private run may have missed some."""
     files, targets = dataset.files(part), {key: schema.get(key) for key in ("classes", "targets", "anomalies")}
     rows = Path(files["rows"]).with_stem(f"rows_{part}-{digest(json.dumps(targets).encode()):x}")
+    if not os.access(rows.parent, os.W_OK):  # under Compose, a device only reads its share, which each launch rewrites
+        rows = cache / f"{rows.stem}-{Path(files['rows']).stat().st_mtime_ns}.npy"
     if not rows.exists():
+        rows.parent.mkdir(parents=True, exist_ok=True)
         examples = Examples(files)
         with replacing(rows) as draft:
             np.save(draft, usable_rows(examples, examples.rows, targets) if len(examples.rows) else examples.rows)

@@ -64,7 +64,9 @@ class Work:
         if self.context.privacy:
             require_same_kinds(self.dataset, self.definition["schema"])
             if op != "train":  # DP-SGD leaves them out after sampling
-                return with_known_classes(self.dataset, PARTS[op], self.definition["schema"])
+                return with_known_classes(
+                    self.dataset, PARTS[op], self.definition["schema"], self.data.scratch.with_name("known-rows")
+                )
         return self.dataset.files(PARTS[op])
 
     def read_input(self, digest: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Whole runs on pinned devices, which must accept all that an honest server asks."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +10,15 @@ from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.pins import device_pins, sign_at_launch
 from fleet.local.resume import resumed_run
+from fleet.local.shares import share_out
+from fleet.local.simulation import _pin
+from meadow.client.simulation_worker import Worker
 from meadow.errors import MeadowError
 from meadow.privacy.ledger import Ledger
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
 from meadow.signing.job import verified_job
+from meadow.trainer.wire import Packet
 from tests.jobs.comparison.conftest import blobs, fleet  # noqa: F401
 from tests.meadow.rounds.scripted import ScriptedLink
 from tests.signed import pinned_identities, sign_run
@@ -138,3 +143,23 @@ def test_a_one_machine_run_is_signed_anew_at_each_launch_and_keeps_its_pins(tmp_
     assert (job.training.rounds, job.signed_at > first.signed_at, job.fleet != first.fleet) == (12, True, True)
     assert (two.privacy_budget, two.require, two.roster) == (4, ["privacy"], {"device-1": "its key"})
     assert (pins["device-1"].privacy_budget, Ledger(run.device_records / "device-2").read().total()) == (None, 0)
+
+
+@pytest.mark.slow
+def test_a_simulations_worker_answers_with_each_devices_own_pins_and_key(train, data, tmp_path):
+    wanted = ["signed_jobs=true", "devices.device-1.privacy_budget=4", f"training.data={data}", "framework=pytorch"]
+    wanted += ["training={rounds: 2, model: logistic, secure_aggregation: true, privacy: {epsilon: 3}}"]
+    np.savez(data, **dict(zip("xy", blobs(600, 0), strict=True)))
+    with new_run(Request(None, wanted[::-1], 3, tmp_path / "run")) as run:
+        share_out(run, shares := tmp_path / "work/data", tmp_path / "decoded", lambda: None, lambda: None)
+        _pin(run, shares)
+        worker, place = Worker(shares), {"shares": str(shares), "records": str(run.device_records)}
+
+        def board(name):
+            return SimpleNamespace(
+                online=True, answer=lambda sent: worker.answer(name, Packet(sent.header | place, sent.blobs))
+            )
+
+        execute_run(run, ScriptedLink({name: board(name) for name in run.local_devices()}), tmp_path / "cache")
+    assert (run.read()["error"], run.read()["rounds_completed"]) == (None, 2)
+    assert len(list(run.device_records.glob("*/signed-jobs.json"))) == 3
