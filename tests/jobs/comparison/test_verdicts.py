@@ -42,9 +42,8 @@ def three_devices(fleet):
     fleet.arrays("tiny", *blobs(45, 3, noise=0.5))  # too few examples to choose a tuned model
 
 
-@pytest.mark.parametrize(
-    "setting", [PRIVATE, pytest.param(SECURE, marks=pytest.mark.slow)], ids=["privacy", "secure_aggregation"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", [PRIVATE, SECURE], ids=["privacy", "secure_aggregation"])
 def test_devices_send_verdicts_and_refuse_to_send_scores(fleet, monkeypatch, setting):
     for seed, name in enumerate("abc"):
         fleet.arrays(name, *blobs(300, seed, noise=0.5))
@@ -90,7 +89,6 @@ def test_a_pinned_device_gives_no_scores_of_plain_models_and_still_has_its_say(f
 
 def test_under_privacy_nothing_that_leaves_a_device_depends_on_its_choice(fleet, caplog):
     three_devices(fleet)
-    fleet.publish(fleet.train(**PRIVATE | UNTRAINED))
     heard = listen(fleet)
     with caplog.at_level(logging.INFO, "meadow.client.personalizing"):
         run = fleet.train(**PRIVATE, personalize=True)
@@ -106,12 +104,14 @@ def test_under_privacy_nothing_that_leaves_a_device_depends_on_its_choice(fleet,
         assert np.array_equal(np.load(folder / "personal.npz")["weights"], shared) == (chosen == "shared")
         assert f"{name} chose the {chosen} model" in caplog.text
 
+    fleet.publish(run)
     result, board = fleet.compare(run), fleet.boards["odd"]
     assert result["verdict"]["devices"] is None and "Only the shared models" in result["notes"][0]
     models = board.received[-1].header["measure"]["models"]
     assert not any(model["personal_of"] for model in models)
     personal = [models[0] | {"personal_of": "odd"}, models[1]]
     assert ask_again(board, board.received[-1], models=personal)["error"]["code"] == "private_model"
+    assert ask_again(board, board.received[-1], models=models, verdicts=None)["error"]["code"] == "verdicts_only"
 
 
 @pytest.mark.slow
