@@ -119,7 +119,7 @@ class VerdictEvaluation:
 
     def _model(self, at: int) -> dict[str, Any]:
         model = self.models[at]
-        devices = {
+        devices: dict[str, Any] = {
             name: {"examples": self.answers[name].judged.examples, "metrics": {}, "personal": None}
             for name in self.shared(at)
         }

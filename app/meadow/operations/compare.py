@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from meadow.comparison.asking import Asker
 from meadow.comparison.evaluation import Evaluation
@@ -25,6 +25,8 @@ from meadow.runs.history import Progress
 NO_PERSONAL_MODEL = Failure(CODE, "it lacks the weights of its personal model", TUNE_AGAIN)
 ONLY_SHARED = "Only the shared models were compared: under privacy, a device says nothing of its personal model."
 FIRST = Verdict("first", "No model is live yet.")
+
+AnyAnswer = TypeVar("AnyAnswer", Answer, VerdictAnswer)
 
 
 def compare(
@@ -120,7 +122,7 @@ def _with_shared(*versions: Version) -> list[Version]:
 
 
 def _settle_missing_personal(
-    answers: dict[str, Answer] | dict[str, VerdictAnswer],
+    answers: dict[str, AnyAnswer],
     new: dict[str, Version],
     old: dict[str, Version],
     record: LiveRecord,
