@@ -76,7 +76,7 @@ def safe_to_run(run: RunFolder, config: Path | None, round: str | int = "final")
         return
     signed_for = ""  # any fleet of these operators will do, so no device need answer
     with suppress(ValueError, KeyError, TypeError):
-        signed_for = unverified_job(run.read()["signature"]).fleet
+        signed_for = unverified_job(run.read().get("signature") or {}).fleet
     pins = Pins(signed_jobs=True, operators=operator_keys(fleet), fleet=signed_for)
     with TemporaryDirectory(prefix="meadow-signed-") as scratch:
         try:

@@ -84,7 +84,11 @@ def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watche
         dial_server(host, container, fleet)
         watcher.say(host.name, "testing")
         trains = fleet.devices[host.name].role == "train"
-        arguments = {"folder": str(JOB.folder), "gpu": gpu if trains else None, **as_argument(fleet.framework)}
+        arguments: dict[str, Any] = {
+            "folder": str(JOB.folder),
+            "gpu": gpu if trains else None,
+            **as_argument(fleet.framework),
+        }
         arguments |= {"has_export": False} if fleet.signed_jobs else {}
         with _job_folder(host, container, files) as program:
             for more in program.listen("device", **arguments):
