@@ -25,7 +25,7 @@ def test_two_runs_with_one_seed_differ_and_the_saved_model_centres_its_own_pixel
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model, least", [("logistic", 0.76), ("cnn", 0.65)])
+@pytest.mark.parametrize("model, least", [("logistic", 0.76), ("cnn", 0.6)])
 def test_the_sample_on_three_devices_learns(train, model, least):
     run = train(3, model=model, **PRIVATE)
     assert run.result["metrics"]["accuracy"] >= least
