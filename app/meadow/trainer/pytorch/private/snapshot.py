@@ -1,6 +1,5 @@
 """Records what a forward pass could change, so that one example cannot affect the next or reach the weights."""
 
-import pickle
 import random
 from collections import deque
 from typing import Any, Dict, List, NamedTuple
@@ -83,9 +82,11 @@ def _position(value: Any) -> object:
     """Return a list's length, or the state of a generator of random numbers."""
     if isinstance(value, (list, deque)):
         return len(value)
-    if isinstance(value, random.SystemRandom):  # which has no state
-        return None
-    return value.get_state().numpy().tobytes() if isinstance(value, torch.Generator) else pickle.dumps(value)
+    if isinstance(value, random.Random):
+        return None if isinstance(value, random.SystemRandom) else value.getstate()
+    if isinstance(value, torch.Generator):
+        return value.get_state().numpy().tobytes()
+    return repr(value.bit_generator.state if isinstance(value, np.random.Generator) else value.get_state())
 
 
 def _is_writable(value: Any) -> bool:
