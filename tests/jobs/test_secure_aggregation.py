@@ -107,3 +107,14 @@ def test_privacy_and_personal_models_work_with_it(train):
         assert line["train_metrics"] == {} and "accuracy" in line["metrics"]
     assert 0 < run.result["privacy"]["epsilon"] <= 8
     assert ["left_out" in each for each in run.result["personal"].values()] == [False] * 4
+
+
+def test_a_table_with_several_targets_gives_the_plain_metrics_and_baselines(train):
+    Path("fleet.yaml").write_text("framework: pytorch\n")
+    devices = {name: Path(f"{name}.csv").absolute() for name in "abc"}
+    for number, path in enumerate(devices.values()):
+        rows = np.random.default_rng(number).normal(20, 5, (60, 2))
+        lines = [f"{t:.2f},{h:.2f},{3 * t + h:.2f},{'worn' if t > 20 else 'ok'}" for t, h in rows]
+        path.write_text("\n".join(["temp,damp,load,state", *lines]))
+    _, run, _ = both(train, devices, model="mlp", label=["load", "state"])
+    assert json.loads(run.baseline.read_text())["outputs"].keys() == {"load", "state"}

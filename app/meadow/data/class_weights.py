@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from meadow.data.description import Description
 from meadow.data.labels import truth_of
+from meadow.data.target_description import DescribedTarget
 from meadow.errors import InputError
 from meadow.text import list_names, printable
 
@@ -29,7 +30,7 @@ def class_weights(
     return [weights.get(each, 1.0) for each in classes]
 
 
-def training_counts(classes: Sequence[int | str], descriptions: Iterable[Description]) -> list[int]:
+def training_counts(classes: Sequence[int | str], descriptions: Iterable[DescribedTarget]) -> list[int]:
     """Return the devices' number of training examples in each class."""
     counts = Counter[int | str]()
     for each in descriptions:

@@ -69,30 +69,18 @@ class Exchange:
         return self._inputs.digests
 
     def ask(
-        self,
-        requests: Mapping[str, Request],
-        limit: float,
-        activity: str | None,
-        whole_weights: bytes = b"",
-        is_work: bool = True,
+        self, requests: Mapping[str, Request], limit: float, activity: str | None, whole_weights: bytes = b""
     ) -> Replies:
         """Yield each device's answer once, as it comes. Without an `activity`, the progress shown before stays.
 
-        `whole_weights` go to a device that cannot read the compressed ones in its request. A device's hours
-        and temperature matter only if the request `is_work`.
+        `whole_weights` go to a device that cannot read the compressed ones in its request.
         """
         packets = {name: self._encode(request) for name, request in requests.items()}
-        replies = self._ask(packets, limit, activity, whole_weights, is_work)
+        replies = self._ask(packets, limit, activity, whole_weights)
         return self._privacy.noting(replies) if self._privacy else replies
 
-    def _ask(
-        self,
-        requests: Mapping[str, Packet],
-        limit: float,
-        activity: str | None,
-        whole_weights: bytes,
-        is_work: bool = True,
-    ) -> Replies:
+    def _ask(self, requests: Mapping[str, Packet], limit: float, activity: str | None, whole_weights: bytes) -> Replies:
+        is_work = all("secure_sum" not in each.header for each in requests.values())  # the limits are for work alone
         if is_work and self._limits and (outside := self._limits.outside_hours(requests)):
             yield from outside.items()
             requests = {name: request for name, request in requests.items() if name not in outside}

@@ -115,7 +115,7 @@ class Summing:
             )
             for name in aggregator.asked
         }
-        replies = self._exchange.ask(requests, limit, f"{activity}: summing", is_work=False)
+        replies = self._exchange.ask(requests, limit, f"{activity}: summing")
         return {name: why for name, reply in replies if (why := _receive(aggregator, layout, name, reply))}
 
     def _will_do(self, survivors: list[str], terms: Terms, layout: Layout) -> bool:
