@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from tests.support import ROOT
 
 PUBLIC_FLOWER = {"flwr.app", "flwr.clientapp", "flwr.serverapp"}
-SERVER_ONLY = {"cronsim", "prometheus_client"}
+SERVER_ONLY = {"prometheus_client"}
 
 
 def imports(folder, files="*.py"):
@@ -74,7 +74,8 @@ def test_the_node_group_declares_all_that_meadow_imports_besides_frameworks():
 
 
 def test_a_node_loads_no_library_that_only_the_server_has():
-    program = "import sys, meadow.client.__main__, meadow.client.app, meadow.client.node; print(*sys.modules)"
+    program = "import sys, meadow.client.__main__, meadow.client.app, meadow.client.node"
+    program += ", meadow.client.signed.check; print(*sys.modules)"  # a node imports that for its first signed job
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "meadow.client.device" in loaded
     assert not SERVER_ONLY & set(loaded)
