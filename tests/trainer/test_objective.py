@@ -81,6 +81,7 @@ def test_a_compile_without_metrics_still_gets_accuracy(bench, bars):
         ({}, "SGD", 0.25),
         ({"learning_rate": 0.5}, "SGD", 0.5),
         ({"optimizer": {"name": "rmsprop", "rho": 0.5}}, "RMSprop", 0.001),
+        ({"optimizer": {"name": "sgd", "learning_rate": 4}}, "SGD", 4),
     ],
 )
 def test_the_optimizer_is_the_settings_else_the_models(bench, bars, settings, kind, rate):

@@ -128,6 +128,8 @@ def choose_optimizer(model: Any, named: Optional[Dict[str, Any]], learning_rate:
         try:
             if isinstance(options.get("learning_rate"), dict):
                 options["learning_rate"] = keras.optimizers.schedules.deserialize(options["learning_rate"])
+            elif type(options.get("learning_rate")) is int:  # Keras 3 takes only a float
+                options["learning_rate"] = float(options["learning_rate"])
             optimizer = type(keras.optimizers.get(name))(**options)
         except (ValueError, TypeError) as error:
             hint = "Use a Keras optimizer and its arguments, such as adam, rmsprop or {name: sgd, momentum: 0.9}."
