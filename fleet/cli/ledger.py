@@ -27,8 +27,8 @@ def ledger(
 ) -> None:
     """Show each device's privacy spent, or replace a lost ledger.
 
-    If you do not know what a device had spent, add up the epsilons
-    that fleet runs shows. An intact ledger is never replaced.
+    If you do not know what a device had spent, add up the epsilon
+    settings of its runs and checks. An intact ledger is never replaced.
 
     Examples:
     $ fleet ledger

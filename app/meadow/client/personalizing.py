@@ -5,10 +5,13 @@ import logging
 from meadow.client.protections import protections_of
 from meadow.client.work import Work
 from meadow.errors import MeadowError
+from meadow.protocol.device_limits import SITTING_OUT
 from meadow.protocol.requests import Personalize, Request
 from meadow.trainer.wire import Packet
 
 log = logging.getLogger(__name__)
+
+OF_THE_MACHINE = (*SITTING_OUT, "trainer_died", "trainer_late", "out_of_memory", "disk")
 
 
 def personalize(work: Work, request: Request, reply: Packet) -> None:
@@ -34,11 +37,15 @@ def personalize(work: Work, request: Request, reply: Packet) -> None:
 def _personalize_privately(work: Work, part: Personalize, shared: bytes) -> None:
     """Store the chosen weights even if they are the shared ones, so that no later step differs by the choice."""
     work.store.mark_private(work.context.run)
+    work.files("personalize")  # data that cannot be read is reported, as in a round
     try:
         choice, blobs = work.ask_trainer("personalize", shared, part)
     except MeadowError as error:
         log.warning("Tuning failed: %s. %s", error.message, error.hint)
-        raise MeadowError("it did not finish tuning a model", "Its log says why.", error.code) from None
+        if error.code in OF_THE_MACHINE:
+            raise MeadowError("it did not finish tuning a model", "Its log says why.", error.code) from None
+        # One training example can cause any other failure, so the reply must not show it.
+        choice, blobs = {"chosen": "shared", "reason": f"tuning failed: {error.message}"}, {}
     weights = blobs["weights"] if choice["chosen"] == "personal" else shared
     work.store.save_personal(work.context.run, part.device, part.round, weights, work.model_files())
     _keep_choice(work, part, choice)

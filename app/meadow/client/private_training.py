@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from meadow.client import stored_update
+from meadow.client.disclosure import TRAINING
 from meadow.client.work import Work
 from meadow.errors import MeadowError
 from meadow.pins import Identity
 from meadow.privacy import count, plan
-from meadow.privacy.accountant import Steps, curve_of, epsilon_of, gaussian_curve
+from meadow.privacy.accountant import ROUNDING, Steps, curve_of, epsilon_of, gaussian_curve
 from meadow.privacy.ledger import Account, Accounts, Ledger, lost
 from meadow.privacy.spending import Spending
 from meadow.privacy.statement import rounded_up
@@ -19,9 +20,7 @@ from meadow.protocol.requests import Context, Train
 from meadow.settings import Privacy
 from meadow.trainer.wire import Packet
 
-ROUNDING = 1e-9  # sums of floats may differ by this much from one machine or order to another
 CHECK_NOISE = 10.0  # for the one step of `fleet train --check`, whose model is thrown away
-RESULT_KEYS = ("seconds", "done", "stopped_by", "steps", "computed_on", "trainer")  # what may leave, of the trainer's
 
 
 def noised_count(work: Work, true_count: int) -> int:
@@ -44,7 +43,7 @@ def train_privately(work: Work, weights: bytes, part: Train) -> Packet:
         _require_budget(work.identity, accounts, accounts.total(curve_of([steps])), "this round")
         mechanism = steps._asdict() | {"clip": privacy.clip, "divisor": steps.sampling_rate * account.count}
         result, blobs = work.ask_trainer("train", weights, part, privacy=mechanism)
-        figures = {key: result[key] for key in RESULT_KEYS if key in result}
+        figures = {key: result[key] for key in TRAINING if key in result}
         update = Packet(figures | {"examples": account.count, "metrics": {}}, {"weights": blobs["weights"]})
 
         # Nothing has left yet, so a kill before the write costs nothing. Steps that a limit cut off are charged too.

@@ -19,6 +19,7 @@ FRACTIONAL_ORDERS = np.array([tenths / 10 for tenths in range(11, 110) if tenths
 WHOLE_ORDERS = np.array([*range(2, 64), 128, 256, 512, 1024])
 ORDERS = np.concatenate([FRACTIONAL_ORDERS, WHOLE_ORDERS])
 SERIES = np.array([*range(64), 999.0])  # the terms to add. The last shows whether the series converges quickly
+ROUNDING = 1e-9  # an epsilon may differ by this much from one machine, or one order of its sums, to another
 CONVERGED = 30.0  # an order is left out unless that term is so much below the sum, as a logarithm
 
 

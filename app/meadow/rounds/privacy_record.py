@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from meadow.privacy.accountant import ROUNDING
 from meadow.privacy.group import examples_per_row, group_epsilon
 from meadow.privacy.spending import Spending
 from meadow.protocol.replies import Failure
@@ -12,8 +13,6 @@ from meadow.rounds.run_config import RunConfig
 from meadow.runs.history import Progress
 from meadow.text import list_names
 from meadow.trainer.wire import Packet
-
-ROUNDING = 1e-9
 
 Replies = Iterator[tuple[str, Packet | Failure]]
 

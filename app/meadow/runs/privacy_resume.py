@@ -1,13 +1,11 @@
 """Whether a private run has enough of its epsilon left to be resumed with other settings."""
 
 from meadow.privacy import plan
-from meadow.privacy.accountant import Steps, epsilon_of
+from meadow.privacy.accountant import ROUNDING, Steps, epsilon_of
 from meadow.privacy.spending import Spending
 from meadow.privacy.statement import rounded_up
 from meadow.runs.record import RunRecord
 from meadow.settings import Training
-
-ROUNDING = 1e-9
 
 
 def lack_of_epsilon(record: RunRecord, before: Training, now: Training) -> tuple[str, str] | None:

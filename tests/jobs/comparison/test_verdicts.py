@@ -87,7 +87,7 @@ def test_a_pinned_device_gives_no_scores_of_plain_models_and_still_has_its_say(f
     assert result["verdict"]["better"] and "scores_withheld" in fleet.evaluate(good)
 
 
-def test_under_privacy_nothing_that_leaves_a_device_depends_on_its_choice(fleet, caplog):
+def test_under_privacy_nothing_that_leaves_a_device_depends_on_its_choice(fleet, caplog, monkeypatch):
     three_devices(fleet)
     heard = listen(fleet)
     with caplog.at_level(logging.INFO, "meadow.client.personalizing"):
@@ -103,6 +103,14 @@ def test_under_privacy_nothing_that_leaves_a_device_depends_on_its_choice(fleet,
         assert json.loads((folder / "choice.json").read_text())["chosen"] == chosen
         assert np.array_equal(np.load(folder / "personal.npz")["weights"], shared) == (chosen == "shared")
         assert f"{name} chose the {chosen} model" in caplog.text
+
+    # One training example can make tuning fail, and so a failure must look like a success.
+    tiny, succeeded = fleet.boards["tiny"], dict(heard)["tiny"]
+    with monkeypatch.context() as patch:
+        patch.setattr("meadow.trainer.service.personalize", lambda *_, **__: 1 / 0)
+        assert tiny.answer(tiny.received[-1]).header == succeeded
+    assert np.array_equal(np.load(folder / "personal.npz")["weights"], shared)
+    assert "tuning failed" in json.loads((folder / "choice.json").read_text())["reason"]
 
     fleet.publish(run)
     result, board = fleet.compare(run), fleet.boards["odd"]
