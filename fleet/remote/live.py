@@ -82,6 +82,11 @@ def live_model(pool: HostPool, desk: Program) -> ModelId:
     raise InputError("no model is live", "Name a run, or publish one first.")
 
 
+def is_made_here(run: RunFolder) -> bool:
+    """Whether no server can have written the run. `pull` keeps no record that says so. The live model's copy may."""
+    return bool(run.read().get("local")) and run.path.resolve().parent.name != COPIES.name
+
+
 def pull_model(desk: Program, model: ModelId) -> RunFolder:
     """Copy a stored model here, as a run whose final model it is."""
     require_plain_id(model.run)

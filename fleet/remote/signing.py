@@ -9,6 +9,7 @@ from fleet.config.operators import operator_keys
 from fleet.deploy.fleet_id import pinned_fleet
 from fleet.hosts.pool import HostPool
 from fleet.local.start_weights import StartWeights
+from fleet.remote.live import is_made_here
 from fleet.ssh.resolve import resolve
 from fleet.ssh.signer import find_signer
 from meadow.data.options import SplitOrigin
@@ -92,7 +93,7 @@ def require_own_model(config: Config) -> None:
     """Refuse to sign code or layers that lie in a copy of a fleet's run, since the server wrote those."""
     model = Path(config.fleet.training.model)
     for run in map(RunFolder, model.parents[:3] if model.is_absolute() else ()):
-        if run.record.is_file() and "fleet" in run.read():
+        if run.record.is_file() and not is_made_here(run):
             problem = f"training.model lies in a run that came from the server, so it is not yours to sign: {model}"
             raise config.mistake("training.model", problem, "Name your own file, and give --from that run.")
 

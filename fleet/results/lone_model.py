@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fleet.config.run_request import RUNS
 from fleet.results.find import find_run
-from fleet.results.signed_run import safe_to_run
+from fleet.results.signed_run import require_no_signed_jobs, safe_to_run
 from meadow.errors import InputError
 from meadow.export.source_weights import WEIGHTS_ONLY, lone_weights
 from meadow.files import is_whole_zip
@@ -31,6 +31,8 @@ def run_or_lone_model(named: str | None, config: Path | None, round: str = "fina
     elif not is_whole_zip(model):
         raise InputError(f"{model} is not a whole .keras file", "Copy it again.")
     else:
+        if model != Path(named or "").expanduser().absolute():
+            require_no_signed_jobs(model.parent, config)
         with tempfile.TemporaryDirectory(prefix="meadow-export-") as scratch:
             (run := RunFolder(Path(scratch))).create(model.parent.name, Training(), status="completed")
             run.model.symlink_to(model)

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from fleet.config.load import load_config
 from fleet.results.export import exporter_of
 from fleet.results.find import find_run
 from fleet.results.signed_run import safe_to_run
@@ -50,7 +51,7 @@ def opened(model: str, config: Path | None, device: str | None) -> Iterator[Pred
     if path.name in (*FILES.values(), MANIFEST) and (path.parent / MANIFEST).is_file():
         path = path.parent
     with ExitStack() as stack:
-        if (path / MANIFEST).is_file():
+        if (path / MANIFEST).is_file() and not _is_fetched(RunFolder(path), config):
             yield _of_export(path, device, stack)
         elif path.is_file():
             yield _of_file(path, config, device, stack)
@@ -60,6 +61,11 @@ def opened(model: str, config: Path | None, device: str | None) -> Iterator[Pred
             raise lone_weights(folder.model)
         else:
             yield _of_run(stack.enter_context(safe_to_run(find_run(model, config), config)), "final", device, stack)
+
+
+def _is_fetched(run: RunFolder, config: Path | None) -> bool:
+    """With signed jobs, a server must not make its run pass for an export, which is not checked."""
+    return run.record.exists() and load_config(config).fleet.signed_jobs
 
 
 def _of_export(folder: Path, device: str | None, stack: ExitStack) -> Predictor:

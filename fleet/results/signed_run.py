@@ -14,7 +14,7 @@ from fleet.config.load import load_config
 from fleet.config.operators import operator_keys
 from fleet.deploy.fleet_id import pinned_fleet
 from fleet.hosts.pool import HostPool
-from fleet.remote.live import COPIES
+from fleet.remote.live import is_made_here
 from meadow.delivery.messages import FolderName
 from meadow.delivery.sources import WEIGHTS, job_of_run, read_sources, require_signed_sources, write_inputs
 from meadow.errors import InputError, MeadowError
@@ -71,7 +71,7 @@ def checked_copy(run: RunFolder, pins: Pins, round: str | int, folder: Path) -> 
 @contextmanager
 def safe_to_run(run: RunFolder, config: Path | None, round: str | int = "final") -> Iterator[RunFolder]:
     """Yield the run, or with signed jobs a checked copy of one from the server: this machine has an operator's key."""
-    if _is_made_here(run) or not (fleet := load_config(config).fleet).signed_jobs:
+    if is_made_here(run) or not (fleet := load_config(config).fleet).signed_jobs:
         yield run
         return
     signed_for = ""  # any fleet of these operators will do, so no device need answer
@@ -89,9 +89,11 @@ def safe_to_run(run: RunFolder, config: Path | None, round: str | int = "final")
         yield copy
 
 
-def _is_made_here(run: RunFolder) -> bool:
-    """`pull` keeps no record that says so. The live model's copy may."""
-    return bool(run.read().get("local")) and not run.path.resolve().is_relative_to(COPIES.resolve())
+def require_no_signed_jobs(folder: Path, config: Path | None) -> None:
+    """A run from the server must not pass for a lone model by a record that is missing or damaged."""
+    if load_config(config).fleet.signed_jobs:
+        problem = f"{folder} has no readable run.json, so its signature cannot be checked"
+        raise MeadowError(problem, UNCHECKED, "unsigned")
 
 
 def check_quantize(quantize: str | None) -> None:

@@ -1,7 +1,9 @@
 """`train`, `--resume` and `schedule` under signed jobs, against a real desk whose records the tests then change."""
 
 import json
+import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +11,17 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from fleet.results.lone_model import run_or_lone_model
+from fleet.results.predictor import opened
 from meadow.data.options import PRIVATE_SPLIT, SplitOrigin
 from meadow.data.schema import Schema
+from meadow.errors import MeadowError
 from meadow.files import write_json
 from meadow.live.publications import read_live
 from meadow.live.schedule import Night, read_schedule
 from meadow.pins import Pins
 from meadow.runs.checkpoints import Checkpoint, Checkpoints
+from meadow.runs.folder import RunFolder
 from meadow.runs.origin import reading_of
 from meadow.schedule.job import queue_run
 from meadow.signing.history import NOTICE
@@ -108,8 +114,27 @@ def test_a_model_that_came_from_the_server_is_not_signed_as_code(fleet):
     Path("task.py").write_text("def build_model(): ...")
     stopped_run(fleet, "--set=training.model=task.py")
     fleet("pull", "--out=pulled")
-    error = fleet("train", "--detach", "--set=training.model=pulled/inputs/code/task.py", status=2)["error"]
-    assert "came from the server" in error["message"]
+    live = RunFolder(shutil.copytree("pulled", Path("elsewhere/runs/.live/copy")))
+    live.update(local={"devices": 1})
+    live.discard("fleet")
+    RunFolder(shutil.copytree("pulled", Path("disguised"))).discard("fleet")
+    for folder in ("pulled", "disguised", live.path):
+        error = fleet("train", "--detach", f"--set=training.model={folder}/inputs/code/task.py", status=2)["error"]
+        assert "came from the server" in error["message"]
+
+
+def test_a_fetched_run_cannot_pass_for_an_export_or_a_lone_model(fleet):
+    stopped_run(fleet).update(signature=None)
+    fleet("pull", "--out=pulled")
+    Path("pulled/meadow.json").write_text("{}")
+    with pytest.raises(MeadowError, match="has no signature"), opened("pulled", None, None):
+        pass
+    zipfile.ZipFile("pulled/model.keras", "w").close()
+    Path("pulled/run.json").write_text("damaged")
+    with pytest.raises(MeadowError, match="signature cannot be checked"), run_or_lone_model("pulled", None):
+        pass
+    with run_or_lone_model("pulled/model.keras", None) as lone:
+        assert lone.model.is_symlink()
 
 
 def test_a_schedule_is_signed_once_and_announced_to_the_devices(fleet):

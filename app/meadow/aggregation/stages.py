@@ -34,6 +34,7 @@ class Sender(NamedTuple):
     schema: dict[str, Any]
     importance: Callable[[], float]  # under class weights
     memory: Blobs | None  # outlasts the stage, on a device that stays up
+    steps_before: int = 0  # of the request's `train`
 
 
 class Stage:

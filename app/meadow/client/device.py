@@ -96,7 +96,7 @@ class Device:
 
         blobs, passed = request.blobs, list[tuple[Stage, Blobs]]()
         for name, options in request.stages.items():
-            stage = self._stage(name, options, work)
+            stage = self._stage(name, options, work, request.train.steps_before if request.train else 0)
             blobs = stage.read_request(Packet(options, blobs))
             passed.append((stage, blobs))
         reply = self._handle(work, request.model_copy(update={"blobs": blobs}))
@@ -141,11 +141,11 @@ class Device:
         self._inputs.store(sent, in_use=context.inputs.values())
         return all(self._inputs.path(digest).exists() for digest in context.inputs.values())
 
-    def _stage(self, name: str, options: Options, work: Work) -> Stage:
+    def _stage(self, name: str, options: Options, work: Work, steps_before: int) -> Stage:
         if not (self._stays_up and name in self._stages and self._stages[name].suits(options)):
             self._stages[name] = stage_class(name)(options, work.definition["manifest"], self._stays_up)
         schema, importance = work.definition["schema"], partial(own_importance, work)
-        self._stages[name].sender = Sender(work.identity, work.context, schema, importance, self._memory)
+        self._stages[name].sender = Sender(work.identity, work.context, schema, importance, self._memory, steps_before)
         return self._stages[name]
 
     def _trainer_for(self, context: Context) -> Trainer:

@@ -1,18 +1,17 @@
 """Refuses a request that lacks a protection which the operator has pinned on the device."""
 
+from meadow.aggregation.stages import SECURE
 from meadow.errors import MeadowError
 from meadow.pins import Pins
 from meadow.protocol.requests import Context, Request
 
-SECURE = "secure_aggregation"
-CHECKED_ELSEWHERE = {"stages", "blobs", "measure"}  # for `measure`, client/measuring.py sends only verdicts
 NOT_SUMMED = {"describe", "fingerprint", "personalize"}  # the parts whose answers a secure run gets from each device
 
 
 def require_protection(request: Request, context: Context, pins: Pins) -> None:
     if not (pins.require or pins.privacy_budget):
         return
-    parts = {name for name, part in request if part is not None} - CHECKED_ELSEWHERE
+    parts = {*request.parts} - {"measure"}  # for that, client/measuring.py sends only verdicts
     if not parts:
         return
     if not context.privacy and pins.privacy_budget:

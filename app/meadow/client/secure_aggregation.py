@@ -17,7 +17,7 @@ def require_masking(request: Request, context: Context) -> None:
     has_stage = SECURE in request.stages
     if not (has_stage or SECURE in (context.needs or ())):
         return
-    asked = {part for part in request.model_fields_set - {"stages", "blobs"} if getattr(request, part) is not None}
+    asked = set(request.parts)
     if clear := sorted(asked - MASKED - {"secure_sum"} if has_stage else asked & {*MASKED, "alone"}):
         problem = f"the server asks for {' and '.join(clear)} without secure aggregation"
         raise MeadowError(problem, SUSPECT_THE_SERVER, SECURE)

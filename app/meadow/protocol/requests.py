@@ -164,6 +164,10 @@ class Request(Part):
     stages: Annotated[dict[str, dict[str, Any]], Field(exclude=True)] = {}
     blobs: Annotated[dict[str, bytes], Field(exclude=True)] = {}
 
+    @property
+    def parts(self) -> list[str]:
+        return [name for name, part in self if part is not None and name not in ("stages", "blobs")]
+
 
 class Context(Part):
     """What goes with every request of a run."""

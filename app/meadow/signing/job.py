@@ -99,10 +99,10 @@ def unverified_job(signature: Signature) -> Job:
     return Job.model_validate_json(signature["job"])
 
 
-def changed(key: str, asked: Any, signed: Any) -> MeadowError:
+def changed(key: str, asked: Any, signed: Any, hint: str = NOT_THE_OPERATORS) -> MeadowError:
     """Return the refusal of a request that does not follow from the signed settings."""
     problem = f"the server asks for {key} = {asked!r:.80}, and the signed job has {signed!r:.80}"
-    return MeadowError(problem, NOT_THE_OPERATORS, "changed_settings")
+    return MeadowError(problem, hint, "changed_settings")
 
 
 def require_same(key: str, asked: Any, signed: Any) -> None:

@@ -85,6 +85,15 @@ def test_a_saved_models_description_is_the_operators(train, data, tmp_path):
     assert run.read()["error"]["devices"]["device-1"]["left_out"] == "other_architecture"
 
 
+@pytest.mark.slow
+def test_an_image_size_that_arrays_ignore_is_refused_with_its_fix(train, tmp_path):
+    np.savez("images.npz", x=np.random.RandomState(0).randint(0, 255, (30, 4, 4, 1), "uint8"), y=np.arange(30) % 2)
+    settings = {"data": "images.npz", "model": "logistic", "rounds": 1, "image_size": 8, "framework": "pytorch"}
+    train(1, **settings)
+    refusal = train(1, signed=True, ends="failed", **settings).result["error"]["devices"]["device-1"]
+    assert refusal["left_out"] == "changed_settings" and "leave out training.image_size" in refusal["hint"]
+
+
 def test_each_compared_model_needs_its_own_signature(signed_fleet):
     signed_fleet.signs = False
     old = signed_fleet.train()

@@ -56,6 +56,7 @@ class SecureBoard(Board):
             reply.header["describe"]["test"] = self.examples if self.test is None else self.test
             return reply
         stage = SecureAggregation(request.stages[SECURE], MANIFEST)
-        stage.sender = Sender(self.identity, context, {"classes": [0, 1]}, lambda: 1.0, self.memory)
+        steps_before = request.train.steps_before if request.train else 0
+        stage.sender = Sender(self.identity, context, {"classes": [0, 1]}, lambda: 1.0, self.memory, steps_before)
         blobs = stage.read_request(Packet(request.stages[SECURE], request.blobs))
         return stage.write_reply(self.work(packet), blobs)

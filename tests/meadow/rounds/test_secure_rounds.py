@@ -325,6 +325,23 @@ def test_a_device_that_got_other_weights_adds_nothing(new_run, fleet):
     assert run.weight() == pytest.approx(mean_step(1, 2, 3))
 
 
+def test_a_device_that_got_another_place_in_the_learning_rates_schedule_adds_nothing(new_run, fleet):
+    """If the others' rate had decayed to 0, the sum would be its update."""
+
+    def from_the_start(board, request):
+        return board.honest(request._replace(header=request.header | {"train": board.asked_to("train")[0]}))
+
+    def with_steps(request, reply):
+        reply.header["train"]["steps"] = 7
+        return reply
+
+    boards = fleet(4, fault=with_steps)
+    once(boards["d4"], "unmask", lambda board, request: board.on.update(work=from_the_start) or board.honest(request))
+    run = new_run(rounds=2, evaluate_fraction=0, **SECURE).train(boards)
+    assert run.read_rounds()[1]["devices"]["d4"]["train"].get("left_out") == "other_weights"
+    assert run.weight() == pytest.approx(mean_step(1, 2, 3, 4) + mean_step(1, 2, 3))
+
+
 def test_a_device_that_overheats_in_training_still_adds_its_update_and_a_short_one_counts_more(new_run, fleet):
     def cut_short(request, reply):
         reply.header["train"] |= {"done": 0.25, "stopped_by": "too_hot"}

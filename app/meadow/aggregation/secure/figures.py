@@ -78,7 +78,8 @@ def figures_from(sums: Groups) -> Figures:
     def averaged(kind: str) -> dict[str, Any]:
         return {name: np.divide(each["weighted"], examples).tolist() for name, each in of_kind(kind).items()}
 
-    cells, baseline = sums.get("confusion", {}).get("cells", np.zeros((0, 0))), sums.get("baseline")
+    cells = sums.get("confusion", {}).get("cells", np.zeros((0, 0)))
+    baseline = BaselineSums(**_lists(sums["baseline"])) if "baseline" in sums else None
     by_target = {name: BaselineSums(**each) for name, each in of_kind("baselines").items()}
     return Figures(
         examples=examples,
@@ -88,11 +89,7 @@ def figures_from(sums: Groups) -> Figures:
         states=of_kind("states"),
         steps=round(float(sums["steps"]["weighted"]) / examples) if "steps" in sums else None,
         confusion=[(true, predicted, int(cells[true, predicted])) for true, predicted in np.argwhere(cells).tolist()],
-        baseline=SumsByTarget(outputs=by_target)
-        if by_target
-        else BaselineSums(**_lists(baseline))
-        if baseline
-        else None,
+        baseline=SumsByTarget(outputs=by_target) if by_target else baseline,
         seconds=0,
         computed_on="",
         trainer=TrainerState(pid=0),

@@ -52,6 +52,7 @@ class Held:
     rounds: dict[str, int] = field(default_factory=dict)  # by part
     parts: dict[str, Groups] = field(default_factory=dict)
     change: Change | None = None
+    steps_before: int = 0  # where the learning rate's schedule stood when the change began
     secret: str = field(default_factory=secrets.token_hex)  # of the noise in the encoding
 
     def discard(self, parts: list[str]) -> None:
@@ -62,7 +63,9 @@ class Held:
         if not self.parts:
             storage.delete(RESULTS)
             return
-        header = {key: getattr(self, key) for key in ("run", "model", "min_devices", "rounds", "secret")}
+        header = {
+            key: getattr(self, key) for key in ("run", "model", "min_devices", "rounds", "steps_before", "secret")
+        }
         header["shapes"] = {part: shapes_of(groups) for part, groups in self.parts.items()}
         figures = [array for groups in self.parts.values() for arrays in groups.values() for array in arrays.values()]
         blobs = {name: array.tobytes() for name, array in self.change._asdict().items()} if self.change else {}

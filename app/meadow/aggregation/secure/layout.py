@@ -24,6 +24,7 @@ class Layout(BaseModel):
     statistics: int = 0
     divisor: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0  # of each device's weight in the mean
     is_large: bool = False  # whether some device's change needs two words a weight
+    steps_before: int = 0  # the same for all, or the server could leave only one device a learning rate above 0
 
     @property
     def purpose(self) -> str:

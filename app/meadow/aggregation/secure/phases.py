@@ -73,6 +73,10 @@ def _mask(participant: Participant, asked: SumPhase, layout: Layout, held: Held)
         and (layout.trainable, layout.statistics) == (tuple(map(len, change)) if change else (0, 0))
     ):
         raise refusal("rejected", "the server asks it to add to figures that it does not have")
+    if change and layout.steps_before != held.steps_before:
+        raise refusal(
+            "other_weights", "the server gave it another place in the learning rate's schedule than its peers"
+        )
     try:
         vector = layout.encode(held.parts, change, bytes.fromhex(held.secret))
     except OverflowError:

@@ -106,7 +106,8 @@ class SecureAggregation(Stage):
                 raise MeadowError("its weights have changed by more than the sum can hold", DIVERGED, "overflow")
         groups = groups_of(figures, len(self.sender.schema["classes"]), mean_weight(figures, importance))
         offer = self._hold(held, part, part, groups) | {"is_large": bool(change and change.is_large)}
-        held.change = change or held.change
+        if change:
+            held.change, held.steps_before = change, self.sender.steps_before
         clear = {key: value for key, value in reply.header[part].items() if key in CLEAR_FIGURES}
         return clear | {"metrics": {}, "offer": offer}
 

@@ -16,7 +16,7 @@ from meadow.pins import Identity
 from meadow.protocol.requests import Context, Request
 from meadow.runs.signed_model import require_signed_definition
 from meadow.signing.history import SCHEDULE_AGAIN, CurrentRun, History, editing_history
-from meadow.signing.job import NOT_THE_OPERATORS, Job, verified_job
+from meadow.signing.job import Job, verified_job
 
 YEAR_3000 = 32_503_680_000
 
@@ -32,9 +32,6 @@ def require_signed(request: Request, context: Context, identity: Identity, input
         return all([*_check_definitions(models, request, inputs)])
 
     job = verified_job(context.signature, pins)
-    if not job.covers(context.run):
-        problem = f"the job is replayed: it was signed for {job.run}, and not for {context.run!r:.80}"
-        raise MeadowError(problem, NOT_THE_OPERATORS, "replayed")
     require_signed_context(job, context, pins.device)
     number = require_signed_parts(job, request, pins.device)
     if not all(_check_definitions([(job, context.inputs)], request, inputs)):

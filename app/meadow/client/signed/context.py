@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from meadow.data.options import PRIVATE_SPLIT, Reading
+from meadow.errors import MeadowError
 from meadow.protocol.requests import Context, DataOptions
 from meadow.runs.signed_model import require_signed_inputs
-from meadow.signing.job import Job, changed, require_same
+from meadow.signing.job import NOT_THE_OPERATORS, Job, changed, require_same
 
 # The fields that are checked elsewhere, or that can only make a device stop early or refuse.
 NOT_SETTINGS = {"run", "signature", "night", "inputs", "data", "limits", "needs", "limit", "pace", "privacy_spent"}
+ARRAYS_KEEP_THEIR_SIZE = "Only image files are resized. If the data holds arrays, leave out training.image_size."
 
 
 def require_signed_context(job: Job, context: Context, device: str) -> None:
+    require_own_run(job, context.run)
     require_digests(context.inputs)
     require_signed_inputs(job, context.inputs)
     if job.only is not None and device not in job.only:
@@ -26,6 +29,12 @@ def require_signed_context(job: Job, context: Context, device: str) -> None:
         require_same("limits.seconds", context.limits and context.limits.seconds, None)
     if job.training.secure_aggregation and "secure_aggregation" not in (context.needs or ()):
         raise changed("secure_aggregation", None, job.settings["secure_aggregation"])
+
+
+def require_own_run(job: Job, run: str) -> None:
+    if not job.covers(run):
+        problem = f"the job is replayed: it was signed for {job.run}, and not for {run!r:.80}"
+        raise MeadowError(problem, NOT_THE_OPERATORS, "replayed")
 
 
 def require_digests(inputs: Mapping[str, str]) -> None:
@@ -59,7 +68,7 @@ def require_signed_data(job: Job, data: DataOptions) -> None:
     if asked.split is None:
         raise changed("reading.split", None, job.split)
     if settings.image_size and asked.image_shape and asked.image_shape[:2] != settings.image_size:
-        raise changed("image_size", asked.image_shape[:2], settings.image_size)
+        raise changed("image_size", asked.image_shape[:2], settings.image_size, ARRAYS_KEEP_THEIR_SIZE)
     filled: dict[str, Any] = asked.model_dump(include={"image_shape", "known_inputs"})
     filled["split"] = job.split | asked.split.model_dump(include={"columns", "unknown_before"})
     if asked.split.name + PRIVATE_SPLIT == job.split["name"]:  # it starts from weights that trained without privacy

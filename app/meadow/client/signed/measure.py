@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from meadow.client.signed.context import require_digests, require_signed_data, require_signed_settings
-from meadow.client.signed.parts import parts_of
+from meadow.client.signed.context import require_digests, require_own_run, require_signed_data, require_signed_settings
 from meadow.errors import MeadowError
 from meadow.pins import Pins
 from meadow.protocol.requests import Context, ModelToMeasure, Request
@@ -19,7 +18,7 @@ WAY_ON = (
 def require_signed_models(request: Request, context: Context, pins: Pins) -> Iterator[tuple[Job, Mapping[str, str]]]:
     """Yield each model's job, with the digests of its inputs."""
     assert request.measure
-    require_same("parts", [*parts_of(request), *request.stages], ["measure"])
+    require_same("parts", [*request.parts, *request.stages], ["measure"])
     require_digests(context.inputs)
     jobs = [_job_of(model, pins) for model in request.measure.models]
     if not jobs:
@@ -51,9 +50,7 @@ def _job_of(model: ModelToMeasure, pins: Pins) -> Job:
     except MeadowError as error:
         is_old = error.code in ("unsigned", "unknown_operator", "other_fleet")
         raise MeadowError(error.message, WAY_ON if is_old else error.hint, error.code) from None
-    if not job.covers(model.run):
-        problem = f"the job is replayed: it was signed for {job.run}, and not for {model.run!r:.80}"
-        raise MeadowError(problem, NOT_THE_OPERATORS, "replayed")
+    require_own_run(job, model.run)
     require_digests(model.inputs)
     require_signed_inputs(job, model.inputs)
     if "model" not in model.inputs:

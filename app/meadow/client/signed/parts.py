@@ -27,7 +27,7 @@ def require_signed_parts(job: Job, request: Request, device: str) -> int | None:
         **{"alone": settings.compare_local, "personalize": settings.personalize},
         **{"scores": settings.target == "anomalies", "secure_sum": settings.secure_aggregation},
     }
-    for part in parts_of(request):
+    for part in request.parts:
         if not allowed.get(part):
             problem = f"the server asks for {part}, which the signed settings do not call for"
             raise MeadowError(problem, NOT_THE_OPERATORS, "changed_settings")
@@ -54,10 +54,6 @@ def require_signed_parts(job: Job, request: Request, device: str) -> int | None:
         named = secure.get("rounds")
         require_same("secure_aggregation.rounds", named.get("train") if isinstance(named, dict) else None, number - 1)
     return number
-
-
-def parts_of(request: Request) -> list[str]:
-    return [name for name, part in request if part is not None and name not in ("stages", "blobs")]
 
 
 def _require_stages(job: Job, request: Request) -> None:
@@ -105,10 +101,9 @@ def _round_of(job: Job, part: Train, device: str, alone: bool = False) -> int:
         raise MeadowError(problem, NOT_THE_OPERATORS, "changed_settings")
     signed = train_request(_config(job, device), number, device, 0 if alone else max(part.steps_before, 0), alone)
     free = {"mu", "loss_before"} if settings.strategy.own and not alone else set()  # the server runs that code
-    if settings.fraction <= (chance := getattr(part, "chance", None) or 1) <= 1:  # it depends on who is online
-        free |= {"chance"}
-    else:
-        raise changed("train.chance", chance, settings.fraction)
+    if part.chance < settings.fraction:  # above that, it depends on who is online
+        raise changed("train.chance", part.chance, settings.fraction)
+    free.add("chance")
     require_same("train", part.model_dump(exclude=free), signed.model_dump(exclude=free))
     return number
 

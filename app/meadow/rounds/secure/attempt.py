@@ -142,6 +142,7 @@ def _layout(terms: Terms) -> Layout:
         statistics=len(terms.current.weights) - trainable,
         divisor=sum(weight for _, weight in sorted(terms.mean_weights.items())),
         is_large=any(each.is_large for each in terms.offers["train"].values()),
+        steps_before=terms.current.line.get("steps", 0),
     )
 
 
