@@ -3,7 +3,6 @@
 import pytest
 
 from meadow.client.device import Device
-from meadow.client.handlers import HANDLERS
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.records import from_records, to_records
 from meadow.protocol.requests import Request, Train
@@ -13,8 +12,8 @@ CONTEXT = {"run": "1", "inputs": {}, "gpu": CPU_ONLY, "limit": 9, "data": {"load
 TRAIN = {"epochs": 1, "batch_size": 8, "learning_rate": None, "seed": 0}
 
 
-def test_every_part_of_a_request_has_a_handler():
-    assert Request.model_fields.keys() - HANDLERS.keys() == {"stages", "blobs"}
+def test_every_part_of_a_request_is_answered(tmp_path):
+    assert Request.model_fields.keys() - Device(tmp_path).parts == {"stages", "blobs"}
 
 
 @pytest.mark.parametrize(

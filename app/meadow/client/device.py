@@ -52,10 +52,15 @@ class Device:
         self._memory: Blobs | None = {} if stays_up else None  # of results that wait for a secure sum
         self.limits = LimitKeeper()
 
+    @property
+    def parts(self) -> set[str]:
+        """The parts of a request that it can answer. A phase of a sum has no handler, since it needs no trainer."""
+        return {*self.handlers, "secure_sum"}
+
     def answer(self, request: Packet, data: Path, identity: Identity | None = None) -> Packet:
         """Return the reply. A failure comes back under `error`, beside whatever was finished before it."""
         try:
-            parts, context = read_request(request, (*self.handlers, "secure_sum"), STAGES)
+            parts, context = read_request(request, self.parts, STAGES)
             if not self._check_signature(parts, context, identity or self._unpinned):
                 return Packet({"missing_inputs": True}, {})
             return self.limits.end(self._answer(parts, context, data, identity or self._unpinned))
