@@ -44,6 +44,7 @@ def lab(lab_up, base_image, tmp_path_factory):
     (home / ".ssh").mkdir()
     for key in (home / ".ssh/id_ed25519", lab.folder / "ann"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    (lab.folder / "ann").unlink()  # or it would sign in place of Bob's
     shutil.copy(home / ".ssh/id_ed25519.pub", lab.folder / "bob.pub")
     lab.as_bob = {"HOME": str(home), "SSH_AUTH_SOCK": ""}
     floor = {"privacy_budget": 20, "require": ["privacy", "secure_aggregation"]}
