@@ -156,6 +156,8 @@ def test_an_engines_answers_are_read_back(engine, suffix):
 def test_junk_in_any_of_an_engines_fields_is_refused_or_gives_text(junk):
     for spoilt in with_each_field_as(junk, answers(ENGINE)):
         if len(spoilt) == 3 and (found := result_or_refusal(parse_engine, *spoilt)):
-            fields = [text for each in found.containers.values() for text in vars(each).values()]
+            stored = [dict(vars(each)) for each in found.containers.values()]
+            assert all(type(each.pop(flag)) is bool for each in stored for flag in ("is_pinned", "takes_signed_jobs"))
+            fields = [text for each in stored for text in each.values()]
             texts = [found.architecture, found.root, *found.runtimes, *found.images, *fields]
             assert all(isinstance(text, str) for text in texts)

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from meadow.protocol.pacing import Pace
@@ -62,7 +63,10 @@ class Exchange:
         self._link, self._inputs, self._config, self._plan, self._progress = link, inputs, config, plan, progress
         self._limits = limits
         self.meter = Meter()
-        self._privacy = PrivacyRecord(config, progress) if config.settings.privacy else None
+
+    @cached_property
+    def _privacy(self) -> PrivacyRecord | None:
+        return PrivacyRecord(self._config, self._progress) if self._config.settings.privacy else None
 
     @property
     def input_digests(self) -> dict[str, str]:
