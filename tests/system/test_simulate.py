@@ -48,9 +48,9 @@ def test_each_user_is_a_device_on_one_trainer_and_a_stopped_run_resumes(fleet_si
 @pytest.mark.slow
 def test_a_signed_simulation_pins_its_devices_and_resumes(fleet_simulate, folder):
     pinned = ["--set=signed_jobs=true", "--set=devices.device-1.require=secure_aggregation"]
-    job = {"model": "logistic", "secure_aggregation": "true", "rounds": 1}
+    job = {"model": "logistic", "secure_aggregation": "true", "privacy": "{epsilon: 3}", "rounds": 1}
     fleet_simulate(folder, "--out=run", "--workers=1", *pinned, **job).ends_with(0)
-    fleet_simulate(folder, "--out=run", "--workers=1", "--resume", rounds=2).ends_with(0)
+    fleet_simulate(folder, "--out=run", "--workers=1", "--resume", rounds=2, privacy="{epsilon: 5}").ends_with(0)
     for name in ("device-1", "device-2", "device-3"):
         history = json.loads((folder / "run/device-records" / name / "signed-jobs.json").read_text())
         assert history["current"]["highest"] == 2
