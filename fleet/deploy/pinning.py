@@ -85,7 +85,7 @@ class Pinning:
             before = before if isinstance(before, PinState) else PinState()
             is_same = (before.is_pinned, before.pins) == (now.is_pinned, now.pins)
             steps = ([] if is_same else pin_changes(before, now.pins)) + [NEW_LEDGER] * (name in self._started)
-            lost = [lost_ledger(name)] * (name in self._lost and not now.has_ledger)
+            lost = [lost_ledger(name)] * (self._has_lost_ledger(name) and not now.has_ledger)
             findings = outdated(name, now, self._wanted(name, self._states)) + lost + self._shares_host(name)
             if name in self._failed and not results[name].error:
                 results[name] = Outcome.of(self._failed[name])

@@ -48,16 +48,17 @@ class Attempts:
 
 
 class RoundTask(ABC):
+    share = 1.0  # of the able devices that were last chosen
+    # Under secure aggregation:
+    total: Figures | None = None  # the sum of the devices' figures, which their results lack
+    only: frozenset[str] | None = None  # the devices of an earlier sum of this round
+    is_skipped = False
+
     def __init__(self, op: str, number: int, fraction: float, minimum: int, most: float = math.inf) -> None:
         self.op, self.round = op, number
         self.fraction, self.minimum, self.most = fraction, minimum, most
         self.results: dict[str, Result] = {}  # without their weights
         self.attempts = Attempts()
-        # Under secure aggregation:
-        self.total: Figures | None = None  # the sum of the devices' figures, which their results lack
-        self.only: frozenset[str] | None = None  # the devices of an earlier sum of this round
-        self.is_skipped = False
-        self.share = 1.0  # of the able devices that were last chosen
 
     @abstractmethod
     def place_of(self, name: str) -> int:
