@@ -116,6 +116,7 @@ def test_a_ring_that_falls_apart_hides_nothing(monkeypatch):
 
     assert ring.hides(without(1, 2, 3))
     assert not ring.hides(without(1, 2, 3, 15, 16, 17))
+    assert not ring.hides(without(1, 2, 3, 5, 6))  # the fourth has one neighbour left
 
 
 @pytest.mark.parametrize("phase", ["advertise", "share", "mask", "confirm"])

@@ -1,7 +1,9 @@
 """Which devices of a sum share masks with each other, and how many must stay to the end."""
 
+import hashlib
 from collections.abc import Collection, Mapping
-from itertools import pairwise
+
+import numpy as np
 
 from meadow.secure_sum.session import Session, digest
 
@@ -14,7 +16,7 @@ class Graph:
     def __init__(self, session: Session, keys: Mapping[str, str]) -> None:
         """`keys` has the public keys that each device advertised."""
         self.digest = digest(session.model_dump(), keys)
-        self._ring = sorted(keys, key=lambda name: digest(self.digest.hex(), name))
+        self._ring = sorted(keys, key=lambda name: hashlib.sha256(self.digest + name.encode(errors="replace")).digest())
         self._minimum, self._reach = session.min_devices, max(REACH, session.min_devices)
         self.points = {name: place + 1 for place, name in enumerate(self._ring)}  # where each one's shares lie
         self.quorum = max(session.min_devices, -(-2 * len(keys) // 3))  # a third may drop out
@@ -32,6 +34,10 @@ class Graph:
         """Whether these are a quorum, and their masks cancel only in the sum of them all."""
         if len(names) < self.quorum or not all(name in self.points for name in names):
             return False
-        size, places = len(self._ring), sorted(self.points[name] for name in names)
-        gaps = sum(after - before > self._reach for before, after in pairwise([*places, places[0] + size]))
-        return gaps < 2 and all(len(self.neighbours(name, names)) + 1 >= self._minimum for name in names)
+        size, places = len(self._ring), np.sort([self.points[name] for name in names])
+        if size <= 2 * self._reach + 1:  # each is every other's neighbour
+            return True
+        around = np.concatenate([places - size, places, places + size])
+        near = np.searchsorted(around, places + self._reach, "right") - np.searchsorted(around, places - self._reach)
+        gaps = np.diff(places, append=places[0] + size) > self._reach
+        return bool(gaps.sum() < 2 and near.min() >= self._minimum)
