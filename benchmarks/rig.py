@@ -37,15 +37,15 @@ class Rig:
         wait_for(lambda: "Connected" in node.log.read_text(), node)
         return node
 
-    def add_swarm(self, count: int, inputs: list[int]) -> None:
-        """Start real nodes as threads of one process. They train nothing, and send back the weights barely changed."""
-        for number in range(count):
-            self._enrol(f"node-{number}", self.folder / "keys" / str(number))
-        arguments = [f"127.0.0.1:{self.port}", self.ca, self.folder / "keys", *map(str, inputs)]
-        swarm = self._start(
-            "swarm", [sys.executable, "-m", "meadow.process.supervised_entry", "benchmarks.swarm:main", *arguments]
-        )
-        wait_for(lambda: "All joined" in swarm.log.read_text(), swarm)
+    def add_swarm(self, count: int, inputs: list[int], processes: int = 1) -> None:
+        """Start real nodes, as threads of few processes. They train nothing, and barely change the weights."""
+        for part in range(processes):
+            keys = self.folder / f"keys-{part}"
+            for number in range(part, count, processes):
+                self._enrol(f"node-{number}", keys / str(number))
+            command = [sys.executable, "-m", "meadow.process.supervised_entry", "benchmarks.swarm:main"]
+            swarm = self._start(f"swarm-{part}", [*command, f"127.0.0.1:{self.port}", self.ca, keys, *map(str, inputs)])
+            wait_for(lambda swarm=swarm: "All joined" in swarm.log.read_text(), swarm)
 
     def train(self, on_round: Callable[[RunFolder, int], object] = lambda *_: None, **settings: object) -> RunFolder:
         """Train a run, and call `on_round` as each round's line appears. If that returns true, stop the run."""

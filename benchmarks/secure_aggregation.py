@@ -32,7 +32,7 @@ def many_nodes(folder: Path, count: int) -> dict[bool, float]:
     """Return the seconds of the slowest round after the first, of nodes that train nothing. None may drop out."""
     seconds = {}
     with rig(folder) as fleet:
-        fleet.add_swarm(count, [28, 28])
+        fleet.add_swarm(count, [28, 28], processes=2)  # Python's threads would leave the second core idle
         for is_secure in (False, True):
             settings = {"rounds": SWARM_ROUNDS + 1, "evaluate_fraction": 0, "secure_aggregation": is_secure}
             lines = fleet.train(lambda *_: None, **settings).read_rounds()

@@ -7,7 +7,7 @@ import numpy as np
 
 from meadow.secure_sum.session import Session, digest
 
-REACH = 20  # neighbours on each side. Up to 41 devices, every device is every other's neighbour
+REACH = 14  # neighbours on each side. Up to 29 devices, every device is every other's neighbour
 
 
 class Graph:

@@ -1,7 +1,5 @@
 """Masks, and the cipher for shares. Both are ChaCha20, with keys of 256 bits from X25519 and HKDF."""
 
-from typing import Any
-
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
@@ -10,7 +8,6 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
-from meadow.secure_sum.session import digest
 from meadow.secure_sum.shamir import SIZE
 
 AT_ONCE = 1 << 13  # words, so that a large model needs no second vector
@@ -34,7 +31,7 @@ def agree(own: X25519PrivateKey, theirs: str) -> bytes:
 
 def add_mask(vector: Words, secret: bytes, context: bytes, subtract: bool = False) -> None:
     """Add the secret's mask to the vector in place, modulo 2**64."""
-    stream = Cipher(algorithms.ChaCha20(_derive(secret, "mask", context.hex()), bytes(16)), None).encryptor()
+    stream = Cipher(algorithms.ChaCha20(_derive(secret, context, "mask"), bytes(16)), None).encryptor()
     mask = np.empty(AT_ONCE, "<u8")
     for start in range(0, len(vector), AT_ONCE):
         part = vector[start : start + AT_ONCE]
@@ -44,14 +41,14 @@ def add_mask(vector: Words, secret: bytes, context: bytes, subtract: bool = Fals
 
 def seal(secret: bytes, context: bytes, sender: str, plain: bytes) -> str:
     """Encrypt the one message that `sender` has for a peer. Each key is used once, so the nonce is fixed."""
-    return ChaCha20Poly1305(_derive(secret, "shares", context.hex(), sender)).encrypt(bytes(12), plain, None).hex()
+    return ChaCha20Poly1305(_derive(secret, context, f"shares of {sender}")).encrypt(bytes(12), plain, None).hex()
 
 
 def unseal(secret: bytes, context: bytes, sender: str, sealed: str) -> bytes:
     """Raise InvalidTag unless `sender` sealed it, in the same context."""
-    cipher = ChaCha20Poly1305(_derive(secret, "shares", context.hex(), sender))
+    cipher = ChaCha20Poly1305(_derive(secret, context, f"shares of {sender}"))
     return cipher.decrypt(bytes(12), bytes.fromhex(sealed), None)
 
 
-def _derive(secret: bytes, *use: Any) -> bytes:
-    return HKDF(SHA256(), 32, None, digest("meadow secure sum", *use)).derive(secret)
+def _derive(secret: bytes, context: bytes, use: str) -> bytes:
+    return HKDF(SHA256(), 32, context, f"meadow secure sum: {use}".encode()).derive(secret)
