@@ -89,6 +89,15 @@ def test_pytorch_gives_the_plain_model_and_baseline_under_a_server_optimizer(tra
     assert run.baseline.exists() and run.framework == "pytorch"
 
 
+def test_fedprox_gives_the_plain_model_which_is_not_fedavg_s(train):
+    Path("fleet.yaml").write_text("framework: pytorch\n")
+    devices, settings = devices_with(skewed), {"model": "logistic", "learning_rate": 0.05}
+    _, run, _ = both(train, devices, strategy={"name": "fedprox", "mu": 5}, **settings)
+    averaged = train(devices, rounds=2, secure_aggregation=True, **settings)
+    weights = [Checkpoints(each.checkpoints).newest()[0].weights for each in (run, averaged)]
+    assert np.abs(np.subtract(*weights)).max() > 0.01
+
+
 def test_the_anomaly_threshold_is_the_plain_one_without_any_device_s_scores(train):
     Path("fleet.yaml").write_text("framework: pytorch\n")
     devices = devices_with(lambda x, number: (x[:, 0] > 0.8).astype(int) * (number > 0), sizes=(150,) * 4)
