@@ -1,5 +1,7 @@
 """A device does all of a request, or none of it."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from meadow.client.device import Device
@@ -33,6 +35,17 @@ def test_anything_unknown_is_refused_before_a_trainer_starts(tmp_path, monkeypat
     assert (list(header), blobs, header["error"]["code"]) == (["error"], {}, "version")
     assert problem in header["error"]["message"]
     assert "fleet deploy" in header["error"]["hint"]
+
+
+def test_a_private_run_gets_a_trainer_without_onednn(tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setattr("meadow.process.trainer.Child", child := Mock(return_value=Mock(status=lambda: None)))
+    device = Device(tmp_path)
+    for private in ({}, {}, {"privacy": {"epsilon": 3}}, {}):
+        device.answer(Packet(CONTEXT | private, {}), tmp_path / "data")
+    device.close()
+    assert [call.args[2]["TF_ENABLE_ONEDNN_OPTS"] for call in child.call_args_list] == ["1", "0", "1"]
 
 
 @pytest.mark.parametrize("given, sent", [(None, False), (0.5, True), (1, True)])

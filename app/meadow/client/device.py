@@ -155,13 +155,13 @@ class Device:
 
     def _trainer_for(self, context: Context) -> Trainer:
         """Return the warm trainer, or a new one: GPU set-up and the import of the user's code cannot be undone."""
-        code = context.inputs.get("code")
-        wanted = (context.framework, context.gpu, code, code and context.run)
+        code, private = context.inputs.get("code"), bool(context.privacy)
+        wanted = (context.framework, context.gpu, private, code, code and context.run)
         if self._trainer is None or wanted != self._trainer_is_for:
             require_installed(context.framework, "the run")
             self.close()
             self._code = self._inputs.unpacked(code) if code else None
-            self._trainer = Trainer(with_default_gpu(context.gpu), framework=context.framework)
+            self._trainer = Trainer(with_default_gpu(context.gpu), framework=context.framework, private=private)
             self._trainer_is_for = wanted
         if not self._data.is_preparing:  # the preparation's thread may be using the trainer
             self._trainer.start()

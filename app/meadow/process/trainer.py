@@ -28,13 +28,14 @@ def trainer_python() -> str:
     return os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
 
 
-def tensorflow_environment() -> dict[str, str]:
+def tensorflow_environment(private: bool = False) -> dict[str, str]:
     """Return TensorFlow's environment variables. A value that the user has set is kept."""
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "2"}
     # TensorFlow itself uses oneDNN only with AVX-512, though it is much faster on other x86 processors too.
     # A vendor's old TensorFlow can crash with it.
     if platform.machine() == "x86_64" and "MEADOW_TRAINER_PYTHON" not in os.environ:
-        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
+        # DP-SGD runs each example alone, and oneDNN's convolution of a batch of one can be 100 times slower.
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "0" if private else "1"
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
@@ -54,10 +55,11 @@ class Trainer:
         log: Path | None = None,
         program: Sequence[str | Path] = (),
         framework: str = TENSORFLOW,
+        private: bool = False,
     ) -> None:
         """`program` is a command to run in place of the usual trainer, with the same arguments."""
         self.framework = framework
-        self._program = program
+        self._program, self._is_private = program, private
         self._gpu_options = gpu_options
         self._log = log
         self._running: tuple[Child, socket.socket] | None = None
@@ -72,7 +74,7 @@ class Trainer:
             program: Sequence[str | Path] = self._program or [trainer_python(), PROGRAM]
             command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
             if self.framework == TENSORFLOW:
-                environment = tensorflow_environment() | {"KERAS_BACKEND": "tensorflow"}
+                environment = tensorflow_environment(self._is_private) | {"KERAS_BACKEND": "tensorflow"}
             else:
                 command, environment = [*command, self.framework], pytorch_environment()
             with theirs:
