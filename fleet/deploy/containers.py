@@ -116,12 +116,14 @@ class Containers:
             with suppress(NotFound):
                 self.host.docker.remove_container(name, force=True)
 
-    def remove_with_key(self) -> None:
-        if self.host.docker.read_files(self.names.current, LEDGER):
+    def remove_with_key(self) -> bool:
+        """Return whether a privacy ledger went with it."""
+        if had_ledger := bool(self.host.docker.read_files(self.names.current, LEDGER)):
             mark_ledger(self.host, self.names)
         self.remove(*self.names.containers)
         with suppress(NotFound):
             self.host.docker.remove_volume(self.names.volume)
+        return had_ledger
 
     def can_write_models(self, spec: Spec) -> bool:
         """Try the models folder from a container. SELinux, a network disk or remapped users can keep one out."""

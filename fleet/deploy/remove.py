@@ -9,7 +9,7 @@ from fleet.deploy.containers import Containers
 from fleet.deploy.guard import changing
 from fleet.deploy.pin_files import write_pins
 from fleet.exec_rpc import desk, server_failure
-from fleet.facts.pin_state import LEDGER, look_at_pins
+from fleet.facts.pin_state import look_at_pins
 from fleet.facts.survey import fleet_containers, read_server_keys
 from fleet.hosts.host import Host
 from fleet.hosts.names import STATE, Names
@@ -58,11 +58,10 @@ def remove_devices(crew: HostPool, file: Path, names: Sequence[str]) -> dict[str
     def clear(host: Host) -> Outcome:
         lines = []
         if fleet_containers(host, fleet):
-            if host.docker.read_files(Names(fleet.slug, host.name).current, LEDGER):
+            if Containers(host, fleet.slug).remove_with_key():
                 lines = [
                     "Its privacy ledger went with it. If it returns with a budget, you must state what it had spent."
                 ]
-            Containers(host, fleet.slug).remove_with_key()
             prune_images(host, fleet)
         return Outcome("removed", "removed. Its data is untouched", lines=lines)
 

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -62,7 +62,7 @@ def public_key(target: Target) -> str | None:
     for file in target.identities:
         if (public := Path(f"{file}.pub")).is_file():
             return public.read_text().strip()
-    return next((f"{key.get_name()} {key.get_base64()}" for key in _agent_keys(target)), None)
+    return next(map(line_of, _agent_keys(target)), None)
 
 
 def _keys(target: Target, prompts: Prompts) -> Iterator[paramiko.PKey]:
@@ -87,15 +87,23 @@ def _keys(target: Target, prompts: Prompts) -> Iterator[paramiko.PKey]:
             yield opened
 
 
-def _agent_keys(target: Target, first: set[str] | None = None) -> Iterator[paramiko.PKey]:
-    place = os.environ.get(target.agent.removeprefix("$"), target.agent)
+def agent_keys(place: str, first: Collection[str] = ()) -> Iterator[paramiko.AgentKey]:
+    """Yield the keys of the agent at this socket, if one answers. They can sign until the last is taken."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             connection.connect(str(Path(place).expanduser()))
             keys = Agent(connection).get_keys()
         except (OSError, paramiko.SSHException):
             return
-        yield from sorted(keys, key=lambda key: key.get_base64() not in (first or ()))
+        yield from sorted(keys, key=lambda key: key.get_base64() not in first)
+
+
+def line_of(key: paramiko.PKey) -> str:
+    return f"{key.get_name()} {key.get_base64()}"
+
+
+def _agent_keys(target: Target, first: Collection[str] = ()) -> Iterator[paramiko.PKey]:
+    return agent_keys(os.environ.get(target.agent.removeprefix("$"), target.agent), first)
 
 
 def _public_blob(file: Path) -> str:

@@ -1,7 +1,6 @@
 """Finds an operator's key in the SSH agent or in a key file, and signs with it."""
 
 import os
-import socket
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -12,7 +11,7 @@ import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_ssh_private_key
 
-from fleet.ssh.login import Agent
+from fleet.ssh.login import agent_keys, line_of
 from fleet.ssh.prompts import Prompts
 from meadow.errors import InputError, MeadowError
 from meadow.signing.sshsig import Signer, fingerprint, without_comment
@@ -25,7 +24,7 @@ def find_signer(operators: Collection[str], files: Iterable[Path], agents: Itera
     """Return a signer with one of these public keys. A passphrase is asked for only if nothing else will do."""
     for agent in dict.fromkeys([*agents, USUAL_AGENT]):
         for key in _agent_keys(agent):
-            if (public := _line(key)) in operators:
+            if (public := line_of(key)) in operators:
                 return Signer(public, partial(_sign_in_agent, agent, public))
     locked = []
     for file in filter(Path.is_file, dict.fromkeys([*files, *(Path.home() / ".ssh" / name for name in USUAL_FILES)])):
@@ -46,25 +45,14 @@ def find_signer(operators: Collection[str], files: Iterable[Path], agents: Itera
 
 
 def _agent_keys(agent: str) -> Iterator[paramiko.AgentKey]:
-    """Yield the agent's keys, which can sign until the last is taken. `agent` is a socket or a variable's name."""
-    if agent == "none" or not (place := os.environ.get(agent.removeprefix("$"), agent if "/" in agent else "")):
-        return
-    with socket.socket(socket.AF_UNIX) as connection:
-        try:
-            connection.connect(str(Path(place).expanduser()))
-            keys = Agent(connection).get_keys()
-        except (OSError, paramiko.SSHException):
-            return
-        yield from keys
-
-
-def _line(key: paramiko.AgentKey) -> str:
-    return f"{key.get_name()} {key.get_base64()}"
+    """`agent` is a socket or a variable's name."""
+    if agent != "none" and (place := os.environ.get(agent.removeprefix("$"), agent if "/" in agent else "")):
+        yield from agent_keys(place)
 
 
 def _sign_in_agent(agent: str, public: str, data: bytes) -> bytes:
     for key in _agent_keys(agent):
-        if _line(key) == public:
+        if line_of(key) == public:
             with suppress(OSError, paramiko.SSHException):
                 return bytes(key.sign_ssh_data(data, "rsa-sha2-512" if public.startswith("ssh-rsa") else None))
     hint = "Confirm the request, or touch the hardware key. ssh-add -l lists the agent's keys."

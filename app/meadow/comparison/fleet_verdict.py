@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from meadow.comparison.combined_test import POINTS, total
-from meadow.comparison.evaluation import BY_HAND, why_undefined
+from meadow.comparison.evaluation import BY_HAND
 from meadow.comparison.scores import Serving, Version
-from meadow.comparison.verdict import TRAIN_MORE, Verdict, without_devices
+from meadow.comparison.verdict import TRAIN_MORE, Verdict, without_a_value, without_devices
 from meadow.comparison.verdict_evaluation import Poll, VerdictEvaluation
 from meadow.text import list_names
 
@@ -17,8 +17,7 @@ def judge_verdicts(evaluation: VerdictEvaluation, new: Serving, old: Serving, ma
     if not (counted := {name: new[name] for name in evaluation.devices}):
         return without_devices(evaluation.left_out)
     if (poll := evaluation.poll(counted, old)).is_undefined:
-        problem, hint = why_undefined(evaluation.metrics)
-        return Verdict("no_data", f"The metric {problem}.", hint)
+        return without_a_value(evaluation.metrics)
     said = f"By the devices' verdicts, the new model's {evaluation.metrics.tested} is {poll}"
     is_personal = any(version.is_personal for name in counted for version in (new[name], old[name]))
     if evaluation.unknown:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from meadow.comparison.evaluation import BY_HAND, Evaluation, why_undefined
+from meadow.comparison.metric_terms import MetricTerms
 from meadow.comparison.scores import Difference, Scores, Serving, Version
 from meadow.comparison.stored_model import StoredModel
 from meadow.frameworks import FRAMEWORKS
@@ -61,14 +62,18 @@ def without_devices(left_out: dict[str, Failure]) -> Verdict:
     return Verdict("no_data", f"No device could score the models ({reasons}).", hint or "See fleet status.")
 
 
+def without_a_value(metrics: MetricTerms) -> Verdict:
+    problem, hint = why_undefined(metrics)
+    return Verdict("no_data", f"The metric {problem}.", hint)
+
+
 def judge(evaluation: Evaluation, new: Serving, old: Serving, margin: float) -> Verdict:
     """`new` is what each device that has answered would serve, and `old` is what it serves."""
     scores, counted = evaluation.scores, {name: new[name] for name in evaluation.devices}
     if not counted:
         return without_devices(evaluation.left_out)
     if (pooled := scores.difference(counted, old)) is None:
-        problem, hint = why_undefined(scores.metrics)
-        return Verdict("no_data", f"The metric {problem}.", hint)
+        return without_a_value(scores.metrics)
     figures = f"{_figures(scores, pooled)} on {scores.examples(counted):,} examples"
     is_personal = any(version.is_personal for name in counted for version in (new[name], old[name]))
     if evaluation.unknown:

@@ -9,6 +9,7 @@ from meadow.protocol.replies import Failure
 from meadow.protocol.requests import Request, Score
 from meadow.rounds.admission import Admission
 from meadow.rounds.everyone import ask_everyone
+from meadow.rounds.failures import patience_on_anomalies
 from meadow.rounds.round_task import evaluate_request
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.secure.scores import summed_scores
@@ -28,8 +29,7 @@ def check_held_out_data(config: RunConfig, start: Checkpoint, admission: Admissi
     """Raise InputError now if the data could not give a threshold after the rounds, or would mislead `patience`."""
     pooled = merged(_scores(config, start, admission, "Checking the held-out data")[0].values())
     if config.settings.patience and size(pooled.anomalous):
-        problem = "training.patience would choose the round that best reconstructs the test data's anomalies"
-        raise InputError(problem, "Leave it out, or keep only normal examples as test data.")
+        raise patience_on_anomalies()
     # An untrained autoencoder's outputs are near 0, so its error shows how large the inputs are.
     usual = upper_edge(threshold_bin(pooled.validation, 0.5)) ** 0.5
     is_untrained = not start.round and not config.run.read()["started_from"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from meadow.errors import MeadowError
+from meadow.errors import InputError, MeadowError
 from meadow.protocol.device_limits import SITTING_OUT
 from meadow.protocol.replies import Failure
 from meadow.text import list_names
@@ -35,3 +35,8 @@ def too_few_devices(what: str, missing: Mapping[str, Failure]) -> MeadowError:
 
 def _to_json(failures: Mapping[str, Failure]) -> dict[str, dict[str, str]]:
     return {name: failure.to_json() for name, failure in sorted(failures.items())}
+
+
+def patience_on_anomalies() -> InputError:
+    problem = "training.patience would choose the round that best reconstructs the test data's anomalies"
+    return InputError(problem, "Leave it out, or keep only normal examples as test data.")

@@ -12,7 +12,7 @@ from meadow.protocol.replies import Failure, read_part
 from meadow.protocol.requests import Request, Score
 from meadow.rounds.admission import Admission
 from meadow.rounds.everyone import ask_everyone
-from meadow.rounds.failures import too_few_devices
+from meadow.rounds.failures import patience_on_anomalies, too_few_devices
 from meadow.rounds.round_task import evaluate_request
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.secure.attempt import MOST_ATTEMPTS, Summing, Terms
@@ -37,8 +37,7 @@ def summed_scores(
     limit = 2 * config.settings.deadline
     offers, missing = ask_everyone(admission, request_for, read, limit, activity)
     if config.settings.patience and _holders(offers, "anomalous"):
-        problem = "training.patience would choose the round that best reconstructs the test data's anomalies"
-        raise InputError(problem, "Leave it out, or keep only normal examples as test data.")
+        raise patience_on_anomalies()
     sums, refused, number = dict[str, Groups](), set[str](), current.trained_in
     dropped: dict[str, Failure] = {}  # from the last attempt that failed
     for _ in range(MOST_ATTEMPTS + len(HISTOGRAMS)):
