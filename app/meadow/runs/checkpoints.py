@@ -4,14 +4,15 @@ Sampling is a function of the seed and the round, so the only state is the weigh
 arrays of the strategy and the stages.
 """
 
+import io
 import json
 import math
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,3 +122,16 @@ def trainable_mask(manifest: Manifest) -> NDArray[np.bool_]:
     """Return which of the flat weights are trainable. The flat weights leave out the frozen tensors."""
     moving = [entry for entry in manifest if entry["kind"] != "frozen"]
     return np.repeat([e["kind"] == "trainable" for e in moving], [math.prod(e["shape"]) for e in moving])
+
+
+def as_bytes(weights: Flat) -> bytes:
+    """Return the weights as they travel. An array that `np.frombuffer` made from bytes gives those, and no copy."""
+    is_view = isinstance(weights.base, bytes) and len(weights.base) == weights.nbytes and weights.flags.c_contiguous
+    return cast(bytes, weights.base) if is_view else weights.tobytes()
+
+
+def join_pieces(pieces: Iterable[Any]) -> bytes:
+    """Join bytes or contiguous arrays. Unlike `b"".join`, this never holds all the pieces beside the result."""
+    stream = io.BytesIO()
+    stream.writelines(pieces)
+    return stream.getvalue()  # CPython hands over its buffer
