@@ -1,5 +1,6 @@
 """Uploads and downloads messages, which Flower moves as an envelope and a tree of objects named by their hashes."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,7 +17,9 @@ from flwr.supercore.inflatable.inflatable_object import (
 )
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 
+from meadow.flower.blob_joiner import BlobJoiner
 from meadow.flower.internals import require
+from meadow.protocol.records import NOT_OURS
 
 require(Metadata(0, "", 0, 0, "", "", 0, 0, "query"), "_message_id")  # `message_id` has no setter
 
@@ -51,10 +54,14 @@ class Upload:
 class Download:
     """A message that is being downloaded. It can be visible before its sender has uploaded all its objects."""
 
-    def __init__(self, tree: ObjectTree, node_id: int, run_id: int) -> None:
+    def __init__(self, tree: ObjectTree, node_id: int, run_id: int, most: float = math.inf) -> None:
+        """Its large blobs may have `most` bytes in all."""
         self.message_id = tree.object_id
         self._address: dict[str, Any] = {"node": Node(node_id=node_id), "run_id": run_id}
-        self._missing = list(dict.fromkeys(branch.object_id for branch in iterate_object_tree(tree)))
+        self._records_id = tree.children[0].object_id if tree.children else None
+        in_order = (*tree.children, *iterate_object_tree(tree))  # the RecordDict first, since it names the chunks
+        self._missing = list(dict.fromkeys(branch.object_id for branch in in_order))
+        self._blobs = BlobJoiner(most)
         self._contents: dict[str, bytes] = {}
         self.size = 0
 
@@ -66,16 +73,26 @@ class Download:
                     raise Gone
                 if not response.object_available:
                     return None
-                if not (content := response.object_content).startswith(KINDS):
-                    raise ValueError("the message is not one of Meadow's")
-                self._contents[self._missing.pop(0)] = content
-                self.size += len(content)
-        contents, self._contents = self._contents, {}
+                self._store(self._missing.pop(0), response.object_content)
+        contents, self._contents, chunks = self._contents, {}, self._blobs.empty_records()
         try:
-            message = inflate_object_from_contents(self.message_id, contents)
+            message = inflate_object_from_contents(self.message_id, contents, objects=chunks)
         except Exception as error:  # what the sender uploaded can be anything
             raise ValueError("the message cannot be read") from error
         if not isinstance(message, Message):
             raise ValueError("the message cannot be read")
+        if message.has_content():
+            self._blobs.move_into(message.content)
         message.metadata.__dict__["_message_id"] = self.message_id
         return message
+
+    def _store(self, object_id: str, content: bytes) -> None:
+        if not content.startswith(KINDS):
+            raise ValueError(NOT_OURS)
+        self.size += len(content)
+        if self._blobs.wants(object_id):
+            self._blobs.add(object_id, content)
+            return
+        self._contents[object_id] = content
+        if object_id == self._records_id:
+            self._blobs.expect(content)

@@ -104,7 +104,8 @@ class RuntimeLink:
         done: list[str] = []
         for envelope, tree in zip(response.messages_list, response.message_object_trees, strict=True):
             asked = self._asked.pop(request_id := envelope.metadata.reply_to_message_id)
-            reply = self._receive(download := Download(tree, SUPERLINK_NODE_ID, self._run_id), asked.reply_limit)
+            download = Download(tree, SUPERLINK_NODE_ID, self._run_id, asked.reply_limit)
+            reply = self._receive(download, asked.reply_limit)
             done.append(tree.object_id)
             if isinstance(reply, Failure):
                 done.append(request_id)  # the SuperLink itself deletes a request only if its node has answered

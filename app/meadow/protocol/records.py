@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections.abc import ItemsView, Mapping, ValuesView
 from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 from flwr.app import ConfigRecord, RecordDict
 
@@ -22,12 +24,41 @@ INLINE_BYTES = 1 << 19
 CHUNK_BYTES = 1 << 22
 HEADER_BYTES = 1 << 22  # of a device's reply, as JSON
 FRAMING = 1 << 16
+NOT_OURS = "the message is not one of Meadow's"
+TOO_LARGE = "its reply is larger than this model can need"
 
 Chunks = dict[bytes, list[ConfigRecord]]
 
 
 class OtherProtocol(ValueError):
     pass
+
+
+class Chunk(ConfigRecord):
+    """A record of a part of a blob, under the key "bytes". The part is copied only for as long as it is being read."""
+
+    def __init__(self, part: memoryview) -> None:
+        super().__init__({"bytes": b""})
+        self._part = part
+
+    def __getitem__(self, key: str) -> Any:
+        return bytes(self._part) if key == "bytes" else super().__getitem__(key)
+
+    def items(self) -> ItemsView[str, Any]:
+        return ItemsView(self)
+
+    def values(self) -> ValuesView[Any]:
+        return ValuesView(self)
+
+    def __eq__(self, other: object) -> bool:
+        return Mapping.__eq__(self, other)
+
+    def deflate(self) -> bytes:
+        return ConfigRecord(dict(self)).deflate()  # the result names its class, which the receiver must know
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Become a plain record when Ray sends it to another process."""
+        return ConfigRecord, (dict(self),)
 
 
 @cache
@@ -67,7 +98,7 @@ def to_records(packet: Packet, shared: Chunks | None = None) -> RecordDict:
             continue
         if blob not in shared:
             starts = range(0, len(blob), CHUNK_BYTES)
-            shared[blob] = [ConfigRecord({"bytes": blob[start : start + CHUNK_BYTES]}) for start in starts]
+            shared[blob] = [Chunk(memoryview(blob)[start : start + CHUNK_BYTES]) for start in starts]
         chunks[name] = len(shared[blob])
         for index, record in enumerate(shared[blob]):
             records[f"{name}:{index}"] = record
@@ -88,11 +119,11 @@ def from_records(records: RecordDict, most: float = math.inf) -> Packet:
         for name, count in chunks.items():
             pieces = [_bytes(records[f"{name}:{index}"]["bytes"]) for index in range(count)]
             if (most := most - sum(map(len, pieces))) < 0:  # one stored piece can be named any number of times
-                raise ValueError("its reply is larger than this model can need")
-            blobs[name] = b"".join(pieces)
+                raise ValueError(TOO_LARGE)
+            blobs[name] = b"".join(filter(None, pieces))  # no copy, if the download has joined them already
         return Packet(dict(header), blobs)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise ValueError("the message is not one of Meadow's") from error
+        raise ValueError(NOT_OURS) from error
 
 
 def _bytes(value: object) -> bytes:
