@@ -69,6 +69,7 @@ def handle(message: Message, context: Context) -> Message:
     except OtherProtocol as other:
         log.warning("%s. Run fleet deploy.", other)
         return Message(to_records(Packet({}, {})), reply_to=message)  # the records carry our version
+    message.content.clear()  # the node keeps the message until we return, and its blobs can be large
     try:
         identity = identity_of(config)
     except MeadowError as refusal:
@@ -79,7 +80,7 @@ def handle(message: Message, context: Context) -> Message:
         reply = Receiver(*folders, str(config.get("role")), device_for(config).close, identity.pins).answer(request)
     elif "data" in config:
         with Recording(sensors()) as recording:
-            reply = device_for(config).answer(request, _path(config["data"]), identity)
+            reply = device_for(config).answer(request, _path(config["data"]), identity, consume=True)
             receiving: Any = config.get("received_in")
             reply.header["telemetry"] = recording.figures(request.header, reply.header, receiving)
         if "privacy" in request.header or ("measure" in request.header and (identity.records / ON_A_DEVICE).exists()):

@@ -57,10 +57,15 @@ class Device:
         """The parts of a request that it can answer. A phase of a sum has no handler, since it needs no trainer."""
         return {*self.handlers, "secure_sum"}
 
-    def answer(self, request: Packet, data: Path, identity: Identity | None = None) -> Packet:
-        """Return the reply. A failure comes back under `error`, beside whatever was finished before it."""
+    def answer(self, request: Packet, data: Path, identity: Identity | None = None, consume: bool = False) -> Packet:
+        """Return the reply. A failure comes back under `error`, beside whatever was finished before it.
+
+        With `consume`, the blobs are taken out of `request`, so that each is freed once it is stored or unpacked.
+        """
         try:
             parts, context = read_request(request, self.parts, STAGES)
+            if consume:
+                request.blobs.clear()
             if not self._check_signature(parts, context, identity or self._unpinned):
                 return Packet({"missing_inputs": True}, {})
             return self.limits.end(self._answer(parts, context, data, identity or self._unpinned))
@@ -99,7 +104,8 @@ class Device:
         if context.run != self._run:
             self._run, self._data.datasets, self._stages = context.run, {}, {}
 
-        blobs, passed = request.blobs, list[tuple[Stage, Blobs]]()
+        blobs, passed = dict(request.blobs), list[tuple[Stage, Blobs]]()
+        request.blobs.clear()  # so that compressed weights are freed once they are unpacked
         for name, options in request.stages.items():
             stage = self._stage(name, options, work, request.train.steps_before if request.train else 0)
             blobs = stage.read_request(Packet(options, blobs))
@@ -142,7 +148,7 @@ class Device:
 
     def _store_inputs(self, request: Request, context: Context) -> bool:
         """Store the inputs that came with the request. Return whether the device now has them all."""
-        sent = [blob for name, blob in request.blobs.items() if name in context.inputs]
+        sent = [request.blobs.pop(name) for name in context.inputs if name in request.blobs]
         self._inputs.store(sent, in_use=context.inputs.values())
         return all(self._inputs.path(digest).exists() for digest in context.inputs.values())
 
