@@ -22,6 +22,7 @@ from meadow.protocol.requests import Context
 class DeviceData:
     def __init__(self, cache: Path, stays_up: bool) -> None:
         self.decoded, self.splits, self.scratch = cache / "data", cache / "splits", cache / "scoring"
+        self.features = cache / "features"  # the outputs of frozen layers, which the trainer keeps
         self._stays_up = stays_up
         self._preparation: Preparation | None = None
         self.datasets: dict[Path, Dataset] = {}  # a simulation's worker holds one for each device

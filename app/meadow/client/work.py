@@ -90,7 +90,8 @@ class Work:
         dataset, ends = self.dataset, self._ends
         arguments = part.model_dump(exclude_unset=True, exclude=FOR_THE_NODE) | self.limits.for_trainer(op) | more
         if op in PARTS:
-            arguments["data"] = self.files(op) | {"run": self.context.run, "private": True}
+            features = str(self.data.features)
+            arguments["data"] = self.files(op) | {"run": self.context.run, "private": True, "features": features}
         if op == "scores" and not self.context.privacy:
             arguments["training"] = arguments["data"] | dataset.files("train")
         return self.trainer.ask(op, ends - time.monotonic(), weights, definition=self.definition, **arguments)

@@ -14,6 +14,7 @@ from meadow.trainer.heads import Head
 from meadow.trainer.user_task import import_task
 
 if TYPE_CHECKING:
+    from meadow.trainer.front.base import Front
     from meadow.trainer.private.steps import PrivateSteps
 
 # Named by strings, so that only the framework in use is imported.
@@ -173,6 +174,14 @@ class BaseLearner(ABC):
 
     def check_batch_size(self, batch_size: BatchSize) -> None:  # noqa: B027
         """Raise Refusal if the model cannot train on batches of this size. By default, it can on any."""
+
+    def front(self) -> Optional["Front"]:
+        """Return the frozen front, or None if none is worth caching. Raise NotCacheable if one is, and cannot be.
+
+        A device asks once, after the frozen weights are set. No weight changes. From then on, the learner may be given
+        `Examples` that are `cached`, and `predict` their `Features`. It must still take plain inputs too.
+        """
+        return None
 
     def private_steps(self) -> "PrivateSteps":
         """Return the model's steps for DP-SGD. Raise Refusal if the model would void the guarantee.

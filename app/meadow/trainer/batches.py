@@ -3,11 +3,14 @@
 import copy
 import json
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from meadow.trainer.inputs import Inputs, Table, pixel_scale, text_as_numbers
+
+if TYPE_CHECKING:
+    from meadow.trainer.front.reader import FeatureReader
 
 WHITE_MASK = [0, 255]  # as an image editor saves a mask
 COUNTED_AT_ONCE = 4096  # examples
@@ -31,13 +34,15 @@ def has_several_labels(schema: Dict[str, Any]) -> bool:
 class Examples:
     """Some rows of a pair of memory-mapped arrays."""
 
+    cached: Optional["FeatureReader"] = None  # with one, a batch holds the front's `Features` in place of inputs
+
     def __init__(self, files: Dict[str, str], maps: Optional[Dict[str, Any]] = None) -> None:
         """Open the `files`. `maps` caches open arrays by path, so that a simulation's devices share them."""
         maps = {} if maps is None else maps
         for path in {files["x"], files["y"]} - set(maps):
             maps[path] = np.asarray(np.load(path, mmap_mode="r"))
         self._x, self.y = maps[files["x"]], maps[files["y"]]
-        self.rows = np.load(files["rows"])
+        self._path, self.rows = Path(files["x"]), np.load(files["rows"])
         layout = json.loads(Path(files["index"]).read_bytes())["layout"] if "index" in files else {}
         self.columns: List[Dict[str, Any]] = layout.get("columns", [])
         self._window, self._horizon = layout.get("window"), layout.get("horizon") or 0
@@ -49,6 +54,19 @@ class Examples:
         some = copy.copy(self)
         some.rows = rows
         return some
+
+    def through(self, cached: Optional["FeatureReader"]) -> "Examples":
+        """Return these examples with another reader of features, or with none."""
+        same = copy.copy(self)
+        same.cached = cached
+        return same
+
+    def version(self) -> Any:
+        """Return a value that changes when the inputs' file is written to."""
+        try:
+            return self._path.stat().st_ctime_ns
+        except OSError:  # it was removed, and the mapping keeps its content
+            return None
 
     def in_order_for(self, steps: Optional[int]) -> Any:
         """Return the rows to evaluate. With `steps`, shuffle them, so that data sorted by class gives a fair sample."""
@@ -122,21 +140,32 @@ class Encoder:
         return self.ordered(outputs)
 
     def batches(self, examples: Examples, rows: Any, size: int, limit: Optional[int] = None) -> Iterator[Any]:
-        for x, stored in self.input_batches(examples, rows, size, limit):
-            yield x, self._input_as_target(x) if self.labels == "input" else self._targets(stored)
+        batches = self.input_batches(examples, rows, size, limit)
+        if self.labels != "input":
+            yield from ((x, self._targets(stored)) for x, stored in batches)
+        elif examples.cached:
+            for (features, _), (x, _) in zip(batches, self.input_batches(examples.through(None), rows, size, limit)):
+                yield features, self._input_as_target(x)
+        else:
+            yield from ((x, self._input_as_target(x)) for x, _ in batches)
 
     def input_batches(self, examples: Examples, rows: Any, size: int, limit: Optional[int] = None) -> Iterator[Any]:
         """Yield batches of inputs with their targets as stored, which may be classes that the model lacks."""
         table = Table(self._schema, examples.columns) if examples.columns else None
         pixels = pixel_scale(self._schema)
-        for start in range(0, len(rows), size)[:limit]:
-            chosen = rows[start : start + size]
+
+        def inputs_of(chosen: Any) -> Any:
             stored = examples.x(chosen)
             if table:
                 stored = table.features(stored)
             elif stored.dtype.kind == "U":
                 stored = text_as_numbers(stored, self._schema)
-            yield self._inputs.of(stored, pixels), examples.y[chosen]
+            return self._inputs.of(stored, pixels)
+
+        for start in range(0, len(rows), size)[:limit]:
+            chosen = rows[start : start + size]
+            x = examples.cached.features(chosen, inputs_of) if examples.cached else inputs_of(chosen)
+            yield x, examples.y[chosen]
 
     def blank_batch(self) -> Tuple[Any, Any]:
         """Return a batch of two blank examples, with the right shapes and types."""

@@ -99,7 +99,7 @@ class Tuning:
         if self._tuner is None or not self._tuner.heads:
             self.method = "blended"
             return
-        self._scarce = scarce_classes(self._learner, self._tuner.heads, examples, self._size, until)
+        self._scarce = scarce_classes(self._learner, self._tuner.heads, examples.through(None), self._size, until)
         if self._scarce.max() >= LEAST_SCARCE:
             self.method = "distilled"
 
@@ -107,8 +107,9 @@ class Tuning:
         if self.method == "distilled" and self._tuner:
             batches = math.ceil(min(len(examples.rows), MOST_EXAMPLES) / self._size)
             distillation = Distillation(self._learner, self._tuner, self._scarce, self._size, self._seed)
+            inputs = examples.through(None)  # it makes up inputs, so it runs the whole model
             try:
-                done = distillation.run(self.shared, examples, batches * self._epochs_of(batches), self._rate, until)
+                done = distillation.run(self.shared, inputs, batches * self._epochs_of(batches), self._rate, until)
                 return Tuned(self._tuner.weights.flat(), done)
             except Exception:  # a user's model may have no gradient outside its own train_step
                 log.warning("cannot distil this model, so it is tuned plainly and blended", exc_info=True)

@@ -11,8 +11,9 @@ import random
 import socket
 import time
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence, Tuple, Type
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple, Type
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from meadow.trainer.backend import Backend, BaseLearner, BatchSize, load_backend
 from meadow.trainer.batches import Examples
 from meadow.trainer.errors import Refusal, explain
 from meadow.trainer.footprint import release_start_up_code
+from meadow.trainer.front.cache import FeatureCache
 from meadow.trainer.limits import watching
 from meadow.trainer.measuring import measure
 from meadow.trainer.npz import pack_arrays, read_arrays
@@ -62,6 +64,7 @@ class Service:
         self._gpus: Optional[List[str]] = None
         self._held: Optional[bytes] = None  # the weights that the learner has, if they are known
         self._learner: Optional[BaseLearner] = None
+        self._cache: Optional[FeatureCache] = None  # the learner's
         self._parts: Dict[str, Examples] = {}
         self._maps: Dict[str, Any] = {}
         self._run: Optional[str] = None
@@ -154,8 +157,9 @@ class Service:
 
             result = train_privately(learner, self._examples(data), privacy, **settings)
         else:
-            examples = self._held_apart(data)[0] if definition["schema"].get("anomalies") else self._examples(data)
-            result = learner.train(examples, **settings)
+            with self._cached(data) as examples:
+                fitted = _held_apart(examples)[0] if definition["schema"].get("anomalies") else examples
+                result = learner.train(fitted, **settings)
         return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
 
     def do_evaluate(
@@ -163,10 +167,11 @@ class Service:
     ) -> Packet:
         started = time.monotonic()
         learner = self._warm(definition, weights)
-        result = learner.evaluate(self._examples(data), **settings)
-        if confusion:
-            result["confusion"] = learner.confusion(self._examples(data), **settings)
-            result["baseline"] = learner.baseline(self._examples(data), **settings) or None
+        with self._cached(data) as examples:
+            result = learner.evaluate(examples, **settings)
+            if confusion:
+                result["confusion"] = learner.confusion(examples, **settings)
+                result["baseline"] = learner.baseline(examples, **settings) or None
         return Packet(dict(result, **self._report(learner, started)), {})
 
     def do_measure(self, definition: Dict[str, Any], weights: bytes, data: Dict[str, str], **settings: Any) -> Packet:
@@ -184,12 +189,14 @@ class Service:
         training: Optional[Dict[str, str]] = None,
     ) -> Packet:
         """Return histograms of anomaly scores: on the test `data` by label, and on the held-out `training`."""
-        learner, test = self._warm(definition, weights), self._examples(data)
-        scores, labels = learner.anomaly_scores(test, batch_size), test.y[test.rows].reshape(-1)
+        learner = self._warm(definition, weights)
+        with self._cached(data) as test:
+            scores, labels = learner.anomaly_scores(test, batch_size), test.y[test.rows].reshape(-1)
         found: Dict[str, Any] = {name: histogram(scores[labels == label]) for name, label in ANOMALY_LABELS.items()}
         if training:
-            held = self._held_apart(training)[1]
-            found["validation"] = histogram(learner.anomaly_scores(held, batch_size))
+            with self._cached(training) as examples:
+                held = _held_apart(examples)[1]
+                found["validation"] = histogram(learner.anomaly_scores(held, batch_size))
             found["independent"] = independent_examples(held)
         return Packet(found, {})
 
@@ -199,7 +206,8 @@ class Service:
         """Return the choice between the shared and the tuned model, and the tuned weights."""
         learner = self._warm(definition, weights)
         self._held = None
-        choice = personalize(self._backend, learner, self._examples(data), **settings)
+        with self._cached(data) as examples:
+            choice = personalize(self._backend, learner, examples, **settings)
         return Packet(choice, {"weights": learner.weights.flat()})
 
     def do_output_kind(self, definition: Dict[str, Any], weights: bytes) -> Packet:
@@ -218,11 +226,11 @@ class Service:
     def _warm(self, definition: Dict[str, Any], weights: bytes) -> BaseLearner:
         """Return the learner with these weights. It is built again only if the definition has changed."""
         if self._learner is None or self._learner.definition != definition:
-            self._learner = self._held = None  # free the old model first
+            self._learner = self._cache = self._held = None  # free the old model first
             learner = self._backend.build_learner(definition, self._gpus or ())
             learner.weights.check_matches(definition["manifest"])
             learner.weights.set_frozen(read_arrays(definition["frozen"]))
-            self._learner = learner
+            self._learner, self._cache = learner, FeatureCache(learner)
         if weights != self._held:
             self._held = None
             self._learner.weights.set_flat(weights)
@@ -239,15 +247,20 @@ class Service:
             log.debug("loaded the examples of %s", key)
         return self._parts[key]
 
-    def _held_apart(self, files: Dict[str, str]) -> Tuple[Examples, Examples]:
-        """Return the examples that an autoencoder trains on, and the unseen ones that set its threshold."""
-        return validation_split(self._examples(files), by_class=False)
+    @contextmanager
+    def _cached(self, files: Dict[str, str]) -> Iterator[Examples]:
+        """Yield the examples in `files`. If those name a folder for `features`, the learner's front is cached there."""
+        assert self._cache
+        examples = self._examples(files)
+        with self._cache.opened(files.get("features"), files.get("run", "")):
+            yield self._cache.attach(examples)
 
     def _report(self, learner: BaseLearner, started: float) -> Dict[str, Any]:
         return {
             "seconds": round(time.monotonic() - started, 3),
             "computed_on": learner.computed_on,
             "trainer": {"pid": os.getpid(), **self._backend.versions()},
+            **({"front": self._cache.status} if self._cache and self._cache.status else {}),
         }
 
     def _seed(self, seed: int) -> None:
@@ -259,3 +272,8 @@ class Service:
         frames = traceback.extract_tb(error.__traceback__)
         is_batching = any(Path(frame.filename).name == "batches.py" for frame in frames)
         return is_batching or self._backend.may_quote_data(error)
+
+
+def _held_apart(examples: Examples) -> Tuple[Examples, Examples]:
+    """Return the examples that an autoencoder trains on, and the unseen ones that set its threshold."""
+    return validation_split(examples, by_class=False)
