@@ -60,7 +60,7 @@ def add(
     base: Annotated[str | None, typer.Option(metavar="IMAGE", help="Your own base image, with the framework.")] = None,
     role: Annotated[
         str | None,
-        typer.Option("--role", metavar="ROLE", help="The role: train or evaluate.", show_default="by memory"),
+        typer.Option("--role", metavar="ROLE", help="The role: train, light or evaluate.", show_default="by memory"),
     ] = None,
     install_key: Annotated[bool, typer.Option("--install-key", help="Put your public SSH key on each device.")] = False,
     config: ConfigFile = None,

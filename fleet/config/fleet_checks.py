@@ -42,9 +42,12 @@ def check_deployable(config: Config) -> None:
     for name, device in fleet.devices.items():
         if device.data is None:
             raise config.mistake(("devices", name), f"{name} has no data", "Add its path there, as in data: /data/cam.")
-        if device.role == "evaluate" and (device.image != "auto" or device.base):
-            problem = f"{name} has role: evaluate, which has an image of its own"
+        if not device.has_framework and (device.image != "auto" or device.base):
+            problem = f"{name} has role: {device.role}, which has an image of its own"
             raise config.mistake(("devices", name, "role"), problem, "Leave out its image and base, or the role.")
+        if device.role == "light" and fleet.signed_jobs:
+            problem = f"{name} has role: light, which needs a graph from the server, and signed_jobs allows none"
+            raise config.mistake(("devices", name, "role"), problem, "Give it role: evaluate, or turn signed_jobs off.")
 
 
 def select(fleet: Fleet, only: Sequence[str]) -> list[str]:

@@ -13,6 +13,7 @@ from meadow.frameworks import FRAMEWORKS, TENSORFLOW, FrameworkName
 from meadow.limits import Limits
 from meadow.live.schedule import ScheduleSettings
 from meadow.pins import Protection
+from meadow.roles import WITHOUT_FRAMEWORK, Role
 from meadow.server.roster import DEVICE_NAME
 from meadow.settings import PER_DEVICE, Count, Duration, Positive, Section, Text, Training
 
@@ -70,7 +71,7 @@ class Device(Section):
     ssh: Destination | None = None
     data: HostPath | None = None
     tags: Annotated[list[Annotated[Text, AsText]], OneOrMore] = Field(default_factory=list)
-    role: Literal["train", "evaluate"] = "train"
+    role: Role = "train"
     image: Literal["auto", "cpu", "cuda", "jetson"] = "auto"
     base: ImageName | None = None
     models: HostPath | None = None  # the folder where `publish` puts models
@@ -78,6 +79,14 @@ class Device(Section):
     privacy_budget: Positive | None = None  # its epsilon, over all runs
     require: Annotated[list[Protection], OneOrMore] = Field(default_factory=list)  # it trains in no run without them
     training: Annotated[Training, MayBeEmpty] = Training()
+
+    @property
+    def trains(self) -> bool:
+        return self.role != "evaluate"
+
+    @property
+    def has_framework(self) -> bool:
+        return self.role not in WITHOUT_FRAMEWORK
 
     @property
     def overrides(self) -> dict[str, Any]:

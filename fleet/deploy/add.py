@@ -24,6 +24,10 @@ from fleet.ssh.resolve import resolve
 from meadow.errors import InputError, MeadowError
 
 DEFAULT_DATA = "~/meadow-data"
+TOO_SMALL = [
+    "It has too little memory for a framework, so it has role: evaluate, and will score the model.",
+    "With role: light, it trains logistic, mlp, or dense layers on a frozen backbone.",
+]
 AUTHORISE = """cd; umask 077; mkdir -p .ssh; file=.ssh/authorized_keys; touch $file
 grep -qF -- "$2" $file || { [ -z "$(tail -c 1 $file)" ] || echo; printf '%s\\n' "$1"; } >>$file"""
 
@@ -72,7 +76,7 @@ def add_devices(crew: HostPool, file: Path, newcomers: Newcomers) -> tuple[dict[
         warnings = [each.as_warning for each in data_findings(machine, name)]
         role = entries.get(name, {}).get("role", devices[name].role)
         if role != devices[name].role:
-            warnings.append("It has too little memory to train, so it has role: evaluate, and will score the model.")
+            warnings += TOO_SMALL
         text = f"{'added' if name in entries else 'listed already'}: {machine.description}"
         results[name] = Outcome(
             status, text, {"ssh": logins[name], "board": machine.description, "role": role}, warnings

@@ -49,7 +49,7 @@ def data_findings(machine: Machine, name: str) -> list[Finding]:
 
 
 def gpu_findings(machine: Machine, device: Device, recipe: Recipe) -> list[Finding]:
-    if recipe.uses_gpu or device.image != "auto" or device.role == "evaluate":
+    if recipe.uses_gpu or device.image != "auto" or not device.has_framework:
         return []
     if machine.is_jetson:
         problem = f"NVIDIA has no TensorFlow image for L4T {machine.l4t}, so it trains on the CPU"
@@ -76,7 +76,7 @@ def library_findings(machine: Machine, recipe: Recipe, gpu: str | None) -> list[
     return [Finding("error", "cuda_missing", problem, f"fleet deploy installs them: {CUDA_PACKAGES}.")]
 
 
-def health_findings(machine: Machine, docker_free: int | None, trains: bool = True) -> list[Finding]:
+def health_findings(machine: Machine, docker_free: int | None, has_framework: bool = True) -> list[Finding]:
     findings = []
     if abs(machine.clock_ahead) > CLOCK_TOLERANCE:
         problem = f"its clock is {span(abs(machine.clock_ahead))} {'ahead' if machine.clock_ahead > 0 else 'behind'}"
@@ -86,7 +86,7 @@ def health_findings(machine: Machine, docker_free: int | None, trains: bool = Tr
         level: Literal["error", "warning"] = "error" if free < DISK_FULL else "warning"
         hint = "Free some space, or use a larger card: an image needs 2 to 24 GB."
         findings.append(Finding(level, "disk", f"its disk has {size_text(free)} free", hint))
-    if trains and machine.memory is not None and machine.memory < TIGHT_MEMORY:
+    if has_framework and machine.memory is not None and machine.memory < TIGHT_MEMORY:
         problem = f"its {machine.memory >> 20} MB of memory leave little for a model"
         findings.append(Finding("warning", "memory", problem, "Keep the model and its batch_size small."))
     for bit, (code, problem, hint) in THROTTLING.items():

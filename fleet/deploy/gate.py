@@ -74,8 +74,8 @@ def dial_server(host: Host, container: str, fleet: Fleet) -> None:
 
 
 def train_convolution(host: Host, container: str, fleet: Fleet) -> dict[str, Any]:
-    """Train a small convolution in the container, or only load the runtime on a device that evaluates."""
-    if fleet.devices[host.name].role == "evaluate":
+    """Train a small convolution in the container, or only load the runtime on a device without a framework."""
+    if not fleet.devices[host.name].has_framework:
         return dict(probe(host, container).ask(LOAD_RUNTIME[fleet.framework]))
     gpu = fleet.training_of(host.name).gpu_options
     return dict(probe(host, container).ask("convolve", gpu=gpu, **as_argument(fleet.framework)))

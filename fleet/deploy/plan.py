@@ -106,7 +106,10 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey], webhook: str |
         raise InputError("the server is this machine, where Docker does not answer", hint)
     recipe = recipe_of(fleet, name, found)
     check_host(fleet, name, found, recipe)
-    spec = server_spec(fleet, recipe, found) if is_server else with_pins(device_spec(fleet, recipe, found), fleet, name)
+    if is_server:
+        spec = server_spec(fleet, recipe, found)
+    else:
+        spec = with_pins(device_spec(fleet, recipe, found, fleet.devices[name].role), fleet, name)
     steps = [] if is_server and fleet.server.ssh is None else _set_up_steps(found, recipe)
     lacks_cuda = [] if is_server else library_findings(found.machine, recipe, fleet.training_of(name).gpu)
     if any(finding.level == "error" for finding in lacks_cuda):

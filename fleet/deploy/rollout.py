@@ -24,7 +24,6 @@ from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 from fleet.images.supply import Supply, build_findings, check_supply, prune_images
 from meadow.errors import MeadowError
-from meadow.frameworks import version_in
 
 
 def plan(crew: HostPool, names: Sequence[str]) -> dict[str, Outcome]:
@@ -173,7 +172,8 @@ class Rollout:
         if webhook_steps:
             store_webhook(host, self._fleet)
         text = "deployed" + (f", {size_text(sent)} sent" if sent else "")
-        text += f", {'trains' if version_in(gate) else 'evaluates'} on {gate['computed_on']}" if gate else ""
+        if gate:
+            text += f", {'trains' if self._fleet.devices[host.name].trains else 'evaluates'} on {gate['computed_on']}"
         details = _details(plan) | gate | {"steps": self._set_up.get(host.name, []) + plan.steps, "bytes_sent": sent}
         return Outcome(
             "changed", text, details, [f"- {plan.wording(step)}" for step in webhook_steps] + _warnings(plan)

@@ -13,6 +13,7 @@ from fleet.hosts.names import HOST_FILES, IMAGE_USER, PINS, STATE
 from fleet.images.context import image_name
 from fleet.images.recipe import Recipe
 from meadow.monitoring.settings import FLEET_VARIABLE, OFFLINE_AFTER_VARIABLE
+from meadow.roles import Role
 from meadow.text import printable
 
 READS_PINS = f"--pins={PINS}"
@@ -75,13 +76,13 @@ def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     )
 
 
-def device_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
+def device_spec(fleet: Fleet, recipe: Recipe, found: Survey, role: Role = "train") -> Spec:
     address, machine, environment = endpoint(fleet.server.address or ""), found.machine, {"no_proxy": "*"}
     uid, gid = container_user(found)
     if recipe.uses_gpu:
         environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility", **CUDA_CACHE}
-    if recipe.kind == "evaluate":
-        environment["MEADOW_ROLE"] = "evaluate"
+    if recipe.kind == "evaluate":  # one image serves both roles that have no framework
+        environment["MEADOW_ROLE"] = "light" if role == "light" else "evaluate"
     if recipe.kind == "jetson":
         environment |= {"NVIDIA_DRIVER_CAPABILITIES": "all", "MEADOW_GPU": "required"}
     return Spec(

@@ -97,7 +97,7 @@ class Switch:
             with self._server_sessions, as_server_failure():
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
-        trains = self._fleet.devices[host.name].role == "train"
+        trains = self._fleet.devices[host.name].has_framework
         step = "training a small convolution" if trains else f"loading {FRAMEWORKS[self._fleet.framework].runtime}"
         self._watcher.say(host.name, f"online; {step}")
         return train_convolution(host, name, self._fleet)

@@ -74,8 +74,8 @@ def _examine(host: Host, fleet: Fleet, is_training: bool) -> Examined:
         needs = None if found.current else recipe
     except MeadowError as error:
         findings.append(Finding.of(error, "unsupported" if isinstance(error, InputError) else None))
-    trains = is_server or fleet.devices[host.name].role == "train"
-    findings += health_findings(machine, free_space(host, image_folder(host, found.engine)), trains)
+    has_framework = is_server or fleet.devices[host.name].has_framework
+    findings += health_findings(machine, free_space(host, image_folder(host, found.engine)), has_framework)
     if not is_server or fleet.server.data:
         reported = {finding.message for finding in findings}
         findings += [finding for finding in data_findings(machine, host.name) if finding.message not in reported]

@@ -119,11 +119,12 @@ def choose_recipe(machine: Machine, device: Device, build: Build, framework: str
     """Return the device's image recipe. Raise InputError if the board cannot do what its role needs."""
     check_processor(machine, framework)
     title = FRAMEWORKS[framework].title
-    if device.role == "evaluate":  # it runs no task.py
+    if not device.has_framework:  # it runs no task.py
         return replace(recipe_for("evaluate", machine.architecture, build, framework=framework), packages=())
     if is_too_small_to_train(machine):
         problem = f"its {(machine.memory or 0) >> 20} MB of memory are too little for {title}"
-        raise InputError(problem, "Give it `role: evaluate`, or use a board with 1 GB or more.")
+        hint = f"Give it `role: light` to train without {title}, or `role: evaluate`. Or use a board with 1 GB or more."
+        raise InputError(problem, hint)
     kind, base = str(device.image), device.base
     if kind == "jetson" or (kind == "auto" and machine.is_jetson):
         base = base or vendor_base(machine.l4t, build, framework)

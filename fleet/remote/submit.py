@@ -161,7 +161,7 @@ def _require_known_to_0_2(settings: Training, limited: Iterable[str] = ()) -> No
 
 
 def _training_devices(config: Config, only: Sequence[str] | None) -> int:
-    return sum(config.fleet.devices[name].role == "train" for name in only or config.fleet.devices)
+    return sum(config.fleet.devices[name].trains for name in only or config.fleet.devices)
 
 
 def _fields(desk: Program, config: Config, request: Request, only: Sequence[str] | None) -> LaunchFields:

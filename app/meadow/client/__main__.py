@@ -12,6 +12,7 @@ from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
 from meadow.privacy.past import start_records
 from meadow.process.main_process import limit_stopping, main_process
+from meadow.roles import ROLES
 
 CA_LIMIT = 1800.0
 STOP_LIMIT = 4.0  # Docker kills a container ten seconds after asking it to stop
@@ -30,9 +31,11 @@ def main() -> None:
     parser.add_argument("--pins", type=Path, help="the file of keys and limits that the operator has fixed")
     parser.add_argument("--start-ledger", action="store_true", help="start the ledger that no deploy has started")
     parser.add_argument("--public-key", type=Path, help="write the public key here, for the server's roster")
-    parser.add_argument("--role", choices=["train", "evaluate"], default=os.environ.get("MEADOW_ROLE", "train"))
+    parser.add_argument("--role", choices=ROLES, default=os.environ.get("MEADOW_ROLE", "train"))
     parser.add_argument("--verbose", action="store_true", help="log every step")
     arguments = parser.parse_args()
+    if arguments.role not in ROLES:  # argparse does not check a default
+        parser.error(f"MEADOW_ROLE is {arguments.role!r}. Use {', '.join(ROLES)}.")
     with main_process():
         limit_stopping(STOP_LIMIT)
         log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)

@@ -14,6 +14,7 @@ from meadow.client.device import Device
 from meadow.client.device_store import DeviceStore
 from meadow.client.disclosure import disclosed_telemetry
 from meadow.client.evaluator import Evaluator
+from meadow.client.light import LightDevice
 from meadow.client.sensors import Sensors
 from meadow.client.simulation_worker import answer_batch
 from meadow.client.telemetry import Recording
@@ -28,6 +29,8 @@ from meadow.protocol.batch import BATCH
 from meadow.protocol.records import HEADER_BYTES, OtherProtocol, from_records, to_records
 from meadow.trainer.wire import Packet
 
+DEVICES: dict[str, type[Device]] = {"light": LightDevice, "evaluate": Evaluator}  # by role
+
 log = logging.getLogger(__name__)
 app = ClientApp()
 sensors = cache(Sensors)
@@ -36,7 +39,7 @@ _key = cache(device_key)
 
 @cache  # one device for each process, so that its trainer stays warm
 def _device(role: object, cache_folder: Path, stays_up: bool, store: DeviceStore | None) -> Device:
-    return (Evaluator if role == "evaluate" else Device)(cache_folder, stays_up, store)
+    return DEVICES.get(str(role), Device)(cache_folder, stays_up, store)
 
 
 def device_for(config: UserConfig) -> Device:

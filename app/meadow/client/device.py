@@ -36,6 +36,7 @@ def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
 
 class Device:
     handlers: Mapping[str, Handler] = HANDLERS
+    _work_class = Work
 
     def __init__(self, cache: Path, stays_up: bool = False, store: DeviceStore | None = None) -> None:
         """Only a process that `stays_up` between requests can go on preparing data, and keep its stages."""
@@ -120,7 +121,7 @@ class Device:
 
     def _work(self, path: Path, identity: Identity, context: Context) -> Work:
         trainer, other = self._trainer_for(context), partial(self._work, path, identity)
-        return Work(
+        return self._work_class(
             context, path, self._data, self._inputs, self._code, trainer, self._store, self.limits, identity, other
         )
 

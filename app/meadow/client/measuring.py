@@ -35,7 +35,7 @@ def measure(work: Work, request: Request, reply: Packet) -> None:
     assert request.measure
     _require_allowed(work, request.measure)
     for model in request.measure.models:
-        if not is_installed(framework := _framework_of(work, model)):
+        if not is_installed(framework := _framework_of(work, model)) and not work.context.light:
             problem = f"round {model.round} of {model.run} is for {FRAMEWORKS[framework].title}, which it does not have"
             raise MeadowError(problem, ACROSS_FRAMEWORKS, OTHER_FRAMEWORK)
     shutil.rmtree(scratch := work.data.scratch, ignore_errors=True)  # a crash may have left it

@@ -5,7 +5,7 @@ from dataclasses import replace
 from meadow.comparison.combined_test import POINTS, total
 from meadow.comparison.evaluation import BY_HAND
 from meadow.comparison.scores import Serving, Version
-from meadow.comparison.verdict import TRAIN_MORE, Verdict, without_a_value, without_devices
+from meadow.comparison.verdict import TOO_SMALL, TRAIN_MORE, Verdict, without_a_value, without_devices
 from meadow.comparison.verdict_evaluation import Poll, VerdictEvaluation
 from meadow.text import list_names
 
@@ -63,6 +63,6 @@ def _with_shared(verdict: Verdict, evaluation: VerdictEvaluation, new: Serving, 
     after, before = ({name: Version(each[name].model) for name in new} for each in (new, old))
     shared = evaluation.poll(after, before)
     if verdict.devices and not _shortfall(shared, margin):
-        small = [name for name, why in evaluation.left_out.items() if why.code == "evaluate_only"]
+        small = [name for name, why in evaluation.left_out.items() if why.code in TOO_SMALL]
         return replace(verdict, devices=[*verdict.devices, *sorted(small)])
     return replace(verdict, shared_is_worse=shared.outcome == "worse")

@@ -9,11 +9,13 @@ from meadow.comparison.metric_terms import MetricTerms
 from meadow.comparison.scores import Difference, Scores, Serving, Version
 from meadow.comparison.stored_model import StoredModel
 from meadow.frameworks import FRAMEWORKS
+from meadow.protocol.light import NOT_LIGHT
 from meadow.protocol.replies import Failure
 from meadow.rounds.failures import by_reason
 from meadow.text import list_names
 
 TRAIN_MORE = "Train it longer or on more data. To publish it anyway, give its id to fleet publish."
+TOO_SMALL = ("evaluate_only", NOT_LIGHT)  # why a device without a framework scores no model
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ def _with_shared(verdict: Verdict, evaluation: Evaluation, new: Serving, old: Se
     if (shared := evaluation.scores.difference(after, before)) is None:
         return verdict
     if verdict.devices and not _shortfall(shared, margin):
-        small = [name for name, why in evaluation.left_out.items() if why.code == "evaluate_only"]
+        small = [name for name, why in evaluation.left_out.items() if why.code in TOO_SMALL]
         return replace(verdict, devices=[*verdict.devices, *sorted(small)])
     return replace(verdict, shared_is_worse=shared.gain < 0 and shared.is_beyond_chance)
 

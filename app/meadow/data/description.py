@@ -50,6 +50,7 @@ class Description(DescribedTarget, BaseModel):
     characters: Annotated[str, Field(max_length=limits.CHARACTERS)] | None = None  # where the inputs are text
     findings: Findings = Findings()
     evaluate_only: bool = False
+    light: Annotated[bool, Field(exclude_if=lambda light: not light)] = False  # the device has that role
     empty_columns: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
     identifying: Annotated[list[str], Field(max_length=limits.COLUMNS)] = []
     pixel_spread: Spread | None = None  # of 16-bit images

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from meadow.errors import MeadowError
 from meadow.export.personal_weights import CODE as NO_PERSONAL_MODEL
 from meadow.frameworks import PYTORCH, TENSORFLOW
+from meadow.roles import WITHOUT_FRAMEWORK
 
 FORMATS = ("litert", "savedmodel")
 # The formats that a device's image can run, and so check.
@@ -15,7 +16,7 @@ QUANTIZABLE = ("litert", "onnx")
 def formats_for(role: str, has_gpu: bool, framework: str = TENSORFLOW) -> tuple[str, ...]:
     """Return the formats to try, best first. LiteRT is lighter, but does not use NVIDIA's GPUs."""
     formats = FORMATS_OF[framework]
-    return formats[:1] if role == "evaluate" else formats[::-1] if has_gpu else formats
+    return formats[:1] if role in WITHOUT_FRAMEWORK else formats[::-1] if has_gpu else formats
 
 
 class Fallback:

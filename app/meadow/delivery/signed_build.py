@@ -19,6 +19,7 @@ from meadow.export.personal_weights import CODE, read_personal_weights
 from meadow.frameworks import as_argument
 from meadow.pins import Pins
 from meadow.protocol.requests import Part
+from meadow.roles import WITHOUT_FRAMEWORK
 from meadow.signing.job import NOT_THE_OPERATORS, Job, changed
 from meadow.trainer.errors import Refusal
 
@@ -52,7 +53,7 @@ def checked_job(install: Install, blobs: Mapping[str, bytes], pins: Pins, role: 
         raise changed("model_format", facts.model_format, known)
     if (facts.threshold is not None) != (job.training.target == "anomalies"):
         raise changed("threshold", facts.threshold, f"target: {job.training.target}")
-    if role == "evaluate":
+    if role in WITHOUT_FRAMEWORK:
         problem = "it takes no graph from the server, and has no framework with which to build the model"
         raise MeadowError(problem, OVER_SSH, CANNOT_BUILD)
     if facts.quantize == "int8":

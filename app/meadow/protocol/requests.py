@@ -149,6 +149,14 @@ class SumPhase(Part):
     size: int = 0  # of that vector, in bytes
 
 
+class Piece(Part):
+    """Store a piece of a light model's file. The blob has the file's digest for its name."""
+
+    digest: str
+    start: int
+    size: int  # of the whole file
+
+
 class Request(Part):
     """What one device is asked to do in one message."""
 
@@ -161,6 +169,7 @@ class Request(Part):
     personalize: Personalize | None = None  # with `evaluate`, the tuned model is evaluated too
     measure: Measure | None = None
     secure_sum: SumPhase | None = None  # it comes alone
+    pieces: list[Piece] | None = None  # so do they
     stages: Annotated[dict[str, dict[str, Any]], Field(exclude=True)] = {}
     blobs: Annotated[dict[str, bytes], Field(exclude=True)] = {}
 
@@ -176,6 +185,7 @@ class Context(Part):
     data: DataOptions
     gpu: dict[str, Any]
     inputs: dict[str, str]  # the digests of the code, the model's definition and the frozen weights
+    light: Annotated[dict[str, dict[str, str]] | None, IF_SET] = None  # by `model_key`, a light model's digests
     framework: Annotated[FrameworkName, Field(exclude_if=TENSORFLOW.__eq__)] = TENSORFLOW
     limit: float = 0  # seconds, for training and evaluating
     pace: Pace = Pace()

@@ -2,10 +2,11 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from meadow.protocol.light import LACKING
 from meadow.protocol.pacing import Pace
 from meadow.protocol.replies import Failure
 from meadow.protocol.requests import Context, Request
@@ -20,6 +21,8 @@ from meadow.trainer.wire import Packet
 
 WORKING = "working"
 LACKS = {"missing_inputs", "missing_weights"}
+ROLE_UNKNOWN = {"describe", "measure"}  # these may go to a light device that the server does not know to be one
+LARGE_INPUT = 1 << 22  # bytes
 LOOK_EVERY = 0.5  # seconds between checks for devices that have gone offline
 REPORTING_TIME = 2.0  # a device stops this much early, so that its reason still arrives
 
@@ -32,22 +35,37 @@ class RunInputs:
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
         self.needs: set[str] = set()  # the features that the model needs of a device
+        self.light: dict[str, dict[str, dict[str, str]]] = {}  # the light devices, each with its `Context.light`
+        self.next_for_light: Callable[[str, Packet, Packet], Packet | Failure] | None = None  # see rounds/light.py
         self._blobs: dict[str, bytes] = {}
         self._sent: dict[str, set[str]] = {}
+        self._lacking: set[str] = set()  # the devices that have asked for the blobs
 
     def add(self, name: str, blob: bytes) -> None:
         self._blobs[name] = blob
         self.digests[name] = hashlib.sha256(blob).hexdigest()
 
-    def unsent_to(self, device: str) -> dict[str, bytes]:
-        """Return the blobs that a device has not been sent, and count them as sent."""
+    def blob(self, digest: str) -> bytes:
+        return next(self._blobs[name] for name, own in self.digests.items() if own == digest)
+
+    def unsent_to(self, device: str, may_be_light: bool = False) -> dict[str, bytes]:
+        """Return the blobs that a device has not been sent, and count them as sent.
+
+        A light device gets none. One that `may_be_light` must ask for a large one, which might not fit its memory.
+        """
+        if device in self.light:
+            return {}
         sent = self._sent.setdefault(device, set())
         blobs = {name: blob for name, blob in self._blobs.items() if name not in sent}
+        if may_be_light and device not in self._lacking:
+            blobs = {name: blob for name, blob in blobs.items() if len(blob) < LARGE_INPUT}
         sent.update(blobs)
         return blobs
 
     def forget(self, device: str) -> None:
         self._sent.pop(device, None)
+        self.light.pop(device, None)  # only a device that has a framework asks for the blobs
+        self._lacking.add(device)
 
 
 class Exchange:
@@ -105,6 +123,11 @@ class Exchange:
                 self.meter.add(name, reply)
                 if is_work and self._limits:
                     self._limits.note(name, reply)
+                if isinstance(reply, Packet) and LACKING in reply.header and self._inputs.next_for_light:
+                    reply = self._inputs.next_for_light(name, requests[name], reply)
+                    if isinstance(reply, Packet):  # a piece of the light model, or the request again
+                        self._send({name: reply}, min(limit, max(0, patience - waited)), pace)
+                        continue
                 if isinstance(reply, Packet) and reply.header.keys() & LACKS and name not in sent_twice:
                     sent_twice.add(name)
                     if "missing_inputs" in reply.header:
@@ -127,7 +150,8 @@ class Exchange:
             context = self._context(name, list(header), device_limit, pace)
             if self._limits and (own := self._limits.for_request(name)):  # named as a need, so that 0.2 refuses it
                 context |= {"limits": own.model_dump(), "needs": sorted({*context["needs"], "limits"})}
-            packets[name] = Packet(context | header, blobs | self._inputs.unsent_to(name))
+            unsent = self._inputs.unsent_to(name, may_be_light=bool(header.keys() & ROLE_UNKNOWN))
+            packets[name] = Packet(context | header, blobs | unsent)
         self._link.send(packets, limit)
 
     def _context(self, name: str, asked: list[str], limit: float, pace: Pace) -> dict[str, Any]:
@@ -137,6 +161,7 @@ class Exchange:
             data=self._plan.options(name),
             gpu=config.device_gpu.get(name, config.gpu),
             inputs=self._inputs.digests,
+            light=self._inputs.light.get(name),
             framework=config.settings.framework,
             limit=limit,
             pace=pace,
