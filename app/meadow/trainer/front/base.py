@@ -6,7 +6,7 @@ A learner that has one returns it from `BaseLearner.front`. Its batches then hol
 import hashlib
 import platform
 from abc import ABC, abstractmethod
-from typing import Any, Callable, List, Sequence, Tuple
+from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -20,6 +20,8 @@ Form = Tuple[Tuple[int, ...], str]  # one example's shape, and NumPy's name for 
 class Features(list):  # type: ignore[type-arg]
     """A batch of the front's outputs, with an array for each."""
 
+    inputs: Callable[[], Any]  # reads the batch's own inputs, for a model that needs those too
+
 
 class NotCacheable(Exception):
     """The model has frozen layers that would be worth caching, and they cannot be. Training goes on without a cache."""
@@ -32,6 +34,7 @@ class NotCacheable(Exception):
 class Front(ABC):
     identity: bytes  # a `digest` of all that decides the outputs: operations, frozen weights and the runtime's version
     forms: List[Form]  # of each output
+    problem: Optional[NotCacheable] = None  # set if training has shown that the features are of no use
 
     @abstractmethod
     def compute(self, inputs: Any) -> Sequence[Any]:

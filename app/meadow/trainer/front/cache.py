@@ -52,7 +52,8 @@ class FeatureCache:
         finally:
             self._store = None
             store.close()
-        self.status = _not_cached(store.problem) if store.problem else {"cached": True}
+        problem = self._front.problem or store.problem
+        self.status = _not_cached(problem) if problem else {"cached": True}
 
     def attach(self, examples: Examples) -> Examples:
         """Return the examples with a reader of their features, if the cache is open."""

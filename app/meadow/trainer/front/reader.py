@@ -49,7 +49,9 @@ class FeatureReader:
             for at, key in zip(lacking, self._fetch(rows[lacking], inputs_of(rows[lacking]), found)):
                 keys[at] = key
         records = np.frombuffer(b"".join(found[key] for key in keys), self._record)
-        return Features(records[name].copy() for name in self._record.names or ())
+        features = Features(records[name].copy() for name in self._record.names or ())
+        features.inputs = lambda: inputs_of(rows)
+        return features
 
     def _fetch(self, rows: Any, inputs: Any, found: Dict[bytes, bytes]) -> List[bytes]:
         """Add the features of these examples to `found`, and return their keys."""
