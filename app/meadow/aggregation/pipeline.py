@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from meadow.aggregation.piecewise_step import has_state_by_weight, step_in_pieces
 from meadow.aggregation.stages import Options, stage_class
 from meadow.aggregation.user_strategy import OWN_HINT, import_strategy
 from meadow.errors import InputError, MeadowError
-from meadow.protocol.replies import Failure, Result
-from meadow.runs.checkpoints import Checkpoint, trainable_mask
+from meadow.protocol.replies import Failure, Result, all_finite
+from meadow.runs.checkpoints import Checkpoint, Flat, as_bytes, trainable_mask
 from meadow.settings import Strategy
-from meadow.strategies.catalogue import BUILT_IN, NEED_ONLY_THE_MEAN
-from meadow.strategies.fedavg import RunningMean, Update
+from meadow.strategies.catalogue import BUILT_IN, ELEMENTWISE, NEED_ONLY_THE_MEAN
+from meadow.strategies.fedavg import LARGE, RunningMean, Update
 from meadow.trainer.errors import summary, user_line
 from meadow.trainer.wire import Packet
 
@@ -42,10 +43,11 @@ class Accumulator:
                 self._kept[name] = update
             del result, update  # before the next arrives
 
-    def updates(self) -> list[Update]:
+    def updates(self, consume: bool = False) -> list[Update]:
+        """With `consume`, the accumulator gives up its memory, and is of no further use."""
         if self._mean:
-            return [Update("all", self._mean.value(), 1)]
-        return [self._kept[name] for name in sorted(self._kept)]
+            return [Update("all", self._mean.value(in_place=consume), 1)]
+        return [self._kept.pop(name) if consume else self._kept[name] for name in sorted(self._kept)]
 
 
 class Stages:
@@ -56,7 +58,7 @@ class Stages:
         for name, stage in self._stages.items():
             stage.state.update(start.stage_state.get(name, {}))
         self._on_the_mean = [stage for stage in self._stages.values() if stage.needs_the_mean()]
-        self._current, self.whole = start, start.weights.tobytes()
+        self._start_from(start)
 
     @property
     def current(self) -> Checkpoint:
@@ -78,8 +80,8 @@ class Stages:
         return reply
 
     def combine(self, accumulator: Accumulator) -> list[Update]:
-        """Return the updates for the strategy."""
-        updates = accumulator.updates()
+        """Return the updates for the strategy. This uses up the accumulator."""
+        updates = accumulator.updates(consume=True)
         for stage in self._on_the_mean:
             (mean,) = updates
             updates = [replace(mean, weights=stage.read_mean(mean.weights, self._current))]
@@ -90,8 +92,13 @@ class Stages:
         for stage in reversed(self._stages.values()):
             aggregated = stage.finish_round(aggregated, self._current)
         state = {name: dict(stage.state) for name, stage in self._stages.items() if stage.state}
-        self._current, self.whole = replace(aggregated, stage_state=state), aggregated.weights.tobytes()
+        self._start_from(replace(aggregated, stage_state=state))
         return self._current
+
+    def _start_from(self, checkpoint: Checkpoint) -> None:
+        """Keep the weights once, as a view of the bytes that are sent. So no stage or strategy can change them."""
+        self.whole = as_bytes(checkpoint.weights)
+        self._current = replace(checkpoint, weights=np.frombuffer(self.whole, checkpoint.weights.dtype))
 
 
 class Aggregation:
@@ -110,23 +117,32 @@ class Aggregation:
         if not isinstance(mu := self.device_options.get("mu") or 0, Real):
             raise InputError(f"training.strategy: the device option mu is {mu!r}, not a number", OWN_HINT)
 
-    def advance(self, current: Checkpoint, updates: Sequence[Update]) -> Checkpoint:
-        """Return the next checkpoint. Statistics skip the strategy's step, which could make a variance negative."""
-        strategy, trainable = self._strategy, trainable_mask(current.manifest)
-        strategy.round, weights = current.round + 1, np.empty_like(current.weights)
-        strategy.state.update({name: value.copy() for name, value in current.state.items()})
+    def advance(self, current: Checkpoint, updates: Sequence[Update], in_place: bool = False) -> Checkpoint:
+        """Return the next checkpoint. With `in_place`, this may overwrite the strategy's state in `current`."""
+        strategy = self._strategy
+        strategy.round = current.round + 1
         with self._naming_the_users_line(), np.errstate(all="ignore"):
-            before = current.weights[trainable].astype(np.float64)
-            weights[trainable] = self._checked(strategy.step(before, _part_of(updates, trainable)), len(before))
-            if count := int(np.count_nonzero(~trainable)):
-                weights[~trainable] = self._checked(strategy.combine(_part_of(updates, ~trainable)), count)
-        if not np.isfinite(weights).all():
+            if len(current.weights) >= LARGE and self._name in ELEMENTWISE and has_state_by_weight(current):
+                weights, state = step_in_pieces(strategy, current, updates, in_place)
+            else:
+                weights, state = self._step(current, updates), strategy.state
+        if not all_finite(weights):
             problem = f"{self._name} gave NaN or infinity in round {strategy.round}"
             raise MeadowError(problem, "Lower its learning rate, or check its arithmetic.", "diverged")
-        state = {name: np.asarray(value) for name, value in strategy.state.items()}
+        state = {name: np.asarray(value) for name, value in state.items()}
         if objects := [name for name, value in state.items() if value.dtype.hasobject or not isinstance(name, str)]:
             raise InputError(f"{self._name}: state[{objects[0]!r}] is not a named array of numbers", OWN_HINT)
         return replace(current, round=strategy.round, weights=weights, state=state)
+
+    def _step(self, current: Checkpoint, updates: Sequence[Update]) -> Flat:
+        """Statistics skip the strategy's step, which could make a variance negative."""
+        strategy, trainable, weights = self._strategy, trainable_mask(current.manifest), np.empty_like(current.weights)
+        strategy.state.update({name: value.copy() for name, value in current.state.items()})
+        before = current.weights[trainable].astype(np.float64)
+        weights[trainable] = self._checked(strategy.step(before, _part_of(updates, trainable)), len(before))
+        if count := int(np.count_nonzero(~trainable)):
+            weights[~trainable] = self._checked(strategy.combine(_part_of(updates, ~trainable)), count)
+        return weights
 
     def _checked(self, weights: Any, size: int) -> Any:
         if np.shape(weights) != (size,):

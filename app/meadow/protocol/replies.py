@@ -1,5 +1,6 @@
 """Reads a device's reply. Nothing in it is believed until it has been checked."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -141,9 +142,14 @@ def read_update(reply: Packet | Failure, size: int) -> Result | Failure:
     if len(blob) != 4 * size:
         return Failure("rejected", f"its update has the wrong shape: {len(blob) / 4:g} weights, not {size}")
     weights = np.frombuffer(blob, "<f4")
-    if not np.isfinite(weights).all():
+    if not all_finite(weights):
         return Failure("rejected", "its weights hold NaN or infinity", DIVERGED)
     return Result(figures, weights)
+
+
+def all_finite(weights: NDArray[np.floating]) -> bool:
+    """Look at the extremes, which a NaN spoils too. That needs no array of flags."""
+    return math.isfinite(weights.min(initial=0)) and math.isfinite(weights.max(initial=0))
 
 
 def _read_figures(reply: Packet | Failure, part: str) -> Figures | Failure:

@@ -21,6 +21,7 @@ from meadow.rounds.participants import Devices
 from meadow.rounds.report_data import record_holdings
 from meadow.rounds.secure.eligibility import require_enough_to_sum, unable_to_mask
 from meadow.rounds.versions import other_versions
+from meadow.runs.checkpoints import load_checkpoint
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import Progress
 from meadow.settings import Training
@@ -46,7 +47,7 @@ class Admission:
     plan: DataPlan
     schema: Schema | None  # None until the devices have agreed on one
     is_resumed: bool
-    trial: Request | None = None  # what a device must pass, if the model is a saved one
+    trial: Request | None = None  # what a device must pass, if the model is a saved one. Its weights stay on disk
     under_way: bool = False  # once rounds run, no newcomer may hold them up past the deadline
 
     def gather(self) -> None:
@@ -143,7 +144,9 @@ class Admission:
 
     def _try_the_model(self, names: list[str]) -> None:
         if self.trial and names:
-            requests, limit = dict.fromkeys(names, self.trial), self._limit(PREPARE_LIMIT)
+            blobs = self.trial.blobs or {"weights": load_checkpoint(self.run.initial).weights.tobytes()}
+            trial = self.trial.model_copy(update={"blobs": blobs})
+            requests, limit = dict.fromkeys(names, trial), self._limit(PREPARE_LIMIT)
             replies = self.exchange.ask(requests, limit, "Trying the model")
             self._refuse({name: failure for name, reply in replies if (failure := read_trial(reply))})
         self.devices.refusals.reset([name for name in names if name in self.devices.described])

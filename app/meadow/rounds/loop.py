@@ -35,6 +35,7 @@ def run_rounds(
     """
     last, strategy, stages = config.settings.rounds, config.aggregation, Stages(config.stages, current)
     lines = Lines(config, participants, model, history, meter)
+    current = stages.current  # the same weights, but stored once for both
     while history.last_line["round"] < last and not history.has_stalled():
         training = TrainingTask(config, current) if current.round < last else None
         accumulator = Accumulator(len(current.weights), strategy.mean_only, importance_of)
@@ -48,12 +49,12 @@ def run_rounds(
         if training and not history.has_stalled():
             accumulator.add(participants.ask(training, stages))  # asks nobody if the quorum is already there
             if training.is_skipped:  # secure aggregation could not repeat the round after a restart
-                stepped = replace(current, round=training.round)
+                stepped = replace(current, round=training.round, weights=current.weights.copy())
             else:
-                stepped = strategy.advance(current, stages.combine(accumulator))
+                stepped = strategy.advance(current, stages.combine(accumulator), in_place=True)
             current = stages.advance(replace(stepped, line=lines.after_training(current, training)))
+            del stepped  # a second copy of the weights
             history.add_checkpoint(current)
-            del stepped  # before the next round's updates arrive
     return current
 
 

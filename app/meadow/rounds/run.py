@@ -30,6 +30,7 @@ from meadow.rounds.participants import Devices, Participants
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.secure.participants import SecureParticipants
 from meadow.rounds.server_model import ServerModel
+from meadow.runs.checkpoints import Checkpoint
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import History, Progress
 from meadow.runs.integrity import require_resumable
@@ -80,16 +81,14 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
 
         schema = _agree_on_the_data(admission, model)
         admission = _build_the_model(admission, model, schema)
-        start = history.recover(settings.rounds, progress)
 
-        if settings.target == "anomalies" and (not start.round or settings.patience):
-            check_held_out_data(config, start, admission)
         evaluate_only = EvaluateOnly(config, devices, exchange, model, progress)
         importance_of = partial(_importance, schema, devices) if schema.class_weights else None
         participants = Participants(devices, admission, exchange, settings, progress)
         if settings.secure_aggregation:  # its sum is weighted already
             participants, importance_of = SecureParticipants(config, admission, importance_of), None
-        final = run_rounds(config, start, participants, evaluate_only, model, history, exchange.meter, importance_of)
+        start = partial(_starting_point, config, admission, history)  # a variable would keep its weights in memory
+        final = run_rounds(config, start(), participants, evaluate_only, model, history, exchange.meter, importance_of)
 
         results = history.last_line
         if settings.patience or "stopped_early" in run.read():  # the report's files may be of another round
@@ -129,9 +128,17 @@ def _build_the_model(admission: Admission, model: ServerModel, schema: Schema) -
     for line in summary_lines(schema, admission.devices.described, bool(admission.settings.privacy)):
         admission.progress.notice(line)
     if trial := model.trial():
-        admission = replace(admission, trial=Request(**trial.header, blobs=trial.blobs))
+        admission = replace(admission, trial=Request(**trial.header))
         admission.try_the_model()
     return replace(admission, schema=schema, under_way=True)
+
+
+def _starting_point(config: RunConfig, admission: Admission, history: History) -> Checkpoint:
+    settings = config.settings
+    start = history.recover(settings.rounds, admission.progress)
+    if settings.target == "anomalies" and (not start.round or settings.patience):
+        check_held_out_data(config, start, admission)
+    return start
 
 
 def _importance(schema: Schema, devices: Devices, name: str) -> float:

@@ -28,7 +28,7 @@ from meadow.protocol.requests import FEATURES
 from meadow.rounds.exchange import RunInputs
 from meadow.rounds.metrics import States
 from meadow.rounds.round_task import CHANCES, value_in_round
-from meadow.runs.checkpoints import Checkpoint, load_checkpoint
+from meadow.runs.checkpoints import Checkpoint, as_bytes, load_checkpoint
 from meadow.runs.definition import (
     choose_image_shape,
     initialise,
@@ -204,7 +204,7 @@ class ServerModel:
         return schema
 
     def _ask(self, op: str, checkpoint: Checkpoint, **arguments: Any) -> Packet:
-        weights = checkpoint.weights.tobytes()
+        weights = as_bytes(checkpoint.weights)
         ask = partial(self._trainer.ask, op, PREPARE_LIMIT, weights, definition=self._definition, **arguments)
         for _ in range(CHANCES["trainer_died"] - 1):
             try:

@@ -26,6 +26,7 @@ BUILT_IN: dict[str, type[FedAvg]] = {
     "trimmed_mean": TrimmedMean,
 }
 NEED_ONLY_THE_MEAN = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedadagrad", "fedyogi")
+ELEMENTWISE = (*NEED_ONLY_THE_MEAN, "median", "trimmed_mean")  # these treat each weight on its own
 
 
 def check_built_in(name: str, options: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Vector = NDArray[Any]
 LEAST_DONE = 0.1  # bounds `mean_weight`, or a device that took one step would hold the model in place
 AT_ONCE = 1 << 14  # values that fit the processor's cache
+LARGE = 1 << 20  # values, from which a model is worth saving memory for
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class FedAvg:
         mean = RunningMean(len(updates[0].weights))
         for update in updates:
             mean.add(update.weights, update.mean_weight)
-        return mean.value()
+        return mean.value(in_place=True)
 
     def step(self, weights: Vector, updates: Sequence[Update]) -> Vector:
         """Return the next trainable weights, from those that the round began with."""
@@ -69,9 +70,10 @@ class RunningMean:
         self._sum.add(vector, weight)
         self._weight.add(np.ones(1), weight)
 
-    def value(self) -> NDArray[np.float64]:
-        total = self._sum.total()
-        total /= self._weight.total()
+    def value(self, in_place: bool = False) -> NDArray[np.float64]:
+        """Return the mean. If it is made `in_place` of the sum, this object is of no further use."""
+        total = self._sum.total(in_place)
+        total /= self._weight.total(in_place)
         return total
 
 
@@ -82,7 +84,8 @@ class _Sum:
     """
 
     def __init__(self, size: int) -> None:
-        self._rounded, self._lost = np.zeros(size), np.zeros(size)
+        self._rounded = np.zeros(size)
+        self._lost: dict[int, Vector] = {}  # by the start of each part that has lost anything. Most parts lose nothing
 
     def add(self, vector: NDArray[Any], factor: float) -> None:
         for start in range(0, len(vector), AT_ONCE):
@@ -90,8 +93,23 @@ class _Sum:
             before, term = self._rounded[part], vector[part] * np.float64(factor)
             after = before + term
             taken = after - before
-            self._lost[part] += (before - (after - taken)) + (term - taken)
+            lost = (before - (after - taken)) + (term - taken)
             self._rounded[part] = after
+            if (lost != 0).any():
+                lost += self._lost.get(start, 0)
+                self._lost[start] = _narrowed(lost) if len(vector) >= LARGE else lost
 
-    def total(self) -> NDArray[np.float64]:
-        return self._rounded + self._lost
+    def total(self, in_place: bool) -> NDArray[np.float64]:
+        total = self._rounded if in_place else self._rounded.copy()
+        for start, lost in self._lost.items():
+            total[start : start + AT_ONCE] += lost
+        if in_place:
+            del self._rounded, self._lost
+        return total
+
+
+def _narrowed(values: Vector) -> Vector:
+    """Return the values as float32 if that changes none. A rounding error seldom has more than a few bits."""
+    with np.errstate(all="ignore"):
+        narrow = values.astype(np.float32)
+    return narrow if (narrow == values).all() else values

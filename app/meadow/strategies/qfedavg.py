@@ -23,9 +23,12 @@ class QFedAvg(FedAvg):
     def step(self, weights: Vector, updates: Sequence[Update]) -> Vector:
         losses = np.maximum([update.metrics.get("loss_before", 0) for update in updates], SMALLEST_LOSS)
         deltas, curvature = np.zeros(len(weights)), 0.0
+        gradient = np.empty(len(weights))  # reused, since it is twice the model's size
         for update, loss in zip(updates, losses, strict=True):
-            gradient = self.lipschitz * (weights - update.weights)
+            gradient = np.multiply(np.subtract(weights, update.weights, out=gradient), self.lipschitz, out=gradient)
             share = (loss / losses.max()) ** self.q  # the largest loss cancels, and keeps the power finite
-            deltas += share * gradient
             curvature += share * (self.q * (gradient @ gradient) / loss + self.lipschitz)
-        return weights - deltas / curvature
+            deltas += np.multiply(gradient, share, out=gradient)
+        deltas /= -curvature
+        deltas += weights
+        return deltas
