@@ -81,6 +81,19 @@ class Bench:
         settings = dict({"batch_size": 16, "steps": None}, **settings)
         return self.ask("evaluate", definition=self.definition, weights=weights, data=data, **settings).header
 
+    def lighten(self, weights):
+        """Go on as a device with no framework, on the light model that the server would make of this Keras model."""
+        from meadow.export.keras_light.build import make_light_model
+
+        self.service._learner = None
+        made = make_light_model(self.service._warm(self.definition, weights)).blobs
+        paths = {"light": self.folder / "light.json", "front": self.folder / "front"}
+        for path, content in zip(paths.values(), (made["description"], made["front"])):
+            path.write_bytes(content)
+        self.service = Service({}, load_backend("numpy"))
+        self.definition = dict(self.definition, code=None, frozen=None, light=str(paths["light"]))
+        self.definition["front"] = str(paths["front"]) if made["front"] else None
+
     @property
     def model(self):
         return self.service._learner.model

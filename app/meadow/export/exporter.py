@@ -28,6 +28,7 @@ from meadow.frameworks import PYTORCH
 from meadow.runs.checkpoints import Checkpoint
 from meadow.runs.definition import server_definition
 from meadow.runs.folder import RunFolder
+from meadow.trainer.wire import Packet
 
 SAMPLE_DATA = "sample"  # as training.data names it
 
@@ -76,6 +77,12 @@ class Exporter:
             return self.litert(checkpoint)
         reply = self._worker.request("onnx", checkpoint.weights.tobytes(), definition=self._definition(checkpoint))
         return reply.blobs["model"]
+
+    def for_light_devices(self, checkpoint: Checkpoint) -> Packet:
+        """Return the `description` and the `front` of a light model that has been proved against the framework."""
+        return self._worker.request(
+            "light_model", checkpoint.weights.tobytes(), definition=self._definition(checkpoint)
+        )
 
     def predict(self, checkpoint: Checkpoint, arrays: list[Array]) -> Array:
         """Return the model's first output, for inputs as an export takes them."""

@@ -14,6 +14,7 @@ from meadow.data.arrays import Array
 from meadow.export.build import make_export
 from meadow.export.conversion import converting
 from meadow.export.converters import Converter
+from meadow.export.keras_light.build import make_light_model
 from meadow.export.runtimes import KerasModel, LiteModel, Model, open_model
 from meadow.export.source_model import SourceModel, has_batch_floor, in_float32
 from meadow.export.synthetic_inputs import synthetic_inputs
@@ -44,6 +45,13 @@ class ExportService(Service):
             content = to_litert(subject.graph.unscaled())
             LiteModel(content).predict(subject.graph.scaled(example))
         return Packet({}, {"model": content})
+
+    def do_light_model(self, definition: dict[str, Any], weights: bytes) -> Packet:
+        self._learner = None  # the proof needs a learner that has not been traced, and leaves it without dropout
+        try:
+            return make_light_model(cast(Learner, self._warm(definition, weights)))
+        finally:
+            self._learner = None
 
     def do_export(
         self, definition: dict[str, Any], weights: bytes, folder: str, examples: str | None, **options: Any

@@ -13,8 +13,9 @@ from typing import Any
 
 from meadow.data.prepare import UserLoader, too_slow
 from meadow.errors import MeadowError
-from meadow.frameworks import FRAMEWORKS, TENSORFLOW
+from meadow.frameworks import TENSORFLOW
 from meadow.process.children import Child, describe_exit
+from meadow.trainer.errors import TITLES
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
 PROGRAM = Path(__file__).parents[1] / "trainer" / "__main__.py"
@@ -43,6 +44,13 @@ def pytorch_environment() -> dict[str, str]:
     """Return a PyTorch trainer's environment variables. A value that the user has set is kept."""
     # Otherwise glibc gives each step's activations back to the kernel, and faults them in again in the next step.
     defaults = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+def numpy_environment() -> dict[str, str]:
+    """Return a light trainer's environment variables. A value that the user has set is kept."""
+    # A head's matrices are too small to gain from threads, and each thread has buffers of its own.
+    defaults = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
@@ -76,7 +84,8 @@ class Trainer:
             if self.framework == TENSORFLOW:
                 environment = tensorflow_environment(self._is_private) | {"KERAS_BACKEND": "tensorflow"}
             else:
-                command, environment = [*command, self.framework], pytorch_environment()
+                command = [*command, self.framework]
+                environment = numpy_environment() if self.framework == "numpy" else pytorch_environment()
             with theirs:
                 child = Child(command, self._log, environment, [theirs.fileno()])
             self._running = child, ours
@@ -84,7 +93,7 @@ class Trainer:
 
     def wait_until_ready(self) -> None:
         if (running := self.start()) is not self._ready:
-            slow = f"{FRAMEWORKS[self.framework].title} did not load in {START_LIMIT:g} s"
+            slow = f"{TITLES[self.framework]} did not load in {START_LIMIT:g} s"
             self.ask(
                 "nothing", START_LIMIT, late=MeadowError(slow, "Free some memory or processor time.", "trainer_late")
             )

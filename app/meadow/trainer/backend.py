@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 BACKENDS = {
     "tensorflow": "meadow.trainer.tensorflow.backend:TensorFlowBackend",
     "pytorch": "meadow.trainer.pytorch.backend:PyTorchBackend",
+    "numpy": "meadow.trainer.numpy.backend:NumPyBackend",  # for a light model of either
 }
 
 BatchSize = Union[int, str]  # a number, or "full"

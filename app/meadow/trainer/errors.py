@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from typing import Any, Dict, Optional
 
-TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch"}
+TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch", "numpy": "NumPy"}
 MODELS = {"tensorflow": "a Keras model", "pytorch": "a torch.nn.Module"}
 # The framework that a package belongs to.
 PACKAGES = {

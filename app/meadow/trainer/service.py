@@ -229,7 +229,8 @@ class Service:
             self._learner = self._cache = self._held = None  # free the old model first
             learner = self._backend.build_learner(definition, self._gpus or ())
             learner.weights.check_matches(definition["manifest"])
-            learner.weights.set_frozen(read_arrays(definition["frozen"]))
+            if definition["frozen"]:  # a light model holds its own
+                learner.weights.set_frozen(read_arrays(definition["frozen"]))
             self._learner, self._cache = learner, FeatureCache(learner)
         if weights != self._held:
             self._held = None

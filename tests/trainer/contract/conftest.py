@@ -9,8 +9,6 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from meadow.trainer.backend import BACKENDS
-
 MODULES = {"tensorflow": "tensorflow", "pytorch": "torch"}
 LAYERS = {
     "tensorflow": """
@@ -66,7 +64,7 @@ BUILD = "\ndef build_model(schema):\n    return network(schema, [{}], dict({}))\
 ROWS = {"input_shape": [6], "eight_bit_images": False, "divide_by": 1}
 
 
-@pytest.fixture(params=[name for name in BACKENDS if find_spec(MODULES[name])])
+@pytest.fixture(params=[name for name in MODULES if find_spec(MODULES[name])])
 def framework(request):
     return request.param
 

@@ -58,13 +58,19 @@ def metric_object(given: Any, labels: str, logits: bool, classes: int) -> Tuple[
 
 
 def _rounded_accuracy(classes: int) -> Any:
-    return lambda y_true, y_pred: tf.cast(tf.clip_by_value(tf.round(y_pred), 0, classes - 1) == y_true, "float32")
+    def rounded_accuracy(y_true: Any, y_pred: Any) -> Any:
+        return tf.cast(tf.clip_by_value(tf.round(y_pred), 0, classes - 1) == y_true, "float32")
+
+    vars(rounded_accuracy)["rounds_to_classes"] = classes  # for a light model's description
+    return rounded_accuracy
 
 
 def _on_probabilities(kind: Any, labels: str, logits: bool, classes: int) -> Any:
     """Subclass the metric `kind` to convert outputs to probabilities. Of two classes, the second is positive."""
 
     class OnProbabilities(kind):  # type: ignore[misc]
+        adapts = (labels, logits, classes)  # for a light model's description
+
         def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
             y_pred, units = tf.cast(y_pred, "float32"), y_pred.shape[-1]
             if labels not in ("index", "one_hot"):

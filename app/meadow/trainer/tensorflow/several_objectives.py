@@ -125,6 +125,7 @@ def _weighted(loss: Callable[..., Any], weights: List[float]) -> Callable[..., A
         by_column = loss(tf.cast(y_true, "float32")[..., None], tf.cast(y_pred, "float32")[..., None])
         return tf.reduce_mean(by_column * tf.constant(weights, "float32"), -1)
 
+    vars(weighted_by_column)["by_column"] = loss, weights  # for a light model's description
     return weighted_by_column
 
 

@@ -23,6 +23,7 @@ class TargetMetric(NamedTuple):
 class TargetMetrics:
     def __init__(self, metrics: Dict[str, TargetMetric], steps: Sequence[str] = STEPS) -> None:
         self._metrics, self._steps = list(metrics.values()), steps
+        self.named = metrics
         self.by_name = {name: each.metric for name, each in metrics.items()}
 
     def attach(self, model: Any, encoder: Encoder) -> None:
@@ -30,6 +31,7 @@ class TargetMetrics:
         if not self._metrics:
             return
         recorder = OutputRecorder(model)
+        vars(model)["_target_metrics"] = self  # for a light model's description
 
         def measured(step: Callable[[Any], Any], data: Any) -> Any:
             with recorder.recording() as seen:
