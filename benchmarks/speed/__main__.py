@@ -4,7 +4,6 @@ import argparse
 import compileall
 import importlib
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.common import FULL_FASHION_MNIST, scratch
+from benchmarks.speed.figures import machine
 from meadow.frameworks import PYTORCH
 from meadow.process.offline import stay_offline
 from meadow.process.threads import thread_limits
@@ -32,11 +32,6 @@ MEASURES = (
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/performance.md"
 SHARING = 2  # the number of trainers that work at once, in every setup that is compared
-
-
-def machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"On {len(os.sched_getaffinity(0))} cores: {model[1] if model else os.uname().machine}."
 
 
 def write_table(name: str, text: str) -> None:

@@ -1,10 +1,13 @@
 """Measures processes' memory and CPU time, and formats the results."""
 
+import os
+import re
 import statistics
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -64,8 +67,21 @@ def watching_memory(child: Child) -> Iterator[list[Memory]]:
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
     """Format the mean, followed by the range."""
-    mean, least, most = (f"{value:,.{digits}f}" for value in (statistics.mean(values), min(values), max(values)))
-    return mean if least == most else f"{mean} ({least} to {most})"
+    return _with_range(statistics.mean(values), values, digits)
+
+
+def median_and_range(values: Sequence[float], digits: int = 2) -> str:
+    return _with_range(statistics.median(values), values, digits)
+
+
+def _with_range(middle: float, values: Sequence[float], digits: int) -> str:
+    shown, least, most = (f"{value:,.{digits}f}" for value in (middle, min(values), max(values)))
+    return shown if least == most else f"{shown} ({least} to {most})"
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"On {len(os.sched_getaffinity(0))} cores: {model[1] if model else os.uname().machine}."
 
 
 def table(*rows: Sequence[object]) -> str:

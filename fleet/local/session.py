@@ -1,9 +1,11 @@
 """A one-machine run: a real SuperLink, and a real node and trainer for each device."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet.cache import data_cache
 from fleet.config.run_request import Request
@@ -16,13 +18,18 @@ from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
 from meadow.process.children import Child, supervised_command
+from meadow.process.forking import ForkedChild, ForkServers, start_child
 from meadow.process.threads import thread_limits
+from meadow.process.trainer import trainer_environment, trainer_modules, trainer_python
 from meadow.runs.folder import RunFolder
 from meadow.runs.record import UNFINISHED
-from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
 
+if TYPE_CHECKING:
+    from meadow.server.launcher import Launcher
+
 TICK = 0.1
+NODE_MODULES = ["meadow.client.app", "meadow.client.node"]
 
 
 @contextmanager
@@ -47,13 +54,21 @@ def opened(request: Request) -> Iterator[RunFolder]:
 
 def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
     with workspace() as work, ExitStack() as stack:
+        forks = stack.enter_context(ForkServers(work / "forks", run.logs / "preload.log"))
+        _preload_framework(forks, run)
+        from meadow.server.launcher import Launcher  # Flower loads meanwhile
+
         roster = Roster(work / "roster")
         roster.folder.mkdir()
         launcher = stack.enter_context(closing(Launcher(work / "server", work, roster, door=None, logs=run.logs)))
-        share_out(
-            run, work / "data", stack.enter_context(data_cache(work / "decoded")), on_tick, meanwhile=launcher.start
-        )
-        launcher.preload_loop()
+
+        def start_server() -> None:
+            launcher.start()
+            launcher.preload_loop()
+            _preload_framework(forks, run)  # by now, the number of devices is known
+            forks.preload(NODE_MODULES, _threads_of_a_device(run))
+
+        share_out(run, work / "data", stack.enter_context(data_cache(work / "decoded")), on_tick, start_server)
         keys = {name: public_line(device_key(work / name / "key")) for name in run.local_devices()}
         for name, pins in device_pins(run, sign_at_launch(run), keys).items():
             write_pins(work / name / "pins.json", pins)
@@ -62,7 +77,7 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
         supervise_to_end(run, launcher, on_tick)
 
 
-def supervise_to_end(run: RunFolder, launcher: Launcher, on_tick: Callable[[], None]) -> None:
+def supervise_to_end(run: RunFolder, launcher: "Launcher", on_tick: Callable[[], None]) -> None:
     launcher.submit(run)
     while launcher.tend():
         on_tick()
@@ -70,11 +85,25 @@ def supervise_to_end(run: RunFolder, launcher: Launcher, on_tick: Callable[[], N
     on_tick()
 
 
-def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Child:
+def _preload_framework(forks: ForkServers, run: RunFolder) -> None:
+    """Load the framework once for all trainers, or twice if the devices need it loaded differently than the server."""
+    if trainer_python() != sys.executable:
+        return
+    framework, modules = run.framework, trainer_modules(run.framework)
+    forks.preload(modules, trainer_environment(framework))
+    if run.read()["local"]["devices"]:
+        forks.preload(modules, trainer_environment(framework, bool(run.settings().privacy)) | _threads_of_a_device(run))
+
+
+def _threads_of_a_device(run: RunFolder) -> dict[str, str]:
+    return thread_limits(len(run.local_devices()), run.framework)
+
+
+def _start_node(name: str, work: Path, launcher: "Launcher", run: RunFolder) -> Child | ForkedChild:
     command = supervised_command(
         "meadow.client.__main__:main",
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name, "--personal", run.personal),
         *("--records", run.device_records / name, "--pins", work / name / "pins.json"),
     )
-    return Child(command, run.logs / f"{name}.log", thread_limits(len(run.local_devices()), run.framework))
+    return start_child(NODE_MODULES, command, run.logs / f"{name}.log", _threads_of_a_device(run))

@@ -25,8 +25,13 @@ def job(fleet_local, tmp_path_factory):
     wait_for(lambda: len(lines_of(run)) >= 2 or command.process.poll() is not None)
     children = [process for process in command.processes() if process.pid != command.process.pid]
     seen = [(" ".join(child.cmdline()), child.environ(), child.net_connections()) for child in children]
+    parents = {
+        program: {child.ppid() for child in children if program in " ".join(child.cmdline())}
+        for program in ("trainer/__main__.py", "meadow.client")
+    }
     command.ends_with(0)
-    return SimpleNamespace(run=run, out=command.out, seen=seen, seconds=time.monotonic() - started)
+    seconds, pid = time.monotonic() - started, command.process.pid
+    return SimpleNamespace(run=run, out=command.out, seen=seen, seconds=seconds, parents=parents, pid=pid)
 
 
 def test_it_learns_and_says_where_the_model_is(job):
@@ -80,6 +85,13 @@ def test_the_parts_are_real_and_secured(job):
     assert sum("flower.superlink:main" in line and "--enable-supernode-auth --ssl" in line for line in commands) == 1
     assert sum("meadow.client" in line for line in commands) == 3
     assert sum("trainer/__main__.py" in line for line in commands) == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_tensorflow_and_the_nodes_code_are_each_loaded_once(job):
+    assert len(job.parents["trainer/__main__.py"]) == len(job.parents["meadow.client"]) == 1
+    assert job.pid not in job.parents["meadow.client"]
+    assert "for itself" not in (job.run / "logs/preload.log").read_text()
 
 
 def test_nothing_calls_out(job):

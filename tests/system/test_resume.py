@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -84,7 +85,8 @@ def test_the_death_of_the_parent_leaves_no_process(fleet_local, folder):
     (folder / "task.py").write_text(FORKING_TASK)
     command = fleet_local(folder, "--devices=1", "--out=run", rounds=9999, model="task.py")
     wait_for(lambda: lines_of(folder / "run"))
-    assert len(command.processes()) == 6 + 2  # the server's trainer and the device's have each forked
+    # The server's trainer and the device's have each forked. Each of two fork servers is two processes.
+    assert len(command.processes()) == 6 + 2 + 4 * (sys.platform == "linux")
     command.process.kill()
     wait_for(lambda: not command.processes(), limit=30)
     command.ends_with(-signal.SIGKILL)

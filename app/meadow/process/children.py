@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 GRANDCHILD_LIMIT = 3.0
 
@@ -26,9 +27,7 @@ class Child:
     ) -> None:
         self.log = log
         with ExitStack() as stack:
-            output = stack.enter_context(log.open("ab")) if log else None
-            if output:
-                fcntl.flock(output, fcntl.LOCK_SH)  # held until the last process that inherits it is gone
+            output = stack.enter_context(open_log(log)) if log else None
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
@@ -54,9 +53,20 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
         self._process.stdin.close()
-        ends = time.monotonic() + GRANDCHILD_LIMIT
-        while self.log and _is_in_use(self.log) and time.monotonic() < ends:
-            time.sleep(0.01)
+        wait_for_descendants(self.log)
+
+
+def open_log(log: Path) -> IO[bytes]:
+    """Open a child's log, with a lock that is held until the last process that inherits the file is gone."""
+    output = log.open("ab")
+    fcntl.flock(output, fcntl.LOCK_SH)
+    return output
+
+
+def wait_for_descendants(log: Path | None) -> None:
+    ends = time.monotonic() + GRANDCHILD_LIMIT
+    while log and _is_in_use(log) and time.monotonic() < ends:
+        time.sleep(0.01)
 
 
 def _is_in_use(log: Path) -> bool:

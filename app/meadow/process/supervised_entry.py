@@ -4,6 +4,7 @@ import pkgutil
 import sys
 
 from meadow.errors import checked_flower_imports
+from meadow.process.imports import without_collecting
 from meadow.process.offline import stay_offline
 from meadow.trainer.parent_watch import die_with_parent
 
@@ -12,4 +13,6 @@ if __name__ == "__main__":
     stay_offline()
     del sys.argv[0]
     with checked_flower_imports():
-        sys.exit(pkgutil.resolve_name(sys.argv[0])())
+        with without_collecting():
+            entry_point = pkgutil.resolve_name(sys.argv[0])
+        sys.exit(entry_point())

@@ -15,6 +15,8 @@ from meadow.data.prepare import UserLoader, too_slow
 from meadow.errors import MeadowError
 from meadow.frameworks import TENSORFLOW
 from meadow.process.children import Child, describe_exit
+from meadow.process.forking import ForkedChild, start_child
+from meadow.trainer.backend import BACKENDS
 from meadow.trainer.errors import TITLES
 from meadow.trainer.wire import Packet, read_packet, write_packet
 
@@ -54,6 +56,17 @@ def numpy_environment() -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
+def trainer_environment(framework: str, private: bool = False) -> dict[str, str]:
+    if framework == TENSORFLOW:
+        return tensorflow_environment(private) | {"KERAS_BACKEND": "tensorflow"}
+    return numpy_environment() if framework == "numpy" else pytorch_environment()
+
+
+def trainer_modules(framework: str) -> list[str]:
+    """Return the modules that a trainer imports as it starts, which a fork server can import for it."""
+    return ["meadow.trainer.service", BACKENDS[framework].partition(":")[0]]
+
+
 class Trainer:
     """A trainer process, which is started on first use and again after it has died."""
 
@@ -70,10 +83,10 @@ class Trainer:
         self._program, self._is_private = program, private
         self._gpu_options = gpu_options
         self._log = log
-        self._running: tuple[Child, socket.socket] | None = None
+        self._running: tuple[Child | ForkedChild, socket.socket] | None = None
         self._ready: object = None
 
-    def start(self) -> tuple[Child, socket.socket]:
+    def start(self) -> tuple[Child | ForkedChild, socket.socket]:
         """Start the process unless it is running, and return without waiting for the framework to load."""
         if self._running and self._running[0].status() is not None:
             self.close()
@@ -81,13 +94,11 @@ class Trainer:
             ours, theirs = socket.socketpair()
             program: Sequence[str | Path] = self._program or [trainer_python(), PROGRAM]
             command = [*program, str(theirs.fileno()), json.dumps(self._gpu_options)]
-            if self.framework == TENSORFLOW:
-                environment = tensorflow_environment(self._is_private) | {"KERAS_BACKEND": "tensorflow"}
-            else:
-                command = [*command, self.framework]
-                environment = numpy_environment() if self.framework == "numpy" else pytorch_environment()
+            command += [] if self.framework == TENSORFLOW else [self.framework]
+            modules = [] if self._program else trainer_modules(self.framework)
+            environment = trainer_environment(self.framework, self._is_private)
             with theirs:
-                child = Child(command, self._log, environment, [theirs.fileno()])
+                child = start_child(modules, command, self._log, environment, [theirs.fileno()])
             self._running = child, ours
         return self._running
 

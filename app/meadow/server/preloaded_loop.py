@@ -1,6 +1,5 @@
 """The round loop's process, which can load Flower before there is a run, and then waits to be given one."""
 
-import fcntl
 import importlib
 import json
 import os
@@ -13,7 +12,8 @@ from pathlib import Path
 
 from meadow.flower.control import SERVERAPP
 from meadow.flower.internals import require
-from meadow.process.children import Child, supervised_command
+from meadow.process.children import Child, open_log, supervised_command
+from meadow.process.imports import without_collecting
 
 
 class PreloadedLoop:
@@ -49,14 +49,14 @@ class PreloadedLoop:
 
 def main() -> None:
     """Run in the child: load Flower, wait for a run, then start the ServerApp."""
-    require(*SERVERAPP.split(":"))
-    serve = pkgutil.resolve_name(SERVERAPP)
-    importlib.import_module("meadow.server.app")
+    with without_collecting():
+        require(*SERVERAPP.split(":"))
+        serve = pkgutil.resolve_name(SERVERAPP)
+        importlib.import_module("meadow.server.app")
     os.close(int(sys.argv.pop(2)))
     with os.fdopen(int(sys.argv.pop(1))) as run_pipe:
         os.environ["MEADOW_RUN"], log = json.load(run_pipe)
-    with Path(log).open("ab") as output:
-        fcntl.flock(output, fcntl.LOCK_SH)  # as Child does
+    with open_log(Path(log)) as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
     serve()

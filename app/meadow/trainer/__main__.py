@@ -18,7 +18,7 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     package = types.ModuleType("meadow")
     package.__path__ = [str(here.parent)]
-    sys.modules["meadow"] = package
+    sys.modules.setdefault("meadow", package)  # a fork server has imported it already
 
     from meadow import aliases
     from meadow.trainer.parent_watch import die_with_parent, end_with_children
