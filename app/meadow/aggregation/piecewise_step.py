@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from meadow.runs.checkpoints import Checkpoint, Flat, Manifest
+from meadow.runs.checkpoints import Checkpoint, Flat, Manifest, trainable_count
 from meadow.strategies.fedavg import FedAvg, Update, Vector
 
 PIECE = 1 << 16  # values
@@ -15,7 +15,7 @@ PIECE = 1 << 16  # values
 
 def has_state_by_weight(current: Checkpoint) -> bool:
     """Whether each array of the state has a float64 for each trainable weight. Another strategy's may not."""
-    shape = (_trainable_count(current.manifest),)
+    shape = (trainable_count(current.manifest),)
     return all(value.shape == shape and value.dtype == np.float64 for value in current.state.values())
 
 
@@ -23,7 +23,7 @@ def step_in_pieces(
     strategy: FedAvg, current: Checkpoint, updates: Sequence[Update], in_place: bool
 ) -> tuple[Flat, dict[str, Vector]]:
     """Return the next weights and state, for a strategy that treats each weight on its own."""
-    weights, count, done = np.empty_like(current.weights), _trainable_count(current.manifest), 0
+    weights, count, done = np.empty_like(current.weights), trainable_count(current.manifest), 0
     state = {name: value if in_place else value.copy() for name, value in current.state.items()}
     for part, is_trainable in _pieces(current.manifest):
         parts = [replace(update, weights=update.weights[part]) for update in updates]
@@ -40,10 +40,6 @@ def step_in_pieces(
             state[name][of_state] = value
     strategy.state.clear()
     return weights, state
-
-
-def _trainable_count(manifest: Manifest) -> int:
-    return sum(math.prod(entry["shape"]) for entry in manifest if entry["kind"] == "trainable")
 
 
 def _pieces(manifest: Manifest) -> Iterator[tuple[slice, bool]]:

@@ -5,16 +5,17 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from meadow.files import write_bytes
+from meadow.files import replacing
 from meadow.privacy.spending import STORED_UPDATE
 from meadow.trainer.wire import Packet
 
 
 def save(records: Path, request: str, update: Packet) -> str:
     """Store the answer to the request with this digest, and return the file's digest."""
-    content = json.dumps([request, update.header]).encode() + b"\n" + update.blobs["weights"]
-    write_bytes(records / STORED_UPDATE, content)
-    return hashlib.sha256(content).hexdigest()
+    first, weights = json.dumps([request, update.header]).encode() + b"\n", update.blobs["weights"]
+    with replacing(records / STORED_UPDATE) as draft, draft.open("wb") as file:
+        file.writelines([first, weights])
+    return _digest(first, weights)
 
 
 def load(records: Path, request: str, paid_for: str | None) -> Packet | None:
@@ -22,6 +23,12 @@ def load(records: Path, request: str, paid_for: str | None) -> Packet | None:
     with suppress(FileNotFoundError), (records / STORED_UPDATE).open("rb") as file:
         if request.encode() in (first := file.readline()):
             weights = file.read()
-            if hashlib.sha256(first + weights).hexdigest() == paid_for:
+            if _digest(first, weights) == paid_for:
                 return Packet(json.loads(first)[1], {"weights": weights})
     return None
+
+
+def _digest(first: bytes, weights: bytes) -> str:
+    digest = hashlib.sha256(first)
+    digest.update(weights)  # joining the two would copy the weights
+    return digest.hexdigest()

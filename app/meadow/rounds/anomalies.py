@@ -15,7 +15,7 @@ from meadow.rounds.run_config import RunConfig
 from meadow.rounds.secure.scores import summed_scores
 from meadow.rounds.server_model import ServerModel
 from meadow.rounds.threshold import judged, merged, size, threshold_bin
-from meadow.runs.checkpoints import Checkpoint
+from meadow.runs.checkpoints import Checkpoint, as_bytes
 from meadow.runs.record import UpdateFields
 from meadow.settings import Training
 from meadow.text import list_names
@@ -61,7 +61,7 @@ def _scores(
     if config.settings.secure_aggregation:
         summed, missing = summed_scores(config, current, admission, activity)
         return {"all": summed}, missing
-    blobs = {"weights": current.weights.tobytes()}
+    blobs = {"weights": as_bytes(current.weights)}
 
     def request_for(name: str) -> Request:
         batch_size = evaluate_request(config, max(current.round, 1), name).batch_size

@@ -11,7 +11,7 @@ from meadow.protocol.requests import Request
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.round_task import NO_EXAMPLES, evaluate_request, train_request
 from meadow.rounds.run_config import RunConfig
-from meadow.runs.checkpoints import Checkpoint, load_checkpoint
+from meadow.runs.checkpoints import Checkpoint, as_bytes, load_checkpoint
 
 NEVER_TRAINED = Failure("not_sampled", "it trained in no round")
 
@@ -30,7 +30,7 @@ def compare_local(
             rounds[name] += [line["round"]] * ("examples" in line["devices"].get(name, {}).get("train", {}))
     left_out = absent | {name: NEVER_TRAINED for name in ready if not rounds[name]}
     left_out |= {name: NO_EXAMPLES for name, data in ready.items() if not data.test}
-    blobs = {"weights": final.weights.tobytes(), "initial": load_checkpoint(run.initial).weights.tobytes()}
+    blobs = {"weights": as_bytes(final.weights), "initial": load_checkpoint(run.initial).weights.tobytes()}
     requests = {
         name: _request(config, final.round, name, rounds[name], blobs) for name in ready if name not in left_out
     }

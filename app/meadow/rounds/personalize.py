@@ -8,7 +8,7 @@ from meadow.rounds.admission import Admission
 from meadow.rounds.everyone import ask_everyone
 from meadow.rounds.round_task import evaluate_request, train_request
 from meadow.rounds.run_config import RunConfig
-from meadow.runs.checkpoints import Checkpoint
+from meadow.runs.checkpoints import Checkpoint, as_bytes
 from meadow.seeds import derive_seed
 from meadow.settings import BUDGET_OF_DEADLINE
 
@@ -31,7 +31,7 @@ def personalize(config: RunConfig, final: Checkpoint, admission: Admission) -> d
     """
     earlier = {name: each for name, each in config.run.read().get("personal", {}).items() if "left_out" not in each}
     done = {name: {k: v for k, v in each.items() if k != "alone"} for name, each in earlier.items()}
-    settings, blobs = config.settings, {"weights": final.weights.tobytes()}
+    settings, blobs = config.settings, {"weights": as_bytes(final.weights)}
 
     def request_for(name: str) -> Request:
         part = personalize_request(config, final.round, name)

@@ -124,6 +124,10 @@ def trainable_mask(manifest: Manifest) -> NDArray[np.bool_]:
     return np.repeat([e["kind"] == "trainable" for e in moving], [math.prod(e["shape"]) for e in moving])
 
 
+def trainable_count(manifest: Manifest) -> int:
+    return sum(math.prod(entry["shape"]) for entry in manifest if entry["kind"] == "trainable")
+
+
 def as_bytes(weights: Flat) -> bytes:
     """Return the weights as they travel. An array that `np.frombuffer` made from bytes gives those, and no copy."""
     is_view = isinstance(weights.base, bytes) and len(weights.base) == weights.nbytes and weights.flags.c_contiguous

@@ -94,7 +94,7 @@ class Participant:
 
     def mask(self, message: Json, vector: masks.Words, model: str) -> tuple[Json, masks.Words]:
         """Return the reply and the masked vector. `model` is the `model_digest` of what the device really got."""
-        whole = message | {"vector": hashlib.sha256(vector.tobytes()).hexdigest()}
+        whole = message | {"vector": hashlib.sha256(vector.ravel().data).hexdigest()}
         state, asked = self._state, self._begin("mask", messages.Mask, message, whole)
         if model != self.session.model:
             raise refusal("other_weights", "the server sent it other weights than those that its peers signed for")

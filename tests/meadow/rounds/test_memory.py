@@ -8,6 +8,8 @@ import pytest
 
 from meadow.aggregation import piecewise_step, pipeline
 from meadow.aggregation.pipeline import Aggregation, Stages
+from meadow.aggregation.secure.changes import change_between, changed
+from meadow.aggregation.secure.layout import Layout
 from meadow.rounds.run import execute_run
 from meadow.runs.checkpoints import Checkpoint
 from meadow.settings import Strategy
@@ -71,6 +73,21 @@ def test_a_run_and_its_resume_hold_few_copies_of_the_model(new_run, monkeypatch,
         peak = peak_bytes(lambda: execute_run(run, OneReplyAtATime(boards), run.path / "cache"))
         assert (run.read()["status"], run.read()["rounds_completed"]) == ("completed", rounds)
         assert peak / (4 * LARGE) < copies + 0.5
+
+
+def test_each_step_of_a_secure_sum_holds_little_but_its_result():
+    before, manifest = np.ones(LARGE, "f4"), [{"kind": "trainable", "shape": [LARGE]}]
+    layout = Layout(parts={"train": {"size": {"mean_weight": []}}}, trainable=LARGE)
+    after, figures = before + 1, {"train": {"size": {"mean_weight": np.array(1.0)}}}
+    words = layout.encode(figures, change := change_between(before, after, manifest), b"")
+    for step, copies in [
+        (lambda: change_between(before, after, manifest).is_large, 2),
+        (lambda: layout.encode(figures, change, b""), 4),
+        (lambda: layout.pack(words), 1.5),
+        (lambda: layout.decode(words), 2),
+        (lambda: changed(before, change, manifest), 2),
+    ]:
+        assert peak_bytes(step) / before.nbytes < copies + 0.4
 
 
 def test_nobody_can_write_to_the_weights_that_a_round_starts_from():

@@ -1,12 +1,13 @@
 """A device's change in the weights, in units that follow from the round's weights alone, which every device has."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from meadow.aggregation.secure.fixed_point import Reals
-from meadow.runs.checkpoints import Flat, Manifest, trainable_mask
+from meadow.runs.checkpoints import Flat, Manifest, trainable_count
 
 ROOM = 64  # a tensor's unit is at least so many times its largest weight
 SMALLEST = 0.06  # stands in for the largest weight of a tensor that is near 0, such as a new bias
@@ -17,28 +18,48 @@ class Change(NamedTuple):
     statistics: Reals  # as they are, since a variance can leap from 1 to 1e12 in one round
 
     @property
+    def largest(self) -> float:
+        """The largest size of a trainable weight's change."""
+        return _largest(self.trainable, 0)
+
+    @property
     def is_large(self) -> bool:
-        return bool((np.abs(self.trainable) > 1).any())
+        return self.largest > 1
 
 
 def change_between(before: Flat, after: Flat, manifest: Manifest) -> Change:
-    trainable, change = trainable_mask(manifest), after.astype(np.float64) - before
-    return Change(change[trainable] / _units(before, manifest), change[~trainable])
+    count = trainable_count(manifest)
+    change = Change(np.empty(count), np.empty(len(before) - count))
+    for place, values, unit in _tensors(before, change, manifest):
+        np.subtract(after[place], before[place], out=values, dtype=np.float64)
+        values /= unit
+    return change
 
 
 def changed(before: Flat, change: Change, manifest: Manifest) -> Reals:
-    trainable, after = trainable_mask(manifest), before.astype(np.float64)
-    after[trainable] += change.trainable * _units(before, manifest)
-    after[~trainable] += change.statistics
+    after = np.empty(len(before))
+    for place, values, unit in _tensors(before, change, manifest):
+        np.multiply(values, unit, out=after[place])
+    after += before
     return after
 
 
-def _units(weights: Flat, manifest: Manifest) -> Reals:
-    """Return each trainable weight's unit. It is a power of 2, so that dividing by it rounds nothing."""
-    units, sizes, start = [], [], 0
+def _tensors(weights: Flat, change: Change, manifest: Manifest) -> Iterator[tuple[slice, Reals, float]]:
+    """Yield each tensor's place in the weights, its part of the change, and its unit.
+
+    A unit is a power of 2, so that dividing by it rounds nothing.
+    """
+    start, (trainable, statistics) = 0, change
     for entry in (entry for entry in manifest if entry["kind"] != "frozen"):
-        tensor = weights[start : (start := start + math.prod(entry["shape"]))]
+        size = math.prod(entry["shape"])
+        place = slice(start, start := start + size)
         if entry["kind"] == "trainable":
-            units.append(math.ldexp(ROOM, math.frexp(np.abs(tensor).max(initial=SMALLEST))[1]))
-            sizes.append(len(tensor))
-    return np.repeat(np.array(units), np.array(sizes, int))
+            yield place, trainable[:size], math.ldexp(ROOM, math.frexp(_largest(weights[place], SMALLEST))[1])
+            trainable = trainable[size:]
+        else:
+            yield place, statistics[:size], 1.0
+            statistics = statistics[size:]
+
+
+def _largest(values: Flat | Reals, least: float) -> float:
+    return float(np.maximum(values.max(initial=least), -values.min(initial=0)))  # np.abs would copy them

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from meadow.secure_sum.masks import Words
+from meadow.secure_sum.masks import AT_ONCE, Words
 
 MOST_DEVICES = 1 << 15  # in one sum. A word has room for no more
 STEP = 32  # each of a number's words counts units 2**STEP times as large as the one before
@@ -63,11 +63,18 @@ SHORT_BYTES = 6
 SHORT_UNIT = 2.0**-46
 
 
-def encode_short(values: Reals) -> Words:
-    """Return words of which only `SHORT_BYTES` need to travel. The values' sum must stay between -2 and 2."""
-    return np.rint(values / SHORT_UNIT).astype(np.int64).view(np.uint64)
+def encode_short(values: Reals, share: float = 1.0) -> Words:
+    """Encode `share` times the values, in words of which `SHORT_BYTES` travel. The sum must stay between -2 and 2."""
+    words = np.empty(len(values), np.int64)
+    for start in range(0, len(values), AT_ONCE):
+        words[start : start + AT_ONCE] = np.rint(share * values[start : start + AT_ONCE] / SHORT_UNIT)
+    return words.view(np.uint64)
 
 
 def decode_short(summed: Words) -> Reals:
     spare = 64 - 8 * SHORT_BYTES
-    return ((summed << np.uint64(spare)).view(np.int64) >> spare) * SHORT_UNIT
+    values = np.empty(len(summed))
+    for start in range(0, len(summed), AT_ONCE):
+        part = slice(start, start + AT_ONCE)
+        values[part] = ((summed[part] << np.uint64(spare)).view(np.int64) >> spare) * SHORT_UNIT
+    return values

@@ -4,7 +4,7 @@ import io
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -68,7 +68,8 @@ class Held:
         }
         header["shapes"] = {part: shapes_of(groups) for part, groups in self.parts.items()}
         figures = [array for groups in self.parts.values() for arrays in groups.values() for array in arrays.values()]
-        blobs = {name: array.tobytes() for name, array in self.change._asdict().items()} if self.change else {}
+        changes = self.change._asdict() if self.change else {}
+        blobs: dict[str, Any] = {name: array.view(np.uint8) for name, array in changes.items()}  # no copies
         blobs["figures"] = b"".join(array.tobytes() for array in figures)
         write_packet(stream := io.BytesIO(), Packet(header, blobs))
         storage.write(RESULTS, stream.getvalue())

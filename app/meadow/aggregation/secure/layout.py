@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from meadow.aggregation.secure.changes import Change
 from meadow.aggregation.secure.figures import Groups, Shapes, format_of
 from meadow.aggregation.secure.fixed_point import FIGURES, LARGE_CHANGES, SHORT_BYTES, decode_short, encode_short
-from meadow.secure_sum.masks import Words
+from meadow.runs.checkpoints import join_pieces
+from meadow.secure_sum.masks import AT_ONCE, Words
 from meadow.secure_sum.session import digest
 
 SLACK = 1.9  # the devices' weights in the mean may add up to so many times the divisor. At 2, short words would wrap
@@ -52,8 +54,10 @@ class Layout(BaseModel):
             share = float(parts["train"]["size"]["mean_weight"]) / self.divisor
             if share > SLACK or (change.is_large and not self.is_large):
                 raise OverflowError
-            trainable = share * change.trainable
-            pieces.append(LARGE_CHANGES.encode(trainable, secret) if self.is_large else encode_short(trainable))
+            if self.is_large:
+                pieces.append(LARGE_CHANGES.encode(share * change.trainable, secret))
+            else:
+                pieces.append(encode_short(change.trainable, share))
             pieces.append(FIGURES.encode(share * change.statistics, secret + b"statistics"))
         for part, group, name, _ in self._arrays():
             pieces.append(format_of(group).encode(parts[part][group][name].ravel(), secret + digest(part, group, name)))
@@ -71,11 +75,14 @@ class Layout(BaseModel):
         if not 0 < (shares := float(parts["train"]["size"]["mean_weight"]) / self.divisor) <= SLACK:
             raise OverflowError
         trainable = (LARGE_CHANGES.decode if self.is_large else decode_short)(summed[: self._trainable_words])
-        return parts, Change(trainable / shares, FIGURES.decode(summed[self._trainable_words : changes_end]) / shares)
+        trainable /= shares
+        return parts, Change(trainable, FIGURES.decode(summed[self._trainable_words : changes_end]) / shares)
 
     def pack(self, words: Words) -> bytes:
         by_word = words.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8)
-        return by_word[: self._short_words, :SHORT_BYTES].tobytes() + by_word[self._short_words :].tobytes()
+        short, whole = by_word[: self._short_words, :SHORT_BYTES], by_word[self._short_words :]
+        pieces = (short[start : start + AT_ONCE].tobytes() for start in range(0, len(short), AT_ONCE))
+        return join_pieces(chain(pieces, [whole]))
 
     def unpack(self, packed: bytes) -> Words | None:
         """Return the words, or None if the size is wrong."""

@@ -102,7 +102,7 @@ class SecureAggregation(Stage):
         figures, change = result.figures, None
         if result.weights is not None:
             change, importance = change_between(before, result.weights, self.manifest), self.sender.importance()
-            if not LARGE_CHANGES.holds(SLACK * change.trainable):
+            if not LARGE_CHANGES.holds(np.array(SLACK * change.largest)):
                 raise MeadowError("its weights have changed by more than the sum can hold", DIVERGED, "overflow")
         groups = groups_of(figures, len(self.sender.schema["classes"]), mean_weight(figures, importance))
         offer = self._hold(held, part, part, groups) | {"is_large": bool(change and change.is_large)}

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from pydantic import RootModel
 
 from meadow.aggregation.secure.changes import changed
@@ -21,7 +20,7 @@ from meadow.protocol.requests import Request, SumPhase
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.secure.journal import Journal
-from meadow.runs.checkpoints import Checkpoint, trainable_mask
+from meadow.runs.checkpoints import Checkpoint, as_bytes, trainable_count
 from meadow.secure_sum.aggregator import Aggregator, BadReply, TooFewDevices
 from meadow.secure_sum.history import OTHER_SUM
 from meadow.secure_sum.session import Session, model_digest
@@ -95,7 +94,7 @@ class Summing:
             round=terms.round,
             purpose=layout.purpose,
             attempt=secrets.token_hex(8),
-            model=layout.bound_to(model_digest(terms.current.weights.tobytes(), self._exchange.input_digests)),
+            model=layout.bound_to(model_digest(as_bytes(terms.current.weights), self._exchange.input_digests)),
             min_devices=self._options["min_devices"],
         )
         return Aggregator(session, names, layout.length, self._is_signed)
@@ -135,7 +134,7 @@ def _layout(terms: Terms) -> Layout:
     parts = {part: common_shapes([each.shapes for each in offers.values()]) for part, offers in terms.offers.items()}
     if "train" not in parts:
         return Layout(parts=parts)
-    trainable = int(np.count_nonzero(trainable_mask(terms.current.manifest)))
+    trainable = trainable_count(terms.current.manifest)
     return Layout(
         parts=parts,
         trainable=trainable,
