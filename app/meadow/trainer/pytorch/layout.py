@@ -49,6 +49,10 @@ class Layout:
         was_tuple = self._dataset and self.names == [f"input_{at}" for at in range(len(named))]
         return tuple(named.values()) if was_tuple else named
 
+    def conversion_of_inputs(self) -> List[Any]:
+        """Return all that decides what `inputs_to_model` does to an example's values."""
+        return [self._moves_input, self._is_text, [sorted(form.items()) for form in self._dataset.get("inputs", ())]]
+
     def targets_to_model(self, y: Any) -> Any:
         """Return the encoder's targets as the user's code gets them. Class indices are int64."""
         return map_tensors(self._target_to_model, y)

@@ -1,7 +1,7 @@
 """A module that stays warm, and is trained and evaluated round after round."""
 
 import random
-from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from meadow.trainer.batch_learner import FULL, BatchLearner, at_once, run_epochs
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
+from meadow.trainer.front.base import Features
 from meadow.trainer.inputs import Inputs
 from meadow.trainer.pytorch import probing
 from meadow.trainer.pytorch.building import build_network
+from meadow.trainer.pytorch.front.trial_steps import restorer
 from meadow.trainer.pytorch.objective import choose_objective
 from meadow.trainer.pytorch.optimizers import Optimizers
 from meadow.trainer.pytorch.pretrained import refusing_to_fetch
@@ -28,6 +30,7 @@ from meadow.trainer.scaling_probe import probe_batch
 
 if TYPE_CHECKING:
     from meadow.trainer.private.steps import PrivateSteps
+    from meadow.trainer.pytorch.front.cached import CachedFront
 
 
 class Learner(BatchLearner):
@@ -53,6 +56,7 @@ class Learner(BatchLearner):
         self.steps = Steps(self._replicas, self.objective, self.optimizers, self.task)
         self.computed_on = self._replicas.computed_on
         self._private_steps: Optional[PrivateSteps] = None
+        self._front: Optional[CachedFront] = None
 
     def try_out(self, alters_gradients: bool = False) -> None:
         with self.task.refusing("cannot be trained"):
@@ -86,24 +90,35 @@ class Learner(BatchLearner):
         self.check_batch_size(batch_size)  # a device may have its own
         before = {"loss_before": self._loss(examples, batch_size, steps)} if loss_before else {}
         self.weights.watch_frozen()
-        self.objective.start_training(examples)
-        self.steps.start_round(steps_before, learning_rate, mu)
-        self._seed(seed)
-        budget = Budget(time_budget, warm=self.steps.has_run)
 
-        def run(rows: Any) -> Dict[str, Any]:
-            batches = self._replicas.batches(self.encoder, examples, rows, at_once(batch_size), steps)
-            return self.steps.train(budget.allows(batches), batch_size == FULL)
+        def train_on(examples: Examples) -> Dict[str, Any]:
+            self.objective.start_training(examples)
+            self.steps.start_round(steps_before, learning_rate, mu)
+            self.seed(seed)
+            budget = Budget(time_budget, warm=self.steps.has_run)
 
-        try:
-            result = run_epochs(run, examples, epochs, batch_size, seed, budget)
-        finally:
-            progress = self.steps.end_round()
+            def run(rows: Any) -> Dict[str, Any]:
+                batches = self._replicas.batches(self.encoder, examples, rows, at_once(batch_size), steps)
+                return self.steps.train(budget.allows(self._ready(batches)), batch_size == FULL)
+
+            try:
+                result = run_epochs(run, examples, epochs, batch_size, seed, budget)
+            finally:
+                progress = self.steps.end_round()
+            return dict(result, **progress)
+
+        result = self._front.or_whole(train_on, examples, restorer(self)) if self._front else train_on(examples)
         for name in self.weights.changed_frozen():
             hint = "Let it require a gradient from the start, or register it as a buffer of finite floats."
             raise Refusal(f"{name} changed in training, but it counts as frozen, so no device sends it", hint)
         result["metrics"].update(before)
-        return dict(result, **progress)
+        return result
+
+    def front(self) -> Optional["CachedFront"]:
+        from meadow.trainer.pytorch.front.finder import find_front
+
+        self._front = find_front(self)
+        return self._front
 
     def private_steps(self) -> "PrivateSteps":
         from meadow.trainer.pytorch.private.steps import PyTorchPrivateSteps
@@ -112,9 +127,12 @@ class Learner(BatchLearner):
         return self._private_steps
 
     def evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
-        self._seed(0)  # for a model that draws noise in eval mode too
-        rows = examples.in_order_for(steps)
-        return self.steps.evaluate(self.encoder.batches(examples, rows, at_once(batch_size), steps))
+        def run(examples: Examples) -> Dict[str, Any]:
+            self.seed(0)  # for a model that draws noise in eval mode too
+            batches = self.encoder.batches(examples, examples.in_order_for(steps), at_once(batch_size), steps)
+            return self.steps.evaluate(self._ready(batches))
+
+        return self._front.or_whole(run, examples) if self._front else run(examples)
 
     def confusion(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> List[List[int]]:
         return super().confusion(examples, batch_size, steps) if self.objective.has_loss else []
@@ -123,7 +141,7 @@ class Learner(BatchLearner):
         return super().baseline(examples, batch_size, steps) if self.objective.has_loss else {}
 
     def anomaly_scores(self, examples: Examples, batch_size: BatchSize) -> Any:
-        self._seed(0)
+        self.seed(0)
         return super().anomaly_scores(examples, batch_size)
 
     def output_kind(self) -> Dict[str, Any]:
@@ -135,6 +153,8 @@ class Learner(BatchLearner):
         return dict(super().output_kind(), readings=[[part.places, part.ignored] for part in self.encoder.parts])
 
     def predict(self, inputs: Any) -> Any:
+        if self._front and isinstance(inputs, Features):
+            return self._front.predict(inputs)
         return self.network.predict(inputs)
 
     def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
@@ -156,7 +176,14 @@ class Learner(BatchLearner):
     def save(self, path: str) -> None:
         save_state(self.model, path)
 
-    def _seed(self, seed: int) -> None:
+    def _ready(self, batches: Iterator[Any]) -> Iterator[Any]:
+        return self._front.batches(batches) if self._front else batches
+
+    def _predictions(self, examples: Examples, *arguments: Any, **options: Any) -> Iterator[Any]:
+        is_whole = self._front and self._front.has_failed
+        return super()._predictions(examples.through(None) if is_whole else examples, *arguments, **options)
+
+    def seed(self, seed: int) -> None:
         """Seed every generator that dropout or the user's code may draw from."""
         random.seed(seed)
         np.random.seed(seed)

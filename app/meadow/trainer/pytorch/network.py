@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from meadow.trainer.pytorch.front.placeholders import TrackedBatch
 from meadow.trainer.pytorch.layout import Layout, map_tensors
 from meadow.trainer.pytorch.varying_targets import unpack_targets
 
@@ -50,9 +51,13 @@ class Network(nn.Module):
         """Return NumPy arrays as tensors on the module's device, with floats of the module's type."""
         return self._placed(map_tensors(torch.from_numpy, arrays, np.ndarray))
 
+    def inputs_of(self, x: Any) -> Any:
+        """Return the encoder's inputs as the user's code gets them."""
+        return x.inputs if isinstance(x, TrackedBatch) else self.layout.inputs_to_model(self.tensors(x))
+
     def batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
         """Return the encoder's batch as the user's code gets it."""
-        inputs = self.layout.inputs_to_model(self.tensors(x))
+        inputs = self.inputs_of(x)
         if self.layout.varying_targets:
             return inputs, unpack_targets(y, self.device)
         return inputs, self.layout.targets_to_model(self.tensors(y))
@@ -62,8 +67,9 @@ class Network(nn.Module):
         if self.module.training:
             self.eval()
         with torch.no_grad():
-            given = self.tensors(x)
-            return map_tensors(as_array, doubled(self, given) if self.needs_two and size_of(x) == 1 else self(given))
+            inputs = self.inputs_of(x)
+            outputs = doubled(self.call, inputs) if self.needs_two and size_of(x) == 1 else self.call(inputs)
+            return map_tensors(as_array, self.layout.outputs_from_model(outputs))
 
     def train(self, mode: bool = True) -> "Network":
         self.training = mode

@@ -2,6 +2,7 @@
 
 from typing import Any, Dict, Iterable, Optional, Tuple
 
+import numpy as np
 import torch
 
 from meadow.trainer.errors import Refusal
@@ -83,7 +84,7 @@ class Steps:
 
     def batch(self, x: Any, y: Any) -> Tuple[Any, Any]:
         if self._objective.encoder.labels == "input":  # the target is a view, and the input may be changed in place
-            y = map_tensors(lambda array: array.copy(), y, type(x))
+            y = map_tensors(lambda array: array.copy(), y, np.ndarray)
         inputs, targets = self._network.batch(x, y)
         self._targets_type = type(targets)
         return inputs, targets
