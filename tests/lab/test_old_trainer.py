@@ -19,7 +19,8 @@ LONGEST = (
     *("test_like_fit.py", "test_pooling.py", "test_inputs.py", "test_reconstruction.py", "test_objective.py"),
     "test_private_keras.py",
 )
-FOR_THE_SERVER = ("test_builtin_modules.py", "test_state_files.py")  # they need ONNX Runtime or safetensors
+# These need ONNX Runtime or safetensors.
+FOR_THE_SERVER = ("test_builtin_modules.py", "test_light_model.py", "test_state_files.py")
 
 
 def python_of(docker, base, image, packages=""):

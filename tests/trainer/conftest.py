@@ -82,8 +82,11 @@ class Bench:
         return self.ask("evaluate", definition=self.definition, weights=weights, data=data, **settings).header
 
     def lighten(self, weights):
-        """Go on as a device with no framework, on the light model that the server would make of this Keras model."""
-        from meadow.export.keras_light.build import make_light_model
+        """Go on as a device with no framework, on the light model that the server would make of this model."""
+        if self.definition.get("framework") == "pytorch":
+            from meadow.export.pytorch.light.build import make_light_model
+        else:
+            from meadow.export.keras_light.build import make_light_model
 
         self.service._learner = None
         made = make_light_model(self.service._warm(self.definition, weights)).blobs

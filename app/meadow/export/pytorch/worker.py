@@ -57,6 +57,11 @@ class ExportService(Service):
             raise Refusal(f"on {model.runtime} the model differs from PyTorch", "fleet export shows where.", "parity")
         return Packet({}, {"model": content})
 
+    def do_light_model(self, definition: Dict[str, Any], weights: bytes) -> Packet:
+        from meadow.export.pytorch.light.build import make_light_model  # only a server can import it
+
+        return make_light_model(self._warm(definition, weights))
+
     def do_export(
         self,
         definition: Dict[str, Any],

@@ -73,6 +73,7 @@ def _add_for_one_target(metrics: Metrics, reading: Reading, target: Target, name
             raise Refusal(f"training.metrics: {name!r} does not apply to {kind}", hint)
     if has_several_labels(schema) and len(target.shape) == 1 and target.form in ("binary", "values"):
         metrics.add_named("labels", 0, BY_LABEL)
+        metrics.origins["labels"] = 0, BY_LABEL
 
 
 def _add_for_each_target(
@@ -83,6 +84,7 @@ def _add_for_each_target(
         prefix = target.schema["name"] + "_"
         if prefix + "loss" not in taken:
             metrics.add_loss(prefix + "loss", reading.of_target(criterion.parts[at], at))
+            metrics.origins[prefix + "loss"] = at, criterion.parts[at]
         for name in [*names, target.usual_metric]:
             is_of_values = plain_name(name) in OF_VALUES or not (is_known(name) or _is_of_labels(name))
             if prefix + name not in taken and not (is_of_values and target.schema["classes"]):
@@ -101,7 +103,9 @@ def _add(metrics: Metrics, reading: Reading, name: str, shown: str, at: int, tar
     if not is_known(name):
         if target.form == "values" and _is_of_labels(name) and not target.logits:
             return False
-        metrics.add_loss(shown, reading.of_target(NamedLoss(loss_name(name), target), at))
+        loss = NamedLoss(loss_name(name), target)
+        metrics.add_loss(shown, reading.of_target(loss, at))
+        metrics.origins[shown] = at, loss
         return True
     form, classes = "index" if target.form == "one_hot" else target.form, len(target.schema["classes"])
     if form == "values" and is_yes_or_no(target.schema):  # fitted to 0 or 1, as under mse
@@ -109,4 +113,5 @@ def _add(metrics: Metrics, reading: Reading, name: str, shown: str, at: int, tar
     metric = summed_metric(name, form, classes)
     if metric is not None:
         metrics.add_named(shown, at, metric)
+        metrics.origins[shown] = at, (name, form, classes)
     return metric is not None

@@ -15,28 +15,28 @@ class Criterion:
 
     def __init__(self, reading: Reading, own: Any, named: Optional[str], notes: List[str]) -> None:
         """`own` is the result of build_loss, or None."""
-        self._reading, self._whole = reading, None
+        self._reading, self.whole = reading, None
         self._is_lone = len(reading.targets) == 1
-        self._weights = [1.0] * len(reading.targets)
+        self.weights = [1.0] * len(reading.targets)
         self.parts: List[Any]
         if own is None:
             self.parts = self._named(named)
             self.targets = [part.target for part in self.parts]
             if not self._is_lone or self.targets[0].schema.get("horizon"):  # tiny readings would give tiny gradients
-                self._weights = [unit_weight(part.name, part.target.schema) for part in self.parts]
+                self.weights = [unit_weight(part.name, part.target.schema) for part in self.parts]
             if reading.has_columns:
-                self._weights = [weight / len(self.parts) for weight in self._weights]
+                self.weights = [weight / len(self.parts) for weight in self.weights]
         elif isinstance(own, dict) or _is_for_one_output(own, reading):
             self.parts = self._one_each(own, notes)
             self.targets = [part.targets[0] for part in self.parts]
         else:
-            self._whole = OwnLoss(own, reading.outputs, reading.fitter(reading.targets), notes)
-            self.targets = self._whole.targets
+            self.whole = OwnLoss(own, reading.outputs, reading.fitter(reading.targets), notes)
+            self.targets = self.whole.targets
             if reading.has_columns:
                 (whole,) = self.targets
                 self.targets = [whole._replace(schema=each.schema, shape=(1,)) for each in reading.targets]
-            self.parts = [self._whole] if self._is_lone else [NamedLoss(None, each) for each in self.targets]
-        losses = [self._whole] if self._whole else self.parts
+            self.parts = [self.whole] if self._is_lone else [NamedLoss(None, each) for each in self.targets]
+        losses = [self.whole] if self.whole else self.parts
         self.is_sum = all(each.is_sum for each in losses)
         # Whether the loss is known to be a plain mean or sum of each example's own.
         self.is_separable = all(each.is_separable for each in losses)
@@ -44,9 +44,9 @@ class Criterion:
         self.name = " + ".join(getattr(each, "name", "build_loss's") for each in losses)
 
     def __call__(self, outputs: Any, targets: Any, training: bool) -> Any:
-        if self._whole:
-            return self._whole(outputs, targets, training)
-        by_target = zip(self.parts, self._weights, self._reading.by_target(outputs), self._reading.by_target(targets))
+        if self.whole:
+            return self.whole(outputs, targets, training)
+        by_target = zip(self.parts, self.weights, self._reading.by_target(outputs), self._reading.by_target(targets))
         total = None
         for loss, weight, output, y in by_target:
             value = loss(output, y, training)
@@ -62,8 +62,8 @@ class Criterion:
 
     def for_each_example(self) -> Optional[Callable[[Any, Any, bool], Any]]:
         """Return a function that gives each example's loss for the only target, or None if the loss cannot."""
-        if self._whole:
-            return self._whole.for_each_example()
+        if self.whole:
+            return self.whole.for_each_example()
         (loss,) = self.parts
         each = loss.for_each_example() if isinstance(loss, OwnLoss) else loss.each
         if each is None:

@@ -55,6 +55,7 @@ class Learner(BatchLearner):
         self._replicas = Replicas(self.network, devices[:1] if self.task.train_step else devices, self.inputs.filled())
         self.steps = Steps(self._replicas, self.objective, self.optimizers, self.task)
         self.computed_on = self._replicas.computed_on
+        self.needs_two_in_training = bool(self._replicas.needing_two)
         self._private_steps: Optional[PrivateSteps] = None
         self._front: Optional[CachedFront] = None
 
@@ -67,7 +68,7 @@ class Learner(BatchLearner):
             self.notes += notes_on(self.network, self.task, self.objective, self.optimizers)
 
     def check_batch_size(self, batch_size: BatchSize) -> None:
-        if batch_size == 1 and self._replicas.needing_two:
+        if batch_size == 1 and self.needs_two_in_training:
             hint = "Raise it, or use nn.GroupNorm or nn.LayerNorm."
             raise Refusal("training.batch_size is 1, but the model's batch normalisation needs two examples", hint)
         if batch_size == FULL and self.task.steps_itself:

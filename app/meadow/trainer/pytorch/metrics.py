@@ -28,6 +28,8 @@ class Metrics:
         self._named: Dict[str, Tuple[int, Any]] = {}  # the target's place, and a metric of metric_sums
         self._zeros: Dict[str, Dict[str, Any]] = {}  # the empty state of each that is no plain mean
         self._losses: Dict[str, Callable[[Any, Any, bool], Tuple[Any, Any]]] = {}
+        # What each was made from: its target's place, and a loss, BY_LABEL or the arguments of `summed_metric`.
+        self.origins: Dict[str, Tuple[int, Any]] = {}
         self._own: List[Tuple[OwnMetric, Optional[int]]] = []
         # Turns a step's loss, targets and count into the batch's mean loss and the number of examples it stands for.
         self.mean_loss: Callable[[Any, Any, int], Tuple[Any, Any]] = lambda loss, _, count: (loss, count)

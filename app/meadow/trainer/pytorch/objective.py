@@ -46,7 +46,7 @@ class Objective:
         if task.train_step and has_loss and own is None and len(reading.targets) == 1:
             fitter = reading.fitter(reading.targets)
             reading.targets = [as_train_step_reads(reading.targets[0], trial, fitter, definition, task)]
-        self._criterion = criterion = Criterion(reading, own, definition["loss"] if has_loss else None, self.notes)
+        self.criterion = criterion = Criterion(reading, own, definition["loss"] if has_loss else None, self.notes)
         self.encoder = reading.encoder(criterion.targets, inputs)
         self.is_sum = criterion.is_sum and not task.train_step  # a full batch then adds its pieces' gradients
         self.is_separable = criterion.is_separable
@@ -70,16 +70,16 @@ class Objective:
         if training and self._class_weights:
             losses = self._class_weights.losses(outputs, targets)
             return losses.sum() if self.is_sum else losses.mean()
-        return self._criterion(outputs, targets, training)
+        return self.criterion(outputs, targets, training)
 
     def weight(self, targets: Any) -> float:
         """Return the batch's share in a full batch's mean: its examples, or what its loss divides by in their place."""
         count = len(self._first(targets)[0])
-        return float(count if self._is_own_step or self._class_weights else self._criterion.mean(1, targets, count)[1])
+        return float(count if self._is_own_step or self._class_weights else self.criterion.mean(1, targets, count)[1])
 
     def divisor(self, targets: Any) -> Any:
         """Return what the loss's mean divides by, or None if that is the number of examples or is not known."""
-        divisor = self._criterion.mean(1, targets, 1)[1]
+        divisor = self.criterion.mean(1, targets, 1)[1]
         return None if isinstance(divisor, int) else divisor
 
     def step_targets(self, name: str, targets: Any) -> Any:

@@ -62,8 +62,8 @@ class Optimizers:
         for each in self.parameters:
             each.grad = None
 
-    def has_scheduler(self) -> bool:
-        return bool(self._build()[1])
+    def schedulers(self) -> List[Any]:
+        return self._build()[1]
 
     def describe(self) -> str:
         """Return the optimizers' names and rates. Raise Refusal if they cannot be built."""

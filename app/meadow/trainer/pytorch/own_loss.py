@@ -30,7 +30,7 @@ class OwnLoss:
         if isinstance(loss, type) or not callable(loss):
             problem = f"build_loss returned {'a class' if isinstance(loss, type) else type(loss).__name__}, not a loss"
             raise Refusal(problem, "Return a function of (outputs, targets), such as nn.CrossEntropyLoss().")
-        self._loss, self._fitter, self._outputs = loss, fitter, map_tensors(torch.detach, outputs)
+        self.given, self._fitter, self._outputs = loss, fitter, map_tensors(torch.detach, outputs)
         self._lone = fitter.targets[0] if torch.is_tensor(outputs) and len(fitter.targets) == 1 else None
         if self._lone:
             notes += _check_pairing(loss, outputs, self._lone)
@@ -75,16 +75,16 @@ class OwnLoss:
     def for_each_example(self) -> Optional[Callable[[Any, Any, bool], Any]]:
         """Return a function that gives each example's loss, or None if the loss is one of the whole batch."""
         function = self._function
-        if self._is_reduced and isinstance(self._loss, nn.Module) and hasattr(self._loss, "reduction"):
-            unreduced = copy.copy(self._loss)
+        if self._is_reduced and isinstance(self.given, nn.Module) and hasattr(self.given, "reduction"):
+            unreduced = copy.copy(self.given)
             unreduced.reduction = "none"
             function = self._fitted(unreduced)
         elif (
             self._is_reduced
-            and inspect.isfunction(self._loss)
-            and "reduction" in inspect.signature(self._loss).parameters
+            and inspect.isfunction(self.given)
+            and "reduction" in inspect.signature(self.given).parameters
         ):
-            function = self._fitted(partial(self._loss, reduction="none"))
+            function = self._fitted(partial(self.given, reduction="none"))
         values, whole = function(self._copy(), self._fitter.y), self(self._copy(), self._fitter.y, True)
         if values.shape[:1] != (self._fitter.count,):
             return None
@@ -121,7 +121,7 @@ class OwnLoss:
     def _read(self, at: int, output: Any) -> Target:
         """Return the target at this place as the loss reads it."""
         entropy = self._entropies[at]
-        ignored = entropy.ignored if entropy else getattr(self._loss, "ignore_index", None)
+        ignored = entropy.ignored if entropy else getattr(self.given, "ignore_index", None)
         target = self._fitter.targets[at]._replace(ignored=-100 if ignored is None else ignored)
         if target.form != "binary" or not target.logits:
             return target

@@ -73,7 +73,7 @@ def notes_on(network: Network, task: Task, objective: Objective, optimizers: Opt
     notes = task.unused(network.module)
     if task.build_optimizer and not optimizers.is_own:
         notes.append("training.optimizer is set, so build_optimizer is not used")
-    if notes or optimizers.has_scheduler():
+    if notes or optimizers.schedulers():
         loss = "train_step's" if task.train_step else "build_loss's" if task.build_loss else objective.loss_name
         notes.append(f"The loss is {loss}, and the optimizer is {optimizers.describe()}")
     if task.train_step and not task.test_step and not task.build_loss and objective.has_loss:
