@@ -216,6 +216,15 @@ def test_the_second_round_runs_no_frozen_layer(bench, tmp_path, source):
 
 
 @pytest.mark.slow
+def test_finding_the_front_leaves_no_trace_in_the_modules_own_counters_and_generators(bench, tmp_path):
+    forward = "self.seen.append(1)\nreturn self.fc(self.features(x) * len(self.seen) + self.noise.rand())"
+    source = "import numpy\n" + net(forward, "self.seen, self.noise = [], numpy.random.RandomState(0)")
+    cached, whole = Job(bench, source, tmp_path), Job(bench, source, "")
+    assert [job.train()[0].get("front") for job in (cached, whole)] == [{"cached": True}, None]
+    np.testing.assert_allclose(*(np.frombuffer(job.weights, "<f4") for job in (cached, whole)), 0, 1e-5)
+
+
+@pytest.mark.slow
 def test_a_partly_frozen_backbone_runs_only_its_trainable_block(bench, tmp_path):
     job = Job(bench, net(PLAIN, "self.second.requires_grad_(True).train()"), tmp_path)
     assert rounds_like_a_plain_loop(job) == ({"cached": True}, 3)  # one for each batch
@@ -238,6 +247,7 @@ FLIP = "def augment(x, y): return (x.flip(-1) if torch.rand(()) < 0.5 else x), y
     "source, reason",
     [
         pytest.param(net(PLAIN, "self.train()"), "normalisation of first.bn is in train mode.*eval()", id="train mode"),
+        slow(net(PLAIN, "self.eval()"), "train mode.*not on the whole model", id="the whole model in eval mode"),
         slow(net("return self.fc(self.features(self.drop(x)))"), "dropout draws random numbers", id="dropout"),
         slow(net() + FLIP, "augment changes their inputs", id="augment"),
         slow(net("return self.fc(self.features(x * random.random()))"), "differs from one batch", id="random"),
@@ -265,7 +275,7 @@ def test_a_gradient_that_reaches_the_front_in_some_batches_is_not_lost(bench, tm
 @pytest.mark.parametrize(
     "source",
     [
-        "def build_model(): return nn.Sequential(nn.Flatten(), nn.Linear(192, 9).requires_grad_(False), nn.Linear(9, 3))",
+        net("return self.fc(self.stem(x).mean((2, 3)))"),
         slow(net(PLAIN, UNFROZEN)),
         slow(net(PLAIN, "self.stem.requires_grad_(True)")),
     ],

@@ -113,9 +113,7 @@ def test_metric_states_pool_with_those_of_a_pytorch_device(bench, pooled):
         head("nn.Linear(24, 24), nn.ReLU(True), nn.LayerNorm(24), nn.GELU(), nn.Dropout(0.0)"),
         head("nn.Linear(24, 24), nn.LeakyReLU(0.2), nn.ELU(0.5), nn.SiLU(), nn.Hardswish(), nn.ReLU6(), nn.Tanh()"),
         head("nn.Linear(24, 24, bias=False), nn.BatchNorm1d(24, momentum=0.3), nn.Softplus()"),
-        head(
-            "nn.Linear(24, 24), nn.BatchNorm1d(24).requires_grad_(False).eval(), nn.Linear(24, 24).requires_grad_(False)"
-        ),
+        head("nn.Linear(24, 24), nn.Sequential(nn.BatchNorm1d(24), nn.Linear(24, 24)).requires_grad_(False).eval()"),
         net("return F.log_softmax(self.fc(f), dim=1)") + "def build_loss(): return nn.NLLLoss()",
         net("return self.fc(f).softmax(-1)"),
         net("return 1 - (self.fc(F.normalize(f)) + x.mean((2, 3))) / 0.5"),

@@ -25,6 +25,7 @@ from meadow.trainer.front.base import are_close, arrays_of
 from meadow.trainer.numpy.description import FORMAT, encoder_facts, not_light
 from meadow.trainer.pytorch.front.arguments import Ref
 from meadow.trainer.pytorch.front.graph import INPUTS
+from meadow.trainer.pytorch.front.recording import is_compiled
 from meadow.trainer.pytorch.front.replay import as_known
 from meadow.trainer.pytorch.front.trial_steps import LARGE, TrialSteps
 from meadow.trainer.wire import Packet
@@ -74,8 +75,8 @@ def _require_plain(learner: Any) -> None:
             raise not_light(f"{learner.task.place(name)} defines {name}, and they run none of your code", fix)
     if learner.network.dtype != torch.float32:
         raise not_light(f"it computes in {learner.network.dtype}", "Keep its weights in float32.")
-    if any(isinstance(each, torch.jit.ScriptModule) for each in learner.model.modules()):
-        raise not_light("Meadow cannot follow TorchScript", "Build the module without torch.jit.")
+    if is_compiled(learner.model):
+        raise not_light("Meadow cannot follow compiled code", "Build the module without torch.jit and torch.compile.")
 
 
 def _require_no_branch_on_data(learner: Any, examples: list[Any]) -> None:

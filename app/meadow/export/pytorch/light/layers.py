@@ -181,7 +181,7 @@ class Layers:
     def _refusal(self) -> Exception:
         name, why = self._call.short_name, self._split.head.get(self._number)
         reason = f"NumPy has no layer for this call of {name}, and it cannot be part of the frozen front"
-        fix = "Keep the head to the layers that docs/small-boards.md lists."
+        fix = "Keep the head to the layers that docs/pytorch-fine-tuning.md lists."
         return not_light(f"{reason}, since {why}", f"{why.hint} {fix}") if why else not_light(reason, fix)
 
 

@@ -13,8 +13,8 @@ from meadow.trainer.pytorch.front.blockers import for_any_batch, sort_calls
 from meadow.trainer.pytorch.front.graph import Graph
 from meadow.trainer.pytorch.front.placeholders import Placeholder
 from meadow.trainer.pytorch.front.recording import Recorder, Recording
-from meadow.trainer.pytorch.front.trial_steps import LARGE, SMALL, TrialSteps
-from meadow.trainer.pytorch.private.snapshot import Holder, Snapshot, holders_of
+from meadow.trainer.pytorch.front.trial_steps import LARGE, SMALL, TrialSteps, python_holders
+from meadow.trainer.pytorch.private.snapshot import Snapshot
 
 ONE_PATH = "Let forward do the same for every batch, and leave the two modes to nn.Dropout and nn.BatchNorm1d."
 
@@ -54,8 +54,7 @@ def split_of(learner: Any) -> Split:
 
 def _record(learner: Any, recorder: Recorder, x: Any, sampled: int, training: bool) -> tuple[Recording, list[Ref]]:
     network = learner.network.train(training)
-    holders = [each for each in holders_of(learner.model) if each.kind == "attribute"]
-    snapshot = Snapshot([*holders, Holder(learner.task.top_level(), "", learner.definition["model"], "variable")])
+    snapshot = Snapshot(python_holders(learner))
     states = _random_states()
     recording = Recording(recorder, network.tensors(x), len(x[0] if isinstance(x, tuple) else x), sampled)
     with torch.enable_grad():

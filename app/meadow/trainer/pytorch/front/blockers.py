@@ -18,7 +18,7 @@ from meadow.trainer.pytorch.front.graph import Call, Graph
 from meadow.trainer.pytorch.front.recording import Recording
 
 TOLERANCE = 1e-4  # of the largest value. A batch of another size may add up in another order
-EVAL_MODE = "call .requires_grad_(False).eval() on the frozen part in build_model"
+EVAL_MODE = "let build_model call .requires_grad_(False).eval() on each frozen part, and not on the whole model"
 MOVE_IT = "Move that step behind the frozen layers, or into load_data."
 
 

@@ -11,7 +11,7 @@ from meadow.trainer.pytorch.front.arguments import Ref, Weight, mapped
 from meadow.trainer.pytorch.front.blockers import sort_calls
 from meadow.trainer.pytorch.front.cached import CachedFront
 from meadow.trainer.pytorch.front.graph import Graph, Unsupported
-from meadow.trainer.pytorch.front.recording import Recorder, Recording, random_state
+from meadow.trainer.pytorch.front.recording import Recorder, Recording, is_compiled, random_state
 from meadow.trainer.pytorch.front.replay import Replay
 from meadow.trainer.pytorch.front.trial_steps import LARGE, SMALL, TrialSteps
 from meadow.trainer.pytorch.network import as_array
@@ -40,8 +40,9 @@ def find_front(learner: "Learner") -> Optional[CachedFront]:
         return None
     if learner.task.augment:
         raise NotCacheable("augment changes their inputs in each batch", "To use the cache, remove augment.")
-    if any(isinstance(each, torch.jit.ScriptModule) for each in learner.model.modules()):
-        raise NotCacheable("Meadow cannot follow TorchScript", "To use the cache, build the module without torch.jit.")
+    if is_compiled(learner.model):
+        hint = "To use the cache, build the module without torch.jit and torch.compile."
+        raise NotCacheable("Meadow cannot follow TorchScript or compiled code", hint)
     try:
         return _record_and_prove(learner, trial, trained, frozen)
     except Unsupported as error:

@@ -111,6 +111,12 @@ class Recording(TrackedBatch):
         return _with(call.result, placeholders) if count else call.result
 
 
+def is_compiled(module: Any) -> bool:
+    """Whether a part of the module runs its operations where no placeholder sees them."""
+    parts = list(module.modules())
+    return any(isinstance(each, torch.jit.ScriptModule) or type(each).__name__ == "OptimizedModule" for each in parts)
+
+
 def random_state(device: Any) -> bytes:
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     return b"".join(each.numpy().tobytes() for each in states)

@@ -4,7 +4,7 @@ import random
 import warnings
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 import torch
@@ -59,7 +59,7 @@ class TrialSteps:
     def undone(self) -> Iterator[None]:
         """Undo what the block does to the module and to the random numbers."""
         learner, device = self._learner, self._learner.network.device
-        restore, has_run = restorer(learner), learner.steps.has_run
+        restore, learnt = restorer(learner), dict(vars(learner.steps))
         python, numpy = random.getstate(), np.random.get_state()
         try:
             with torch.random.fork_rng([device] if device.type == "cuda" else []), warnings.catch_warnings():
@@ -67,7 +67,7 @@ class TrialSteps:
                 yield
         finally:
             restore()
-            learner.steps.has_run = has_run
+            vars(learner.steps).update(learnt)  # such as whether a step has run
             random.setstate(python)
             np.random.set_state(numpy)
 
@@ -77,15 +77,37 @@ class TrialSteps:
 
 def restorer(learner: "Learner") -> Callable[[], None]:
     """Return a function that puts back the weights that are not frozen, and the attributes and variables."""
-    holders = [each for each in holders_of(learner.model) if each.kind == "attribute"]
-    snapshot = Snapshot([*holders, Holder(learner.task.top_level(), "", "", "variable")])
-    weights = learner.weights.flat()
+    holders = python_holders(learner)
+    snapshot, weights = Snapshot(holders), learner.weights.flat()
+    contents = [_restorer_of(each) for one in holders for name, each in one.values.items() if name[0] != "_"]
 
     def restore() -> None:
         snapshot.restore()
+        for each in filter(None, contents):
+            each()
         learner.weights.set_flat(weights)
 
     return restore
+
+
+def python_holders(learner: "Learner") -> List[Holder]:
+    """Return where the user's code keeps values that are no weights: in attributes, and in task.py's variables."""
+    attributes = [each for each in holders_of(learner.model) if each.kind == "attribute"]
+    return [*attributes, Holder(learner.task.top_level(), "", learner.definition["model"], "variable")]
+
+
+def _restorer_of(value: Any) -> Optional[Callable[[], Any]]:
+    """Return a function that puts back the content of a list or dictionary, or the state of a generator."""
+    if type(value) is list:
+        return partial(value.__setitem__, slice(None), list(value))
+    if type(value) is dict:
+        content = dict(value)
+        return lambda: value.clear() or value.update(content)
+    if isinstance(value, (torch.Generator, np.random.RandomState)):
+        return partial(value.set_state, value.get_state())
+    if isinstance(value, np.random.Generator):
+        return partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    return partial(value.setstate, value.getstate()) if type(value) is random.Random else None
 
 
 def _takes_raw_pixels(schema: Dict[str, Any], at: int) -> bool:
