@@ -99,6 +99,8 @@ class Job:
 def plain_round(model, names, seed, x=X):
     x, y = torch.tensor(x).permute(0, 3, 1, 2).contiguous() / 255, torch.tensor(Y[: len(x)])
     optimizer = torch.optim.SGD([each for each in model.parameters() if each.requires_grad], 0.05, 0.9)
+    if not model.training:  # only its parts can be kept in eval mode
+        model.train()
     random.seed(seed), torch.manual_seed(seed)
     for rows in np.split(np.random.RandomState(seed).permutation(len(x)), range(8, len(x), 8)):
         inputs, targets = names.get("augment", lambda *batch: batch)(x[rows], y[rows])
