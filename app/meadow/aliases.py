@@ -115,6 +115,7 @@ NAMES: Dict[str, Dict[str, str]] = {
     "meadow.client.device": _now_in("meadow.client.work", "PARTS"),
     "meadow.client.held_weights": _now_in("meadow.aggregation.weight_transfer", "MissingWeights"),
     "meadow.client.inputs": {"Inputs": "InputCache"},
+    "meadow.compression": _now_in("meadow.runs.checkpoints", "trainable_mask"),
     "meadow.data.description": {
         **_now_in("meadow.data.labels", "AUTO_CLASS_LIMIT LabelKind as_labels count_labels label_indices"),
         **_now_in("meadow.data.spreads", "Finite"),

@@ -129,7 +129,7 @@ Gpus = Annotated[
     AfterValidator(lambda gpus: gpus if gpus == "all" else list(dict.fromkeys(gpus))),
 ]
 Compression = Annotated[
-    Literal["none", "float16", "int8"],
+    Literal["none", "float16", "int8", "sparse"],
     BeforeValidator(lambda kind: SWITCHED.get(kind, kind) if isinstance(kind, bool | str | None) else kind),
 ]
 GpuUse = Literal["auto", "required", "off"]

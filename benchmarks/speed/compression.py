@@ -6,7 +6,7 @@ from benchmarks.common import scratch, write_shares
 from benchmarks.rig import Rig, rig
 from benchmarks.speed.figures import spread, table
 
-KINDS = ("none", "float16", "int8")
+KINDS = ("none", "float16", "int8", "sparse")
 SEEDS = (0, 1, 2)
 DEVICES, ROUNDS = 2, 4
 

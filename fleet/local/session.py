@@ -14,6 +14,7 @@ from fleet.local.pins import device_pins, sign_at_launch, write_pins
 from fleet.local.resume import resumed_run
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
+from meadow.aggregation.finished_run import delete_spare_files
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
@@ -50,6 +51,8 @@ def opened(request: Request) -> Iterator[RunFolder]:
             raise
         if failure := run.read()["error"]:
             raise MeadowError(**failure)
+        if run.read()["status"] == "completed":
+            delete_spare_files(run)
 
 
 def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:

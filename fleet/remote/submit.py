@@ -152,6 +152,7 @@ def _require_known_to_0_2(settings: Training, limited: Iterable[str] = ()) -> No
         f"model: {settings.model}": settings.model in FEATURES,
         f"target: {settings.target}": settings.target in ("labels", "anomalies"),
         "label with several columns": len(settings.labels) > 1,
+        "compression: sparse": settings.compression == "sparse",
         "partition.by": settings.partition.by,
         "privacy": settings.privacy,
         "secure_aggregation": settings.secure_aggregation,

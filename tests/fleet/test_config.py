@@ -76,7 +76,7 @@ def test_an_empty_file_gives_the_defaults(text):
         ("training:\n  epochs: {1: 1, 2: 0}", "fleet.yaml:2: training.epochs", "greater than or equal to 1"),
         ("training:\n  learning_rate: 0,01", "fleet.yaml:2: training.learning_rate cannot be '0,01'", "number"),
         ("training:\n  time_budget: 9m", "fleet.yaml:2: training.time_budget", "at most 480 s"),
-        ("training:\n  compression: gzip", "fleet.yaml:2: training.compression", "'float16' or 'int8'"),
+        ("training:\n  compression: gzip", "fleet.yaml:2: training.compression", "'int8' or 'sparse'"),
         ("training:\n  deadline: soon", "fleet.yaml:2: training.deadline", "such as 90s"),
         ("training:\n  model: resnet", "fleet.yaml:2: training.model", "autoencoder, audio, a .py"),
         ("training:\n  strategy: fedavgg", "fleet.yaml:2: training.strategy", "should be fedavg, or"),

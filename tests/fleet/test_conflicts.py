@@ -20,6 +20,8 @@ from meadow.settings import Training
         ("target: labels", "horizon: 5", "predicts quantities"),
         ("horizon: 5", "class_weight: {1: 3}", "one class for each example"),
         ("label: [a, b]", "class_weight: balanced", "one class for each example"),
+        ("strategy: median", "compression: sparse", "drop most of them"),
+        ("strategy: trimmed_mean", "compression: sparse", "drop most of them"),
         ("evaluate_fraction: 0", "patience: 2", "nothing evaluates"),
     ],
 )
@@ -36,6 +38,7 @@ def test_a_pair_that_cannot_work_is_refused_with_its_line_and_the_reason(tmp_pat
         {"label": ["a", "b"]},
         {"model": "conv1d"},
         {"horizon": 1},
+        {"compression": "sparse"},
         {"personalize": True},
         {"privacy": {"epsilon": 3}},
         {"secure_aggregation": True},

@@ -28,6 +28,7 @@ def secure(*settings):
             for name in ("median", "trimmed_mean", "qfedavg", "own.py:Own")
         ),
         (["compression=int8"], "do not add up"),
+        (["compression=sparse"], "do not add up"),
         (["compare_local=true"], "own metrics"),
         (["target=anomalies", "threshold=device"], "shows its scores"),
         (["fraction=0.9"], "changing sets"),

@@ -1,5 +1,7 @@
 """Runs with `compression`, on devices that stay up."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -34,39 +36,37 @@ def in_exchange(number, act):
     return fault
 
 
-@pytest.mark.parametrize("kind, share", [("on", 0.27), ("float16", 0.52)])
-def test_it_takes_fewer_bytes_from_round_2_and_ends_near_float32(run, kind, share):
+@pytest.mark.parametrize("kind, share, off", [("on", 0.27, 1e-3), ("float16", 0.52, 1e-3), ("sparse", 1 / 40, 5e-3)])
+def test_it_takes_fewer_bytes_from_round_2_and_ends_near_float32(run, kind, share, off):
     sizes = []
     count = {"device-1": lambda board, reply: sizes.append(size_of(board.received[-1]) + size_of(reply)) or reply}
     plain, small = run(faults=count), run(compression=kind, faults=count)
     assert sent(small, "device-1") == ["weights"] + ["packed"] * 4
     assert max(sizes[8:11]) < share * min(sizes[2:5])
-    assert abs(final(small) - final(plain)).max() < 1e-3
-    assert small.result["metrics"] == pytest.approx(plain.result["metrics"], abs=0.01)
+    assert abs(final(small) - final(plain)).max() < off
+    assert small.result["metrics"] == pytest.approx(plain.result["metrics"], abs=10 * off)
 
 
 def test_the_run_keeps_the_very_weights_that_the_devices_scored(run):
     done = run(compression="int8")
-    assert done.boards["device-1"].device._stages["compression"]._held.tobytes() == final(done).tobytes()
+    assert (done.device_records / "device-1/compression/held").read_bytes().endswith(final(done).tobytes())
 
 
 @pytest.mark.parametrize("kind, then", [("int8", ["packed", "weights"]), ("float16", ["packed"])])
-def test_a_restarted_device_counts_in_the_next_round(run, kind, then):
-    done = run(compression=kind, faults={"device-1": in_exchange(2, lambda board, _: board.device.close())})
+def test_a_device_that_lost_its_files_counts_in_the_next_round(run, kind, then):
+    wipe = in_exchange(2, lambda board, _: shutil.rmtree(board.identity.records))
+    done = run(compression=kind, faults={"device-1": wipe})
     assert sent(done, "device-1") == ["weights", "packed", *then, "packed", "packed"]
     assert all("examples" in line["devices"]["device-1"]["train"] for line in done.read_rounds())
 
 
-def test_a_device_that_missed_a_round_gets_whole_weights_at_once(run):
-    done = run(compression="int8", devices=3, fraction=0.34, evaluate_fraction=0, rounds=8)
-    last, expected = None, []
-    for line in done.read_rounds():
-        (name,) = (name for name, device in line["devices"].items() if "examples" in device["train"])
-        expected.append((name, "packed" if name == last else "weights"))
-        last = name
-    assert {how for _, how in expected} == {"packed", "weights"}
+def test_sampled_devices_get_whole_weights_once_and_train_as_those_that_share_a_worker(run):
+    job = {"compression": "sparse", "devices": 3, "fraction": 0.34, "evaluate_fraction": 0, "rounds": 8}
+    done = run(**job)
     for name in done.boards:
-        assert sent(done, name) == [how for who, how in expected if who == name]
+        assert [how for how in sent(done, name)[1:] if how != "packed"] == []
+    assert any("packed-2" in request.blobs for board in done.boards.values() for request in board.received)
+    assert final(run(**job, stay_up=False)).tobytes() == final(done).tobytes()
 
 
 def test_a_device_that_keeps_nothing_gets_whole_weights_and_sends_few_bytes(run):
@@ -76,17 +76,15 @@ def test_a_device_that_keeps_nothing_gets_whole_weights_and_sends_few_bytes(run)
     assert [list(reply.blobs) for reply in replies if "train" in reply.header] == [["packed"]] * 4
 
 
-@pytest.mark.parametrize("how, reason", [("cut", "wrong shape"), ("nan", "NaN")])
-def test_a_bad_compressed_update_is_rejected_by_name(run, how, reason):
+@pytest.mark.parametrize("kind, how, reason", [("int8", "cut", "wrong shape"), ("sparse", "nan", "NaN")])
+def test_a_bad_compressed_update_is_rejected_by_name(run, kind, how, reason):
     def spoil(board, reply):
-        stage = board.device._stages["compression"]
-        diverged = (
-            stage.write_reply(Packet({}, {"weights": (stage._held * np.nan).tobytes()}), {}) if how == "nan" else None
-        )
-        packed = diverged.blobs["packed"] if diverged else reply.blobs["packed"][:99]
+        codec = board.device._stages["compression"]._codec
+        diverged = np.full(codec.size, np.nan, "f4")
+        packed = codec.pack(diverged, diverged) if how == "nan" else reply.blobs["packed"][:99]
         return Packet(reply.header, {"packed": packed})
 
-    done = run(compression="int8", faults={"device-1": in_exchange(2, spoil)})
+    done = run(compression=kind, faults={"device-1": in_exchange(2, spoil)})
     parts = [line["devices"]["device-1"]["train"] for line in done.read_rounds()]
     assert [part.get("left_out") for part in parts] == [None, "rejected", None, None]
     assert reason in parts[1]["reason"]

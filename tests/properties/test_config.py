@@ -73,7 +73,7 @@ TRAINING = {
     "keep_checkpoints": st.integers(2, 99),
     "gpu": st.sampled_from(["auto", "required", "off", False, None]),
     "gpus": st.just("all") | st.lists(st.integers(0, 3), min_size=1, max_size=3),
-    "compression": st.sampled_from(["none", "float16", "int8", "on", "off", True, False]),
+    "compression": st.sampled_from(["none", "float16", "int8", "sparse", "on", "off", True, False]),
     "privacy": st.none() | section(epsilon=st.floats(0.1, 100), delta=st.floats(1e-9, 1e-3), clip=st.floats(1e-6, 1e6)),
     "secure_aggregation": st.booleans() | section(min_devices=st.integers(3, 99)),
     "time_budget": st.none(),  # any other depends on the deadline

@@ -1,14 +1,24 @@
-"""Weights in fewer bytes: their difference from weights that both sides hold, rounded, and then Huffman-coded."""
+"""`int8` and `float16`: each change is rounded, with a scale for each block, and then Huffman-coded.
+
+A message is one zlib stream, as in Meadow 0.2: every block's scale, the statistics, and then the rounded values.
+"""
 
 import hashlib
+import io
 import math
 import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from meadow.runs.checkpoints import Flat, Manifest, trainable_mask
+from meadow.aggregation.pieces import Changes, Inflater, Piece, PieceCodec
+from meadow.aggregation.residual import HALF, ResidualInMemory
+from meadow.runs.checkpoints import Flat, Manifest
 
 BLOCK = 256  # values that share a scale
+PIECE = 256 * BLOCK
 LEVELS = {"int8": ("i1", 127), "float16": ("<f2", 1)}  # the type, and a block's largest value in it
 
 
@@ -16,58 +26,62 @@ def digest(weights: Flat) -> str:
     return hashlib.sha256(weights.data).hexdigest()[:16]
 
 
-class Codec:
-    """Packs the trainable weights. Statistics travel unrounded, since a rounded variance could be negative."""
-
+class Codec(PieceCodec):
     def __init__(self, kind: str, manifest: Manifest) -> None:
+        super().__init__(manifest)
         self._type, self._largest = np.dtype(LEVELS[kind][0]), LEVELS[kind][1]
-        self._trainable = trainable_mask(manifest)
-        self._count = int(self._trainable.sum())
-        self._blocks = math.ceil(self._count / BLOCK)
+        self._pieces = [Piece(start, []) for start in range(0, self.trainable, PIECE)]
+        done = 0
+        for tensor in self._tensors:  # a block runs on from one tensor into the next
+            start = tensor.start
+            while size := min(tensor.stop - start, PIECE - done % PIECE):
+                self._pieces[done // PIECE].spans.append(slice(start, start + size))
+                start, done = start + size, done + size
         # float16 is fine enough for the weights themselves, so a device that missed a round can read it too.
         self.chains = kind == "int8"
 
-    def pack(self, weights: Flat, base: Flat) -> bytes:
-        blocks = np.zeros((self._blocks, BLOCK), np.float32)
-        with np.errstate(all="ignore"):  # NaN ends up in a scale, and is found on unpacking
-            blocks.reshape(-1)[: self._count] = (weights - base)[self._trainable]
-            scales = np.abs(blocks).max(axis=1, keepdims=True) / np.float32(self._largest)
-            blocks /= np.where(scales > 0, scales, 1)
-            np.clip(blocks, -self._largest, self._largest, out=blocks)  # a subnormal scale is inexact
-            levels = (np.rint(blocks) if self._type.kind == "i" else blocks).astype(self._type)
-        coder = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
-        parts = (scales.astype("<f4"), weights[~self._trainable].astype("<f4"), levels.reshape(-1)[: self._count])
-        return b"".join([*(coder.compress(part.tobytes()) for part in parts), coder.flush()])
+    def _write(
+        self, message: io.BytesIO, change_in: Callable[[Piece], Flat], statistics: Flat, statistics_before: Flat
+    ) -> Iterator[tuple[Piece, Flat, Flat]]:
+        coder, largest = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY), np.float32(self._largest)
+        all_scales = [
+            np.maximum.reduceat(np.abs(change_in(piece)), np.arange(0, piece.size, BLOCK)) / largest
+            for piece in self._pieces
+        ]
+        for floats in (*all_scales, statistics):
+            message.write(coder.compress(floats.astype("<f4").tobytes()))
+        for piece, scales in zip(self._pieces, all_scales, strict=True):
+            scaled = (change := change_in(piece)) / np.repeat(np.where(scales > 0, scales, 1), BLOCK)[: piece.size]
+            np.clip(scaled, -largest, largest, out=scaled)  # a subnormal scale is inexact
+            levels = (np.rint(scaled) if self._type.kind == "i" else scaled).astype(self._type)
+            message.write(coder.compress(levels.tobytes()))
+            yield piece, change, _values(levels, scales)
+        message.write(coder.flush())
 
-    def unpack(self, packed: bytes, base: Flat) -> Flat:
-        """Return the weights, bit for bit the same on every processor. Raise ValueError if they do not fit."""
-        floats = self._blocks + len(base) - self._count
-        size = 4 * floats + self._count * self._type.itemsize
-        try:
-            plain = zlib.decompressobj().decompress(packed, size + 1)
-        except zlib.error as error:
-            raise ValueError("its compressed update cannot be read") from error
-        if len(plain) != size:
-            raise ValueError("its compressed update has the wrong shape")
-        scales, statistics = np.split(np.frombuffer(plain, "<f4", floats), [self._blocks])
-        levels, weights = np.frombuffer(plain, self._type, offset=4 * floats), base.copy()
-        with np.errstate(all="ignore"):
-            weights[self._trainable] += levels.astype(np.float32) * np.repeat(scales, BLOCK)[: self._count]
-        weights[~self._trainable] = statistics
-        return weights
+    def _read(self, packed: memoryview, statistics_before: Flat) -> tuple[Flat, Changes]:
+        stream = Inflater(packed)
+        scales = np.frombuffer(stream.read(4 * math.ceil(self.trainable / BLOCK)), "<f4")
+
+        def changes() -> Changes:
+            for piece in self._pieces:
+                levels = np.frombuffer(stream.read(piece.size * self._type.itemsize), self._type)
+                yield piece, _values(levels, scales[piece.start // BLOCK :][: PIECE // BLOCK])
+            stream.require_end()
+
+        return np.frombuffer(stream.read(statistics_before.nbytes), "<f4"), changes()
+
+
+def _values(levels: NDArray[Any], scales: Flat) -> Flat:
+    return levels.astype(np.float32) * np.repeat(scales, BLOCK)[: len(levels)]
 
 
 class ErrorFeedback:
     """Adds each message's rounding error to the next, so that small changes add up and are not lost."""
 
-    def __init__(self, codec: Codec) -> None:
-        self._codec = codec
-        self._residual: Flat | np.float32 = np.float32(0)
+    def __init__(self, codec: PieceCodec) -> None:
+        self._codec, self._residual = codec, ResidualInMemory(np.zeros(codec.trainable, HALF))
 
     def pack(self, weights: Flat, base: Flat) -> tuple[bytes, Flat]:
         """Return the message, and the weights that its reader will have."""
-        with np.errstate(all="ignore"):
-            meant = weights + self._residual
-            read = self._codec.unpack(packed := self._codec.pack(meant, base), base)
-            self._residual = np.nan_to_num(meant - read, posinf=0, neginf=0)
-        return packed, read
+        read = np.empty_like(base)
+        return self._codec.pack(weights, base, self._residual, read), read

@@ -1,10 +1,18 @@
 """The stage for `training.compression`: weights travel as a rounded difference from weights that both sides hold."""
 
+import io
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from meadow.aggregation.codec import Codec, ErrorFeedback, digest
+from meadow.aggregation.codec import Codec, digest
+from meadow.aggregation.device_files import HeldFile, next_residual, residuals_folder, update_name
+from meadow.aggregation.recent_changes import PACKED, RecentChanges, blob_name
+from meadow.aggregation.residual import HALF, ResidualInMemory
+from meadow.aggregation.sparse_codec import SparseCodec
 from meadow.aggregation.stages import Blobs, Options, Stage
 from meadow.protocol.replies import Failure
 from meadow.runs.checkpoints import Checkpoint, Flat, Manifest
@@ -13,73 +21,137 @@ from meadow.trainer.wire import Packet
 
 
 class MissingWeights(Exception):
-    """The request builds on weights that this device does not hold, as after a restart."""
+    """The request builds on weights that this device does not hold."""
 
 
 class Compression(Stage):
-    """The error-feedback residuals are not saved in checkpoints."""
+    """Each request names the device's last update that counted, and the device adds the residual of that very update.
+
+    So a round that is asked twice gives the same update, and one that was late or rejected leaves no trace.
+    """
 
     def __init__(self, options: Options, manifest: Manifest, stays_up: bool = True) -> None:
         super().__init__(options, manifest, stays_up)
-        self._codec = Codec(options["kind"], manifest)
-        self._feedback = ErrorFeedback(self._codec)
-        self._digest = self._digest_before = ""  # of this round's weights, and of the last round's
-        self._packed: bytes | None = None  # on the server: the difference between those
-        self._holds: dict[str, object] = {}  # on the server: the digest that each device last reported
-        self._held: Flat | None = None  # on a device: this round's weights
+        self._codec = SparseCodec(manifest) if options["kind"] == "sparse" else Codec(options["kind"], manifest)
+        self._recent: RecentChanges | None = None  # on the server
+        self._arrived: dict[str, str] = {}  # on the server: the name of each device's latest update in this round
+        self._holds = False  # on a device: whether it has stored the request's weights
+        self._last_update: str | None = None  # on a device, for a server of Meadow 0.2, which names none
 
     @classmethod
     def options_for(cls, settings: Training) -> Options | None:
         return None if settings.compression == "none" else {"kind": settings.compression}
 
     def write_request(self, device: str, blobs: Blobs, current: Checkpoint) -> Packet:
-        self._digest = self._digest or digest(current.weights)
-        options = self.options | {"count": len(current.weights), "digest": self._digest}
-        others = {name: blob for name, blob in blobs.items() if name != "weights"}
-        if self._holds.get(device) == self._digest:
-            return Packet(options, others)
-        if self._packed and (self._holds.get(device) == self._digest_before or not self._codec.chains):
-            return Packet(options, others | {"packed": self._packed})
-        return Packet(options, blobs)
+        recent = self._recent_changes(current)
+        options = self.options | {"count": len(current.weights), "digest": recent.digests[0], "round": current.round}
+        if device in recent.counted:
+            options["after"] = recent.counted[device]
+        missed = recent.missed_by(device)
+        if missed is None and recent.messages and not self._codec.chains:
+            missed = {PACKED: recent.messages[0]}
+        if missed is None:
+            return Packet(options, blobs)
+        return Packet(options, {name: blob for name, blob in blobs.items() if name != "weights"} | missed)
 
     def read_reply(self, device: str, reply: Packet | Failure, current: Checkpoint) -> Packet | Failure:
-        self._holds[device] = None if isinstance(reply, Failure) else str(reply.header.get("holds"))[:64]
-        if isinstance(reply, Failure) or "packed" not in reply.blobs:
+        if isinstance(reply, Failure):  # it still holds what it last reported, or something newer
             return reply
-        blobs = dict(reply.blobs)
+        header, blobs, holds = reply.header, dict(reply.blobs), self._recent_changes(current).holds
+        if "holds" in header:
+            holds[device] = str(header["holds"])[:64], "catches_up" in header
+        elif "error" not in header:
+            holds.pop(device, None)
+        if (packed := blobs.pop(PACKED, None)) is None:
+            return reply
         try:
-            blobs["weights"] = self._codec.unpack(blobs.pop("packed"), current.weights).tobytes()
+            blobs["weights"] = _filled(self._codec.size, lambda weights: self._unpack(packed, current.weights, weights))
         except ValueError as error:
             return Failure("rejected", str(error))
-        return Packet(reply.header, blobs)
+        self._arrived[device] = update_name(current.round + 1, packed)
+        return Packet(header, blobs)
 
     def finish_round(self, stepped: Checkpoint, current: Checkpoint) -> Checkpoint:
-        """Round the new weights, so that the run keeps exactly what the devices will have."""
-        base = current.weights if self._codec.chains else np.zeros_like(current.weights)
-        self._packed, weights = self._feedback.pack(stepped.weights, base)
-        self._digest, self._digest_before = digest(weights), self._digest or digest(current.weights)
+        """Round the new weights in place, so that the run keeps exactly what the devices will have."""
+        recent, codec = self._recent_changes(current), self._codec
+        weights = stepped.weights if stepped.weights.flags.writeable else stepped.weights.copy()
+        base = current.weights if codec.chains else np.broadcast_to(np.float32(0), codec.size)
+        halves = self.state.get("residual", np.zeros(codec.trainable, HALF))
+        packed = codec.pack(weights, base, ResidualInMemory(halves), rounded=weights)
+        recent.add(packed, digest(weights), worth=weights.nbytes if codec.chains else 0)
+        for device, entry in stepped.line.get("devices", {}).items():
+            if "examples" in entry.get("train", ()) and device in self._arrived:
+                recent.counted[device] = self._arrived[device]
+        self.state, self._arrived = recent.state() | {"residual": halves}, {}
         return replace(stepped, weights=weights)
+
+    def _recent_changes(self, current: Checkpoint) -> RecentChanges:
+        if self._recent is None:
+            self._recent = RecentChanges.restore(self.state, self.options["kind"], digest(current.weights))
+        return self._recent
+
+    def _unpack(self, packed: bytes, base: Flat, weights: Flat) -> None:
+        weights[:] = base
+        self._codec.apply(packed, weights)
+
+    # A device's side.
 
     def suits(self, options: Options) -> bool:
         return bool(options["kind"] == self.options["kind"])
 
     def read_request(self, request: Packet) -> Blobs:
-        options, blobs, weights = request.header, dict(request.blobs), self._held
-        packed = blobs.pop("packed", None)
-        if "weights" in blobs:
-            weights = np.frombuffer(blobs["weights"], "<f4")
-            self._feedback = ErrorFeedback(self._codec)  # the old residual belongs to weights that are gone
-        elif packed is not None:
-            base = weights if self._codec.chains else np.zeros(options["count"], np.float32)
-            weights = None if base is None else self._codec.unpack(packed, base)
-        if weights is None or digest(weights) != options["digest"]:
+        self.options, self._holds = request.header, False
+        if (weights := request.blobs.get("weights")) is not None:
+            self._last_update = None  # its residual belongs to weights that are gone
+        else:
+            weights = _filled(self._codec.size, lambda weights: self._catch_up(request.blobs, weights))
+        if len(weights) != 4 * self._codec.size or digest(np.frombuffer(weights, "<f4")) != self.options["digest"]:
             raise MissingWeights
-        self._held, self._digest = weights, options["digest"]
-        return blobs | {"weights": weights.tobytes()}
+        if self.stays_up and self._codec.chains:
+            with suppress(OSError):  # it is then sent whole weights
+                HeldFile(self._records()).write(self.options.get("round", 0), self.options["digest"], weights)
+                self._holds = True
+        return {name: blob for name, blob in request.blobs.items() if not name.startswith(PACKED)} | {
+            "weights": weights
+        }
 
     def write_reply(self, reply: Packet, received: Blobs) -> Packet:
-        assert self._held is not None
-        blobs = dict(reply.blobs)
+        blobs, options = dict(reply.blobs), self.options
         if "weights" in blobs:
-            blobs["packed"] = self._feedback.pack(np.frombuffer(blobs.pop("weights"), "<f4"), self._held)[0]
-        return Packet(reply.header | ({"holds": self._digest} if self.stays_up else {}), blobs)
+            trained, base = (np.frombuffer(each, "<f4") for each in (blobs.pop("weights"), received["weights"]))
+            after = options.get("after") if "round" in options else self._last_update
+            number = options.get("round", 0) + 1
+            with next_residual(self._residuals(), after, number, self._codec.trainable) as residual:
+                blobs[PACKED] = self._codec.pack(trained, base, residual)
+                self._last_update = residual.name = update_name(number, blobs[PACKED])
+        return Packet(reply.header | ({"holds": options["digest"], "catches_up": True} if self._holds else {}), blobs)
+
+    def _catch_up(self, blobs: Blobs, weights: Flat) -> None:
+        """Apply the messages that are newer than the held weights. `weights` starts as zeros."""
+        behind = 1
+        if self._codec.chains:
+            if not (held := HeldFile(self._records()).read_into(weights)):
+                raise MissingWeights
+            if held[1] == self.options["digest"]:
+                return
+            if "round" in self.options:
+                behind = min(self.options["round"] - held[0], len(blobs))
+        try:
+            for name in map(blob_name, reversed(range(behind))):
+                if name in blobs:  # if one that matters is missing, the digest shows it
+                    self._codec.apply(blobs[name], weights)
+        except ValueError:
+            raise MissingWeights from None
+
+    def _records(self) -> Path:
+        return self.sender.identity.records
+
+    def _residuals(self) -> Path:
+        return residuals_folder(self._records(), self.sender.context.run, bool(self.sender.context.privacy))
+
+
+def _filled(count: int, fill: Callable[[Flat], None]) -> bytes:
+    """Return so many weights, which `fill` has changed from zeros. A BytesIO gives up its buffer without a copy."""
+    buffer = io.BytesIO(bytes(4 * count))
+    fill(np.frombuffer(buffer.getbuffer(), "<f4"))
+    return buffer.getvalue()

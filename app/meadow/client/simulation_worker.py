@@ -1,9 +1,10 @@
 """A Ray worker's side of a simulation: one warm trainer that stands in for any device."""
 
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from meadow.client.carried_residuals import answer_with_residual
 from meadow.client.device import Device
 from meadow.client.device_store import DeviceStore
 from meadow.client.simulated_pins import simulated_identity
@@ -27,12 +28,12 @@ class Worker:
         share, copy = Path(header.pop("shares"), name), Path(self._folder.name, f"{name}.npz")
         if "share" in request.blobs and not copy.exists():
             copy.write_bytes(request.blobs["share"])
-        if share.exists():
-            return self._device.answer(Packet(header, request.blobs), share, identity)
-        if not copy.exists():
-            return Packet({"missing_share": True}, {})
-        as_it_is = header["data"] | {"load_data_in": None, "reading": {"holdout": 0}}
-        return self._device.answer(Packet(header | {"data": as_it_is}, request.blobs), copy, identity)
+        if not share.exists():
+            if not copy.exists():
+                return Packet({"missing_share": True}, {})
+            share, header["data"] = copy, header["data"] | {"load_data_in": None, "reading": {"holdout": 0}}
+        answer = partial(self._device.answer, data=share, identity=identity)
+        return answer_with_residual(Packet(header, request.blobs), identity.records, answer)
 
 
 worker_for = cache(Worker)

@@ -21,7 +21,7 @@ from meadow.trainer.wire import Packet
 FIRST_CAPABILITIES = frozenset({"describe", "fingerprint", "evaluate", "train", "alone", "compression"})
 # What a run can need of a device besides parts and stages. Meadow 0.2 would ignore some of these, and train amiss.
 FEATURES = frozenset({"anomalies", "horizon", "targets", "class_weight", "user_by", "conv1d", "autoencoder", "audio"})
-FEATURES |= {PYTORCH, "privacy"}
+FEATURES |= {PYTORCH, "privacy", "sparse"}
 FEATURES |= {"verdicts", "secure_aggregation", "signed_jobs"}
 FEATURES |= {"limits"}  # needed of one device, not of the whole fleet
 UPGRADE = "Run fleet deploy, or install the server's version beside its SuperNode."

@@ -134,7 +134,8 @@ class Exchange:
                         self._inputs.forget(name)
                     header, blobs = requests[name]
                     if "compression" in header:
-                        blobs = {key: blobs[key] for key in blobs.keys() - {"packed"}} | {"weights": whole_weights}
+                        blobs = {key: blob for key, blob in blobs.items() if not key.startswith("packed")}
+                        blobs["weights"] = whole_weights
                     self._send({name: Packet(header, blobs)}, min(limit, max(0, patience - waited)), pace)
                 else:
                     states[name] = "failed" if isinstance(reply, Failure) or "error" in reply.header else "done"

@@ -50,6 +50,7 @@ def _features(settings: Training) -> list[str]:
         "horizon": settings.horizon,
         "class_weight": settings.class_weight,
         "user_by": settings.partition.by,
+        "sparse": settings.compression == "sparse",
         "personalize": settings.personalize,
         "privacy": settings.privacy,
         "secure_aggregation": settings.secure_aggregation,

@@ -30,6 +30,9 @@ def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[st
             yield "model", "is a Keras model, and framework is pytorch", hint
         if settings.xla:
             yield "xla", "is TensorFlow's compiler, and framework is pytorch", "Leave it out."
+    if settings.compression == "sparse" and (name := settings.strategy.name) in ("median", "trimmed_mean"):
+        why = f"each device sends other weights, and {name} would drop most of them as outliers"
+        yield "compression", f"is sparse, which cannot work with {name}: {why}", "Set it to int8."
     if target == "anomalies":
         if settings.personalize:
             why = "without labels, a device cannot tell which model finds anomalies better"

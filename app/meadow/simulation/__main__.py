@@ -29,8 +29,10 @@ def main() -> None:
     def train(grid: Grid, context: Context) -> None:
         settings, is_signed = run.settings(), "signature" in run.read()
         personal = run.personal if settings.personalize else None
-        records = run.device_records if settings.privacy or settings.secure_aggregation or is_signed else None
-        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices(), personal, records)
+        residuals = run.device_records if arguments.ray_address else None
+        has_records = settings.privacy or settings.secure_aggregation or is_signed
+        records = run.device_records if has_records or (settings.compression != "none" and not residuals) else None
+        link = GridLink(grid, arguments.workers, arguments.shares, run.local_devices(), personal, records, residuals)
         execute_run(run, link, arguments.shares.parent / "cache")
 
     try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from meadow.client.carried_residuals import store_residual, with_residual
 from meadow.data.dataset import Dataset
 from meadow.data.share_files import write_npz
 from meadow.protocol.batch import pack, unpack
@@ -31,9 +32,13 @@ class GridLink:
         names: Sequence[str],
         personal: Path | None = None,
         records: Path | None = None,
+        residuals: Path | None = None,
     ) -> None:
-        """The workers store personal models in the folder `personal`, and the devices' records in `records`."""
-        self._grid, self._shares = grid, shares
+        """The workers store personal models in the folder `personal`, and the devices' records in `records`.
+
+        On a cluster, this link stores the residuals of compression itself, among the records in `residuals`.
+        """
+        self._grid, self._shares, self._residuals = grid, shares, residuals
         folders = {"shares": shares, "personal": personal, "records": records}
         self._place = {name: str(folder) for name, folder in folders.items() if folder}
         self._presence = Presence(frozenset(names), frozenset(names))
@@ -55,7 +60,8 @@ class GridLink:
         count = min(len(names), max(len(self._nodes), -(-len(names) // most)))
         for number in range(count):
             batch = {name: Packet(requests[name].header | place, requests[name].blobs) for name in names[number::count]}
-            message = Message(to_records(pack(batch)), self._nodes[number % len(self._nodes)], "query", ttl=FOR_EVER)
+            carrying = {name: self._with_residual(name, request) for name, request in batch.items()}
+            message = Message(to_records(pack(carrying)), self._nodes[number % len(self._nodes)], "query", ttl=FOR_EVER)
             self._asked |= dict.fromkeys(self._grid.push_messages([message]), batch)
 
     def poll(self, wait: float = 0) -> Iterator[tuple[str, Packet | Failure]]:
@@ -69,12 +75,18 @@ class GridLink:
                 continue
             batch = from_records(message.content)
             replies = unpack(batch) if batch.header else dict.fromkeys(requests, batch)  # 0.2's refusal is empty
+            if self._residuals:
+                for name, reply in replies.items():
+                    store_residual(requests[name], reply, self._residuals / name)
             lacking = [name for name, reply in replies.items() if "missing_share" in reply.header]
             self.send({name: self._with_share(name, requests[name]) for name in lacking}, FOR_EVER)
             yield from ((name, reply) for name, reply in replies.items() if name not in lacking)
 
     def withdraw(self) -> None:
         self._asked.clear()
+
+    def _with_residual(self, name: str, request: Packet) -> Packet:
+        return with_residual(request, self._residuals / name) if self._residuals else request
 
     def _with_share(self, name: str, request: Packet) -> Packet:
         write_npz(Dataset.open(self._shares / name), content := io.BytesIO())

@@ -9,21 +9,26 @@ import json
 import random
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from unittest.mock import patch
 
 import numpy as np
 
 from meadow import files
-from meadow.aggregation.weight_transfer import Compression, MissingWeights
+from meadow.aggregation import device_files
+from meadow.aggregation.codec import Codec, ErrorFeedback
+from meadow.aggregation.sparse_codec import SparseCodec
+from meadow.aggregation.weight_transfer import MissingWeights
 from meadow.rounds.link import OFFLINE, LinkBroken, Presence
 from meadow.rounds.run import execute_run
 from meadow.runs.checkpoints import Checkpoints, load_checkpoint
 from meadow.runs.history import Progress
 from meadow.settings import Training
 from meadow.trainer.wire import Packet
+from tests.meadow.rounds.compressing_board import device_stage
 from tests.meadow.rounds.scripted import MANIFEST, Board, FourWeights, PowerCut, Run, ScriptedLink
 
 DEADLINE, MOMENTUM = 10, 0.5
@@ -79,10 +84,11 @@ class Sent:
     is_good: bool = True
     has_arrived: bool = False  # within the deadline
     may_be_dropped: bool = False
+    packed: bytes = b""
 
 
 class FaultyBoard(Board):
-    """Keeps its inputs and its compression state until it restarts. Training moves each weight at random."""
+    """Keeps its inputs until it restarts. Training moves each weight at random."""
 
     def __init__(self, name, link, examples):
         super().__init__(examples=examples)
@@ -101,7 +107,7 @@ class FaultyBoard(Board):
         if "describe" in header:
             return super().answer(request), []
         if options := header.get("compression"):
-            self.stage = self.stage or Compression(options, MANIFEST)
+            self.stage = self.stage or device_stage(options, MANIFEST, self.link.records / self.name)
             try:
                 blobs = self.stage.read_request(Packet(options, blobs))
             except MissingWeights:
@@ -115,7 +121,10 @@ class FaultyBoard(Board):
             self.link.sent.append(parts[-1])
         if "train" in header:
             reply.blobs["weights"] = after.tobytes()
-        return self.stage.write_reply(reply, blobs) if options else reply, parts
+        if options:
+            reply = self.stage.write_reply(reply, blobs)
+            parts[-1].packed = reply.blobs.get("packed")
+        return reply, parts
 
 
 class FaultyLink(ScriptedLink):
@@ -225,11 +234,12 @@ class Disk:
 
 def job(chance, devices):
     rounds = chance.randint(1, 5)
+    strategy = chance.choice(["fedavg", {"name": "fedavgm", "momentum": MOMENTUM}, "median"])
     return Training(
         rounds=rounds,
         batch_size={number: number for number in range(1, rounds + 1)},
-        strategy=chance.choice(["fedavg", {"name": "fedavgm", "momentum": MOMENTUM}, "median"]),
-        compression=chance.choice(["none", "none", "int8", "float16"]),
+        strategy=strategy,
+        compression=chance.choice(["none", "none" if strategy == "median" else "sparse", "int8", "float16"]),
         fraction=chance.choice([1, 1, 0.5]),
         evaluate_fraction=chance.choice([1, 1, 0.5, 0]),
         min_devices=chance.randint(1, devices),
@@ -254,9 +264,10 @@ def simulate(seed, folder):
 @contextmanager
 def faulty_server(run, settings, link):
     """Create the run, and give its server the link's clock and a disk that fails."""
-    disk = Disk(link.schedule)
+    disk, link.records = Disk(link.schedule), run.device_records
     with ExitStack() as patches:
         patches.enter_context(patch.object(files, "sync", lambda path: None))
+        patches.enter_context(patch.object(device_files, "sync", lambda path: None))
         run.create("run", settings)
         patches.enter_context(patch.object(files, "sync", disk.sync))
         patches.enter_context(patch("meadow.rounds.run.ServerModel", FourWeights))
@@ -304,7 +315,9 @@ def check(run, settings, sent):
         stored = load_checkpoint(Checkpoints(run.checkpoints).path(number)).weights
         assert (stored == weights[number]).all(), f"the checkpoint of round {number} holds other weights"
     # A rounded message is off by half a level of its largest value at most, and by the residual of the one before.
-    tolerance, velocity = {"none": 1e-5, "float16": 0.01, "int8": 0.04}[settings.compression], 0
+    tolerance, velocity = {"none": 1e-5, "sparse": 1e-4, "float16": 0.01, "int8": 0.04}[settings.compression], 0
+    if settings.compression != "none":
+        check_residuals(settings.compression, training)
     for line, updates, before, after in zip(lines, training, weights, weights[1:], strict=False):
         assert len(updates) >= settings.min_devices, f"round {line['round']} had no quorum"
         assert all((each.before == before).all() for each in updates), f"round {line['round']} mixes starting weights"
@@ -319,6 +332,14 @@ def check(run, settings, sent):
         assert bool(scores) == bool(settings.evaluate_fraction)
         assert all((each.before == after).all() for each in scores), f"round {line['round']} scored other weights"
         assert not scores or np.isclose(line["metrics"]["loss"], np.abs(after).sum())
+
+
+def check_residuals(kind, training):
+    """Each update must be that of a device which has only ever been asked for the updates that counted."""
+    codec = SparseCodec(MANIFEST) if kind == "sparse" else Codec(kind, MANIFEST)
+    feedback = defaultdict(lambda: ErrorFeedback(codec))
+    for each in chain(*training):
+        assert feedback[each.device].pack(each.after, each.before)[0] == each.packed, f"{each} had the wrong residual"
 
 
 def counted(line, op, sent):

@@ -15,7 +15,7 @@ from meadow.signing.job import NOT_THE_OPERATORS, Job, changed, require_same
 from meadow.strategies.catalogue import BUILT_IN
 
 # What each stage adds to its options from one request to the next.
-PER_REQUEST = {"compression": {"count", "digest"}, "secure_aggregation": {"rounds"}}
+PER_REQUEST = {"compression": {"count", "digest", "round", "after"}, "secure_aggregation": {"rounds"}}
 
 
 def require_signed_parts(job: Job, request: Request, device: str) -> int | None:
