@@ -19,12 +19,14 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 
 from meadow.flower.blob_joiner import BlobJoiner
 from meadow.flower.internals import require
+from meadow.process.memory import release_freed_memory
 from meadow.protocol.records import NOT_OURS
 
 require(Metadata(0, "", 0, 0, "", "", 0, 0, "query"), "_message_id")  # `message_id` has no setter
 
 # An object starts with its kind. Flower's arrays are left out: a small one can inflate to any size.
 KINDS = (b"Message ", b"RecordDict ", b"ConfigRecord ")
+LARGE_BYTES = 1 << 24
 
 
 class Gone(Exception):
@@ -83,6 +85,8 @@ class Download:
             raise ValueError("the message cannot be read")
         if message.has_content():
             self._blobs.move_into(message.content)
+        if self.size >= LARGE_BYTES:
+            release_freed_memory()  # the buffers of the download, before the work on its content
         message.metadata.__dict__["_message_id"] = self.message_id
         return message
 

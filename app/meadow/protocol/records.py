@@ -110,7 +110,9 @@ def to_records(packet: Packet, shared: Chunks | None = None) -> RecordDict:
 def from_records(records: RecordDict, most: float = math.inf) -> Packet:
     """Decode a packet. Raise ValueError if it is not of our protocol, or if its blobs have over `most` bytes."""
     try:
-        head = records.config_records[HEAD]
+        head = records[HEAD]  # `config_records` would keep every record in a reference cycle, and so in memory
+        if not isinstance(head, ConfigRecord):
+            raise TypeError
         if head["protocol"] not in (PROTOCOL, WITH_NEEDS):
             theirs = f"Meadow {head.get('version', 'of another version')!s:.40} speaks protocol {head['protocol']!s:.9}"
             raise OtherProtocol(f"{theirs}, and Meadow {VERSION} speaks {PROTOCOL}")

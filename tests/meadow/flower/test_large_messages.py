@@ -1,7 +1,9 @@
 """A large blob passes through Flower's records and objects without a second copy."""
 
 import copy
+import gc
 import os
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -58,6 +60,16 @@ def test_receiving_holds_a_blob_once_however_often_it_is_read():
         assert from_records(records) == from_records(records) == packet
 
     assert peak_bytes(receive) < 1.3 * SIZE
+
+
+def test_a_received_blob_is_freed_without_the_garbage_collector():
+    upload = uploaded(to_records(Packet({}, {"weights": os.urandom(SIZE)})))
+    gc.disable()
+    try:
+        blob = from_records(downloaded(upload)).blobs["weights"]
+        assert sys.getrefcount(blob) == 2  # the variable, and the call's argument
+    finally:
+        gc.enable()
 
 
 few_values = st.lists(st.sampled_from([b"aa", b"bb", b"c"]), max_size=8).map(b"".join)
