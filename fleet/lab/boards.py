@@ -15,6 +15,7 @@ class Board:
     release: str = ""
     has_docker: bool = True
     containerd_store: bool = False
+    is_light: bool = False
 
     def files(self) -> dict[str, bytes]:
         files = {"daemon.json": json.dumps({"features": {"containerd-snapshotter": self.containerd_store}})}
@@ -31,6 +32,7 @@ BOARDS = {
     board.kind: board
     for board in (
         Board("pi", "pi", "Raspberry Pi 4 Model B (lab)", "brcm,bcm2711", has_docker=False),
+        Board("zero", "zero", "Raspberry Pi Zero 2 W (lab)", "brcm,bcm2837", is_light=True),
         Board("pc", "pc", containerd_store=True),
         Board("r32", "nano", "NVIDIA Jetson Nano (lab)", "nvidia,tegra210", "32.7.1"),
         Board("r35", "xavier", "Jetson-AGX (lab)", "nvidia,tegra194", "35.4.1"),

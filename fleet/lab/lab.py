@@ -156,6 +156,9 @@ def _config_text(folder: str, boards: Mapping[str, Board], bases: dict[str, str]
     ]
     for name, board in boards.items():
         no_gpu = {"training": {"gpu": "auto"}} if board.release else {}
-        lines.append(f"  {name}: {written({'ssh': name, 'data': '/data', **no_gpu})}")
-    lines.append(f"training:\n  model: cnn\n  rounds: 10\nbuild:\n  network: {network}\n  bases: {written(bases)}\n")
+        role = {"role": "light"} if board.is_light else {}
+        lines.append(f"  {name}: {written({'ssh': name, 'data': '/data', **role, **no_gpu})}")
+    model = "mlp" if any(board.is_light for board in boards.values()) else "cnn"
+    lines.append(f"training:\n  model: {model}\n  rounds: 10")
+    lines.append(f"build:\n  network: {network}\n  bases: {written(bases)}\n")
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from fleet.config.load import Config, load_config
 from fleet.config.run_request import DEFAULT_DEVICES, RUNS, Request, check_job, file_values, require_extra, server_data
+from fleet.local.light_devices import with_light_devices
 from fleet.local.pins import with_pins
 from fleet.local.run_files import read_run_files
 from meadow.data.sides import Sides
@@ -28,6 +29,7 @@ def new_run(request: Request) -> Iterator[RunFolder]:
         config = _pooled(config)
     devices = _devices(request, config)
     check_job(config, devices, request.on_cluster)
+    launch = with_light_devices({"devices": devices, "config_file": file_values(request)}, config, request)
     files = read_run_files(config, request.start_from)
     run_id = new_run_id()
     run = RunFolder(request.out or RUNS / run_id)
@@ -49,7 +51,7 @@ def new_run(request: Request) -> Iterator[RunFolder]:
             server_data=server_data(config),
             started_from=files.started_from,
             centralized=request.centralized,
-            local=with_pins({"devices": devices, "config_file": file_values(request)}, config),
+            local=with_pins(launch, config),
         )
         try:
             yield run

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from fleet.config.load import DEFAULT_FILE, load_config
 from fleet.config.resuming import START_ANEW, has_more_to_do, resumed_config
 from fleet.config.run_request import RUNS, Request, check_job, file_values, require_extra, server_data
+from fleet.local.light_devices import with_light_devices
 from fleet.local.pins import with_pins
 from meadow.errors import InputError
 from meadow.runs.folder import RunFolder, runs_in, unreadable, unreadable_runs
@@ -35,11 +36,13 @@ def resumed_run(request: Request) -> Iterator[RunFolder]:
             require_resumable(run)
             check_job(config, devices, request.on_cluster)
             outside_training = [each for each in request.assignments if not each.strip().startswith("training")]
+            fleet = load_config(request.config, outside_training)
+            launch = with_light_devices(record["local"] | {"config_file": file}, fleet, request)
             run.requeue(
                 launched=request.made_at,
                 settings=settings.model_dump(mode="json"),
                 server_data=server_data(config),
-                local=with_pins(record["local"] | {"config_file": file}, load_config(request.config, outside_training)),
+                local=with_pins(launch, fleet),
             )
         yield run
 

@@ -108,5 +108,6 @@ def _start_node(name: str, work: Path, launcher: "Launcher", run: RunFolder) -> 
         *("--server", launcher.address, "--ca", launcher.certificates.ca),
         *("--state", work / name, "--data", work / "data" / name, "--personal", run.personal),
         *("--records", run.device_records / name, "--pins", work / name / "pins.json"),
+        *("--role", "light" if name in run.read()["local"].get("light", ()) else "train"),
     )
     return start_child(NODE_MODULES, command, run.logs / f"{name}.log", _threads_of_a_device(run))

@@ -49,6 +49,7 @@ class Grid:
         self.tensorflow: dict[str, str] = {}
         self.versions: dict[str, dict[str, str]] = {TENSORFLOW: self.tensorflow, PYTORCH: {}}  # then by device
         self.evaluate_only: set[str] = set()
+        self.light: set[str] = set()
         self._rows: list[tuple[list[str], dict[str, Values]]] = []
 
     def add(self, number: int, devices: Mapping[str, Any]) -> None:
@@ -101,6 +102,8 @@ class Grid:
                 self.cut_short.append(Fault(number, name, task, limit, "", ""))
             if entry.get("computed_on"):
                 self.computed_on[name] = str(entry["computed_on"])
+            if "numpy" in (entry.get("trainer") or {}):
+                self.light.add(name)
             for framework, version in version_in(entry.get("trainer") or {}).items():
                 self.versions[framework][name] = version
         elif code == "evaluate_only":

@@ -35,9 +35,10 @@ def devices(run: Run) -> Table:
     sat_out = Counter(name for name, _ in {(each.device, each.round) for each in grid.sat_out})
     scored_in = present(grid["examples/test"]) * np.arange(1, run.rounds + 1)[:, None]
     last_scored = scored_in[: run.best_round].max(0, initial=0)
+    roles = dict.fromkeys(grid.light, "light") | dict.fromkeys(grid.evaluate_only, "evaluate")
     table: Table = {
         "device": list(names),
-        "role": ["evaluate" if name in grid.evaluate_only else None for name in names],
+        "role": [roles.get(name) for name in names],
     }
     for metric, scores in under("test", grid.columns).items():
         table[f"test/{metric}"] = listed(np.where(last_scored, scores[last_scored - 1, np.arange(len(names))], np.nan))

@@ -42,8 +42,16 @@ def run_selftest(pool: HostPool, names: Sequence[str], watcher: Watcher) -> dict
                 raise MeadowError(f"the run {run['id']} is training", hint, "server_busy")
             watcher.say(SERVER, "training the sample for a few steps")
             server, files = _make_reference(pool[SERVER], desk.container, pool.fleet)
+            signed = pool.fleet.signed_jobs  # a device then takes no light model
+            light = {name for name in names if pool.fleet.devices[name].role == "light" and not signed}
+            for_light = _make_reference(pool[SERVER], desk.container, pool.fleet, light=True)[1] if light else {}
             online = desk.ask("status")["online"]
-        devices = pool.each(names, lambda host: _test_device(host, pool.fleet, files, host.name in online, watcher))
+
+        def test(host: Host) -> Outcome:
+            own = for_light if host.name in light else files
+            return _test_device(host, pool.fleet, own, host.name in online, watcher)
+
+        devices = pool.each(names, test)
     return outcomes({SERVER: server, **devices})
 
 
@@ -55,12 +63,14 @@ def sample_data() -> bytes:
     return content.getvalue()
 
 
-def _make_reference(server: Host, container: str, fleet: Fleet) -> tuple[Outcome, Files]:
+def _make_reference(server: Host, container: str, fleet: Fleet, light: bool = False) -> tuple[Outcome, Files]:
+    arguments = as_argument(fleet.framework) | ({"light": True} if light else {})
     with _job_folder(server, container, {JOB.data.name: sample_data()}) as program:
-        reference = program.ask("reference", folder=str(JOB.folder), **as_argument(fleet.framework))
+        reference = program.ask("reference", folder=str(JOB.folder), **arguments)
         figures = _machine_facts(survey(server, fleet)) | reference
         files: Files = {JOB.export.name: None}
-        for file in (JOB.data, JOB.stored_definition, JOB.frozen, JOB.initial, JOB.expected):
+        model = (JOB.description, JOB.front) if light else (JOB.frozen,)
+        for file in (JOB.data, JOB.stored_definition, *model, JOB.initial, JOB.expected):
             files |= server.docker.read_files(container, str(file))
         if fleet.signed_jobs:
             files = only_data(Job(JOB.folder, fleet.framework), files)
@@ -83,13 +93,13 @@ def _test_device(host: Host, fleet: Fleet, files: Files, is_online: bool, watche
         container = found.current.name
         dial_server(host, container, fleet)
         watcher.say(host.name, "testing")
-        trains = fleet.devices[host.name].role == "train"
         arguments: dict[str, Any] = {
             "folder": str(JOB.folder),
-            "gpu": gpu if trains else None,
+            "gpu": gpu if fleet.devices[host.name].has_framework else None,
             **as_argument(fleet.framework),
         }
         arguments |= {"has_export": False} if fleet.signed_jobs else {}
+        arguments |= {"light": True} if JOB.front.name in files else {}
         with _job_folder(host, container, files) as program:
             for more in program.listen("device", **arguments):
                 figures |= more

@@ -49,6 +49,8 @@ def describe(figures: Figures) -> dict[str, str]:
 
 
 def framework_text(figures: Figures) -> str:
+    if "numpy" in figures:  # a light device
+        return f"NumPy {figures['numpy']}"
     return ", ".join(f"{FRAMEWORKS[name].title} {version}" for name, version in version_in(figures).items())
 
 

@@ -120,3 +120,16 @@ def test_the_pytorch_reference_is_what_a_plain_loop_trains(tmp_path, monkeypatch
     outcome = judge({key: value for part in parts for key, value in part.items()}, is_online=True, expects_gpu=False)
     assert outcome.status == "ok"
     assert re.search(r"with PyTorch \d.*runs on ONNX Runtime.* from PyTorch", " ".join(outcome.lines))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["tensorflow", "pytorch"])
+def test_a_light_device_reaches_the_weights_of_the_framework(tmp_path, monkeypatch, framework):
+    (job := Job(tmp_path)).data.write_bytes(sample_data())
+    make_reference(str(tmp_path), framework, light=True)
+    job.frozen.unlink()
+    monkeypatch.setattr(device, "TIMED_FOR", 0)
+    parts = device.check_device(str(tmp_path), None, framework, light=True)
+    figures = {key: value for part in parts for key, value in part.items()}
+    outcome = judge(figures, is_online=True, expects_gpu=False)
+    assert (outcome.status, figures["difference"] < 1e-4) == ("ok", True) and "with NumPy" in outcome.lines[0]

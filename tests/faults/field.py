@@ -33,22 +33,24 @@ def docker(*arguments, check=True, feed=None):
     return done.stdout + done.stderr if arguments[0] == "logs" else done.stdout
 
 
-def build_images(base):
-    for name, recipe in RECIPES.items():
+def build_images(base, names=RECIPES):
+    for name in names:
         options = ["--load", "--network=host", f"--build-arg=BASE={base}", f"--tag=meadow-test/field-{name}"]
-        docker("buildx", "build", *options, "--file", ROOT / recipe, ROOT)
+        docker("buildx", "build", *options, "--file", ROOT / RECIPES[name], ROOT)
 
 
 class Machine:
     """Meadow's container, and beside it one that holds its network and its disk of 200 MB across power cuts."""
 
-    def __init__(self, network, name):
+    def __init__(self, network, name, small_disk=True):
         self.name, self.container, self.tools = name, f"{network}.{name}", f"{network}.{name}.tools"
-        disk = ["--opt=type=tmpfs", "--opt=device=tmpfs", "--opt=o=size=200m,uid=10001,gid=10001"]
+        disk = ["--opt=type=tmpfs", "--opt=device=tmpfs", "--opt=o=size=200m,uid=10001,gid=10001"] * small_disk
         docker("volume", "create", f"--label={network}", *disk, self.container)
         self._common = ["--pull=never", f"--label={network}", f"--volume={self.container}:/state:nocopy"]
         place = [f"--network={network}", f"--network-alias={name}", "--cap-add=NET_ADMIN"]
         docker("run", "--detach", f"--name={self.tools}", *self._common, *place, "meadow-test/field-tools")
+        if not small_disk:  # a volume on the real disk, whose files do not count as the container's memory
+            self.sh("chown 10001:10001 /state")
 
     def install(self, image, arguments, options=()):
         docker("rm", "--force", self.container, check=False)
@@ -113,14 +115,14 @@ class Machine:
 
 
 class Field:
-    def __init__(self, names):
+    def __init__(self, names, small_disks=True):
         self.network, self.devices = f"meadow-field-{secrets.token_hex(3)}", {}
-        self._names = names
+        self._names, self._small_disks = names, small_disks
 
     def __enter__(self):
         docker("network", "create", "--internal", self.network)
         try:
-            self.server = Machine(self.network, "server")
+            self.server = Machine(self.network, "server", self._small_disks)
             self.server.install("meadow-test/field-server", ["--state=/state", "--address=server"])
             wait_for(lambda: "Listening" in self.server.log())
             for name in self._names:
@@ -138,12 +140,12 @@ class Field:
                 docker(kind, "rm", "--force", name)
         docker("network", "rm", self.network)
 
-    def add(self, name):
-        self.devices[name] = device = Machine(self.network, name)
+    def add(self, name, *options, **image):
+        self.devices[name] = device = Machine(self.network, name, self._small_disks)
         with tempfile.TemporaryDirectory() as folder:
             device.put("data.npz", small_images(Path(folder, "data.npz"), 200 + 20 * len(self.devices)).read_bytes())
         device.put("ca.crt", self.server.read("tls/ca.crt"))
-        self.install(device)
+        self.install(device, *options, **image)
         self.enrol(device)
         return device
 
@@ -164,12 +166,12 @@ class Field:
         online = ["exec", self.server.container, "cat", "/tmp/meadow-online.json"]
         wait_for(lambda: json.loads(docker(*online, check=False) or "[]") == sorted(self.devices))
 
-    def train(self, only=None, **settings):
+    def train(self, only=None, start_from=None, **settings):
         settings = {"model": HERE / "task.py", "rounds": 99999, "learning_rate": 0.0001} | settings
         config, run_id = load_config(None, [f"training.{key}={value}" for key, value in settings.items()]), new_run_id()
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
-            read_run_files(config, None).write_to(folder := RunFolder(Path(scratch, run_id)))
-            folder.create(run_id, config.fleet.training, only=only)
+            (files := read_run_files(config, start_from)).write_to(folder := RunFolder(Path(scratch, run_id)))
+            folder.create(run_id, config.fleet.training, only=only, started_from=files.started_from)
             tar.add(folder.path, f"incoming/{run_id}")
         docker("exec", "-i", "--user=10001", self.server.tools, "tar", "-xC", "/state", feed=packed.getvalue())
         self.ask("submit", run_id=run_id)

@@ -3,12 +3,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.config.fleet_checks import check_deployable
 from fleet.config.load import load_config
 from fleet.deploy import add
 from fleet.deploy.plan import make_plans
 from fleet.facts.survey import Survey
 from fleet.hosts.pool import HostPool
 from fleet.ssh import connect
+from meadow.errors import InputError
 from tests.fleet.boards import PC, PI, engine, machine
 
 
@@ -47,3 +49,21 @@ def test_ssh_tries_ipv4_first_and_then_ipv6(monkeypatch):
     with pytest.raises(ConnectionRefusedError):
         connect._dial(SimpleNamespace(host="pi.local", port=22, connect_limit=1))
     assert tried == ["127.0.0.1", "::1"]
+
+
+def test_a_small_board_is_pointed_to_light_and_gets_the_image_without_a_framework(tmp_path, monkeypatch):
+    board = machine(PI, memory="MemTotal: 427072 kB")
+    monkeypatch.setattr(add, "look_at_machine", lambda *_: board)
+    (file := tmp_path / "fleet.yaml").write_text("server: {ssh: box, address: box.local}\n")
+    said = {}
+    for role in ("train", "light", None):
+        keys = {"data": "/data"} | ({"role": role} if role else {})
+        with HostPool(load_config(file).fleet) as pool:
+            [said[role]] = add.add_devices(pool, file, add.Newcomers([f"pi@{role}"], None, keys, False))[0].values()
+    assert "role: light" in said["train"].error.hint and "role: light" in said[None].lines[-1]
+    surveys = {"server": Survey(machine(PC), engine()), "light": Survey(board, engine())}
+    plan = make_plans(load_config(file).fleet, surveys)["light"]
+    assert (plan.recipe.kind, plan.spec.environment["MEADOW_ROLE"]) == ("evaluate", "light")
+    for change, words in (("signed_jobs=true", "signed_jobs allows none"), ("devices.light.image=cpu", "of its own")):
+        with pytest.raises(InputError, match=words):
+            check_deployable(load_config(file, [change]))

@@ -17,6 +17,8 @@ from meadow.errors import MeadowError
 from meadow.pins import Identity, Pins
 from meadow.process.trainer import Trainer
 from meadow.rounds.run import execute_run
+from meadow.trainer.backend import load_backend
+from meadow.trainer.service import Service
 from meadow.trainer.wire import Packet
 from tests.meadow.rounds.scripted import ScriptedLink
 from tests.signed import signed_identities
@@ -29,6 +31,8 @@ def said_in(run):
 
 
 def service_for(trainer):
+    if trainer.framework == "numpy":
+        return Service(trainer._gpu_options, load_backend("numpy"))
     if trainer.framework == "pytorch":
         from meadow.export.pytorch.worker import ExportService as PyTorchService
 

@@ -50,7 +50,7 @@ class LightDevice(Device):
 
     def _check_signature(self, request: Request, context: Context, identity: Identity) -> bool:
         if identity.pins.signed_jobs:
-            problem = "it would train a graph that the server makes, and that no operator has signed"
+            problem = "it has role: light, and so needs a graph from the server, which no operator has signed"
             raise _cannot_take_part(problem, "Turn signed_jobs off")
         return super()._check_signature(request, context, identity)
 
@@ -85,9 +85,9 @@ def _require_a_suitable_run(request: Request, context: Context) -> None:
     readings = [context.data, *(model.data for model in (request.measure.models if request.measure else ()))]
     if any(each.load_data_in for each in readings):
         fix = "Store the data in a format that Meadow reads itself"
-        raise _cannot_take_part("it has no framework, and so cannot run load_data", fix)
+        raise _cannot_take_part("it has role: light, and so cannot run load_data", fix)
     if "personalize" in context.needs:
-        problem = "it has no framework, and so could not convert a personal model for publishing"
+        problem = "it has role: light, and so could not convert a personal model for publishing"
         raise _cannot_take_part(problem, "Leave out training.personalize")
 
 

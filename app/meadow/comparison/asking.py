@@ -18,6 +18,7 @@ from meadow.rounds.admission import ANSWER_MARGIN
 from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.exchange import Exchange, RunInputs
 from meadow.rounds.fleet_limits import limits_for_scoring
+from meadow.rounds.light import LightModels
 from meadow.rounds.link import OFFLINE, Link
 from meadow.rounds.round_task import Attempts
 from meadow.rounds.run_config import RunConfig
@@ -53,6 +54,8 @@ class Asker:
         inputs, first = RunInputs(), models[0]
         inputs.needs |= self.needs
         self._inputs = [_add_inputs(inputs, f"-{at}" if at else "", model) for at, model in enumerate(models)]
+        runs = [(model.run, own) for model, own in zip(models, self._inputs, strict=True)]
+        LightModels(inputs, runs, progress).serve()
         self._loads_data = [bool(each.code_file and read_user_code(each.code_file).loads_data) for each in models]
         plan, limits = DataPlan(first.settings, None, max), limits_for_scoring(first.run, progress)
         self._exchange = Exchange(link, inputs, _Config(first), plan, progress, limits)

@@ -46,6 +46,7 @@ class TrainerState(BaseModel):
     pid: int
     tensorflow: Text = ""
     pytorch: Annotated[Text | None, Field(exclude_if=lambda version: version is None)] = None
+    numpy: Annotated[Text | None, Field(exclude_if=lambda version: version is None)] = None  # on a light device
     # Only Meadow 0.2 counts these. Stored lines keep their keys.
     data_loads: int = 0
     traces: Annotated[dict[Text, int], Field(max_length=8)] = {"train": 0, "evaluate": 0}

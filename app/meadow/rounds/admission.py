@@ -10,6 +10,7 @@ from meadow.data.schema import Schema
 from meadow.errors import InputError
 from meadow.process.trainer import PREPARE_LIMIT
 from meadow.protocol.device_limits import SITTING_OUT
+from meadow.protocol.light import NOT_LIGHT
 from meadow.protocol.pacing import pause
 from meadow.protocol.replies import Failure, Pending, read_description, read_trial
 from meadow.protocol.requests import Describe, Request
@@ -17,6 +18,7 @@ from meadow.rounds.data_plan import DataPlan
 from meadow.rounds.drift import record_drift
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.failures import by_reason, devices_failed, too_few_devices
+from meadow.rounds.light import LightModels, cannot_train_light
 from meadow.rounds.participants import Devices
 from meadow.rounds.report_data import record_holdings
 from meadow.rounds.secure.eligibility import require_enough_to_sum, unable_to_mask
@@ -48,6 +50,7 @@ class Admission:
     schema: Schema | None  # None until the devices have agreed on one
     is_resumed: bool
     trial: Request | None = None  # what a device must pass, if the model is a saved one. Its weights stay on disk
+    light: LightModels | None = None  # None until the model is built
     under_way: bool = False  # once rounds run, no newcomer may hold them up past the deadline
 
     def gather(self) -> None:
@@ -78,7 +81,7 @@ class Admission:
         self._check_enough_test_data()
 
     def try_the_model(self) -> None:
-        """Give the trial to the devices that were admitted before the model was built."""
+        """Check that the devices that were admitted before the model was built can train it."""
         self._try_the_model(sorted(self.devices.described))
         self._give_up_if_hopeless()
 
@@ -143,10 +146,13 @@ class Admission:
         record_drift(self.run, admitted, self.progress)
 
     def _try_the_model(self, names: list[str]) -> None:
-        if self.trial and names:
+        light = {name for name in names if self.devices.described[name].light}
+        if self.light and light:
+            self._refuse({name: failure for name in sorted(light) if (failure := self.light.admit(name))})
+        if self.trial and (others := [name for name in names if name not in light]):
             blobs = self.trial.blobs or {"weights": load_checkpoint(self.run.initial).weights.tobytes()}
             trial = self.trial.model_copy(update={"blobs": blobs})
-            requests, limit = dict.fromkeys(names, trial), self._limit(PREPARE_LIMIT)
+            requests, limit = dict.fromkeys(others, trial), self._limit(PREPARE_LIMIT)
             replies = self.exchange.ask(requests, limit, "Trying the model")
             self._refuse({name: failure for name, reply in replies if (failure := read_trial(reply))})
         self.devices.refusals.reset([name for name in names if name in self.devices.described])
@@ -160,6 +166,9 @@ class Admission:
             self.progress.notice(f"Warning: on {list_names(old)}, {OLD_SPLIT}")
 
     def _refuse(self, failures: dict[str, Failure]) -> None:
+        unable = {name: why for name, why in failures.items() if why.code == NOT_LIGHT}
+        if unable and not self.under_way and not self.run.read()["rounds_completed"]:
+            raise cannot_train_light(unable)
         for name in failures:
             self.devices.described.pop(name, None)
         refusals = self.devices.refusals

@@ -23,6 +23,7 @@ from meadow.rounds.evaluate_only import EvaluateOnly
 from meadow.rounds.exchange import Exchange, RunInputs
 from meadow.rounds.first_schema import SERVER, first_schema
 from meadow.rounds.fleet_limits import FleetLimits
+from meadow.rounds.light import LightModels
 from meadow.rounds.link import Link, LinkBroken
 from meadow.rounds.loop import Lines, run_rounds
 from meadow.rounds.new_data import require_new_data
@@ -36,6 +37,7 @@ from meadow.runs.history import History, Progress
 from meadow.runs.integrity import require_resumable
 from meadow.runs.origin import reading_of, released_examples
 from meadow.runs.preparing import Preparing
+from meadow.text import list_names
 from meadow.trainer.importance import importance
 
 
@@ -80,7 +82,7 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
         admission = Admission(run, devices, exchange, settings, progress, plan, frozen, is_resumed=frozen is not None)
 
         schema = _agree_on_the_data(admission, model)
-        admission = _build_the_model(admission, model, schema)
+        admission = _build_the_model(admission, model, schema, inputs)
 
         evaluate_only = EvaluateOnly(config, devices, exchange, model, progress)
         importance_of = partial(_importance, schema, devices) if schema.class_weights else None
@@ -121,15 +123,19 @@ def _agree_on_the_data(admission: Admission, model: ServerModel) -> Schema:
     return schema
 
 
-def _build_the_model(admission: Admission, model: ServerModel, schema: Schema) -> Admission:
-    """Build the model, and have the devices try a saved one. Return the rules for devices that join later."""
+def _build_the_model(admission: Admission, model: ServerModel, schema: Schema, inputs: RunInputs) -> Admission:
+    """Build the model, and check that the devices can train it. Return the rules for devices that join later."""
     admission.progress.show("Building the model", {})
     schema = model.define(schema)
     for line in summary_lines(schema, admission.devices.described, bool(admission.settings.privacy)):
         admission.progress.notice(line)
+    light = LightModels(inputs, [(admission.run, inputs.digests)], admission.progress).serve()
+    admission = replace(admission, light=light)
     if trial := model.trial():
         admission = replace(admission, trial=Request(**trial.header))
-        admission.try_the_model()
+    admission.try_the_model()
+    if inputs.light:
+        admission.progress.notice(f"Training without a framework (role: light): {list_names(sorted(inputs.light))}")
     return replace(admission, schema=schema, under_way=True)
 
 

@@ -22,6 +22,7 @@ class LocalLaunch(TypedDict):
     devices: int | None  # None until the data shows how many users it has, where each is to be a device
     config_file: dict[str, Any]  # the file's own values, by which a resume finds later edits
     pins: NotRequired[dict[str, Any]]  # `signed_jobs`, and under `devices` each one's `privacy_budget` and `require`
+    light: NotRequired[list[str]]  # the devices that have `role: light`
 
 
 class FleetLaunch(TypedDict):

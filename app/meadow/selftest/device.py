@@ -12,6 +12,7 @@ import numpy as np
 
 import meadow.export
 from meadow.client.device import with_default_gpu
+from meadow.client.light import light_trainer
 from meadow.client.sensors import Sensors
 from meadow.client.telemetry import peak_memory
 from meadow.delivery.programs import python_to_check
@@ -27,12 +28,15 @@ MOST_TIMED_STEPS = 1000
 
 
 def check_device(
-    folder: str, gpu: dict[str, Any] | None, framework: str = TENSORFLOW, has_export: bool = True
+    folder: str, gpu: dict[str, Any] | None, framework: str = TENSORFLOW, has_export: bool = True, light: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """Yield figures as they come, so that a failure leaves the earlier ones. Without `gpu`, nothing is trained."""
-    job = Job(Path(folder), framework)
+    """Yield figures as they come, so that a failure leaves the earlier ones. Without `gpu`, only `light` trains."""
+    job = Job(Path(folder), framework, light)
     yield {"meadow": VERSION, "sensors": Sensors().read()}
-    if gpu is not None:
+    if light:
+        with closing(light_trainer()) as trainer:
+            yield from _train(job, trainer, xla=False)
+    elif gpu is not None:
         require_installed(framework, "the self-test")
         with closing(Trainer(with_default_gpu(gpu), framework=framework)) as trainer:
             yield from _train(job, trainer, gpu["xla"])
@@ -53,6 +57,7 @@ def _train(job: Job, trainer: Trainer, xla: bool) -> Iterator[dict[str, Any]]:
     first = job.train(trainer, xla=xla)
     yield {
         **version_in(first.header["trainer"]),
+        **({"numpy": np.__version__} if job.is_light else {}),
         "computed_on": first.header["computed_on"],
         "difference": relative_difference(job.initial.read_bytes(), job.expected.read_bytes(), first.blobs["weights"]),
     }

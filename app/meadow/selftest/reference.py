@@ -15,10 +15,10 @@ from meadow.runs.definition import shared_definition
 from meadow.selftest.job import Job
 
 
-def make_reference(folder: str, framework: str = TENSORFLOW) -> dict[str, Any]:
+def make_reference(folder: str, framework: str = TENSORFLOW, light: bool = False) -> dict[str, Any]:
     """Train and export the job. `folder` holds the data, and gets every other file that a device needs."""
     require_installed(framework, "the self-test")
-    job, form = Job(Path(folder), framework), FRAMEWORKS[framework].device_format
+    job, form = Job(Path(folder), framework, light), FRAMEWORKS[framework].device_format
     schema = merge({"sample": describe(job.dataset(), job.settings.target)}, job.settings)
     definition = shared_definition(job.settings, schema)
     with closing(Worker(None, framework)) as worker:
@@ -29,6 +29,10 @@ def make_reference(folder: str, framework: str = TENSORFLOW) -> dict[str, Any]:
         job.initial.write_bytes(built.blobs["weights"])
         trained = job.train(worker)
         job.expected.write_bytes(trained.blobs["weights"])
+        if light:
+            made = worker.request("light_model", built.blobs["weights"], definition=job.with_files(definition))
+            job.description.write_bytes(made.blobs["description"])
+            job.front.write_bytes(made.blobs["front"])
         job.export.mkdir()
         worker.request(
             "export",
