@@ -5,6 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
+from meadow.client.carried_residuals import store_residual, with_residual
+from meadow.client.simulation_worker import Worker
 from meadow.protocol.records import size_of
 from meadow.runs.checkpoints import Checkpoints
 from meadow.trainer.wire import Packet
@@ -44,7 +46,10 @@ def test_it_takes_fewer_bytes_from_round_2_and_ends_near_float32(run, kind, shar
     assert sent(small, "device-1") == ["weights"] + ["packed"] * 4
     assert max(sizes[8:11]) < share * min(sizes[2:5])
     assert abs(final(small) - final(plain)).max() < off
-    assert small.result["metrics"] == pytest.approx(plain.result["metrics"], abs=10 * off)
+    if kind == "sparse":  # it lags behind, here by less than a round
+        assert small.result["metrics"]["loss"] < plain.read_rounds()[-2]["metrics"]["loss"]
+    else:
+        assert small.result["metrics"] == pytest.approx(plain.result["metrics"], abs=0.01)
 
 
 def test_the_run_keeps_the_very_weights_that_the_devices_scored(run):
@@ -88,3 +93,29 @@ def test_a_bad_compressed_update_is_rejected_by_name(run, kind, how, reason):
     parts = [line["devices"]["device-1"]["train"] for line in done.read_rounds()]
     assert [part.get("left_out") for part in parts] == [None, "rejected", None, None]
     assert reason in parts[1]["reason"]
+
+
+def test_it_works_with_signatures_privacy_and_personal_models(run):
+    done = run(compression="sparse", signed=True, privacy={"epsilon": 50}, personalize=True, model="logistic", rounds=3)
+    assert all("examples" in device["train"] for line in done.read_rounds() for device in line["devices"].values())
+    assert (
+        "after"
+        in [each for each in done.boards["device-1"].received if "train" in each.header][-1].header["compression"]
+    )
+    assert [path.name[-8:] for path in done.device_records.glob("device-1/compression/run-*")] == ["-private"]
+
+
+def test_workers_on_other_machines_get_each_device_s_residual(run, tmp_path):
+    done = run(compression="sparse", stay_up=False, faults={"device-1": keep_replies(replies := [])})
+    board, workers = done.boards["device-1"], [Worker(tmp_path), Worker(tmp_path)]
+    for number, (request, expected) in enumerate(zip(board.received, replies, strict=True)):
+        request = Packet(request.header | {"shares": str(board.data.parent)}, request.blobs)
+        carried = with_residual(request, records := tmp_path / "on-the-server")
+        for worker in workers if "train" not in request.header or "model" in request.blobs else [workers[number % 2]]:
+            store_residual(request, reply := worker.answer("device-1", carried), records)
+            assert reply.blobs == expected.blobs
+    assert len(list(records.glob("compression/*/*"))) == 2
+
+
+def keep_replies(replies):
+    return lambda _, reply: replies.append(reply) or reply

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from flwr.app import ConfigRecord, RecordDict
 
+from meadow.aggregation.codec import Codec
 from meadow.aggregation.stages import STAGES
 from meadow.protocol.batch import pack
 from meadow.protocol.records import from_records, to_records
@@ -85,6 +86,17 @@ def test_its_compression_classes_still_round_trip():
     assert np.frombuffer(reply.blobs["weights"], "<f4") == pytest.approx(trained, abs=0.01)
 
 
+@pytest.mark.parametrize("kind", ["int8", "float16"])
+def test_its_codec_and_todays_read_each_other_bit_for_bit(release, kind):
+    old = runpy.run_path(str(Path(release["PYTHONPATH"], "meadow/compression.py")))["Codec"]
+    kinds = {"trainable": 70_001, "statistic": 5, "frozen": 9}
+    manifest = [{"kind": each, "shape": [size]} for each, size in [*kinds.items(), *kinds.items()]]
+    codecs, (weights, base) = (old(kind, manifest), Codec(kind, manifest)), np.float32(np.random.randn(2, 140_012))
+    assert (
+        len({reader.unpack(writer.pack(weights, base), base).tobytes() for reader in codecs for writer in codecs}) == 1
+    )
+
+
 def test_its_device_is_refused_by_name_when_the_run_needs_a_new_stage(release, new_run, monkeypatch):  # noqa: F811
     class Old(Board):
         def answer(self, request):
@@ -94,6 +106,8 @@ def test_its_device_is_refused_by_name_when_the_run_needs_a_new_stage(release, n
 
     # Its node has no data here, and says so if it reads the request at all.
     assert "Refused old: its node was started without data" in new_run().train({"a": Board(), "old": Old()}).notices()
+    sparse = new_run(compression="sparse").train({"a": Board(), "old": Old()})
+    assert "Refused old: its Meadow is too old" in sparse.notices()
     monkeypatch.setitem(STAGES, "masking", "meadow.aggregation.stages:Stage")
     run = new_run().train({"a": Board(), "old": Old()})
     assert "Refused old: its Meadow is too old for what the run needs. Run fleet deploy" in run.notices()

@@ -72,7 +72,9 @@ kill $!; wait; rm -rf "$scratch"; exit $status
 def test_it_attaches_to_a_cluster_that_has_none_of_our_files(fleet_simulate, folder):
     ray = shutil.which("ray", path=Path(sys.executable).parent)
     within = ["sh", "-c", CLUSTER, "sh", ray]
-    fleet_simulate(folder, "--out=run", "--ray-address=127.0.0.1:6390", within=within, learning_rate=0.1).ends_with(0)
+    job = {"learning_rate": 0.1, "compression": "int8"}
+    fleet_simulate(folder, "--out=run", "--ray-address=127.0.0.1:6390", within=within, **job).ends_with(0)
+    assert len(list(folder.glob("run/device-records/*/compression/*/*"))) == 3  # each device's residual came back
     assert record_of(folder / "run")["metrics"]["accuracy"] > 0.9
 
 
@@ -81,3 +83,17 @@ def test_a_cluster_that_is_not_there_is_named(fleet_simulate, folder):
     assert (
         "cluster at 127.0.0.1:6390 cannot be" in fleet_simulate(folder, "--ray-address=127.0.0.1:6390").ends_with(2).err
     )
+
+
+@pytest.mark.slow
+def test_a_compressed_run_that_is_killed_or_simulated_ends_with_the_same_bits(fleet_local, fleet_simulate, folder):
+    job = {"model": "mlp", "rounds": 40, "fraction": 0.7, "compression": "sparse"}
+    command = fleet_local(folder, "--out=killed", **job)
+    wait_for(lambda: len(lines_of(folder / "killed")) > 2)
+    command.process.kill()
+    command.process.wait()
+    assert len(lines_of(folder / "killed")) < job["rounds"]
+    fleet_simulate(folder, "--out=simulated", "--workers=2", **job).ends_with(0)
+    fleet_local(folder, "--out=killed", "--resume").ends_with(0)
+    assert final_weights(folder / "simulated").tobytes() == final_weights(folder / "killed").tobytes()
+    assert len(list(folder.glob("simulated/device-records/*/compression/*/*"))) == 3

@@ -31,7 +31,7 @@ def test_the_manual_shows_the_example_as_it_is():
     assert (EXAMPLE / "task.py").read_text().split("\n", 2)[2] in (ROOT / "docs/pytorch.md").read_text()
 
 
-@pytest.mark.parametrize("strategy, compression", [("fedadam", "int8"), ("median", "float16")])
+@pytest.mark.parametrize("strategy, compression", [("fedadam", "int8"), ("median", "float16"), ("fedadam", "sparse")])
 def test_no_strategy_steps_a_buffer_and_no_compression_rounds_one(train, tmp_path, strategy, compression):
     (tmp_path / "task.py").write_text(TASK)
     random, devices, seen = np.random.RandomState(0), {}, []
