@@ -1,7 +1,7 @@
 """Uploads and downloads messages, which Flower moves as an envelope and a tree of objects named by their hashes."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from flwr.app import Message, Metadata
@@ -67,10 +67,14 @@ class Download:
         self._contents: dict[str, bytes] = {}
         self.size = 0
 
+    def requests(self) -> Iterator[PullObjectRequest]:
+        """Yield a request for each object that is missing, in the order in which they are needed."""
+        return (PullObjectRequest(object_id=key, **self._address) for key in self._missing)
+
     def advance(self, pull_some: Callable[[Iterable[PullObjectRequest]], list[PullObjectResponse]]) -> Message | None:
         """Download the objects that are available, without waiting. Return the message once it is complete."""
         while self._missing:
-            for response in pull_some(PullObjectRequest(object_id=key, **self._address) for key in self._missing):
+            for response in pull_some(self.requests()):
                 if not response.object_found:
                     raise Gone
                 if not response.object_available:

@@ -1,5 +1,6 @@
 """The Link of a deployed fleet. It calls the Runtime API, since `Grid.pull_messages` loads all replies at once."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -24,7 +25,17 @@ from meadow.flower.bundles import ENOUGH_BYTES, RUNTIME, call_bundled
 from meadow.flower.field_encoding import REJECTED, group_id, upload_time, waiting
 from meadow.flower.internals import require
 from meadow.flower.objects import Download, Gone, Upload
-from meadow.protocol.records import Chunks, OtherProtocol, from_records, reply_limit, size_of, to_records
+from meadow.flower.read_ahead import ReadAhead
+from meadow.protocol.records import (
+    INLINE_FOR_MANY,
+    MANY_DEVICES,
+    Chunks,
+    OtherProtocol,
+    from_records,
+    reply_limit,
+    size_of,
+    to_records,
+)
 from meadow.protocol.replies import Failure
 from meadow.rounds.link import OFFLINE, LinkBroken, Presence
 from meadow.rounds.versions import other_protocol
@@ -75,9 +86,10 @@ class RuntimeLink:
 
     def send(self, requests: Mapping[str, Packet], limit: float) -> None:
         shared: Chunks = {}
+        inline = INLINE_FOR_MANY if len(requests) >= MANY_DEVICES else None
         upload = Upload(
             Message(
-                to_records(request, shared),
+                to_records(request, shared, inline),
                 self._node_ids[name],
                 "train" if "train" in request.header else "evaluate" if "evaluate" in request.header else "query",
                 ttl=limit + EXPIRY_MARGIN,
@@ -102,11 +114,15 @@ class RuntimeLink:
             return
         response = _call(self._client.PullMessages, PullAppMessagesRequest(message_ids=[*self._asked, waiting(wait)]))
         done: list[str] = []
-        for envelope, tree in zip(response.messages_list, response.message_object_trees, strict=True):
+        downloads = deque(
+            Download(tree, SUPERLINK_NODE_ID, self._run_id, self._asked[each.metadata.reply_to_message_id].reply_limit)
+            for each, tree in zip(response.messages_list, response.message_object_trees, strict=True)
+        )
+        objects = ReadAhead(downloads, partial(self._call_bundled, "pull-object", PullObjectResponse))
+        for envelope in response.messages_list:
             asked = self._asked.pop(request_id := envelope.metadata.reply_to_message_id)
-            download = Download(tree, SUPERLINK_NODE_ID, self._run_id, asked.reply_limit)
-            reply = self._receive(download, asked.reply_limit)
-            done.append(tree.object_id)
+            reply = self._receive(download := downloads.popleft(), objects, asked.reply_limit)
+            done.append(download.message_id)
             if isinstance(reply, Failure):
                 done.append(request_id)  # the SuperLink itself deletes a request only if its node has answered
             else:
@@ -123,9 +139,9 @@ class RuntimeLink:
         asked, self._asked = list(self._asked), {}
         self._discard(asked)
 
-    def _receive(self, download: Download, most: int) -> Packet | Failure:
+    def _receive(self, download: Download, objects: ReadAhead, most: int) -> Packet | Failure:
         try:
-            if (message := download.advance(partial(self._call_bundled, "pull-object", PullObjectResponse))) is None:
+            if (message := download.advance(objects.pull_some)) is None:
                 return CUT_OFF
             return _failure(message) if message.has_error() else from_records(message.content, most)
         except Gone:

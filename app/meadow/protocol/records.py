@@ -21,6 +21,7 @@ HEAD = "meadow"
 # Each record costs an HTTP request each way. Small blobs go with the header; large ones get records of their own,
 # which the SuperLink stores once however many devices they go to.
 INLINE_BYTES = 1 << 19
+MANY_DEVICES, INLINE_FOR_MANY = 10, 1 << 14  # a copy for each of so many would cost the server more than a record
 CHUNK_BYTES = 1 << 22
 HEADER_BYTES = 1 << 22  # of a device's reply, as JSON
 FRAMING = 1 << 16
@@ -86,14 +87,14 @@ def reply_limit(request: Packet) -> int:
     return weights + weights // 1000 + HEADER_BYTES + FRAMING
 
 
-def to_records(packet: Packet, shared: Chunks | None = None) -> RecordDict:
+def to_records(packet: Packet, shared: Chunks | None = None, inline: int | None = None) -> RecordDict:
     """Encode a packet. Packets that are given the same `shared` have each large blob cut and hashed only once."""
     records, shared = RecordDict(), {} if shared is None else shared
     is_plain = FIRST_CAPABILITIES.issuperset(packet.header.get("needs") or ())
     head = ConfigRecord({"protocol": PROTOCOL if is_plain else WITH_NEEDS, "version": VERSION})
     chunks = {}
     for name, blob in packet.blobs.items():
-        if len(blob) <= INLINE_BYTES:
+        if len(blob) <= (inline or INLINE_BYTES):
             head[f"blob:{name}"] = blob
             continue
         if blob not in shared:
