@@ -8,8 +8,9 @@ from pathlib import Path
 
 from meadow.flower.node_api import NodeApi, NotJoined, Unreachable
 from meadow.flower.objects import Gone
-from meadow.protocol.pacing import Pace, pause
+from meadow.protocol.pacing import SLOWEST_POLL, Pace, pause
 
+NOT_ACCEPTED = "it has not accepted this device's key yet"
 LEAVE_LIMIT = 2.0
 SILENCE = 0.6  # send a heartbeat after this share of the interval with no contact: a little longer than a long poll
 
@@ -26,7 +27,16 @@ class Heartbeat:
         self._heard_at = time.monotonic()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self.joined = threading.Event()
-        self.pace = Pace()
+        self._asked_pace = Pace()
+
+    @property
+    def pace(self) -> Pace:
+        """The pace for the fleet's size. A server of Meadow 0.2 states it only in its requests."""
+        return self._api.pace or self._asked_pace
+
+    @pace.setter
+    def pace(self, asked: Pace) -> None:
+        self._asked_pace = asked
 
     def start(self) -> None:
         self._thread.start()
@@ -47,23 +57,31 @@ class Heartbeat:
 
     def _run(self) -> None:
         reported: str | None = ""
+        backoff = 0.0
         while not self._leaving:
             self._due.clear()
-            interval = self.pace.heartbeat
+            interval = self._own_interval()
             if (trouble := self._beat(interval)) != reported:
                 log.info(f"Waiting for the server: {trouble}" if trouble else "Connected")
                 reported = trouble
             if trouble:
-                time.sleep(pause(self.pace.retry, time.monotonic() - self._heard_at))
+                # Each refusal costs the server time, and a large fleet is refused while its keys are registered.
+                backoff = min(2 * backoff or self.pace.retry, SLOWEST_POLL) if trouble == NOT_ACCEPTED else 0
+                time.sleep(pause(max(self.pace.retry, backoff), time.monotonic() - self._heard_at))
             else:
-                self._heard_at = time.monotonic()
+                self._heard_at, backoff = time.monotonic(), 0
                 self._wait_until_due(interval)
         with suppress(NotJoined, Unreachable, Gone):
             self._api.leave()
 
+    def _own_interval(self) -> float:
+        """Return the interval to name in a heartbeat. A server that states the pace lengthens the shortest itself."""
+        return (Pace() if self._api.pace else self._asked_pace).heartbeat
+
     def _wait_until_due(self, interval: float) -> None:
-        while self.pace.heartbeat == interval and (left := self._heard_at + SILENCE * interval - time.monotonic()) > 0:
-            if self._due.wait(left):
+        while self._own_interval() == interval:
+            left = self._heard_at + SILENCE * self.pace.heartbeat - time.monotonic()
+            if left <= 0 or self._due.wait(min(left, SILENCE * Pace().heartbeat)):  # the fleet may shrink meanwhile
                 return
 
     def _beat(self, interval: float) -> str | None:
@@ -74,7 +92,7 @@ class Heartbeat:
             self.joined.clear()
             if self._online:
                 self._online.unlink(missing_ok=True)
-            return str(error) or "it has not accepted this device's key yet"
+            return str(error) or NOT_ACCEPTED
         self.joined.set()
         if self._online:
             with suppress(OSError):  # a full disk is no reason to drop out

@@ -14,7 +14,7 @@ from flwr.clientapp import ClientApp
 
 from meadow.client.heartbeat import Heartbeat
 from meadow.flower.field_encoding import LONGEST_POLL, NODE_FAILED
-from meadow.flower.node_api import Answer, Delivery, NodeApi, NotJoined, Unreachable
+from meadow.flower.node_api import Answer, Delivery, NodeApi, NotJoined, Stalled, Unreachable
 from meadow.flower.objects import Gone
 from meadow.protocol.pacing import Pace, pause
 from meadow.protocol.records import OtherProtocol, from_records
@@ -36,6 +36,7 @@ class Node:
         self._app = app
         self._config = config
         self._rest = rest
+        self._has_stalled = False
 
     def run(self) -> NoReturn:
         self._heartbeat.start()
@@ -44,18 +45,22 @@ class Node:
             if self._heartbeat.joined.wait(LONGEST_POLL) and self._serve():
                 heard_at = time.monotonic()
                 needed_at = heard_at if self._api.run_is_on else needed_at
-            else:
+            elif not self._has_stalled:  # a stalled poll has waited enough
                 time.sleep(pause(self._heartbeat.pace.retry, time.monotonic() - heard_at))
             if time.monotonic() - needed_at > (REST_UNHEARD if self._api.run_is_on else REST_AFTER_RUN):
                 self._rest()
 
     def _serve(self) -> bool:
         """Poll once and handle any request. Return whether the server answered."""
+        self._has_stalled = False
         try:
-            delivery = self._api.take(LONGEST_POLL)
+            delivery = self._api.take(self._heartbeat.pace.hold)
             self._heartbeat.note_poll()
             if delivery:
                 self._handle(delivery)
+        except Stalled:
+            self._has_stalled = True
+            return False
         except (NotJoined, Unreachable, Gone):
             self._heartbeat.beat_now()
             return False

@@ -5,6 +5,7 @@ node's restart would leave a round waiting.
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -24,10 +25,13 @@ from flwr.proto.task_pb2 import Task
 from flwr.supercore.constant import NodeStatus
 from flwr.superlink.servicer.runtime import runtime_handlers
 
-from meadow.flower.field_encoding import EMPTY_HANDED, NODE_FAILED, note_no_run, patience
+from meadow.flower.field_encoding import EMPTY_HANDED, NODE_FAILED, UNHEARD, note_no_run, patience
 from meadow.flower.reply_admission import ReplyAdmission, State, open_request
+from meadow.protocol.pacing import SHORTEST_HOLD
 
 DELIVERIES = 3  # the most for one request, since the request itself may be what crashes the node
+# A poll of the round loop costs time for each open request. So among many, replies gather and are taken together.
+GATHER_FROM, GATHER_EACH = 20, 0.0003  # open requests, and seconds for each
 
 
 @dataclass
@@ -58,12 +62,13 @@ class LongPoll:
     async def hand_to_node(self, request: PullMessagesRequest, state: State) -> PullMessagesResponse:
         """Answer a node's poll with its open request, waiting for one if need be. The poll counts as a heartbeat."""
         node_id, again = request.node.node_id, EMPTY_HANDED in request.message_ids
-        response = self._deliver(state, node_id, again)
-        if not response.messages_list and await self._wait(node_id, patience(request.message_ids)):
+        arrived, response = time.monotonic(), self._deliver(state, node_id, again, UNHEARD in request.message_ids)
+        must_wait = not response.messages_list and (not again or _keep_online(state, node_id))
+        if must_wait and await self._wait(node_id, patience(request.message_ids)):
             response = self._deliver(state, node_id, again)
-        if again and (node := state.nodes[node_id]).status == NodeStatus.ONLINE:
-            state.acknowledge_node_heartbeat(node_id, node.heartbeat_interval)
-        elif again and not response.messages_list:  # the node has left meanwhile, or timed out and must join again
+        # The node may have died while its poll was held, so a long hold must not put off noticing that.
+        is_online = again and _keep_online(state, node_id, ago=max(0, time.monotonic() - arrived - SHORTEST_HOLD))
+        if again and not is_online and not response.messages_list:  # the node has left, or timed out and must rejoin
             raise HTTPException(HTTPStatus.PRECONDITION_FAILED)
         if not state.run_ids or state._is_finished_run(next(reversed(state.run_ids))):
             note_no_run(response)
@@ -75,6 +80,8 @@ class LongPoll:
         asked = set(request.message_ids)
         if not asked & self._answered:
             await self._wait(SUPERLINK_NODE_ID, limit)
+        if asked & self._answered and (still_open := len(asked - self._answered)) >= GATHER_FROM:
+            await asyncio.sleep(min(still_open * GATHER_EACH, limit))
         # Only when no reply is ready does Flower check every request, and answer for the nodes that have gone offline.
         with state.lock:
             replies = state.get_message_res(asked & self._answered or asked, task.run_id)
@@ -88,7 +95,8 @@ class LongPoll:
         self._withdraw(state, request.message_object_id)
         return ConfirmMessageReceivedResponse()
 
-    def _deliver(self, state: State, node_id: int, again: bool) -> PullMessagesResponse:
+    def _deliver(self, state: State, node_id: int, again: bool, unheard: bool = False) -> PullMessagesResponse:
+        """Return the node's open request, if any. With `unheard`, its last delivery went to a dead connection."""
         posted = self._posted.get(node_id)
         with state.lock:
             if (
@@ -96,7 +104,7 @@ class LongPoll:
                 and (again or not posted.deliveries)
                 and (asked := open_request(state, node_id, posted.message_id))
             ):
-                posted.deliveries += 1
+                posted.deliveries = max(1, posted.deliveries + (not unheard))
                 if posted.deliveries <= DELIVERIES:
                     tree = state.object_store.get_object_tree(posted.message_id)
                     return PullMessagesResponse(messages_list=[message_to_proto(asked)], message_object_trees=[tree])
@@ -124,3 +132,12 @@ class LongPoll:
     def _wake(self, node_id: int, has_message: bool = True) -> None:
         if (waiter := self._waiters.pop(node_id, None)) and not waiter.done():
             waiter.set_result(has_message)
+
+
+def _keep_online(state: State, node_id: int, ago: float = 0) -> bool:
+    """Count a heartbeat of so many seconds ago, and return True, unless the node is offline already."""
+    if (node := state.nodes[node_id]).status != NodeStatus.ONLINE:
+        return False
+    state.acknowledge_node_heartbeat(node_id, node.heartbeat_interval)
+    node.online_until -= ago
+    return True

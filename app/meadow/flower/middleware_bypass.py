@@ -21,7 +21,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from meadow.errors import DependencyError
 from meadow.flower.bundles import RUNTIME, SUFFIX, bundle
+from meadow.flower.field_encoding import FLEET_SIZE_HEADER, HEARTBEAT_CALLS
 from meadow.flower.internals import require
+from meadow.flower.presence import fleet_size
 
 require(ProtobufTranslationMiddleware, "_parse_request")
 if "protobuf_request" not in authenticate_node.__code__.co_names:  # `_call` sets this attribute
@@ -56,7 +58,8 @@ class MiddlewareBypass:
             response = bundle(self._call(http, path.removesuffix(SUFFIX), each) for each in calls)
         elif isawaitable(response := self._call(http, path, body)):
             response = await response
-        return Response(response.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
+        headers = {FLEET_SIZE_HEADER: str(fleet_size(get_linkstate(http)))} if path in HEARTBEAT_CALLS else None
+        return Response(response.SerializeToString(), headers=headers, media_type=PROTOBUF_MEDIA_TYPE)
 
     def _call(self, http: Request, path: str, body: bytes) -> Any:
         request, state = parse(body, PROTOBUF_REQUEST_TYPES["POST", path]), get_linkstate(http)

@@ -24,13 +24,23 @@ from flwr.proto.node_pb2 import Node
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from meadow.flower.bundles import FLEET, call_bundled
-from meadow.flower.field_encoding import EMPTY_HANDED, KEEP_ALIVE, run_is_on, waiting
+from meadow.flower.field_encoding import (
+    EMPTY_HANDED,
+    FLEET_SIZE_HEADER,
+    HEARTBEAT_CALLS,
+    KEEP_ALIVE,
+    UNHEARD,
+    run_is_on,
+    waiting,
+)
 from meadow.flower.internals import require
 from meadow.flower.objects import Download, Gone, Upload
 from meadow.flower.signing import Signer
+from meadow.flower.stalls import LONGEST, StallGuard
 from meadow.protocol.pacing import Pace
 
-BRIEF_LIMIT = 0.7  # a short call's timeout, in heartbeat intervals. It leaves time to retry before we count as offline
+BRIEF_LIMIT = 0.7  # a heartbeat's timeout, in intervals. It leaves time to retry before we count as offline
+SERVER_DELAY = 0.3  # how long a busy server may take over any other call, in the same unit
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -38,6 +48,10 @@ Response = TypeVar("Response")
 
 class Unreachable(Exception):
     """The server cannot be reached, or is not ready."""
+
+
+class Stalled(Unreachable):
+    """A call made no progress. Its connection has been closed, and a new one may well work."""
 
 
 class NotJoined(Exception):
@@ -69,33 +83,37 @@ class Answer:
 
 class NodeApi:
     def __init__(self, server: str, ca: Path, key: ec.EllipticCurvePrivateKey) -> None:
-        self._signer = Signer(key)
+        self._signer, self._guard = Signer(key), StallGuard()
         trust = ssl.create_default_context(cafile=ca)
         self._client, self._heartbeats = (
-            FleetHttpClient(f"https://{server}", interceptors=[self._signer], verify=trust) for _ in range(2)
+            FleetHttpClient(f"https://{server}", interceptors=[self._signer, *guard], verify=trust)
+            for guard in ([self._guard], [])
         )
         require(self._heartbeats, "_client")
-        # Only heartbeats reuse a connection that has long been idle: if a router has dropped it, a transfer would
-        # take long to find out.
-        self._heartbeats._client = httpx.Client(verify=trust, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
-        self._brief_limit = BRIEF_LIMIT * Pace().heartbeat
+        for each in (self._client, self._heartbeats):
+            limits, hooks = httpx.Limits(keepalive_expiry=KEEP_ALIVE), {"response": [self._note_fleet_size]}
+            each._client = httpx.Client(verify=trust, timeout=LONGEST, limits=limits, event_hooks=hooks)
+            each._client.headers.clear()  # httpx's own would be a tenth of a poll's bytes
+        self._is_unheard = False  # whether the last poll got no response
         self.node_id = 0
         self.run_is_on = False  # as of the last poll
+        self.pace: Pace | None = None  # for the fleet's size. A server of Meadow 0.2 does not state that
 
     def server_time(self) -> float:
         return self._signer.server_time()
 
     def join(self, heartbeat: float) -> None:
         """Send a heartbeat, or activate this node if the server does not know its id. `heartbeat` is the interval."""
-        self._brief_limit = BRIEF_LIMIT * heartbeat
-        self._heartbeats._client.timeout = httpx.Timeout(self._brief_limit)
+        self._heartbeats._client.timeout = httpx.Timeout(BRIEF_LIMIT * (self.pace or Pace(0, heartbeat)).heartbeat)
+        if not self.pace:
+            self._guard.server_delay = SERVER_DELAY * heartbeat
         if self.node_id:
             with suppress(NotJoined):
                 beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=heartbeat)
                 if _call(self._heartbeats.SendNodeHeartbeat, beat).success:
                     return
         request = ActivateNodeRequest(public_key=self._signer.public_key, heartbeat_interval=heartbeat)
-        self.node_id = _call(self._heartbeats.ActivateNode, request).node_id
+        self.node_id = _call(self._client.ActivateNode, request).node_id  # opens the connection that polls will use
 
     def leave(self) -> None:
         _call(self._client.DeactivateNode, DeactivateNodeRequest(node_id=self.node_id))
@@ -105,9 +123,10 @@ class NodeApi:
 
         Call this only when no request is in progress, since the server delivers an unanswered request again.
         """
-        request = PullMessagesRequest(node=self._node, message_ids=[EMPTY_HANDED, waiting(wait)])
-        response: PullMessagesResponse = _call(partial(self._poll, limit=wait + self._brief_limit), request)
-        self.run_is_on = run_is_on(response)
+        ids = [EMPTY_HANDED, *[UNHEARD] * self._is_unheard, waiting(wait)]
+        self._is_unheard = True
+        response = _call(self._client.PullMessages, PullMessagesRequest(node=self._node, message_ids=ids))
+        self._is_unheard, self.run_is_on = False, run_is_on(response)
         return Delivery(response) if response.messages_list else None
 
     def fetch(self, delivery: Delivery) -> Message | None:
@@ -130,11 +149,12 @@ class NodeApi:
             del answer.unsent[: len(_call(self._push_objects, pieces))]
         return answer
 
-    def _poll(self, request: PullMessagesRequest, limit: float) -> PullMessagesResponse:
-        path = f"{FLEET}pull-messages"
-        return self._client._unary_unary(
-            path=path, rpc_method=path, request=request, response_type=PullMessagesResponse, timeout=limit
-        )
+    def _note_fleet_size(self, response: httpx.Response) -> None:
+        if response.is_success and response.request.url.path in HEARTBEAT_CALLS:
+            size = response.headers.get(FLEET_SIZE_HEADER)
+            self.pace = Pace.for_fleet(int(size)) if size else None
+            if self.pace:
+                self._guard.server_delay = SERVER_DELAY * self.pace.heartbeat
 
     def _pull_objects(self, requests: Iterable[PullObjectRequest]) -> list[PullObjectResponse]:
         return call_bundled(self._client, f"{FLEET}pull-object", PullObjectResponse, requests)
@@ -157,5 +177,7 @@ def _call(method: Callable[[Request], Response], request: Request) -> Response:
         if status == httpx.codes.FORBIDDEN:
             raise Gone from error
         raise Unreachable(f"it answered with status {status}") from error
+    except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
+        raise Stalled("it did not answer in time") from error
     except (httpx.HTTPError, ValueError) as error:
         raise Unreachable(str(error) or type(error).__name__) from error

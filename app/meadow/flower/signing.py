@@ -1,5 +1,6 @@
 """Signs a node's requests by the server's clock. Flower refuses a signature made 5 s ahead or 5 minutes behind."""
 
+import math
 import time
 from base64 import b64encode
 from contextlib import suppress
@@ -13,12 +14,15 @@ from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIG
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 
+REUSE = 30.0  # seconds for which a signature is sent again, which saves both ends the arithmetic
+
 
 class Signer:
     def __init__(self, key: ec.EllipticCurvePrivateKey) -> None:
         self._key = key
         self.public_key = public_key_to_bytes(key.public_key())
         self._offset = time.time() - time.monotonic()  # our own clock, until the server has answered once
+        self._signed: tuple[float, dict[str, str]] = (-math.inf, {})  # the time, and the headers
 
     def server_time(self) -> float:
         return time.monotonic() + self._offset
@@ -31,15 +35,20 @@ class Signer:
         return response
 
     def _send(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        timestamp = datetime.fromtimestamp(self.server_time(), UTC).isoformat()
-        context.request.headers.update(
-            {
-                FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self.public_key).decode(),
-                FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, timestamp.encode())).decode(),
-                TIMESTAMP_HEADER: timestamp,
-            }
-        )
+        context.request.headers.update(self._headers())
         response = call_next(context)
         with suppress(KeyError, ValueError):
             self._offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.monotonic()
         return response
+
+    def _headers(self) -> dict[str, str]:
+        now, (signed_at, headers) = self.server_time(), self._signed
+        if not -1 <= now - signed_at < REUSE:  # the server's Date header has whole seconds
+            timestamp = datetime.fromtimestamp(now, UTC).isoformat()
+            headers = {
+                FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self.public_key).decode(),
+                FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, timestamp.encode())).decode(),
+                TIMESTAMP_HEADER: timestamp,
+            }
+            self._signed = now, headers
+        return headers

@@ -17,17 +17,19 @@ from starlette.middleware import Middleware
 
 from meadow.errors import DependencyError
 from meadow.flower.bundles import FLEET, RUNTIME
-from meadow.flower.field_encoding import KEEP_ALIVE, OPEN_FILES
+from meadow.flower.field_encoding import OPEN_FILES
 from meadow.flower.internals import require
 from meadow.flower.long_poll import LongPoll
 from meadow.flower.middleware_bypass import Handler, MiddlewareBypass
+from meadow.flower.presence import allow_silence_by_fleet_size
 from meadow.flower.reply_admission import State
+from meadow.flower.serving import serve
 
 # What the handlers and patches use of the SuperLink's state.
 STATE_MEMBERS = (
     *("lock", "message_ins_store", "node_public_key_to_node_id", "nodes", "object_store", "run_ids"),
     *("_is_finished_run", "acknowledge_node_heartbeat", "deactivate_node", "delete_messages", "delete_node"),
-    *("get_message_res", "get_node_id_by_public_key", "store_message_res"),
+    *("activate_node", "get_message_res", "get_node_id_by_public_key", "store_message_res"),
 )
 
 
@@ -36,7 +38,8 @@ def main() -> None:
     require(State(placeholder, placeholder), *STATE_MEMBERS)  # some exist only on an instance
     bypass = _install_handlers(_handlers(LongPoll()))
     _configure_uvicorn(bypass)
-    _cache_public_keys()
+    _cache_signature_checks()
+    allow_silence_by_fleet_size()
     _free_the_keys_of_deleted_nodes()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
@@ -77,22 +80,31 @@ def _install_handlers(handlers: dict[str, Handler]) -> Middleware:
 
 
 def _configure_uvicorn(bypass: Middleware) -> None:
-    """Keep idle connections open for longer than clients do, and refuse to serve an app that lacks our handlers."""
+    """Serve the app in our own way, and refuse to serve one that lacks our handlers."""
     require(uvicorn, "run")
-    run = uvicorn.run
 
     def run_configured(app: FastAPI, **options: Any) -> None:
         if bypass not in app.user_middleware:
             raise DependencyError("flwr", "a call of flwr.superlink.extensions.get_middleware")
-        run(app, **{"timeout_keep_alive": KEEP_ALIVE + 15, "proxy_headers": False, **options})
+        serve(app, **options)
 
     uvicorn.run = run_configured  # type: ignore[assignment]
 
 
-def _cache_public_keys() -> None:
-    """Parse each node's key once, where Flower parses it at every request."""
-    require(node_auth, "bytes_to_public_key")
-    node_auth.bytes_to_public_key = lru_cache(OPEN_FILES)(node_auth.bytes_to_public_key)  # type: ignore[attr-defined]
+def _cache_signature_checks() -> None:
+    """Parse a key once, and check a signature once, where Flower does both at every call.
+
+    A signature covers only a timestamp. Flower still checks that timestamp's age, and the key's node, at every call.
+    """
+    require(node_auth, "bytes_to_public_key", "verify_signature")
+    module: Any = node_auth
+    parse, verify = lru_cache(OPEN_FILES)(module.bytes_to_public_key), module.verify_signature
+
+    @lru_cache(OPEN_FILES)
+    def verify_once(key: bytes, timestamp: bytes, signature: bytes) -> bool:
+        return bool(verify(parse(key), timestamp, signature))
+
+    module.bytes_to_public_key, module.verify_signature = bytes, verify_once
 
 
 def _free_the_keys_of_deleted_nodes() -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import tempfile
 import time
 from contextlib import closing
@@ -25,6 +26,8 @@ if TYPE_CHECKING:  # it imports Flower, which must first be kept offline
     from meadow.server.launcher import Launcher
 
 TICK = 0.5
+LISTED_A_SECOND = 200  # a large fleet's online devices are listed less often than at each tick
+SLOWEST_LISTING = 5.0
 
 log = logging.getLogger("meadow.server")
 
@@ -58,12 +61,16 @@ def main() -> None:
 def _serve(state: ServerState, launcher: "Launcher", monitor: Monitor) -> None:
     """Do what is queued, one thing at a time. When nothing is, let the schedule take a step."""
     online: list[str] = []
+    listed_at = -math.inf
 
     def tend() -> bool:
+        nonlocal listed_at
         time.sleep(TICK)
-        is_busy, online[:] = launcher.tend(), launcher.online()
-        write_json(ONLINE, online)
-        monitor.observe(list(online))
+        is_busy = launcher.tend()
+        if time.monotonic() - listed_at >= min(len(online) / LISTED_A_SECOND, SLOWEST_LISTING):
+            online[:], listed_at = launcher.online(), time.monotonic()
+            write_json(ONLINE, online)
+            monitor.observe(list(online))
         return is_busy
 
     workload, scheduler = Workload(state, partial(launcher.submit, unattended=True), tend), Scheduler(state)

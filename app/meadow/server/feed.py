@@ -25,7 +25,7 @@ from meadow.server.roster import Roster
 
 FOLLOW_FOR = 600  # Docker does not end an exec whose caller has gone
 FOLLOW_A_RUN_FOR = 1800  # longer, since a round could show late while the next feed starts
-ONLINE_FOR = 30.0  # the server rewrites its list of online devices twice a second
+ONLINE_FOR = 30.0  # the server rewrites its list of online devices at least every 5 s
 EVENTS_SHOWN = 200
 
 

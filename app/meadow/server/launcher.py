@@ -12,10 +12,11 @@ from meadow import formats
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.flower.control import SUPERLINK, Control
+from meadow.flower.field_encoding import SOCKET_VARIABLE
 from meadow.keys import PRIVATE, Certificates
 from meadow.process.children import Child, describe_exit, free_port, supervised_command
 from meadow.runs.folder import RunFolder
-from meadow.server.nginx import start_nginx
+from meadow.server.nginx import SOCKET, start_nginx
 from meadow.server.preloaded_loop import PreloadedLoop
 from meadow.server.roster import Roster
 from meadow.server.supervisor import Supervisor
@@ -64,6 +65,10 @@ class Launcher:
             *("--isolation", "process"),  # we start the ServerApp, so we see its end and it cannot outlive us
         )
         environment = {"FLWR_HOME": str(self._scratch / "flower"), "FLWR_LOG_LEVEL": "WARNING"}
+        folder = self._scratch / "nginx"
+        if self._endpoint:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            environment[SOCKET_VARIABLE] = str(folder / SOCKET)
         self._services["SuperLink"] = Child(command, self._log("superlink"), environment)
         ends = time.monotonic() + START_LIMIT
         while not self._control.is_up():
@@ -73,8 +78,8 @@ class Launcher:
             time.sleep(0.05)
         self._register_roster()
         if self._endpoint:
-            folder = self._scratch / "nginx"
-            self._services["nginx"] = start_nginx(folder, self._endpoint.port, self.address, tls, self._log("nginx"))
+            port, superlink = self._endpoint.port, f"unix:{SOCKET}"
+            self._services["nginx"] = start_nginx(folder, port, superlink, tls, self._log("nginx"))
 
     def preload_loop(self) -> PreloadedLoop:
         """Start the round loop's process unless one is waiting. Between runs, this saves the next run some seconds."""
@@ -135,7 +140,8 @@ class Launcher:
                 raise MeadowError(f"{name} {describe_exit(status)}", f"See {child.log or 'the log'}.", "server_died")
 
     def _register_roster(self) -> None:
-        keys = {name: self._roster.key(name) for name in self._roster.names()}
+        if (keys := self._roster.keys_if_due()) is None:
+            return
         for name, (key, node_id) in list(self._registered.items()):
             if name not in keys or keys[name] != key:
                 del self._registered[name]

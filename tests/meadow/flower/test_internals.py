@@ -16,7 +16,7 @@ from fastapi import FastAPI
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 
 from meadow.errors import DependencyError, checked_flower_imports
-from meadow.flower import simulation, superlink
+from meadow.flower import serving, simulation, superlink
 from meadow.flower.field_encoding import KEEP_ALIVE
 from meadow.flower.long_poll import LongPoll
 from meadow.flower.node_api import NodeApi
@@ -58,6 +58,7 @@ def start_simulation(_):
 TARGETS = [
     ("flwr.superlink.extensions", "get_middleware", start_superlink),
     ("flwr.superlink.routers.fleet.node_auth", "bytes_to_public_key", start_superlink),
+    ("flwr.superlink.routers.fleet.node_auth", "verify_signature", start_superlink),
     ("uvicorn", "run", start_superlink),
     *((STATE, name, start_superlink) for name in superlink.STATE_MEMBERS),
     *(
@@ -92,7 +93,8 @@ def nothing_starts(monkeypatch):
     for owner, name in (
         (superlink.extensions, "get_middleware"),
         (superlink.node_auth, "bytes_to_public_key"),
-        (superlink.State, "delete_node"),
+        (superlink.node_auth, "verify_signature"),
+        *((superlink.State, name) for name in ("delete_node", "activate_node", "acknowledge_node_heartbeat")),
         (uvicorn, "run"),
     ):
         monkeypatch.setattr(owner, name, getattr(owner, name))
@@ -148,11 +150,17 @@ def test_authentication_that_looks_elsewhere_for_the_request_is_refused(monkeypa
 
 
 def test_a_superlink_is_served_only_if_it_has_called_our_hook(monkeypatch):
-    monkeypatch.setattr(uvicorn, "run", serve := mock.Mock())
+    monkeypatch.setattr(serving, "Server", server := mock.Mock())
     superlink.main()
     assert refusal(uvicorn.run, FastAPI()).endswith("a call of flwr.superlink.extensions.get_middleware")
     uvicorn.run(app=(app := FastAPI(middleware=superlink.extensions.get_middleware())), port=1)
-    serve.assert_called_once_with(app, port=1, timeout_keep_alive=KEEP_ALIVE + 15, proxy_headers=False)
+    (config,) = server.call_args.args
+    assert (config.app, config.port, config.timeout_keep_alive, config.proxy_headers) == (
+        app,
+        1,
+        KEEP_ALIVE + 15,
+        False,
+    )
 
 
 def test_a_failed_import_of_another_package_is_left_as_it_is():

@@ -99,7 +99,7 @@ def test_the_runs_calls_need_its_token(fleet, launcher):
 
 
 @pytest.mark.parametrize(
-    "last, seconds", [("wait-ms:250", 0.25), ("wait-ms:" + "9" * 400, 5), ("wait-ms:nan", 0), ("", 0)]
+    "last, seconds", [("wait-ms:250", 0.25), ("wait-ms:" + "9" * 400, 50), ("wait-ms:nan", 0), ("", 0)]
 )
 def test_no_poll_is_held_for_long(last, seconds):
     assert field_encoding.patience(["id", last]) == seconds

@@ -1,0 +1,109 @@
+"""What changes in a real SuperLink, and in a node, when the fleet is large."""
+
+import os
+import time
+
+import pytest
+from flwr.common.constant import TIMESTAMP_HEADER
+from flwr.proto.control_pb2 import ListNodesRequest
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as KEY
+from flwr.supercore.constant import FLEET_HTTP_SIGNATURE_HEADER as SIGNATURE
+
+from meadow.client.heartbeat import Heartbeat
+from meadow.flower import signing
+from meadow.flower.node_api import NotJoined
+from meadow.keys import device_key, public_line
+from meadow.protocol.pacing import Pace
+from meadow.protocol.records import MANY_DEVICES, to_records
+from meadow.trainer.wire import Packet
+from tests.meadow.flower.echo import answer_with, echo
+
+pytestmark = pytest.mark.processes
+
+DEVICES = 100
+SILENCE = 0.4 * DEVICES  # as docs/settings.md states
+
+
+@pytest.fixture
+def large(fleet, launcher, tmp_path):
+    for number in range(1, DEVICES):
+        launcher._roster.path(f"other-{number}").write_bytes(public_line(device_key(tmp_path / f"other-{number}")))
+    launcher.tend()
+    return fleet
+
+
+def seconds_left(launcher, api):
+    nodes = launcher._control._control.ListNodes(ListNodesRequest()).nodes_info
+    return next(node.online_until for node in nodes if node.node_id == api.node_id) - time.time()
+
+
+def test_a_node_has_the_fleets_time_and_pace_before_its_first_request(large, launcher):
+    """It names the shortest interval, as a node of Meadow 0.2 does until then."""
+    heartbeat = Heartbeat(api := large.connect())
+    for contact in (lambda: api.join(10), lambda: api.join(10), api.take):  # joining, a heartbeat and a poll
+        contact()
+        assert SILENCE - 15 < seconds_left(launcher, api) <= SILENCE
+        assert heartbeat.pace == Pace.for_fleet(DEVICES)
+    for number in range(1, DEVICES):
+        launcher._roster.path(f"other-{number}").unlink()
+    launcher.tend()
+    api.take()
+    assert (seconds_left(launcher, api) <= 20, heartbeat.pace.heartbeat) == (True, 10)
+
+
+@pytest.mark.slow
+def test_a_long_hold_does_not_put_off_noticing_a_dead_node(fleet, launcher):
+    fleet.api.take(12)
+    assert seconds_left(launcher, fleet.api) <= 25 - 12 + 0.5
+
+
+@pytest.mark.parametrize("devices", [1, 50, 100, 300, 1000, 5000])
+def test_a_poll_ends_before_a_heartbeat_is_due_and_before_nginx_gives_up(devices):
+    pace = Pace.for_fleet(devices)
+    assert pace.hold <= min(pace.heartbeat / 2, 50)
+    assert devices > 1000 or devices / pace.hold <= 20
+
+
+def test_many_devices_share_their_weights_and_each_reply_stays_its_own(fleet):
+    apis = {f"device-{number}": fleet.add(f"device-{number}") for number in range(MANY_DEVICES + 2)}
+    request = Packet({"train": {}}, {"weights": os.urandom(200_000)})
+    fleet.link.send(dict.fromkeys(apis, request), 60)
+    first, *others = apis
+    assert len(apis[first].send(echo(apis[first])).delivery.download._blobs._uses) == 1  # a record of their own
+    # Some replies are equal, some need several bundles, and two cannot be read to their ends.
+    replies = {name: Packet({}, {"weights": os.urandom(300_000 * (at % 5))}) for at, name in enumerate(others)}
+    for at, name in enumerate(others):
+        records = to_records(replies[name])
+        if at in (2, 7):
+            records["weights:5"] = records.pop("weights:0")
+            del replies[name]
+        apis[name].send(answer_with(apis[name], records))
+    answers = dict(fleet.link.poll())
+    assert [answers.pop(others[at]).code for at in (2, 7)] == ["rejected"] * 2
+    assert answers == replies | {first: request}
+
+
+def test_a_signature_that_was_accepted_serves_no_other_key_or_time(fleet, monkeypatch):
+    other = fleet.add("other")
+    own, foreign = (api._signer._headers() for api in (fleet.api, other))
+    later = own[TIMESTAMP_HEADER].replace("+00:00", "1+00:00")
+    for api, headers in (
+        (other, own),
+        (other, own | {KEY: foreign[KEY]}),
+        (fleet.api, own | {SIGNATURE: foreign[SIGNATURE]}),
+        (fleet.api, own | {TIMESTAMP_HEADER: later}),
+    ):
+        monkeypatch.setattr(api._signer, "_headers", headers.copy)
+        with pytest.raises(NotJoined):
+            api.take()
+        monkeypatch.undo()
+        assert api.take() is None
+
+
+def test_a_signature_is_sent_again_only_while_it_is_fresh(fleet):
+    signer = fleet.api._signer
+    first = signer._headers()
+    assert signer._headers() == first
+    for step in (signing.REUSE, -5):
+        signer._offset += step
+        assert first != (first := signer._headers())
