@@ -30,6 +30,7 @@ class Codec(PieceCodec):
     def __init__(self, kind: str, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._type, self._largest = np.dtype(LEVELS[kind][0]), LEVELS[kind][1]
+        self._room = self.trainable * self._type.itemsize
         self._pieces = [Piece(start, []) for start in range(0, self.trainable, PIECE)]
         done = 0
         for tensor in self._tensors:  # a block runs on from one tensor into the next

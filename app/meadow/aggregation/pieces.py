@@ -43,6 +43,8 @@ class PieceCodec(ABC):
     """Statistics travel unrounded, since a rounded variance could be negative."""
 
     chains = True  # whether the server sends the change since the last round, and not the weights themselves
+    # Bytes to reserve for a message. A buffer that grows leaves its earlier copies in the process's memory.
+    _room = 0
 
     def __init__(self, manifest: Manifest) -> None:
         self._tensors: list[slice] = []  # the trainable ones
@@ -61,7 +63,7 @@ class PieceCodec(ABC):
             change = piece.of(weights) - piece.of(base)
             return change + residual.read(piece.start, piece.size) if residual else change
 
-        message, statistics = io.BytesIO(), self._statistics.of(weights)
+        message, statistics = io.BytesIO(bytes(self._room)), self._statistics.of(weights)
         with np.errstate(all="ignore"):  # NaN travels in the message, and is found in the weights that it gives
             for piece, meant, sent in self._write(message, change_in, statistics, self._statistics.of(base)):
                 after = (before := piece.of(base)) + sent
@@ -71,6 +73,7 @@ class PieceCodec(ABC):
                     piece.put(after, rounded)
         if rounded is not None:
             self._statistics.put(statistics, rounded)
+        message.truncate()
         return message.getvalue()
 
     def unpack(self, packed: bytes, base: Flat) -> Flat:

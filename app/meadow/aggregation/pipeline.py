@@ -17,19 +17,28 @@ from meadow.protocol.replies import Failure, Result, all_finite
 from meadow.runs.checkpoints import Checkpoint, Flat, as_bytes, trainable_mask
 from meadow.settings import Strategy
 from meadow.strategies.catalogue import BUILT_IN, ELEMENTWISE, NEED_ONLY_THE_MEAN
-from meadow.strategies.fedavg import LARGE, RunningMean, Update
+from meadow.strategies.fedavg import RunningMean, Update
 from meadow.trainer.errors import summary, user_line
 from meadow.trainer.wire import Packet
 
 DEVICE_OPTIONS = ("mu", "loss_before")
+STEP_IN_PIECES_FROM = 1 << 20  # weights
+SUM_ON_DISK_FROM = 1 << 23
 
 
 class Accumulator:
     """Collects a round's updates. With `mean_only` it keeps their sum alone, so memory does not grow with the fleet."""
 
-    def __init__(self, size: int, mean_only: bool, importance_of: Callable[[str], float] | None = None) -> None:
+    def __init__(
+        self,
+        size: int,
+        mean_only: bool,
+        importance_of: Callable[[str], float] | None = None,
+        scratch: Path | None = None,
+    ) -> None:
+        """The sum of a large model keeps its rounding errors in the folder `scratch`."""
         self._importance_of = importance_of
-        self._mean = RunningMean(size) if mean_only else None
+        self._mean = RunningMean(size, scratch if size >= SUM_ON_DISK_FROM else None) if mean_only else None
         self._kept: dict[str, Update] = {}
 
     def add(self, results: Iterable[tuple[str, Result]]) -> None:
@@ -58,7 +67,8 @@ class Stages:
         for name, stage in self._stages.items():
             stage.state.update(start.stage_state.get(name, {}))
         self._on_the_mean = [stage for stage in self._stages.values() if stage.needs_the_mean()]
-        self._start_from(start)
+        live = {name: stage.state for name, stage in self._stages.items() if stage.state}
+        self._start_from(replace(start, stage_state=live))  # so an array that a stage replaces is freed
 
     @property
     def current(self) -> Checkpoint:
@@ -122,7 +132,11 @@ class Aggregation:
         strategy = self._strategy
         strategy.round = current.round + 1
         with self._naming_the_users_line(), np.errstate(all="ignore"):
-            if len(current.weights) >= LARGE and self._name in ELEMENTWISE and has_state_by_weight(current):
+            if (
+                len(current.weights) >= STEP_IN_PIECES_FROM
+                and self._name in ELEMENTWISE
+                and has_state_by_weight(current)
+            ):
                 weights, state = step_in_pieces(strategy, current, updates, in_place)
             else:
                 weights, state = self._step(current, updates), strategy.state

@@ -88,6 +88,7 @@ class Compression(Stage):
     def _recent_changes(self, current: Checkpoint) -> RecentChanges:
         if self._recent is None:
             self._recent = RecentChanges.restore(self.state, self.options["kind"], digest(current.weights))
+            self.state.update(self._recent.state())  # views of its messages, in place of the checkpoint's copies
         return self._recent
 
     def _unpack(self, packed: bytes, base: Flat, weights: Flat) -> None:

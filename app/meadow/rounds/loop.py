@@ -38,7 +38,7 @@ def run_rounds(
     current = stages.current  # the same weights, but stored once for both
     while history.last_line["round"] < last and not history.has_stalled():
         training = TrainingTask(config, current) if current.round < last else None
-        accumulator = Accumulator(len(current.weights), strategy.mean_only, importance_of)
+        accumulator = Accumulator(len(current.weights), strategy.mean_only, importance_of, config.run.path)
 
         if history.last_line["round"] < current.round:  # the current weights have no score yet
             evaluation = EvaluationTask(config, current)

@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from meadow.strategies.parts_on_disk import PartsOnDisk
+
 Vector = NDArray[Any]
 LEAST_DONE = 0.1  # bounds `mean_weight`, or a device that took one step would hold the model in place
 AT_ONCE = 1 << 14  # values that fit the processor's cache
-LARGE = 1 << 20  # values, from which a model is worth saving memory for
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,9 @@ class FedAvg:
 class RunningMean:
     """A weighted mean that takes one vector at a time, in any order."""
 
-    def __init__(self, size: int) -> None:
-        self._sum, self._weight = _Sum(size), _Sum(1)
+    def __init__(self, size: int, scratch: Path | None = None) -> None:
+        """With a `scratch` folder, the sum keeps its rounding errors on disk, and so takes half the memory."""
+        self._sum, self._weight = _Sum(size, scratch), _Sum(1)
 
     def add(self, vector: NDArray[Any], weight: float) -> None:
         self._sum.add(vector, weight)
@@ -83,9 +86,10 @@ class _Sum:
     It is exact, and the same in any order, unless its terms differ by a factor of about 1e13 or more.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, scratch: Path | None = None) -> None:
         self._rounded = np.zeros(size)
-        self._lost: dict[int, Vector] = {}  # by the start of each part that has lost anything. Most parts lose nothing
+        # By the start of each part that has lost anything. With a few whole-number factors, most parts lose nothing.
+        self._lost: dict[int, Vector] | PartsOnDisk = PartsOnDisk(scratch) if scratch else {}
 
     def add(self, vector: NDArray[Any], factor: float) -> None:
         for start in range(0, len(vector), AT_ONCE):
@@ -96,20 +100,12 @@ class _Sum:
             lost = (before - (after - taken)) + (term - taken)
             self._rounded[part] = after
             if (lost != 0).any():
-                lost += self._lost.get(start, 0)
-                self._lost[start] = _narrowed(lost) if len(vector) >= LARGE else lost
+                self._lost[start] = lost + self._lost[start] if start in self._lost else lost
 
     def total(self, in_place: bool) -> NDArray[np.float64]:
         total = self._rounded if in_place else self._rounded.copy()
-        for start, lost in self._lost.items():
-            total[start : start + AT_ONCE] += lost
+        for start in self._lost:
+            total[start : start + AT_ONCE] += self._lost[start]
         if in_place:
             del self._rounded, self._lost
         return total
-
-
-def _narrowed(values: Vector) -> Vector:
-    """Return the values as float32 if that changes none. A rounding error seldom has more than a few bits."""
-    with np.errstate(all="ignore"):
-        narrow = values.astype(np.float32)
-    return narrow if (narrow == values).all() else values

@@ -15,10 +15,11 @@ from meadow.runs.checkpoints import Checkpoint
 from meadow.settings import Strategy
 from meadow.strategies import Update, fedavg
 from meadow.strategies.catalogue import BUILT_IN
-from meadow.strategies.fedavg import LARGE, RunningMean
+from meadow.strategies.fedavg import RunningMean
 from tests.meadow.rounds.scripted import Board, FourWeights, ScriptedLink
 from tests.memory import peak_bytes
 
+LARGE = pipeline.STEP_IN_PIECES_FROM
 MIXED = [
     {"kind": kind, "shape": [size]}
     for kind, size in [("trainable", 9), ("frozen", 5), ("trainable", 14), ("statistic", 8), ("trainable", 9)]
@@ -54,7 +55,7 @@ class LargeBoard(Board):
     "strategy, done, copies",
     [
         ("fedavg", 1, 4),  # the weights, a reply, and the sum in float64
-        ("fedavg", 0.7, 5),  # and what the sum rounds away, since the updates' weights are no whole numbers
+        ("fedavg", 0.7, 4),  # each addition now rounds, and the errors go to disk
         ("fedadam", 1, 8),  # and two moments in float64
         ("median", 1, 5),  # the weights, three replies, and the next weights
     ],
@@ -67,6 +68,7 @@ def test_a_run_and_its_resume_hold_few_copies_of_the_model(new_run, monkeypatch,
     monkeypatch.setattr(FourWeights, "define", define)
     monkeypatch.setattr(FourWeights, "save", lambda *_: None)
     monkeypatch.setattr(piecewise_step, "PIECE", LARGE // 128)
+    monkeypatch.setattr(pipeline, "SUM_ON_DISK_FROM", LARGE)
     run, boards = new_run(rounds=2, strategy=strategy), {name: LargeBoard(n, done) for n, name in enumerate("abc")}
     for rounds in (2, 4):
         run.update(settings=run.read()["settings"] | {"rounds": rounds})
@@ -119,13 +121,14 @@ def as_stored(checkpoint):
 def test_a_step_in_pieces_changes_no_bit(monkeypatch, name, in_place):
     of_another_strategy = {"count": np.array(3)}
     whole = three_rounds(name, False), three_rounds(name, False, of_another_strategy)
-    monkeypatch.setattr(pipeline, "LARGE", 1)
+    monkeypatch.setattr(pipeline, "STEP_IN_PIECES_FROM", 1)
     monkeypatch.setattr(piecewise_step, "PIECE", 5)
     assert (three_rounds(name, in_place), three_rounds(name, in_place, of_another_strategy)) == whole
 
 
+@pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("spread", [0, 10, 120])
-def test_narrow_storage_of_rounding_errors_changes_no_bit(monkeypatch, spread):
+def test_the_sum_keeps_every_rounding_error_in_memory_and_on_disk(monkeypatch, tmp_path, spread, on_disk):
     random = np.random.default_rng(spread)
     vectors = np.ldexp(random.normal(size=(6, 200)), random.integers(-spread, spread + 1, (6, 200))).astype("f4")
     weights, rounded, lost = random.uniform(1, 1000, 6), np.zeros(201), np.zeros(201)
@@ -133,9 +136,9 @@ def test_narrow_storage_of_rounding_errors_changes_no_bit(monkeypatch, spread):
         term = np.append(vector, 1) * weight
         after = rounded + term
         rounded, lost = after, lost + ((rounded - (after - (after - rounded))) + (term - (after - rounded)))
-    monkeypatch.setattr(fedavg, "LARGE", 1)
     monkeypatch.setattr(fedavg, "AT_ONCE", 3)
-    mean, total = RunningMean(200), rounded + lost
+    mean, total = RunningMean(200, tmp_path if on_disk else None), rounded + lost
     for vector, weight in zip(vectors, weights, strict=True):
         mean.add(vector, weight)
+    assert not list(tmp_path.iterdir())
     assert mean.value().tobytes() == mean.value(in_place=True).tobytes() == (total[:-1] / total[-1]).tobytes()
