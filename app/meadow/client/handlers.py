@@ -75,7 +75,9 @@ def train_alone(work: Work, request: Request, reply: Packet) -> None:
     if work.context.privacy:
         raise withheld("the scores of a model that was trained alone, without noise", "Leave out compare_local.")
     note_training_without_privacy(work.identity.records)
-    weights, steps = request.blobs["initial"], 0
+    weights, steps = request.blobs.pop("initial"), 0  # taken out, so that the first round frees them
+    if not (request.scores or request.personalize):
+        request.blobs.pop("weights", None)  # the shared weights have been evaluated
     for part in request.alone:
         trained = work.ask_trainer("train", weights, part.model_copy(update={"steps_before": steps}))
         weights, steps = trained.blobs["weights"], steps + trained.header.get("steps", 0)
