@@ -11,6 +11,7 @@ from meadow.trainer.batch_learner import MOST_CELLS as MOST_CELLS
 from meadow.trainer.batches import Examples
 from meadow.trainer.budget import Budget
 from meadow.trainer.errors import Refusal
+from meadow.trainer.front.base import Features, Front
 from meadow.trainer.tensorflow import probing
 from meadow.trainer.tensorflow.class_weights import ClassWeights
 from meadow.trainer.tensorflow.metric_states import MetricStates
@@ -78,7 +79,7 @@ class Learner(BatchLearner):
         if self._class_weights:
             self._class_weights.scale_for(examples)
         self._steps.reseed(seed)
-        step = self._steps.gather(mu) if batch_size == FULL else self._steps.train(mu)
+        step = (self._steps.gather if batch_size == FULL else self._steps.train)(mu, bool(examples.cached))
         self._steps.optimizers.start_round(steps_before, learning_rate)
         budget = Budget(time_budget, warm=step.has_run)
 
@@ -91,6 +92,13 @@ class Learner(BatchLearner):
         result = run_epochs(run, examples, epochs, batch_size, seed, budget)
         result["metrics"].update(before)
         return self._without_non_additive(dict(result, **self._steps.optimizers.end_round()), examples, batch_size)
+
+    def front(self) -> Optional[Front]:
+        if not any(each["kind"] == "frozen" and len(each["shape"]) > 1 for each in self.weights.manifest):
+            return None
+        from meadow.trainer.tensorflow.front.find import find_front
+
+        return find_front(self, self._steps)
 
     def private_steps(self) -> Any:
         from meadow.trainer.tensorflow.private.steps import KerasPrivateSteps
@@ -113,19 +121,19 @@ class Learner(BatchLearner):
     def _evaluate(self, examples: Examples, batch_size: BatchSize, steps: Optional[int]) -> Dict[str, Any]:
         if self._steps.evaluates_at_random():
             self._steps.reseed(0)
-        rows = examples.in_order_for(steps)
+        rows, step = examples.in_order_for(steps), self._steps.evaluate(bool(examples.cached))
         size, replicas = at_once(batch_size), len(self._replicas.devices)
         if replicas < 2:
-            return self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, size, steps))
+            return self._run(step, self.encoder.batches(examples, rows, size, steps))
         # Each replica needs an example from every batch, so rows are repeated if too few. That changes no mean.
         rows = rows[: steps * size] if steps else rows
         enough = np.tile(rows, replicas if len(rows) < replicas else 1)
         groups = np.array_split(enough, max(1, len(enough) // max(size, replicas)))
         batches = (batch for group in groups for batch in self.encoder.batches(examples, group, len(group), None))
-        return dict(self._run(self._steps.evaluate(), batches, len(enough) // len(rows)), examples=len(rows))
+        return dict(self._run(step, batches, len(enough) // len(rows)), examples=len(rows))
 
     def predict(self, inputs: Any) -> Any:
-        return tf.nest.map_structure(np.asarray, self._steps.predict()(inputs))
+        return tf.nest.map_structure(np.asarray, self._steps.predict(isinstance(inputs, Features))(inputs))
 
     def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:
         return self.metrics.results(states)
@@ -155,7 +163,7 @@ class Learner(BatchLearner):
         self, result: Dict[str, Any], examples: Examples, batch_size: BatchSize
     ) -> Dict[str, Any]:
         def evaluate(rows: Any) -> None:
-            self._run(self._steps.evaluate(), self.encoder.batches(examples, rows, len(rows)))
+            self._run(self._steps.evaluate(bool(examples.cached)), self.encoder.batches(examples, rows, len(rows)))
 
         size = max(2, min(PIECE, at_once(batch_size)) // 2)
         groups = (examples.rows[start : start + size] for start in range(0, len(examples.rows), size))

@@ -11,33 +11,24 @@ from meadow.trainer.tensorflow.optimizers import COMPILED, Optimizers
 from meadow.trainer.tensorflow.patching import replaced
 from meadow.trainer.tensorflow.randomness import Randomness
 from meadow.trainer.tensorflow.replicas import Replicas, Share
+from meadow.trainer.tensorflow.traced import Feed, Traced
 
 log = logging.getLogger(__name__)
 
 Gradients = List[Tuple[Any, Any]]  # each with its variable
 
 
-class Traced:
-    """A traced function, called without TensorFlow's argument matching, which is slower than a small model's step."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function
-        self.has_run = False
-        self._captured = function.captured_inputs
-
-    def __call__(self, *arrays: Any) -> Any:
-        self.has_run = True
-        return self.function._call_flat([tf.constant(each) for each in tf.nest.flatten(arrays)], self._captured)
-
-
 class Steps:
+    """A step that is `cached` takes the features of the `front` in place of the model's inputs."""
+
     def __init__(self, model: Any, blank_batch: Any, replicas: Replicas, xla: bool) -> None:
         self._model, self._replicas, self._xla = model, replicas, xla
         self._randomness = Randomness(model)
         self.optimizers = Optimizers(model)
         self.traces = {"train": 0, "evaluate": 0}
         # The batch's size is left open, so a short last batch or a new batch_size needs no new trace.
-        self._signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
+        self.signature = tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), blank_batch)
+        self.front: Any = None
         self._traced: Dict[Any, Any] = {}
         self._start_weights: Dict[int, Any] = {}
         self._sums: Dict[int, Any] = {}
@@ -50,14 +41,15 @@ class Steps:
     def reset_metrics(self) -> None:
         self._once("reset", self._model.reset_metrics)()
 
-    def evaluate(self) -> Any:
-        return self._batch_step("evaluate", None)
+    def evaluate(self, cached: bool = False) -> Any:
+        return self._batch_step("evaluate", None, cached)
 
-    def predict(self) -> Any:
-        if "predict" not in self._traced:
-            function = tf.function(lambda x: self._model(x, training=False))
-            self._traced["predict"] = Traced(function.get_concrete_function(self._signature[0]))
-        return self._traced["predict"]
+    def predict(self, cached: bool = False) -> Any:
+        if ("predict", cached) not in self._traced:
+            feed = Feed(self.front if cached else None)
+            function = tf.function(lambda x: feed.finish(self._model(feed.inputs(x), training=False)))
+            self._traced["predict", cached] = feed.trace(function, self.signature[0])
+        return self._traced["predict", cached]
 
     def evaluates_at_random(self) -> bool:
         if "is_random" not in self._traced:
@@ -66,11 +58,11 @@ class Steps:
             self._traced["is_random"] = any("Random" in node.op or "Normal" in node.op for node in operations)
         return bool(self._traced["is_random"])
 
-    def train(self, mu: float) -> Any:
+    def train(self, mu: float, cached: bool = False) -> Any:
         self._store_start_weights(mu)
-        return self._batch_step("train", self._apply_proximal if mu else self._apply)
+        return self._batch_step("train", self._apply_proximal if mu else self._apply, cached)
 
-    def gather(self, mu: float) -> Any:
+    def gather(self, mu: float, cached: bool = False) -> Any:
         """Return a step that adds a batch's gradient, times the batch's size, to the sums that `descend` applies."""
         self._store_start_weights(mu)
         with self._replicas.scope():
@@ -78,7 +70,7 @@ class Steps:
             self._sums = self._sums or self._like_weights(aggregation=tf.VariableAggregation.SUM, **each_its_own)
         for total in self._sums.values():  # a step that failed may have left a partial sum
             total.assign(tf.zeros(total.shape, total.dtype))
-        return self._batch_step("train", self._add_up)
+        return self._batch_step("train", self._add_up, cached)
 
     def descend(self, examples: int, mu: float) -> None:
         def step(count: Any) -> None:
@@ -133,11 +125,12 @@ class Steps:
             for gradient, v in pairs
         ]
 
-    def _batch_step(self, kind: str, handle: Optional[Callable[..., Any]]) -> Any:
-        key = (kind, handle)
+    def _batch_step(self, kind: str, handle: Optional[Callable[..., Any]], cached: bool) -> Any:
+        key = (kind, handle, cached)
         if key in self._traced:
             return self._traced[key]
         step, sizes = self._model.train_step if kind == "train" else self._model.test_step, []
+        feed = Feed(self.front if cached else None)
 
         def on_batch(x: Any, y: Any) -> Any:
             self.traces[kind] += 1
@@ -147,17 +140,17 @@ class Steps:
             def on_share(batch: Any, share: Optional[Share]) -> Any:
                 self._randomness.begin(number, share)
                 self._shares[tf.distribute.get_replica_context()] = share
-                return step(batch)
+                return step((feed.inputs(batch[0]), batch[1]))
 
             logs = self._replicas.run(on_share, (x, y))
             if len(self._replicas.devices) > 1 and hasattr(self._model, "get_metrics_result"):
-                return dict(logs, **self._model.get_metrics_result())  # Keras 3's logs cover only one replica
-            return logs
+                logs = dict(logs, **self._model.get_metrics_result())  # Keras 3's logs cover only one replica
+            return feed.finish(logs)
 
         with self._randomness.while_tracing(), self._replicas.scope(), self._handling_gradients(handle, sizes):
             function = tf.function(on_batch, jit_compile=(self._xla and len(self._replicas.devices) < 2) or None)
             with self.optimizers.while_tracing():
-                self._traced[key] = Traced(function.get_concrete_function(*self._signature))
+                self._traced[key] = feed.trace(function, *self.signature)
         log.debug("traced the %s step, %d time(s) so far", kind, self.traces[kind])
         return self._traced[key]
 

@@ -22,18 +22,18 @@ class Tensor(NamedTuple):
 class Weights(ListedWeights):
     def __init__(self, model: Any) -> None:
         self._layers = list({id(layer): layer for layer in _walk(model)}.values())
-        self._tensors = list(_tensors(model, self._layers))
-        self._moving = [tensor.variable for tensor in self._tensors if tensor.kind != "frozen"]
-        self._frozen = [tensor.variable for tensor in self._tensors if tensor.kind == "frozen"]
+        self.tensors = self._tensors = list(_tensors(model, self._layers))
+        self._moving = [tensor.variable for tensor in self.tensors if tensor.kind != "frozen"]
+        self._frozen = [tensor.variable for tensor in self.tensors if tensor.kind == "frozen"]
         self.manifest: List[Dict[str, Any]] = [
-            {"name": tensor.name, "kind": tensor.kind, "shape": list(tensor.variable.shape)} for tensor in self._tensors
+            {"name": tensor.name, "kind": tensor.kind, "shape": list(tensor.variable.shape)} for tensor in self.tensors
         ]
 
     def flat(self) -> bytes:
         return b"".join(np.asarray(variable.numpy(), WIRE_TYPE).tobytes() for variable in self._moving)
 
     def all(self) -> List[Any]:
-        return [tensor.variable.numpy() for tensor in self._tensors]
+        return [tensor.variable.numpy() for tensor in self.tensors]
 
     def set_flat(self, flat: bytes) -> None:
         ends = np.cumsum([int(np.prod(variable.shape)) for variable in self._moving])
@@ -49,7 +49,7 @@ class Weights(ListedWeights):
     def set_all(self, arrays: Sequence[Any]) -> None:
         """Set every tensor, frozen or not, from `arrays` in the manifest's order."""
         self.check_shapes(arrays)
-        self._assign([tensor.variable for tensor in self._tensors], arrays)
+        self._assign([tensor.variable for tensor in self.tensors], arrays)
 
     def check_matches(self, manifest: List[Dict[str, Any]]) -> None:
         hint = "Make build_model build the same layers on every machine and Keras version."

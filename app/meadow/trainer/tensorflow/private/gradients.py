@@ -14,7 +14,7 @@ from meadow.trainer.private.entropy import secret_seeds
 from meadow.trainer.tensorflow.private.example_seeds import drawing_from
 from meadow.trainer.tensorflow.private.loss import Loss
 from meadow.trainer.tensorflow.private.refusals import require_no_state
-from meadow.trainer.tensorflow.steps import Traced
+from meadow.trainer.tensorflow.traced import Traced
 
 CLIP = tf.TensorSpec([], "float32")
 AT_ONCE = 2  # examples

@@ -14,7 +14,7 @@ from meadow.trainer.tensorflow.private.gradients import ClippedSum
 from meadow.trainer.tensorflow.private.loss import Loss
 from meadow.trainer.tensorflow.private.refusals import require_plain_training, require_separate_examples
 from meadow.trainer.tensorflow.schedule import unwrapped
-from meadow.trainer.tensorflow.steps import Traced
+from meadow.trainer.tensorflow.traced import Traced
 
 
 class KerasPrivateSteps(PrivateSteps):
