@@ -7,12 +7,20 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from meadow.files import locked
+from meadow.trainer.front.options import FOLDER_VARIABLE
 
 DATA_SETS_KEPT = 3
 
 
 def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "meadow", name)
+
+
+def feature_cache(spare: Path) -> dict[str, str]:
+    """Return the environment in which a one-machine run's devices share cached features, with later runs too."""
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or cache_folder("features")).absolute()
+    can_write = os.access(next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK)), os.W_OK)
+    return {FOLDER_VARIABLE: str(folder if can_write else spare)}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The job of fine-tuning a head: a frozen, pretrained ResNet-18 in Keras, on enlarged images of Fashion-MNIST."""
+"""The job of fine-tuning a head: a frozen, pretrained ResNet-18, on enlarged images of Fashion-MNIST."""
 
 import subprocess
 from pathlib import Path
@@ -26,6 +26,19 @@ def build_model(schema):
         layer.trainable = layer.name == "fc"
     return model
 """
+FREEZE_IN_PYTORCH = """
+
+class Scaled(ResNet18):
+    def forward(self, x):
+        mean, deviation = x.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        return super().forward((x - mean) / deviation)
+
+
+def build_model(schema):
+    model = Scaled().requires_grad_(False).eval()
+    model.fc = nn.Linear(512, len(schema["classes"]))
+    return model
+"""
 
 
 def pretrained() -> Path:
@@ -44,9 +57,17 @@ def write_task(folder: Path, size: int = 224) -> Path:
     return folder / "task.py"
 
 
+def write_pytorch_task(folder: Path) -> Path:
+    """Write the same model as a PyTorch module, which takes images of any size."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "task.py").write_text((ROOT / "tests/jobs/importing/resnet.py").read_text() + FREEZE_IN_PYTORCH)
+    return folder / "task.py"
+
+
 def import_weights(task: Path, out: Path, size: int = 224) -> Path:
-    """Run `fleet import`, and return the file for `--from`. `out` ends in .weights.h5."""
+    """Run `fleet import`, and return the file for `--from`. `out` ends in .weights.h5, or for PyTorch in .pt."""
     options = [f"--set=training.model={task}", f"--input-shape={size},{size},3", "--classes=10", f"--out={out}"]
+    options += ["--set=framework=pytorch"] * (out.suffix == ".pt")
     command = [PROGRAMS / "fleet", "import", pretrained(), "--new=fc", *options]
     subprocess.run(command, cwd=out.parent, check=True, stdout=subprocess.DEVNULL)
     return out

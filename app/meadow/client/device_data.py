@@ -1,5 +1,6 @@
 """A device's data during a run. The files are read once, and then stay as they were for the run."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +18,13 @@ from meadow.data.sides import Sides
 from meadow.data.split_files import SplitFiles
 from meadow.errors import InputError
 from meadow.protocol.requests import Context
+from meadow.trainer.front.options import FOLDER_VARIABLE
 
 
 class DeviceData:
     def __init__(self, cache: Path, stays_up: bool) -> None:
         self.decoded, self.splits, self.scratch = cache / "data", cache / "splits", cache / "scoring"
-        self.features = cache / "features"  # the outputs of frozen layers, which the trainer keeps
+        self.features = Path(os.environ.get(FOLDER_VARIABLE) or cache / "features")  # the frozen layers' outputs
         self._stays_up = stays_up
         self._preparation: Preparation | None = None
         self.datasets: dict[Path, Dataset] = {}  # a simulation's worker holds one for each device

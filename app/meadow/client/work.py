@@ -92,6 +92,8 @@ class Work:
         if op in PARTS:
             features = str(self.data.features)
             arguments["data"] = self.files(op) | {"run": self.context.run, "private": True, "features": features}
+        if op == "train" and not self.context.privacy:  # the trainer may cache their features ahead
+            arguments["test"] = arguments["data"] | dataset.files("test")
         if op == "scores" and not self.context.privacy:
             arguments["training"] = arguments["data"] | dataset.files("train")
         return self.trainer.ask(op, ends - time.monotonic(), weights, definition=self.definition, **arguments)

@@ -67,6 +67,14 @@ class SumsByTarget(BaseModel):
     outputs: Annotated[dict[Text, BaselineSums], Field(min_length=1, max_length=MOST_METRICS)]
 
 
+class FrontState(BaseModel):
+    """Whether a device caches the outputs of the model's frozen layers, and if not, why."""
+
+    cached: bool
+    reason: Text | None = None
+    hint: Annotated[Text, Field(exclude=True)] = ""
+
+
 class Figures(BaseModel):
     examples: Annotated[int, Field(strict=True, lt=2**53)]
     metrics: Annotated[dict[Text, float], Field(max_length=MOST_METRICS)]
@@ -75,6 +83,7 @@ class Figures(BaseModel):
     stopped_by: Literal["outside_hours", "too_hot"] | None = None  # the device's limit that ended the training
     computed_on: Text
     trainer: TrainerState
+    front: FrontState | None = None  # only for a model with frozen layers that are worth caching
     confusion: Annotated[list[tuple[Tally, Tally, Tally]], Field(exclude=True)] = []  # true, predicted, how often
     steps: Annotated[int, Field(ge=0, lt=2**40)] | None = None  # of the optimizer, where it has a schedule
     vectors: Annotated[dict[Text, list[float]], Field(max_length=MOST_METRICS, exclude=True)] = {}

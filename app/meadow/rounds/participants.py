@@ -13,6 +13,7 @@ from meadow.protocol.requests import Request
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.failures import by_reason, devices_failed, too_few_devices
 from meadow.rounds.fleet_limits import FleetLimits
+from meadow.rounds.front_notices import FrontNotices
 from meadow.rounds.link import OFFLINE, Link, Presence
 from meadow.rounds.round_task import Attempts, RoundTask
 from meadow.runs.history import Progress
@@ -102,6 +103,7 @@ class Participants:
         self.devices, self._admission, self._exchange = devices, admission, exchange
         self._settings, self._progress = settings, progress
         self._last_failures: dict[str, Failure | None] = {}
+        self._front_notices = FrontNotices(progress)
 
     def ask(self, task: RoundTask, stages: Stages, alongside: RoundTask | None = None) -> Updates:
         """Ask devices until `task` has its quorum, and yield each accepted update. Raise MeadowError if it cannot.
@@ -143,11 +145,13 @@ class Participants:
         requests = {name: _request(name, tasks[name], stages) for name in sorted(tasks)}
         last = chosen[-1][0]
         activity = f"Round {last.round}/{self._settings.rounds}: {'training' if last.op == 'train' else 'evaluating'}"
-        shown = 0
+        shown, fronts = 0, {}
         for name, reply in self._exchange.ask(requests, self._settings.deadline, activity, stages.whole):
             reply, data = stages.receive(name, reply), self.devices.described[name]
             outcomes = [self._record(task, name, reply, getattr(data, task.part)) for task in tasks[name]]
             yield from ((name, each) for each in outcomes if isinstance(each, Result) and each.weights is not None)
+            if isinstance(outcomes[-1], Result) and (front := outcomes[-1].figures.front):
+                fronts[name] = front
             failure = next((each for each in outcomes if isinstance(each, Failure)), None)
             is_news = failure != self._last_failures.get(name) and shown < FAILURES_SHOWN
             if failure and is_news and failure.code not in SITTING_OUT:
@@ -155,6 +159,8 @@ class Participants:
                 self._progress.notice(f"{name}: {failure.reason}. {failure.hint}".strip())
             self._last_failures[name] = failure
             del reply, outcomes  # before the next arrives
+        if fronts:
+            self._front_notices.give(fronts)
 
     def _record(self, task: RoundTask, name: str, reply: Packet | Failure, described: int) -> Result | Failure:
         return task.record(name, reply, described)

@@ -151,7 +151,7 @@ class Service:
         started = time.monotonic()
         learner = self._warm(definition, weights)
         self._held = None
-        privacy = settings.pop("privacy", None)
+        privacy, test = settings.pop("privacy", None), settings.pop("test", None)
         if privacy is not None:  # no part is held apart, since one more example would move others into it
             from meadow.trainer.private.dp_sgd import train_privately
 
@@ -160,6 +160,8 @@ class Service:
             with self._cached(data) as examples:
                 fitted = _held_apart(examples)[0] if definition["schema"].get("anomalies") else examples
                 result = learner.train(fitted, **settings)
+                if examples.cached and self._cache and test and "done" not in result and not settings.get("steps"):
+                    self._cache.fill(self._examples(test), settings["batch_size"], (time.monotonic() - started) / 2)
         return Packet(dict(result, **self._report(learner, started)), {"weights": learner.weights.flat()})
 
     def do_evaluate(

@@ -12,7 +12,8 @@ import pytest
 from meadow.trainer.batches import Encoder, Examples
 from meadow.trainer.front import store
 from meadow.trainer.front.base import Front, NotCacheable, digest, treats_examples_apart
-from meadow.trainer.front.cache import LIMIT_VARIABLE, FeatureCache
+from meadow.trainer.front.cache import FeatureCache
+from meadow.trainer.front.options import LIMIT_VARIABLE
 from meadow.trainer.inputs import Inputs
 
 X = np.random.RandomState(0).randint(256, size=(40, 6)).astype("uint8")
@@ -205,7 +206,9 @@ def test_a_private_run_stores_nothing(tmp_path):
 @pytest.mark.parametrize("value", ["0", "2GB", "-1"])
 def test_a_limit_of_nothing_or_of_no_number_turns_the_cache_off(tmp_path, monkeypatch, value):
     monkeypatch.setenv(LIMIT_VARIABLE, value)
-    assert Device(tmp_path).opened_status()["reason"].startswith(f"{LIMIT_VARIABLE} is")
+    assert Device(tmp_path).opened_status()["reason"] == (
+        "the cache's limit is 0 MB" if value == "0" else f"{LIMIT_VARIABLE} is {value!r}"
+    )
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ def model(x, y):
 def build_model():
     x = tf.keras.Input((12, 12, 1))
 """
-POOLED = [(48,)]
-# Each model, with the shapes that are cached.
+POOLED = [48]
+# Each model, with the size of each tensor that is cached.
 MODELS = {
     "nested, with dropout in the head": (
         "return model(x, head(L.Dropout(0.5)(pool(backbone()(x, training=False)))))",
@@ -47,7 +47,7 @@ MODELS = {
     ),
     "sequential": (
         "return tf.keras.Sequential([x, *map(frozen, convolutions()), L.MaxPool2D(4), L.Flatten(), L.Dense(3)])",
-        [(192,)],
+        [192],
     ),
     "nested and partly frozen": (
         """
@@ -56,7 +56,7 @@ MODELS = {
             layer.trainable = False
         return model(x, head(pool(L.BatchNormalization()(base(x)))))
         """,
-        [(4, 4, 48)],
+        [4 * 4 * 48],
     ),
     "dropout that is switched off": (
         """
@@ -70,7 +70,7 @@ MODELS = {
         features = pool(backbone()(x))
         return model(x, head(L.Concatenate()([features + L.Dense(48)(features), L.Dense(2)(L.Flatten()(x))])))
         """,
-        [(48,), (144,)],
+        [48, 144],
     ),
     "a layer shared across the cut": (
         """
@@ -81,14 +81,14 @@ MODELS = {
     ),
     "upsampling before the head": (
         "return model(x, head(pool(L.Conv2D(2, 1)(L.UpSampling2D()(L.MaxPool2D(4)(backbone()(x)))))))",
-        [(2, 2, 48)],
+        [2 * 2 * 48],
     ),
     "an activity loss in the front": (
         """
         penalised = frozen(L.Dense(8, activity_regularizer=tf.keras.regularizers.l2(1.0), kernel_regularizer="l2"))
         return model(x, head(penalised(pool(backbone()(x)))))
         """,
-        [(8,)],
+        [8],
     ),
     "subclassed": (
         """
@@ -116,14 +116,15 @@ MODELS = {
                 return {"loss": loss}
         return Net(x, head(pool(backbone()(x))))
         """,
-        [(12, 12, 1), (48,)],
+        [48, 144],
     ),
     "a mask, and a frozen LSTM": (
         """
         rows = L.Masking(0.0)(L.Lambda(lambda x: x[..., 0] * tf.cast(x[:, :, :1, 0] > 0.1, "float32"))(x))
-        return model(x, head(L.LSTM(4)(frozen(L.LSTM(96, return_sequences=True))(rows))))
+        mask = L.Lambda(lambda x: x[:, :, 0, 0] > 0.1)(x)
+        return model(x, head(L.LSTM(4)(frozen(L.LSTM(96, return_sequences=True))(rows), mask=mask)))
         """,
-        None,
+        [12, 12 * 96],
     ),
     **{
         policy: (
@@ -193,10 +194,10 @@ def assert_same(trainer, tolerance=1e-5, **settings):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * bool(at)) for at, name in enumerate(MODELS)])
 def test_results_do_not_change(job, name):
-    body, shapes = MODELS[name]
+    body, sizes = MODELS[name]
     trainer = job(body)
     assert_same(trainer, 2e-3 if "mixed" in name else 1e-5)
-    assert shapes is None or sorted(shape for shape, _ in front_of(trainer).forms) == shapes
+    assert sorted(np.prod(shape, dtype=int) for shape, _ in front_of(trainer).forms) == sizes
 
 
 @slow
@@ -318,9 +319,10 @@ OBSTACLES = {
         "L.Lambda(lambda x: x - tf.reduce_mean(x), name='centre')"
     ),
     "an example's outputs from them depend on its batch": before_backbone("L.Lambda(lambda x: tf.cumsum(x, 0))"),
-    "the layer 'numpy' calls Python code before them": before_backbone(
-        "L.Lambda(lambda x: x + tf.numpy_function(np.sqrt, [x], 'float32')[0, 0, 0, 0], (12, 12, 1), name='numpy')"
-    ),
+    "the layer 'numpy' calls Python code before them": """
+        root = lambda x: tf.reshape(tf.numpy_function(np.sqrt, [x], "float32"), [-1, 12, 12, 1])
+        return model(x, head(pool(backbone()(L.Lambda(root, (12, 12, 1), name="numpy")(x)))))
+    """,
     "the layer 'dim' gives other values in training than in evaluation": """
         class Dim(L.Layer):
             def call(self, x, training=False):

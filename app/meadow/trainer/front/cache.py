@@ -9,10 +9,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from meadow.trainer.backend import BaseLearner
+from meadow.trainer.backend import BaseLearner, BatchSize
+from meadow.trainer.batch_learner import at_once
 from meadow.trainer.batches import Examples
+from meadow.trainer.budget import Budget
 from meadow.trainer.errors import is_out_of_memory
 from meadow.trainer.front.base import Front, NotCacheable
+from meadow.trainer.front.options import DEFAULT_LIMIT, LIMIT_VARIABLE, RAISE_LIMIT
 from meadow.trainer.front.reader import FeatureReader, Keys
 
 if TYPE_CHECKING:
@@ -20,7 +23,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LIMIT_VARIABLE, DEFAULT_LIMIT = "MEADOW_FEATURE_CACHE_MB", "4096"
 BACKBONE_WEIGHTS = 20_000  # fewer frozen weights than this are not worth a notice
 
 
@@ -64,6 +66,14 @@ class FeatureCache:
             self._keys[examples] = version, Keys(examples.rows)
         return examples.through(FeatureReader(self._front, self._store, self._keys[examples][1]))
 
+    def fill(self, examples: Examples, batch_size: BatchSize, seconds: float) -> None:
+        """Compute features ahead of their first use, for at most `seconds`, so that only one round runs the front."""
+        if self._store and not self._store.problem and examples not in self._keys:
+            batches = self._learner.encoder.input_batches(self.attach(examples), examples.rows, at_once(batch_size))
+            for _ in Budget(seconds, warm=True).allows(batches):
+                if self._store.problem:
+                    break
+
     def _look(self) -> None:
         try:
             self._front = self._find_front()
@@ -81,12 +91,12 @@ class FeatureCache:
         if self._learner.definition.get("privacy"):
             reason = "under training.privacy, a round's time would show which examples are new"
             raise NotCacheable(reason, "Private runs always compute the whole model.")
-        megabytes = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT
+        megabytes = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT)
         if not megabytes.isdecimal():
             raise NotCacheable(f"{LIMIT_VARIABLE} is {megabytes!r}", "Set it to a whole number of megabytes.")
         self._limit = int(megabytes) << 20
         if not self._limit:
-            raise NotCacheable(f"{LIMIT_VARIABLE} is 0", "Remove that variable to use the cache.")
+            raise NotCacheable("the cache's limit is 0 MB", f"{RAISE_LIMIT}.")
         front = self._learner.front()
         if front:
             try:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence
 
 from meadow.trainer.front.base import NotCacheable
+from meadow.trainer.front.options import RAISE_LIMIT
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class Store:
         """Remove what this run has not used until `size` more bytes fit. Return whether they do."""
         while True:
             if self._path.stat().st_size + size > self._limit:
-                hint = "Raise MEADOW_FEATURE_CACHE_MB, or end the frozen layers with pooling."
+                hint = f"{RAISE_LIMIT}, or end the frozen layers with pooling."
                 lack = NotCacheable(f"the cache has reached its limit of {self._limit / 2**20:g} MB", hint)
             elif shutil.disk_usage(str(self._path.parent)).free - size < KEPT_FREE:
                 lack = NotCacheable(f"the disk has less than {KEPT_FREE >> 20} MB free", "Free some space there.")

@@ -140,7 +140,8 @@ class Steps:
             def on_share(batch: Any, share: Optional[Share]) -> Any:
                 self._randomness.begin(number, share)
                 self._shares[tf.distribute.get_replica_context()] = share
-                return step((feed.inputs(batch[0]), batch[1]))
+                batch = feed.inputs(batch[0]), batch[1]
+                return step(batch)
 
             logs = self._replicas.run(on_share, (x, y))
             if len(self._replicas.devices) > 1 and hasattr(self._model, "get_metrics_result"):

@@ -2,13 +2,14 @@
 
 from typing import Any, Dict, Iterable, List, NamedTuple, Sequence, Set
 
-import numpy as np
+import tensorflow as tf
 
 from meadow.trainer.tensorflow.front.graph import StepGraph
 from meadow.trainer.tensorflow.front.operations import called_functions
 
 PRODUCTS = ("Conv", "DepthwiseConv", "MatMul", "BatchMatMul", "Einsum")  # how the costly operations' types begin
-LOOP_STEPS = 20  # a guess, for a recurrent layer
+USES_IN_A_CALL = 20  # a guess of how often a loop or a tf.function uses each weight
+LOOK_BACK = 8  # operations before the cut, in search of smaller tensors
 
 
 class Cut(NamedTuple):
@@ -37,12 +38,23 @@ def choose_cut(graphs: Sequence[StepGraph]) -> Cut:
 
 def _smaller(graph: StepGraph, common: Dict[bytes, Any], chosen: Set[bytes]) -> Set[bytes]:
     """Put a tensor's sources in its place, where they are smaller and it is cheap, as with padding or upsampling."""
-    for key in sorted(chosen):
+
+    def sources(key: bytes) -> Set[bytes]:
         tensor = common[key]
-        if tensor.name not in graph.input_names and not cost_of(graph, [tensor.op]).total:
-            sources = {need.hash for need in graph.needs(common, common, [tensor.op]) if not need.is_shape}
-            if values_of(common[each] for each in sources - chosen) < values_of([tensor]):
-                return _smaller(graph, common, (chosen | sources) - {key})
+        if tensor.name in graph.input_names:
+            return {key}
+        return {need.hash for need in graph.needs(common, common, [tensor.op]) if not need.is_shape}
+
+    def cost(keys: Set[bytes]) -> Cost:
+        return cost_of(graph, ancestors(graph, [common[each] for each in keys]))
+
+    for key in sorted(chosen):
+        earlier, others = {key}, chosen - {key}
+        for _ in range(LOOK_BACK):
+            earlier = {source for each in earlier for source in sources(each)} - others
+            is_smaller = values_of(common[each] for each in earlier) < values_of([common[key]])
+            if is_smaller and cost(others | earlier) == cost(chosen):
+                return _smaller(graph, common, others | earlier)
     return chosen
 
 
@@ -67,11 +79,12 @@ def cost_of(graph: StepGraph, operations: Iterable[Any]) -> Cost:
     for operation in operations:
         if operation.type.startswith(PRODUCTS) or any(called_functions(operation.node_def)):
             shapes = [each.shape[1:-1] for each in operation.outputs if each.shape.rank and each.shape[0] is None]
-            steps = LOOP_STEPS if "While" in operation.type else 1
-            positions = max([steps, *(shape.num_elements() or 1 for shape in shapes)])
+            least = 1 if operation.type.startswith(PRODUCTS) else USES_IN_A_CALL
+            positions = max([least, *(shape.num_elements() or 1 for shape in shapes)])
             for tensor in operation.inputs:
                 weight = graph.weight(tensor)
-                size = int(np.prod(tuple(weight.variable.shape))) if weight else tensor.shape.num_elements() or 0
+                shape = tf.TensorShape(weight.variable.shape if weight else tensor.shape)
+                size = shape.num_elements() if shape.is_fully_defined() and shape.rank > 1 else 0
                 total += size * positions
                 frozen += size * positions * (weight.kind == "frozen" if weight else tensor.name in graph.hashes)
     return Cost(frozen, total)

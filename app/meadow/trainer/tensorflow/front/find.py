@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from meadow.trainer.front.base import NotCacheable, are_close, is_worth_caching, treats_examples_apart
 from meadow.trainer.tensorflow.front.cut import ancestors, choose_cut, cost_of, values_of
-from meadow.trainer.tensorflow.front.graph import StepGraph, Variables
+from meadow.trainer.tensorflow.front.graph import StepGraph
 from meadow.trainer.tensorflow.front.obstacles import obstacle
 from meadow.trainer.tensorflow.front.split import KerasFront
+from meadow.trainer.tensorflow.front.variables import Variables
 from meadow.trainer.tensorflow.step_wrappers import is_overridden
 from meadow.trainer.tensorflow.steps import Steps
 from meadow.trainer.tensorflow.traced import Traced
@@ -31,6 +32,7 @@ def find_front(learner: "Learner", steps: Steps) -> Optional[KerasFront]:
     frozen, total = (each / len(evaluate.inputs) for each in cost_of(evaluate, evaluate.graph.get_operations()))
     if not is_worth_caching(frozen, 0) or frozen < LEAST_SHARE * total:
         return None
+    variables.hide_frozen_from_tapes()
     train = graph_of(steps.train(0))
     others = [graph_of(steps.predict())] if is_overridden(learner.model, "test_step") else []
     cut = choose_cut([evaluate, train, *others])

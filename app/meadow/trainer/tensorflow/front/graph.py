@@ -9,7 +9,8 @@ from typing import Any, Container, Dict, Iterable, List, NamedTuple, Optional, S
 import tensorflow as tf
 
 from meadow.trainer.front.base import digest
-from meadow.trainer.tensorflow.front.operations import READS, Operations, called_functions
+from meadow.trainer.tensorflow.front.operations import READS, STATEFUL, Operations, called_functions
+from meadow.trainer.tensorflow.front.variables import Variables
 from meadow.trainer.tensorflow.weights import Tensor
 
 MIXES, VARIABLE = "mixes", "variable"
@@ -32,26 +33,6 @@ class Need(NamedTuple):
     is_shape: bool
 
 
-class Variables:
-    """The model's weights by their handles, which is how a graph refers to them."""
-
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._by_handle = {}
-        for tensor in tensors:
-            variable = getattr(tensor.variable, "_value", tensor.variable)  # Keras 3 wraps TensorFlow's
-            for copy in getattr(variable, "values", [variable]):  # one on each GPU
-                self._by_handle[id(copy.handle)] = tensor
-        self._hashes: Dict[int, bytes] = {}
-
-    def of(self, handle: Any) -> Optional[Tensor]:
-        return self._by_handle.get(id(handle))
-
-    def hash(self, tensor: Tensor) -> bytes:
-        if id(tensor) not in self._hashes:
-            self._hashes[id(tensor)] = digest(tensor.variable.numpy())
-        return self._hashes[id(tensor)]
-
-
 class StepGraph:
     """Its dictionaries are by a tensor's name."""
 
@@ -70,7 +51,7 @@ class StepGraph:
                 self.hashes[tensor.name] = digest("input", place, tensor.shape.as_list(), tensor.dtype.name)
                 self.replicas[tensor.name] = replica
         self.input_names = set(self.hashes)
-        for operation in graph.get_operations():  # each comes after its inputs
+        for operation in graph.get_operations():
             if not any(each.name in self.input_names for each in operation.outputs):
                 self._look_at(operation)
 
@@ -121,6 +102,8 @@ class StepGraph:
         if impurity:
             self._effects.append(operation)
         causes = [self.causes[name] for name in sources if name in self.causes]
+        if any(name not in self.hashes and name not in self.causes for name in sources):
+            causes.append(Cause(STATEFUL, operation))  # a loop's gradient gives the loop inputs that come after it
         replicas = {self.replicas[name] for name in sources if name in self.replicas}
         if impurity or causes or len(replicas) > 1:
             cause = Cause(impurity, operation) if impurity else causes[0] if causes else Cause(MIXES, operation)

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from meadow.trainer.front.base import Features, Front, digest
 from meadow.trainer.tensorflow.front.cut import Cut, ancestors
-from meadow.trainer.tensorflow.front.graph import StepGraph, Variables
+from meadow.trainer.tensorflow.front.graph import StepGraph
+from meadow.trainer.tensorflow.front.variables import Variables
 from meadow.trainer.tensorflow.traced import Traced
 
 Share = Tuple[List[Any], List[Any]]  # a replica's stand-ins for the inputs, and its features
