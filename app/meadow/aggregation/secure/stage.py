@@ -24,7 +24,7 @@ from meadow.strategies.fedavg import Update
 from meadow.trainer.wire import Packet
 
 # All that travels in the clear of a reply's `train` or `evaluate`.
-CLEAR_FIGURES = ("examples", "seconds", "done", "stopped_by", "computed_on", "trainer")
+CLEAR_FIGURES = ("examples", "seconds", "done", "stopped_by", "computed_on", "trainer", "front")
 
 
 class Asked(BaseModel):
