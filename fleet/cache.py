@@ -16,11 +16,19 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "meadow", name)
 
 
-def feature_cache(spare: Path) -> dict[str, str]:
-    """Return the environment in which a one-machine run's devices share cached features, with later runs too."""
-    folder = Path(os.environ.get(FOLDER_VARIABLE) or cache_folder("features")).absolute()
+@contextmanager
+def feature_cache(spare: Path) -> Iterator[None]:
+    """Have the devices that start in the block share one cache of features, in `spare` if this cache is unwritable."""
+    if os.environ.get(FOLDER_VARIABLE):
+        yield
+        return
+    folder = cache_folder("features").absolute()
     can_write = os.access(next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK)), os.W_OK)
-    return {FOLDER_VARIABLE: str(folder if can_write else spare)}
+    os.environ[FOLDER_VARIABLE] = str(folder if can_write else spare)
+    try:
+        yield
+    finally:
+        del os.environ[FOLDER_VARIABLE]
 
 
 @contextmanager

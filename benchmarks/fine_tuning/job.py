@@ -35,7 +35,9 @@ class Scaled(ResNet18):
 
 
 def build_model(schema):
-    model = Scaled().requires_grad_(False).eval()
+    model = Scaled().requires_grad_(False)
+    for part in model.children():
+        part.eval()
     model.fc = nn.Linear(512, len(schema["classes"]))
     return model
 """

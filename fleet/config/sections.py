@@ -76,6 +76,7 @@ class Device(Section):
     base: ImageName | None = None
     models: HostPath | None = None  # the folder where `publish` puts models
     limits: Annotated[Limits, MayBeEmpty] = Limits()
+    feature_cache_mb: Annotated[int, Field(strict=True, ge=0)] | None = None  # for the outputs of frozen layers
     privacy_budget: Positive | None = None  # its epsilon, over all runs
     require: Annotated[list[Protection], OneOrMore] = Field(default_factory=list)  # it trains in no run without them
     training: Annotated[Training, MayBeEmpty] = Training()

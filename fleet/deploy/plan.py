@@ -109,7 +109,8 @@ def _plan(fleet: Fleet, name: str, surveys: Mapping[str, Survey], webhook: str |
     if is_server:
         spec = server_spec(fleet, recipe, found)
     else:
-        spec = with_pins(device_spec(fleet, recipe, found, fleet.devices[name].role), fleet, name)
+        device = fleet.devices[name]
+        spec = with_pins(device_spec(fleet, recipe, found, device.role, device.feature_cache_mb), fleet, name)
     steps = [] if is_server and fleet.server.ssh is None else _set_up_steps(found, recipe)
     lacks_cuda = [] if is_server else library_findings(found.machine, recipe, fleet.training_of(name).gpu)
     if any(finding.level == "error" for finding in lacks_cuda):

@@ -15,6 +15,7 @@ from fleet.images.recipe import Recipe
 from meadow.monitoring.settings import FLEET_VARIABLE, OFFLINE_AFTER_VARIABLE
 from meadow.roles import Role
 from meadow.text import printable
+from meadow.trainer.front.options import LIMIT_VARIABLE
 
 READS_PINS = f"--pins={PINS}"
 METRICS_PORT = 9464  # within a container on a bridge network
@@ -76,13 +77,15 @@ def server_spec(fleet: Fleet, recipe: Recipe, found: Survey) -> Spec:
     )
 
 
-def device_spec(fleet: Fleet, recipe: Recipe, found: Survey, role: Role = "train") -> Spec:
+def device_spec(fleet: Fleet, recipe: Recipe, found: Survey, role: Role = "train", cache_mb: int | None = None) -> Spec:
     address, machine, environment = endpoint(fleet.server.address or ""), found.machine, {"no_proxy": "*"}
     uid, gid = container_user(found)
     if recipe.uses_gpu:
         environment |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility", **CUDA_CACHE}
     if recipe.kind == "evaluate":  # one image serves both roles that have no framework
         environment["MEADOW_ROLE"] = "light" if role == "light" else "evaluate"
+    if cache_mb is not None:
+        environment[LIMIT_VARIABLE] = str(cache_mb)
     if recipe.kind == "jetson":
         environment |= {"NVIDIA_DRIVER_CAPABILITIES": "all", "MEADOW_GPU": "required"}
     return Spec(

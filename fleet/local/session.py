@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet.cache import data_cache
+from fleet.cache import data_cache, feature_cache
 from fleet.config.run_request import Request
 from fleet.local.new_run import new_run
 from fleet.local.pins import device_pins, sign_at_launch, write_pins
@@ -56,7 +56,7 @@ def opened(request: Request) -> Iterator[RunFolder]:
 
 
 def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
-    with workspace() as work, ExitStack() as stack:
+    with workspace() as work, feature_cache(work / "features"), ExitStack() as stack:
         forks = stack.enter_context(ForkServers(work / "forks", run.logs / "preload.log"))
         _preload_framework(forks, run)
         from meadow.server.launcher import Launcher  # Flower loads meanwhile

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet.cache import data_cache
+from fleet.cache import data_cache, feature_cache
 from fleet.local.pins import device_pins, is_pinned, sign_at_launch
 from fleet.local.session import TICK
 from fleet.local.shares import share_out
@@ -28,7 +28,12 @@ def simulate(run: RunFolder, on_tick: Callable[[], None], workers: int | None, r
     if ray_address and is_pinned(run):
         problem = "a Ray cluster's machines cannot be pinned, which signed_jobs, privacy_budget and require need"
         raise InputError(problem, "Leave out --ray-address, or those keys.")
-    with workspace() as work, workspace(SHORT_PATH) as scratch, data_cache(work / "decoded") as cache:
+    with (
+        workspace() as work,
+        workspace(SHORT_PATH) as scratch,
+        data_cache(work / "decoded") as cache,
+        feature_cache(work / "features"),
+    ):
         share_out(run, work / "data", cache, on_tick, meanwhile=lambda: None)
         if is_pinned(run):
             _pin(run, work / "data")

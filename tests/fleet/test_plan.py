@@ -191,3 +191,9 @@ def test_a_certificate_near_its_end_is_renewed_and_no_device_is_touched(days, st
 def test_a_root_login_runs_as_root_only_for_data_that_nobody_else_may_read(owner, uid, warnings):
     plan = plan_of(Survey(machine(PI, ids="0 0 0", data_owner=owner), engine()))
     assert (plan.spec.uid, plan.spec.groups, [finding.code for finding in plan.warnings]) == (uid, [], warnings)
+
+
+def test_a_devices_limit_on_cached_features_reaches_its_container():
+    found, devices = Survey(machine(PI), engine()), {"a": {"ssh": "a", "data": "/data/cam", "feature_cache_mb": 0}}
+    assert plan_of(found, fleet(devices=devices)).spec.environment["MEADOW_FEATURE_CACHE_MB"] == "0"
+    assert "MEADOW_FEATURE_CACHE_MB" not in plan_of(found).spec.environment

@@ -17,7 +17,7 @@ NEED_PYTORCH = ("pytorch", "test_builtin_in_both.py")
 LONGEST = (
     *("contract/test_personal_models.py", "test_several_targets.py", "test_steps.py", "test_training.py"),
     *("test_like_fit.py", "test_pooling.py", "test_inputs.py", "test_reconstruction.py", "test_objective.py"),
-    "test_private_keras.py",
+    *("test_private_keras.py", "front/test_keras_front.py"),
 )
 # These need ONNX Runtime or safetensors.
 FOR_THE_SERVER = ("test_builtin_modules.py", "test_light_model.py", "test_state_files.py")

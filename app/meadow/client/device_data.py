@@ -24,7 +24,7 @@ from meadow.trainer.front.options import FOLDER_VARIABLE
 class DeviceData:
     def __init__(self, cache: Path, stays_up: bool) -> None:
         self.decoded, self.splits, self.scratch = cache / "data", cache / "splits", cache / "scoring"
-        self.features = Path(os.environ.get(FOLDER_VARIABLE) or cache / "features")  # the frozen layers' outputs
+        self.features = Path(os.environ.get(FOLDER_VARIABLE) or cache / "features").absolute()  # of frozen layers
         self._stays_up = stays_up
         self._preparation: Preparation | None = None
         self.datasets: dict[Path, Dataset] = {}  # a simulation's worker holds one for each device

@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 class Trace:
     def __init__(self, learner: Learner) -> None:
-        model, tensors = learner.model, learner.weights._tensors
+        model, tensors = learner.model, learner.weights.tensors
         self.indices = {id(each.variable): at for at, each in enumerate(tensors) if each.kind != "frozen"}
 
         def run(*inputs: Any) -> None:

@@ -22,7 +22,7 @@ class Tensor(NamedTuple):
 class Weights(ListedWeights):
     def __init__(self, model: Any) -> None:
         self._layers = list({id(layer): layer for layer in _walk(model)}.values())
-        self.tensors = self._tensors = list(_tensors(model, self._layers))
+        self.tensors = list(_tensors(model, self._layers))
         self._moving = [tensor.variable for tensor in self.tensors if tensor.kind != "frozen"]
         self._frozen = [tensor.variable for tensor in self.tensors if tensor.kind == "frozen"]
         self.manifest: List[Dict[str, Any]] = [
