@@ -25,7 +25,7 @@ class Output(NamedTuple):
     is_source: bool  # whether it is that very tensor
 
     def form(self, size: int) -> Form:
-        return Form([for_size(each, size) for each in self.shape], self.dtype, self.device)
+        return Form([each if type(each) is int else each.factor * size for each in self.shape], self.dtype, self.device)
 
     @property
     def batch_axis(self) -> Optional[int]:
@@ -53,6 +53,7 @@ class Graph:
     def __init__(self, calls: Dict[int, Call]) -> None:
         """`calls` are by their number, in the order in which they ran."""
         self.calls = calls
+        self.matched: Dict[Any, int] = {}  # a call's number, by the key of arguments that were found to repeat it
         self.by_inputs: Dict[Tuple[str, Tuple[Ref, ...]], List[int]] = {}
         for number, call in calls.items():
             self.by_inputs.setdefault((call.name, call.refs), []).append(number)

@@ -12,6 +12,7 @@ from meadow.trainer.pytorch.front.graph import INPUTS, Call, Output
 from meadow.trainer.pytorch.front.placeholders import (
     Form,
     Placeholder,
+    Summary,
     Tracked,
     TrackedBatch,
     is_autocasting,
@@ -52,10 +53,9 @@ class Recording(TrackedBatch):
     def value_of(self, tracked: Tracked) -> Any:
         return tracked.value
 
-    def call(self, function: Any, name: str, arguments: Tuple[Any, Dict[str, Any]]) -> Any:
-        given = leaves(arguments, Placeholder)
+    def call(self, function: Any, name: str, arguments: Tuple[Any, Dict[str, Any]], summary: Summary) -> Any:
+        given, others = summary.placeholders, summary.tensors
         args, kwargs = mapped(value_of, arguments)
-        others = [each for each in leaves(arguments, torch.Tensor) if not isinstance(each, Placeholder)]
         if any(map(self._ends_recording, others)):
             return function(*args, **kwargs)
         recorded = mapped(self._as_recorded, arguments)

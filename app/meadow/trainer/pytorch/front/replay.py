@@ -4,15 +4,17 @@ Any other operation gets real values. They come from the cache, or else are comp
 another branch than it did in the recording is slower, and still right.
 """
 
+from contextlib import suppress
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import torch
 
-from meadow.trainer.pytorch.front.arguments import Mismatch, Ref, leaves, mapped, paired, require_match
+from meadow.trainer.pytorch.front.arguments import Mismatch, Ref, Weight, leaves, mapped, paired, require_match
 from meadow.trainer.pytorch.front.graph import INPUTS, Graph, Unsupported
 from meadow.trainer.pytorch.front.placeholders import (
     Form,
     Placeholder,
+    Summary,
     Tracked,
     TrackedBatch,
     call_on_values,
@@ -37,16 +39,19 @@ class Skipped(Tracked):
         self._earlier_changes = self._changes_to_others()
 
     def is_as_recorded(self) -> bool:
-        return self.value is None or not (self._real_changes() or self.is_exposed or self.value.requires_grad)
+        is_changed = self.value is not None and (self._real_changes() or self.is_exposed or self.value.requires_grad)
+        return not (is_changed or self.is_outdated())
 
-    def require_current(self) -> None:
-        if self._changes_to_others() != self._earlier_changes:
-            raise Unsupported("the model changes a view of a tensor in place, and then reads that tensor")
+    def is_outdated(self) -> bool:
+        """Whether a change to another view would have changed this one."""
+        return self._changes_to_others() != self._earlier_changes
 
     def _real_changes(self) -> int:
         return 0 if self.value is None else version_of(self.value) - self.first_version
 
     def _changes_to_others(self) -> int:
+        if len(self._views) == 1:
+            return 0
         return sum(each.skipped_changes + each._real_changes() for each in self._views if each is not self)
 
 
@@ -62,21 +67,22 @@ class Replay(TrackedBatch):
     def inputs(self) -> Any:
         return self._skip(INPUTS, [], False)
 
-    def call(self, function: Any, name: str, arguments: Tuple[Any, Dict[str, Any]]) -> Any:
-        given, short = leaves(arguments, Placeholder), name.rpartition(".")[2]
+    def call(self, function: Any, name: str, arguments: Tuple[Any, Dict[str, Any]], summary: Summary) -> Any:
+        given, short = summary.placeholders, name.rpartition(".")[2]
         if short == "requires_grad" and given[0].tracked.value is None:
             return given[0].tracked.requires_grad
-        number = self._find(name, arguments, given)
+        number = self._find(name, arguments, summary)
         if number is None:
             given[0].tracked.is_exposed |= short in UNCOUNTED
             return call_on_values(function, arguments)
-        tensors = [each.tracked if isinstance(each, Placeholder) else each for each in leaves(arguments, torch.Tensor)]
+        tensors = [*summary.tensors, *(each.tracked for each in given)]
         has_gradient = torch.is_grad_enabled() and short not in DETACHING and any(x.requires_grad for x in tensors)
         return self._skip(number, given, has_gradient)
 
     def value_of(self, tracked: Skipped) -> Any:
         try:
-            tracked.require_current()
+            if tracked.is_outdated():
+                raise Unsupported("the model changes a view of a tensor in place, and then reads that tensor")
             if tracked.requires_grad:
                 raise Unsupported("a gradient may reach them, since they are not frozen")
             if tracked.value is None:
@@ -89,19 +95,24 @@ class Replay(TrackedBatch):
             raise
         return tracked.value
 
-    def _find(self, name: str, arguments: Any, given: List[Placeholder]) -> Optional[int]:
+    def _find(self, name: str, arguments: Any, summary: Summary) -> Optional[int]:
         """Return the number of the front's call that this one repeats exactly, if there is one."""
+        given, key = summary.placeholders, (self.size, *summary.key)
         if is_autocasting() or not all(each.tracked.is_as_recorded() for each in given):
             return None
-        for number in self._graph.by_inputs.get((name, refs_of(given)), ()):
-            call = self._graph.calls[number]
-            try:
-                for each in given:
-                    each.tracked.require_current()
-                paired(self._require_match, call.arguments, arguments)
-            except (Mismatch, Unsupported):
-                continue
-            return number if call.written is None or given[call.written].tracked.value is None else None
+        number = self._graph.matched.get(key) or self._compare(name, arguments, summary, key)
+        written = self._graph.calls[number].written if number else None
+        return number if written is None or given[written].tracked.value is None else None
+
+    def _compare(self, name: str, arguments: Any, summary: Summary, key: Any) -> Optional[int]:
+        for number in self._graph.by_inputs.get((name, refs_of(summary.placeholders)), ()):
+            recorded = self._graph.calls[number].arguments
+            with suppress(Mismatch):
+                paired(self._require_match, recorded, arguments)
+                # Only a frozen weight is known by its id. Any other tensor must be compared by its values each time.
+                if sum(not each.is_copy for each in leaves(recorded, Weight)) == len(summary.tensors):
+                    self._graph.matched[key] = number
+                return number
         return None
 
     def _require_match(self, recorded: Any, given: Any) -> None:
@@ -120,6 +131,8 @@ class Replay(TrackedBatch):
             placeholders.append(placeholder)
         if call.written is not None:
             given[call.written].tracked.skipped_changes += 1
+        if call.result == 0:
+            return placeholders[0]
         return mapped(lambda at: None if at is None else placeholders[at], call.result)
 
     def _computed(self, ref: Ref) -> Any:
