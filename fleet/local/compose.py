@@ -10,6 +10,7 @@ from pathlib import Path
 from fleet.local.pins import device_pins, sign_at_launch, write_pins
 from fleet.local.session import supervise_to_end
 from fleet.local.shares import share_out
+from meadow.errors import InputError
 from meadow.files import write_bytes
 from meadow.runs.folder import RunFolder
 from meadow.server.launcher import Launcher, PublicEndpoint
@@ -23,6 +24,9 @@ DOOR = PublicEndpoint(8443, ["server"])
 
 
 def train_under_compose(run: RunFolder, on_tick: Callable[[], None]) -> None:
+    if light := run.read()["local"].get("light"):
+        hint = "Leave the role out of the config, and set MEADOW_ROLE=light for that service in compose.yaml."
+        raise InputError(f"under Compose, the config cannot give {light[0]} role: light", hint)
     shutil.rmtree(SHARED / "data", ignore_errors=True)
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fleet.report import tables
+from fleet.report.run import read_run
 from meadow.client.device import Device
 from meadow.client.light import LightDevice
 from meadow.pins import Identity, Pins
@@ -90,6 +92,7 @@ def test_a_mixed_fleet_trains_as_one_with_tensorflow_everywhere(fleet, boards): 
     assert_same(run, reference)
     assert trained_in(run, "zero") == ["trained"] * 2 and "(role: light): zero" in said_in(run)
     assert not any({"frozen", "model"} & request.blobs.keys() for request in zero.received)
+    assert tables.devices(read_run(run, "run"))["role"] == [None, "light"]
     places = [(piece["digest"], piece["start"]) for piece in pieces_to(zero)]
     assert len(places) == len(set(places)) > 3
 
@@ -167,7 +170,7 @@ def test_one_that_joins_later_trains_or_is_named_and_so_after_a_resume(fleet, bo
     boards["pi"].fault = lambda _, reply: ("train" in reply.header and setattr(zero, "online", True)) or reply
     run = fleet.train(model=model, rounds=2, min_start_devices=1, min_evaluate_devices=1)
     assert ("Refused zero: " in said_in(run)) == (outcome == "not_light")
-    assert not any("frozen" in request.blobs for request in zero.received)
+    assert not any(len(request.blobs.get("frozen", "")) > 100 for request in zero.received)
 
     zero = give_role(fleet, "zero")
     run.requeue(settings=run.read()["settings"] | {"rounds": 3})

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from meadow.client.device import Device
+from meadow.client.light import LightDevice
 from meadow.client.limit_keeper import LimitKeeper
 from meadow.rounds.fleet_limits import FleetLimits
 from meadow.runs.folder import RunFolder
@@ -49,8 +51,10 @@ def fleet(train, tmp_path, monkeypatch):
 LIMITS = {"too_hot": {"temperature": 75}, "outside_hours": {"hours": "23:00-01:00", "timezone": "UTC"}}
 
 
+@pytest.mark.parametrize("kind", [Device, pytest.param(LightDevice, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("code", LIMITS)
-def test_training_ends_in_mid_round_and_what_was_learned_counts(fleet, code):
+def test_training_ends_in_mid_round_and_what_was_learned_counts(fleet, monkeypatch, code, kind):
+    monkeypatch.setattr("tests.jobs.conftest.Device", kind)
     first, stopped, out = (line["devices"] for line in fleet(LIMITS[code], skip=1, rounds=3).read_rounds())
     assert not {"done", "stopped_by"} & {*first["b"]["train"], *stopped["a"]["train"]}
     assert stopped["b"]["train"]["stopped_by"] == code
