@@ -76,7 +76,8 @@ def library_findings(machine: Machine, recipe: Recipe, gpu: str | None) -> list[
     return [Finding("error", "cuda_missing", problem, f"fleet deploy installs them: {CUDA_PACKAGES}.")]
 
 
-def health_findings(machine: Machine, docker_free: int | None, has_framework: bool = True) -> list[Finding]:
+def health_findings(machine: Machine, docker_free: int | None, trains: bool = True) -> list[Finding]:
+    """`trains` says whether the host trains with a framework, which a light device does not."""
     findings = []
     if abs(machine.clock_ahead) > CLOCK_TOLERANCE:
         problem = f"its clock is {span(abs(machine.clock_ahead))} {'ahead' if machine.clock_ahead > 0 else 'behind'}"
@@ -86,7 +87,7 @@ def health_findings(machine: Machine, docker_free: int | None, has_framework: bo
         level: Literal["error", "warning"] = "error" if free < DISK_FULL else "warning"
         hint = "Free some space, or use a larger card: an image needs 2 to 24 GB."
         findings.append(Finding(level, "disk", f"its disk has {size_text(free)} free", hint))
-    if has_framework and machine.memory is not None and machine.memory < TIGHT_MEMORY:
+    if trains and machine.memory is not None and machine.memory < TIGHT_MEMORY:
         problem = f"its {machine.memory >> 20} MB of memory leave little for a model"
         findings.append(Finding("warning", "memory", problem, "Keep the model and its batch_size small."))
     for bit, (code, problem, hint) in THROTTLING.items():
