@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from typing import Any, Dict, List, NamedTuple
+from typing import Any, Dict, Iterable, List, NamedTuple
 
 import numpy as np
 import torch
@@ -43,7 +43,7 @@ class Snapshot:
             for each in entries.values()
             if holder.kind != "variable" and _is_writable(each)
         }
-        values = (each for _, entries in self._entries for each in entries.values())
+        values = (each for _, entries in self._entries for each in _unpacked(entries.values()))
         self._positions = {id(each): _position(each) for each in values if isinstance(each, ADVANCING)}
 
     def restore(self) -> None:
@@ -76,6 +76,11 @@ class Snapshot:
         if isinstance(new, tuple) and isinstance(old, tuple):
             return len(old) != len(new) or any(map(self._differs, old, new))
         return isinstance(new, (int, float)) and repr(old) != repr(new)
+
+
+def _unpacked(values: Iterable[Any]) -> List[Any]:
+    """Return the values, with a tuple's own in its place."""
+    return [each for value in values for each in (_unpacked(value) if isinstance(value, tuple) else [value])]
 
 
 def _position(value: Any) -> object:
