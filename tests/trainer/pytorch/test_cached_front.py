@@ -226,6 +226,43 @@ def test_finding_the_front_leaves_no_trace_in_the_modules_own_counters_and_gener
     np.testing.assert_allclose(*(np.frombuffer(job.weights, "<f4") for job in (cached, whole)), 0, 1e-5)
 
 
+def with_and_without(bench, source, cache, op, **settings):
+    """Return the replies of a device with the cache and of one without, after a round."""
+    replies = []
+    for job in (Job(bench, source, each, **settings.get("schema", {})) for each in (cache, "")):
+        assert job.train()[0].get("front") == ({"cached": True} if job.data["features"] else None)
+        arguments = {key: value for key, value in settings.items() if key != "schema"}
+        replies.append(
+            job.bench.ask(op, definition=job.bench.definition, weights=job.weights, data=job.data, **arguments)
+        )
+    return replies
+
+
+@pytest.mark.slow
+def test_an_autoencoder_with_a_frozen_encoder_gives_the_same_anomaly_scores(bench, tmp_path):
+    source = net("return self.fc(self.features(x)).view(-1, 3, 8, 8)", "self.fc = nn.Linear(48, 192)")
+    schema = {"anomalies": True, "classes": [], "output_shape": [8, 8, 3]}
+    cached, whole = with_and_without(bench, source, tmp_path, "scores", schema=schema, batch_size=8)
+    assert cached.header == whole.header and cached.header["normal"]
+
+
+@pytest.mark.slow
+def test_a_personal_model_is_the_same_with_the_cache(bench, tmp_path):
+    settings = {"epochs": 1, "batch_size": 32, "learning_rate": None, "seed": 1, "time_limit": None}
+    replies = with_and_without(bench, net(), tmp_path, "personalize", **settings)
+    np.testing.assert_allclose(*(np.frombuffer(each.blobs["weights"], "<f4") for each in replies), 0, 1e-4)
+
+
+@pytest.mark.slow
+def test_the_built_in_model_for_sound_caches_its_spectrogram(bench, tmp_path):
+    sound = {"sample_rate": 8000, "recorded_rate": 8000}
+    job = bench("audio", schema={"input_shape": [4000], "sound": sound, "divide_by": 1, "eight_bit_images": False})
+    weights, data = job.initialise(), job.store(np.random.RandomState(0).normal(size=(21, 4000)), Y)
+    whole, cached = (job.train(weights, dict(data, features=each)) for each in ("", str(tmp_path)))
+    assert cached.header["front"] == {"cached": True}
+    assert cached.header["metrics"] == pytest.approx(whole.header["metrics"], rel=1e-4)
+
+
 @pytest.mark.slow
 def test_a_partly_frozen_backbone_runs_only_its_trainable_block(bench, tmp_path):
     job = Job(bench, net(PLAIN, "self.second.requires_grad_(True).train()"), tmp_path)

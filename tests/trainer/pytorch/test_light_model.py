@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from meadow.trainer.errors import Refusal
+from tests.trainer import builtin_jobs
 
 NET = """
 import torch.nn.functional as F
@@ -184,6 +185,33 @@ def test_each_optimizer_and_scheduler_takes_the_same_steps(bench, optimizer, sch
 )
 def test_other_kinds_of_job_train_alike(bench, model, schema, y):
     trains_alike(bench(model, schema=schema, optimizer={"name": "sgd", "global_clipnorm": 0.1}), y, batch_size="full")
+
+
+DENSE_JOBS = {
+    **{
+        name: job
+        for name, job in {**builtin_jobs.JOBS, **builtin_jobs.PLAIN_JOBS}.items()
+        if job[0] in ("mlp", "logistic") or name == "autoencoder_rows"
+    },
+    "unscaled_forecast": ("mlp", builtin_jobs.table(8, scaled=False, **builtin_jobs.TWO_AHEAD)),
+    "quantities": ("mlp", builtin_jobs.table(**builtin_jobs.several(*map(builtin_jobs.target, "ab")))),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DENSE_JOBS)
+def test_every_dense_built_in_model_passes_the_servers_proof_without_a_front(bench, name):
+    model, schema = DENSE_JOBS[name]
+    job = bench(model, schema=dict(schema, eight_bit_images=schema.get("eight_bit_images", False)))
+    job.lighten(job.initialise())
+    assert job.definition["front"] is None
+
+
+@pytest.mark.slow
+def test_a_private_run_passes_the_servers_proof(bench):
+    job = bench(source=head("nn.Linear(24, 24), nn.Dropout(0.1)"), schema=COLOUR, privacy=True)
+    job.lighten(job.initialise())
+    assert json.loads((job.folder / "light.json").read_text())["has_own_optimizer"] is False
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def make_light_model(learner: Any) -> Packet:
         "inputs": len(cut or examples),
         "layers": layers.specs,
         "outputs": layers.outputs,
-        **describe_objective(learner.objective, layers.outputs),
+        **describe_objective(learner.objective, layers),
         "optimizer": describe_optimizer(learner.optimizers),
         "joins_lone_example": learner.needs_two_in_training,
         "encoder": encoder_facts(learner.encoder),

@@ -5,23 +5,12 @@ from typing import Any
 
 import torch
 
+from meadow.export.pytorch.light.functions import ACTIVATIONS, COPYING, RESHAPING, bound
 from meadow.export.pytorch.light.split import Split
 from meadow.trainer.numpy.description import Spec, not_light
 from meadow.trainer.pytorch.front.arguments import Ref, Weight, for_size, mapped
-from meadow.trainer.pytorch.front.graph import Call
 
 MOST_WRITTEN = 250_000  # values of a frozen tensor behind the front, which the description holds as text
-# By PyTorch's name: NumPy's, and the defaults of the function's arguments. Only `alpha` may have another value.
-ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    **{name: (name, {}) for name in ("relu", "relu6", "sigmoid", "tanh", "softsign", "silu", "selu", "mish")},
-    "exp": ("exponential", {}),
-    "hardsigmoid": ("hard_sigmoid", {}),
-    "hardswish": ("hard_silu", {}),
-    "hardtanh": ("relu6", {"min_val": 0, "max_val": 6}),
-    "softplus": ("softplus", {"beta": 1, "threshold": 20}),
-}
-RESHAPING = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as")
-COPYING = ("contiguous", "clone", "float", "to", "type_as")
 
 
 class Inexpressible(Exception):
@@ -43,6 +32,10 @@ class Layers:
             except Inexpressible:
                 raise self._refusal() from None
         self.outputs = [self._values[ref] for ref in split.outputs]
+
+    def as_rows(self, value: int, units: int) -> int:
+        """Add a layer that gives a value rows of this many units, and return its own value."""
+        return self._add("reshape", value, shape=[-1, units])
 
     def _translate(self) -> int:
         call, graph = self._call, self._split.graph
@@ -200,12 +193,6 @@ TRANSLATIONS: dict[str, Callable[[Layers], int]] = {
     **dict.fromkeys(("cat", "concat"), Layers._joined),
     **dict.fromkeys(("add", "radd", "sub", "rsub", "mul", "rmul", "div", "max", "maximum"), Layers._arithmetic),
 }
-
-
-def bound(call: Call, **defaults: Any) -> list[Any]:
-    """Return the call's first arguments, whose names and defaults are given in their order."""
-    args, kwargs = call.arguments
-    return [*args[: len(defaults)], *(kwargs.get(name, each) for name, each in list(defaults.items())[len(args) :])]
 
 
 def _require(condition: Any) -> None:

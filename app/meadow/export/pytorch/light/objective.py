@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 from torch.nn import functional
 
+from meadow.export.pytorch.light.layers import Layers
 from meadow.trainer.metric_sums import BY_LABEL
 from meadow.trainer.numpy.description import Spec, not_light
 from meadow.trainer.pytorch.losses import TINY, NamedLoss
@@ -35,9 +36,9 @@ OWN: dict[type, tuple[Any, Spec]] = {
 USE_OWN = f"Use training.loss, or let build_loss return one of {', '.join(f'nn.{each.__name__}' for each in OWN)}."
 
 
-def describe_objective(objective: Any, outputs: list[int]) -> Spec:
-    """Return the description's `losses` and `metrics`. `outputs` are the head's values, in the targets' order."""
-    criterion = objective.criterion
+def describe_objective(objective: Any, layers: Layers) -> Spec:
+    """Return the description's `losses` and `metrics`. This may add to the `layers`."""
+    criterion, outputs = objective.criterion, layers.outputs
     if any(each.form == "index" and (each.places or each.ignored >= 0) for each in criterion.targets):
         raise not_light("it predicts a class for each pixel or step, or its loss ignores a label")
 
@@ -51,10 +52,13 @@ def describe_objective(objective: Any, outputs: list[int]) -> Spec:
         losses = [{**reading(at), **_loss(each)} for at, each in enumerate(criterion.parts)]
         for spec, weight in zip(losses, criterion.weights, strict=True):
             spec["weight"] = spec.get("weight", 1) * float(weight)
-    metrics = [
-        {"name": name, **reading(at), **_metric(origin, criterion.targets[at])}
-        for name, (at, origin) in objective.metrics.origins.items()
-    ]
+    metrics = []
+    for name, (at, origin) in objective.metrics.origins.items():
+        target = criterion.targets[at]
+        spec = {"name": name, **reading(at), **_metric(origin, target)}
+        if spec["kind"] == "summed" and len(target.shape) > 1:  # the server pools by the number of rows
+            spec["value"] = layers.as_rows(spec["value"], int(target.units))
+        metrics.append(spec)
     return {"losses": losses, "penalties": [], "metrics": metrics}
 
 

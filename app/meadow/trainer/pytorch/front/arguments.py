@@ -52,7 +52,7 @@ def paired(change: Callable[[Any, Any], Any], one: Any, other: Any) -> Any:
     """Apply `change` to each pair of values within two nestings. Raise Mismatch if the nestings differ."""
     if isinstance(one, LEAVES) or not isinstance(one, (list, tuple, dict, slice)):
         return change(one, other)
-    if not isinstance(other, tuple if isinstance(one, tuple) else type(one)) or isinstance(other, LEAVES):
+    if not issubclass(type(other), tuple if isinstance(one, tuple) else type(one)) or type(other) in LEAVES:
         raise Mismatch
     if isinstance(one, slice):
         return slice(*paired(change, (one.start, one.stop, one.step), (other.start, other.stop, other.step)))

@@ -101,13 +101,17 @@ def _restorer_of(value: Any) -> Optional[Callable[[], Any]]:
     if type(value) is list:
         return partial(value.__setitem__, slice(None), list(value))
     if type(value) is dict:
-        content = dict(value)
-        return lambda: value.clear() or value.update(content)
+        return partial(_refill, value, dict(value))
     if isinstance(value, (torch.Generator, np.random.RandomState)):
         return partial(value.set_state, value.get_state())
     if isinstance(value, np.random.Generator):
         return partial(setattr, value.bit_generator, "state", value.bit_generator.state)
     return partial(value.setstate, value.getstate()) if type(value) is random.Random else None
+
+
+def _refill(dictionary: Dict[Any, Any], content: Dict[Any, Any]) -> None:
+    dictionary.clear()
+    dictionary.update(content)
 
 
 def _takes_raw_pixels(schema: Dict[str, Any], at: int) -> bool:
