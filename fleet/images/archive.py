@@ -1,7 +1,10 @@
 """Writes the index files that turn a folder of layers into an archive that both of Docker's stores can load."""
 
 import hashlib
+import io
 import json
+import tarfile
+from collections.abc import Mapping
 
 from fleet.images.layers import Image
 
@@ -16,7 +19,11 @@ def index_files(image: Image) -> dict[str, bytes]:
         return {"mediaType": f"{OCI}.{kind}.v1+json", "digest": f"sha256:{_digest(blob)}", "size": len(blob)}
 
     layers = [
-        {"mediaType": f"{OCI}.layer.v1.tar+{layer.compression}", "digest": f"sha256:{layer.digest}", "size": layer.size}
+        {
+            "mediaType": f"{OCI}.layer.v1.tar+{layer.compression}".removesuffix("+"),
+            "digest": f"sha256:{layer.digest}",
+            "size": layer.size,
+        }
         for layer in image.layers
     ]
     config = described(image.config, "config")
@@ -35,6 +42,15 @@ def index_files(image: Image) -> dict[str, bytes]:
         f"{BLOBS}/{_digest(manifest)}": manifest,
         f"{BLOBS}/{_digest(image.config)}": image.config,
     }
+
+
+def as_archive(files: Mapping[str, bytes]) -> bytes:
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        for name, blob in files.items():
+            (member := tarfile.TarInfo(name)).size = len(blob)
+            archive.addfile(member, io.BytesIO(blob))
+    return content.getvalue()
 
 
 def _json(document: object) -> bytes:

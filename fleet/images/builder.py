@@ -15,9 +15,18 @@ from fleet.hosts.disk import require_space
 from fleet.hosts.host import Host
 from fleet.hosts.pool import HostPool
 from fleet.hosts.watcher import Watcher
-from fleet.images.context import build_arguments, context_archive, image_name
+from fleet.images.context import (
+    DEPENDENCIES_LABEL,
+    build_arguments,
+    context_archive,
+    dependencies_digest,
+    image_name,
+    is_image_of,
+)
+from fleet.images.layers import Image
 from fleet.images.recipe import Recipe
 from fleet.images.sizes import estimated_size
+from fleet.images.update import earlier_images, update_images
 from meadow.errors import MeadowError
 from meadow.frameworks import PYTORCH
 
@@ -42,9 +51,11 @@ def build_host(crew: HostPool) -> Host:
 
 
 def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher: Watcher) -> list[Recipe]:
-    """Build the images that the host lacks, and return their recipes. With a registry, push all the images."""
+    """Build or update the images that the host lacks, and return their recipes. With a registry, push all of them."""
     with host.reporting():
-        engine, missing = check_builder(host, fleet, recipes)
+        engine, lacking = _lacking(host, fleet, recipes)
+        updated = update_images(host, fleet, _updatable(host, fleet, engine, lacking), watcher)
+        _check_can_build(host, fleet, engine, missing := [recipe for recipe in lacking if recipe not in updated])
         network = "host" if missing and _needs_host_network(host, engine) else fleet.build.network
         for recipe in missing:
             watcher.say(host.name, f"building {image_name(fleet, recipe)}")
@@ -53,20 +64,34 @@ def build_images(host: Host, fleet: Fleet, recipes: Collection[Recipe], watcher:
             watcher.say(host.name, f"pushing {name}")
             pushed = host.run('docker push --quiet "$1"', name, limit=QUIET_LIMIT)
             pushed.or_fail(f"{name} could not be pushed", f"Check build.registry, and `docker login` on {host.name}.")
-    return missing
+    return lacking
 
 
 def check_builder(host: Host, fleet: Fleet, recipes: Collection[Recipe]) -> tuple[EngineFacts, list[Recipe]]:
-    """Return the host's Docker and the images that it lacks. Raise MeadowError if it cannot build them."""
+    """Return the host's Docker and the images that it must build. Raise MeadowError if it cannot build them."""
+    engine, lacking = _lacking(host, fleet, recipes)
+    updatable = _updatable(host, fleet, engine, lacking)
+    _check_can_build(host, fleet, engine, missing := [recipe for recipe in lacking if recipe not in updatable])
+    return engine, missing
+
+
+def _lacking(host: Host, fleet: Fleet, recipes: Collection[Recipe]) -> tuple[EngineFacts, list[Recipe]]:
     if (engine := look_at_engine(host, fleet)) is None:
         hint = f"Install and start Docker, and check that `docker info` works without sudo. {ELSEWHERE}"
         raise MeadowError(f"images are built on {host.name}, where Docker does not answer", hint, "build")
-    missing = [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
+    return engine, [recipe for recipe in dict.fromkeys(recipes) if image_name(fleet, recipe) not in engine.images]
+
+
+def _updatable(host: Host, fleet: Fleet, engine: EngineFacts, lacking: list[Recipe]) -> dict[Recipe, Image]:
+    has_earlier = any(is_image_of(fleet, name) for name in engine.images)
+    return earlier_images(host, fleet, lacking) if lacking and has_earlier else {}
+
+
+def _check_can_build(host: Host, fleet: Fleet, engine: EngineFacts, missing: list[Recipe]) -> None:
     if missing:
         check_buildx(host, {recipe.architecture for recipe in missing} - {engine.architecture})
         needed = sum(room_to_build(host, fleet, each) for each in missing)
         require_space(host, image_folder(host, engine), needed, "building")
-    return engine, missing
 
 
 def room_to_build(host: Host, fleet: Fleet, recipe: Recipe) -> int:
@@ -110,6 +135,7 @@ def _build(host: Host, fleet: Fleet, recipe: Recipe, network: str, watcher: Watc
         *(f"--tag={image_name(fleet, recipe)}", f"--platform=linux/{recipe.architecture}"),
         *(f"--build-arg={name}={value}" for name, value in build_arguments(recipe).items()),
         f"--label={BASE_LABEL}={recipe.base}",
+        f"--label={DEPENDENCIES_LABEL}={dependencies_digest(fleet, recipe)}",
         f"--network={network}",
     ]
     script = 'BUILDX_NO_DEFAULT_ATTESTATIONS=1 exec docker buildx build --load --progress=plain "$@" - 2>&1'

@@ -35,12 +35,14 @@ class Supply:
         self._images: dict[str, Image] = {}
         self._fetching = threading.Lock()
         self.has_built = False
+        self._built: set[Recipe] = set()
         # A lock for each machine, keyed by its identity, since two devices may be one machine.
         self.machines: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def build(self, recipes: Collection[Recipe]) -> None:
         build_images(self.source, self._fleet, recipes, self._watcher)
         self.has_built = True
+        self._built.update(recipes)
 
     def deliver(self, host: Host, machine: str, recipe: Recipe) -> int:
         """Get the image onto the host, and return the number of bytes sent."""
@@ -60,7 +62,8 @@ class Supply:
         with self._fetching:
             try:
                 if name not in self._images:
-                    self.build([recipe])
+                    if recipe not in self._built:
+                        self.build([recipe])
                     self._watcher.say(self.source.name, f"compressing {name}")
                     self._images[name] = fetch_image(self.source, name)
             except MeadowError as error:  # not the fault of the device that waits for the image

@@ -1,7 +1,6 @@
 """Sends a host the layers that it lacks. They are spooled in a folder there, so an interrupted transfer resumes."""
 
-import io
-import tarfile
+import gzip
 from contextlib import suppress
 from itertools import takewhile
 
@@ -14,7 +13,7 @@ from fleet.hosts.host import Host
 from fleet.hosts.names import Names
 from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
-from fleet.images.archive import BLOBS, index_files
+from fleet.images.archive import BLOBS, as_archive, index_files
 from fleet.images.layers import Image, Layer
 from meadow.errors import MeadowError
 
@@ -59,15 +58,11 @@ class Transfer:
         self._spool(layers)
         if damaged := self._drop_damaged(layers):
             self._spool(damaged)
-        index = io.BytesIO()
-        with tarfile.open(fileobj=index, mode="w:gz") as archive:
-            for name, blob in index_files(self._image).items():
-                (member := tarfile.TarInfo(name)).size = len(blob)
-                archive.addfile(member, io.BytesIO(blob))
-        self._sent += index.tell()
+        index = gzip.compress(as_archive(index_files(self._image)))
+        self._sent += len(index)
         self._watcher.say(self._host.name, "unpacking the image")
         script = IN_SPOOL + "tar -xmzf - && sync manifest.json . && tar -cf - . | docker load --quiet"
-        loaded = self._host.run(script, self._names.fleet, feed=[index.getvalue()], limit=SLOW_DISK)
+        loaded = self._host.run(script, self._names.fleet, feed=[index], limit=SLOW_DISK)
         if loaded.status:
             return loaded.output + loaded.errors or "it gave no reason"
         return _why_unusable(self._host, self._names, self._image.name)
