@@ -131,6 +131,7 @@ NAMES: Dict[str, Dict[str, str]] = {
     },
     "meadow.export.subject": {"Subject": "SourceModel"},
     "meadow.export.targets": _now_in("meadow.export.parity", "TOLERANCES"),
+    "meadow.flower.control": {name: f"meadow.flower.entry_points:{name}" for name in ("SERVERAPP", "SUPERLINK")},
     "meadow.flower.doorman": {"Doorman": "ReplyAdmission"},
     "meadow.flower.fast_lane": {"FastLane": "MiddlewareBypass"},
     "meadow.flower.mailroom": {"Mailroom": "LongPoll"},

@@ -78,6 +78,7 @@ class Rollout:
         self._plans = make_plans(crew.fleet, surveys, self._webhook)
         self._supply, self._switch = Supply(crew, watcher), Switch(crew, watcher)
         self._done: dict[str, Outcome | MeadowError] = {}
+        self._sent: dict[str, int] = {}  # bytes, for each host that has its image
         self._set_up: dict[str, list[Step]] = {}
 
     @property
@@ -127,13 +128,21 @@ class Rollout:
                 return
         self._switch.learn_keys()
         while (due := self.due) and not self._has_failed():
-            proven = {result.details["image"] for result in self._done.values() if isinstance(result, Outcome)}
-            canaries = {plan.spec.image: name for name, plan in reversed(due.items()) if plan.spec.image not in proven}
-            yield [name for name in due if name in canaries.values()] or list(due)[: self._fleet.deploy.batch]
+            yield self._canaries() or list(due)[: self._fleet.deploy.batch]
 
     def carry_out(self, names: list[str]) -> None:
+        """Deploy a wave. While the server restarts, the canaries are already sent an update of their image."""
         due = self.due
-        self._done |= self._pool.each(names, lambda host: self._apply(host, due[host.name]))
+        ahead = [name for name in self._canaries() if self._is_update(due[name])] if names == [SERVER] else []
+
+        def work(host: Host) -> Outcome | None:
+            if host.name in names:
+                return self._apply(host, due[host.name])
+            self._deliver(host, due[host.name])  # after a failure, its own wave tries again
+            return None
+
+        results = self._pool.each([*names, *ahead], work)
+        self._done |= {name: result for name in names if (result := results[name]) is not None}
 
     def prune(self) -> None:
         """Remove unused images. This runs last, since the build host holds other hosts' images until they are sent."""
@@ -149,6 +158,21 @@ class Rollout:
             {name: self._done.get(name) or _pending_outcome(plan, "skipped") for name, plan in self._plans.items()}
         )
 
+    def _canaries(self) -> list[str]:
+        """Return the first device that is due for each image that no device has passed the gate with."""
+        due = {name: plan for name, plan in self.due.items() if name != SERVER}
+        proven = {result.details["image"] for result in self._done.values() if isinstance(result, Outcome)}
+        first = {plan.spec.image: name for name, plan in reversed(due.items()) if plan.spec.image not in proven}
+        return [name for name in due if name in first.values()]
+
+    def _is_update(self, plan: Plan) -> bool:
+        return {Step.SEND, Step.REPLACE} <= set(plan.steps) and not plan.strays and self._supply.is_cached(plan.recipe)
+
+    def _deliver(self, host: Host, plan: Plan) -> int:
+        if host.name not in self._sent:
+            self._sent[host.name] = self._supply.deliver(host, plan.found.machine.identity, plan.recipe)
+        return self._sent[host.name]
+
     def _has_failed(self) -> bool:
         return any(isinstance(result, MeadowError) and result.code != "offline" for result in self._done.values())
 
@@ -159,7 +183,7 @@ class Rollout:
         if Step.PREPARE_MODELS in plan.steps and plan.spec.models:
             prepare_folder(host, plan.spec.models, plan.spec.uid)
         if Step.CREATE in plan.steps or Step.REPLACE in plan.steps:
-            sent = self._supply.deliver(host, plan.found.machine.identity, plan.recipe)
+            sent = self._deliver(host, plan)
             self._pool.require_lock()  # a transfer can take hours
             plan = self._with_models_tried(host, plan)
             is_same = plan.found.current and plan.found.current.spec == plan.spec.digest

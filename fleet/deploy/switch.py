@@ -3,8 +3,11 @@
 import re
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from fleet.config.sections import SERVER
@@ -93,14 +96,16 @@ class Switch:
         if host.name == SERVER:
             gate.server_is_up()
             return {}
-        if (key := gate.public_key()) != self._roster.get(host.name):
+        key = gate.public_key()
+        convolution = _in_background(partial(train_convolution, host, name, self._fleet))  # while the node joins
+        if key != self._roster.get(host.name):
             with self._server_sessions, as_server_failure():
                 self._desk.ask("enrol", name=host.name, key=key.decode())
         gate.node_is_online()
         trains = self._fleet.devices[host.name].has_framework
         step = "training a small convolution" if trains else f"loading {FRAMEWORKS[self._fleet.framework].runtime}"
         self._watcher.say(host.name, f"online; {step}")
-        return train_convolution(host, name, self._fleet)
+        return convolution.result()
 
     def _wait_for_return(self, host: Host) -> None:
         self._watcher.say(host.name, "went offline; waiting to roll it back")
@@ -127,3 +132,17 @@ class Switch:
         except MeadowError as error:
             aftermath = f"\n  It could not be rolled back: {error.message}"
         return aftermath + (f"\n  The container's log:{last_lines(log, 20)}" if log else "")
+
+
+def _in_background(check: Callable[[], dict[str, Any]]) -> Future[dict[str, Any]]:
+    """Run a check in a thread that nothing waits for. If an earlier check fails, the rollback ends this one."""
+    future = Future[dict[str, Any]]()
+
+    def run() -> None:
+        try:
+            future.set_result(check())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -19,7 +19,7 @@ from fleet.hosts.throttle import Throttle
 from fleet.hosts.watcher import Watcher
 from fleet.images.builder import build_host, build_images, check_builder, is_rebuild, room_to_build
 from fleet.images.context import image_name, is_image_of
-from fleet.images.layers import Image, fetch_image
+from fleet.images.layers import Image, cached_image, fetch_image
 from fleet.images.recipe import Recipe
 from fleet.images.sizes import estimated_size
 from fleet.images.transfer import Transfer, has_arrived
@@ -58,13 +58,22 @@ class Supply:
                 return 0
             return Transfer(host, names, self._compressed(name, recipe), self._throttle, self._watcher).run()
 
+    def is_cached(self, recipe: Recipe) -> bool:
+        """Whether the image was built, and can be sent without saving it first."""
+        if self._fleet.build.registry or recipe not in self._built:
+            return False
+        with suppress(MeadowError), self.source.reporting():
+            return cached_image(self.source, image_name(self._fleet, recipe)) is not None
+        return False
+
     def _compressed(self, name: str, recipe: Recipe) -> Image:
         with self._fetching:
             try:
                 if name not in self._images:
                     if recipe not in self._built:
                         self.build([recipe])
-                    self._watcher.say(self.source.name, f"compressing {name}")
+                    if not self.is_cached(recipe):
+                        self._watcher.say(self.source.name, f"compressing {name}")
                     self._images[name] = fetch_image(self.source, name)
             except MeadowError as error:  # not the fault of the device that waits for the image
                 raise MeadowError(f"{self.source.name} gave no image: {error.message}", error.hint, "build") from error

@@ -57,7 +57,9 @@ def update_images(host: Host, fleet: Fleet, earlier: dict[Recipe, Image], watche
 
 
 def _update(host: Host, earlier: Image, name: str) -> None:
-    content = updated_layer(read_layer(earlier.layers[-1]), package_sources(), partial(compile_in_image, host, earlier.name))
+    content = updated_layer(
+        read_layer(earlier.layers[-1]), package_sources(), partial(compile_in_image, host, earlier.name)
+    )
     layer, config = add_layer(content), json.loads(earlier.config)
     config["rootfs"]["diff_ids"][-1] = layer.diff_id
     config["created"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

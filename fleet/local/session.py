@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fleet.cache import data_cache, feature_cache
 from fleet.config.run_request import Request
@@ -24,10 +23,8 @@ from meadow.process.threads import thread_limits
 from meadow.process.trainer import trainer_environment, trainer_modules, trainer_python
 from meadow.runs.folder import RunFolder
 from meadow.runs.record import UNFINISHED
+from meadow.server.launcher import Launcher
 from meadow.server.roster import Roster
-
-if TYPE_CHECKING:
-    from meadow.server.launcher import Launcher
 
 TICK = 0.1
 NODE_MODULES = ["meadow.client.app", "meadow.client.node"]
@@ -59,8 +56,6 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
     with workspace() as work, feature_cache(work / "features"), ExitStack() as stack:
         forks = stack.enter_context(ForkServers(work / "forks", run.logs / "preload.log"))
         _preload_framework(forks, run)
-        from meadow.server.launcher import Launcher  # Flower loads meanwhile
-
         roster = Roster(work / "roster")
         roster.folder.mkdir()
         launcher = stack.enter_context(closing(Launcher(work / "server", work, roster, door=None, logs=run.logs)))
@@ -80,7 +75,7 @@ def train_locally(run: RunFolder, on_tick: Callable[[], None]) -> None:
         supervise_to_end(run, launcher, on_tick)
 
 
-def supervise_to_end(run: RunFolder, launcher: "Launcher", on_tick: Callable[[], None]) -> None:
+def supervise_to_end(run: RunFolder, launcher: Launcher, on_tick: Callable[[], None]) -> None:
     launcher.submit(run)
     while launcher.tend():
         on_tick()
@@ -102,7 +97,7 @@ def _threads_of_a_device(run: RunFolder) -> dict[str, str]:
     return thread_limits(len(run.local_devices()), run.framework)
 
 
-def _start_node(name: str, work: Path, launcher: "Launcher", run: RunFolder) -> Child | ForkedChild:
+def _start_node(name: str, work: Path, launcher: Launcher, run: RunFolder) -> Child | ForkedChild:
     command = supervised_command(
         "meadow.client.__main__:main",
         *("--server", launcher.address, "--ca", launcher.certificates.ca),

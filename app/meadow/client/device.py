@@ -1,6 +1,5 @@
 """A device: answers a request by passing it through the stages, and then to the handler of each of its parts."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -22,16 +21,11 @@ from meadow.client.work import Work
 from meadow.errors import MeadowError
 from meadow.frameworks import require_installed
 from meadow.pins import Identity
-from meadow.process.trainer import Trainer
+from meadow.process.trainer import Trainer, with_default_gpu
 from meadow.protocol.requests import Context, Request, read_request
 from meadow.trainer.wire import Packet
 
 COUNTERS_OF_0_2 = {"data_loads": 0, "traces": {}}  # a 0.2 server rejects a reply without these keys
-
-
-def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
-    """Take `gpu` from the container if the settings leave it open. A Jetson's GPU image requires the GPU."""
-    return options | {"gpu": options["gpu"] or os.environ.get("MEADOW_GPU", "auto")}
 
 
 class Device:

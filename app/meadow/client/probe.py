@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from meadow.client.device import with_default_gpu
 from meadow.client.inspect import inspect_data
 from meadow.data.census import guesses, holding
 from meadow.data.description import describe
@@ -27,7 +26,7 @@ from meadow.data.schema import merge
 from meadow.errors import MeadowError
 from meadow.frameworks import TENSORFLOW, FrameworkName, require_installed, version_in
 from meadow.process.exec_rpc import answer
-from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer
+from meadow.process.trainer import FIRST_STEP_LIMIT, Trainer, with_default_gpu
 from meadow.runs.definition import shared_definition
 from meadow.settings import Training
 
@@ -62,6 +61,7 @@ def convolve(gpu: dict[str, Any], framework: FrameworkName = TENSORFLOW) -> dict
     require_installed(framework, "the fleet")
     gpu, settings = with_default_gpu(gpu), Training(xla=gpu["xla"], framework=framework)
     with tempfile.TemporaryDirectory() as name, closing(Trainer(gpu, framework=framework)) as trainer:
+        trainer.start()
         folder, frozen = Path(name), Path(name, "frozen")
         np.savez(folder / "data", x=np.full((10, 12, 12), 99, np.uint8), y=np.arange(10) % 2)
         dataset = prepare(folder / "data.npz", folder, Reading())

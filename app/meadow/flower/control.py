@@ -22,9 +22,6 @@ from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
 
-SUPERLINK = "meadow.flower.superlink:main"
-SERVERAPP = "flwr.superlink.cli:flwr_serverapp"
-
 # Flower's app bundle only names the installed package: bundled code would go stale in a node that stays warm.
 BUNDLE = b"""\
 [project]

@@ -13,7 +13,6 @@ from meadow.protocol.pacing import LONGEST_HOLD, SHORTEST_HOLD
 KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
 HEARTBEAT_CALLS = ("/v1/fleet/activate-node", "/v1/fleet/send-node-heartbeat", "/v1/fleet/pull-messages")
 FLEET_SIZE_HEADER = "fleet-size"  # in the responses to those calls. A node takes its pace from it
-SOCKET_VARIABLE = "MEADOW_SUPERLINK_SOCKET"  # the path at which the SuperLink listens for nginx
 EMPTY_HANDED = "empty-handed"  # in a poll: the node holds no request, so any that it was given must be sent again
 UNHEARD = "unheard"  # in a poll: the node has stayed up, and no response to its last poll has reached it
 NODE_FAILED, REJECTED = 0, 100  # codes of an error reply. The first is Flower's for any error

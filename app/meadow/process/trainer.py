@@ -31,6 +31,11 @@ def trainer_python() -> str:
     return os.environ.get("MEADOW_TRAINER_PYTHON", sys.executable)
 
 
+def with_default_gpu(options: dict[str, Any]) -> dict[str, Any]:
+    """Take `gpu` from the container if the settings leave it open. A Jetson's GPU image requires the GPU."""
+    return options | {"gpu": options["gpu"] or os.environ.get("MEADOW_GPU", "auto")}
+
+
 def tensorflow_environment(private: bool = False) -> dict[str, str]:
     """Return TensorFlow's environment variables. A value that the user has set is kept."""
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "2"}

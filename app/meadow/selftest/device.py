@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 import meadow.export
-from meadow.client.device import with_default_gpu
 from meadow.client.light import light_trainer
 from meadow.client.sensors import Sensors
 from meadow.client.telemetry import peak_memory
 from meadow.delivery.programs import python_to_check
 from meadow.errors import MeadowError
 from meadow.frameworks import FRAMEWORKS, TENSORFLOW, require_installed, version_in
-from meadow.process.trainer import START_LIMIT, Trainer, tensorflow_environment
+from meadow.process.trainer import START_LIMIT, Trainer, tensorflow_environment, with_default_gpu
 from meadow.selftest.job import EXAMPLES, STEPS, Job
 from meadow.version import VERSION
 

@@ -4,22 +4,25 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from meadow import formats
-from meadow.errors import MeadowError
+from meadow.errors import MeadowError, checked_flower_imports
 from meadow.files import write_bytes
-from meadow.flower.control import SUPERLINK, Control
-from meadow.flower.field_encoding import SOCKET_VARIABLE
+from meadow.flower.entry_points import SOCKET_VARIABLE, SUPERLINK
 from meadow.keys import PRIVATE, Certificates
 from meadow.process.children import Child, describe_exit, free_port, supervised_command
 from meadow.runs.folder import RunFolder
-from meadow.server.nginx import SOCKET, start_nginx
 from meadow.server.preloaded_loop import PreloadedLoop
 from meadow.server.roster import Roster
 from meadow.server.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from meadow.flower.control import Control
 
 START_LIMIT = 300.0
 
@@ -53,7 +56,13 @@ class Launcher:
         self.certificates = Certificates(state / "tls")
         formats.mark(state / "state.json", formats.SERVER_STATE)
         self.certificates.issue(door.addresses if door else ())
-        self._control = Control(self.address, self.certificates.ca)
+
+    @cached_property
+    def _control(self) -> "Control":
+        with checked_flower_imports():
+            from meadow.flower.control import Control  # Flower loads here while the SuperLink starts
+
+        return Control(self.address, self.certificates.ca)
 
     def start(self) -> None:
         """Start the SuperLink, and nginx if there is a public endpoint. Return once devices can join."""
@@ -65,6 +74,8 @@ class Launcher:
             *("--isolation", "process"),  # we start the ServerApp, so we see its end and it cannot outlive us
         )
         environment = {"FLWR_HOME": str(self._scratch / "flower"), "FLWR_LOG_LEVEL": "WARNING"}
+        from meadow.server.nginx import start_nginx  # it imports Flower too
+
         folder = self._scratch / "nginx"
         if self._endpoint:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -125,7 +136,8 @@ class Launcher:
             self._preloaded.close()
         for child in self._services.values():
             child.kill()
-        self._control.close()
+        if "_control" in vars(self):
+            self._control.close()
 
     def _start_loop(self, run: RunFolder) -> Child:
         run.server_log.touch()  # a full disk fails here, where the Supervisor can wait for room

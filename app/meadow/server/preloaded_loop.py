@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from meadow.flower.control import SERVERAPP
+from meadow.flower.entry_points import SERVERAPP
 from meadow.flower.internals import require
 from meadow.process.children import Child, open_log, supervised_command
 from meadow.process.imports import without_collecting
