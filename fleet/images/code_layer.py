@@ -1,16 +1,17 @@
-"""Makes an image's last layer, which holds Meadow's code, from an earlier one. Only changed files are compiled."""
+"""Makes a layer that holds the changes to Meadow's code since an image was built."""
 
 import base64
 import io
 import json
 import tarfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import PurePosixPath
 
 from fleet.hosts.host import Host
 
 APP = PurePosixPath("opt/meadow/app")
 PACKAGE = APP / "meadow"
+WHITEOUT = ".wh."  # a file whose name starts like this deletes a file of the layers below
 # Runs in the image's own Python, and makes the same bytecode as the Dockerfiles' compileall.
 COMPILE = """
 import base64, importlib.util, json, pathlib, py_compile, sys, tempfile
@@ -27,23 +28,27 @@ RUN_PYTHON = (
 )
 
 Files = dict[PurePosixPath, bytes]
+Folders = dict[PurePosixPath, tarfile.TarInfo]
 
 
 class NotOnlyCodeError(Exception):
     """The layer holds something besides Meadow's code."""
 
 
-def updated_layer(earlier: bytes, sources: Mapping[str, bytes], compile_files: Callable[[Files], Files]) -> bytes:
-    """Return the layer with exactly these sources in the package, by their paths in it, and with their bytecode."""
-    held, parents = _read(earlier)
+def changes_layer(built: bytes, sources: Mapping[str, bytes], compile_files: Callable[[Files], Files]) -> bytes:
+    """Return a layer that turns the package in the layer `built` into these sources, with their bytecode.
+
+    The sources are named by their paths in the package.
+    """
+    held, folders = _read(built)
     wanted = {PACKAGE / name: content for name, content in sources.items()}
     changed = {path: content for path, content in wanted.items() if held.get(path) != content}
-    kept = {
-        path: content
-        for path, content in held.items()
-        if not path.is_relative_to(PACKAGE) or (_source_of(path) in wanted and _source_of(path) not in changed)
-    }
-    return _write(kept | changed | (compile_files(changed) if changed else {}), parents)
+    kept = {path for path in held if not path.is_relative_to(PACKAGE) or _source_of(path) in wanted}
+    files = changed | (compile_files(changed) if changed else {})
+    remaining = {*kept, *files, *_folders_of({*kept, *files})}
+    # Deleting a folder deletes all that is in it.
+    gone = [path for path in (*held, *folders) if path not in remaining and path.parent in remaining]
+    return _write(files | {path.with_name(f"{WHITEOUT}{path.name}"): b"" for path in gone}, folders)
 
 
 def compile_in_image(host: Host, image: str, sources: Files) -> Files:
@@ -58,33 +63,36 @@ def _source_of(path: PurePosixPath) -> PurePosixPath:
     return path.parents[1] / f"{path.name.rsplit('.', 2)[0]}.py" if path.suffix == ".pyc" else path
 
 
-def _read(layer: bytes) -> tuple[Files, dict[PurePosixPath, tarfile.TarInfo]]:
-    """Return the layer's files, and the folders above the code, whose owners and modes are the base's."""
-    files, parents = Files(), {}
+def _folders_of(files: Iterable[PurePosixPath]) -> set[PurePosixPath]:
+    return {folder for path in files for folder in path.parents[:-1]}
+
+
+def _read(layer: bytes) -> tuple[Files, Folders]:
+    files, folders = Files(), Folders()
     with tarfile.open(fileobj=io.BytesIO(layer)) as archive:
         for member in archive:
             path = PurePosixPath(member.name)
-            is_code = path.is_relative_to(APP) and not path.name.startswith(".wh.")  # .wh. deletes a base's file
-            if member.isdir() and APP.is_relative_to(path):
-                parents[path] = member
+            is_code = path.is_relative_to(APP) and not path.name.startswith(WHITEOUT)
+            if member.isdir() and (is_code or APP.is_relative_to(path)):
+                folders[path] = member
             elif is_code and member.isfile() and (content := archive.extractfile(member)):
                 files[path] = content.read()
-            elif not (is_code and member.isdir()):
+            else:
                 raise NotOnlyCodeError(member.name)
     if PACKAGE / "__init__.py" not in files:
         raise NotOnlyCodeError("no package")
-    return files, parents
+    return files, folders
 
 
-def _write(files: Files, parents: Mapping[PurePosixPath, tarfile.TarInfo]) -> bytes:
-    folders = {folder for path in files for folder in path.parents if folder.is_relative_to(APP)}
+def _write(files: Files, earlier: Folders) -> bytes:
+    """Return the files as a layer. A folder that was there before keeps its owner and mode."""
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as archive:
-        for path in sorted({*parents, *folders, *files}):
+        for path in sorted({*files, *_folders_of([*files, PACKAGE])}):
             member = tarfile.TarInfo(str(path))
             if path in files:
                 member.size = len(files[path])
             else:
                 member.type, member.mode = tarfile.DIRTYPE, 0o755
-            archive.addfile(parents.get(path, member), io.BytesIO(files.get(path, b"")))
+            archive.addfile(earlier.get(path, member), io.BytesIO(files.get(path, b"")))
     return content.getvalue()

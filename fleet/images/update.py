@@ -1,4 +1,4 @@
-"""Updates an image when only Meadow's code has changed, by replacing its last layer.
+"""Updates an image when only Meadow's code has changed, by adding one small layer.
 
 That needs no build, and no `docker save`, which always exports every layer.
 """
@@ -6,7 +6,6 @@ That needs no build, and no `docker save`, which always exports every layer.
 import json
 import tarfile
 from collections.abc import Collection
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from multiprocessing.pool import ThreadPool
@@ -16,12 +15,13 @@ from fleet.hosts.disk import SLOW_DISK
 from fleet.hosts.host import Host
 from fleet.hosts.watcher import Watcher
 from fleet.images.archive import BLOBS, as_archive, index_files
-from fleet.images.code_layer import NotOnlyCodeError, compile_in_image, updated_layer
+from fleet.images.code_layer import NotOnlyCodeError, changes_layer, compile_in_image
 from fleet.images.context import DEPENDENCIES_LABEL, dependencies_digest, image_name, package_sources
 from fleet.images.layers import Image, add_image, add_layer, cached_image, read_layer, stored_layers
 from fleet.images.recipe import Recipe
 from meadow.errors import MeadowError
 
+CHANGES = "changes to Meadow's code since the build"  # marks that layer in the image's history
 AT_ONCE = 4  # sshd allows ten sessions per connection
 
 
@@ -57,15 +57,16 @@ def update_images(host: Host, fleet: Fleet, earlier: dict[Recipe, Image], watche
 
 
 def _update(host: Host, earlier: Image, name: str) -> None:
-    content = updated_layer(
-        read_layer(earlier.layers[-1]), package_sources(), partial(compile_in_image, host, earlier.name)
-    )
-    layer, config = add_layer(content), json.loads(earlier.config)
-    config["rootfs"]["diff_ids"][-1] = layer.diff_id
-    config["created"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    # The index names the other layers as the host has them, so that it can still save or push the whole image.
-    layers = [*stored_layers(host, earlier)[:-1], layer]
-    image = replace(earlier, name=name, config=json.dumps(config).encode(), layers=layers)
+    config, now = json.loads(earlier.config), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    history = [step for step in config.get("history", ()) if step.get("comment") != CHANGES]
+    built = len(earlier.layers) - (history != config.get("history", []))  # new changes replace the earlier ones
+    code, compile_files = read_layer(earlier.layers[built - 1]), partial(compile_in_image, host, earlier.name)
+    layer = add_layer(changes_layer(code, package_sources(), compile_files))
+    # The index names the other layers as the host has them, so that the host can still save or push the whole image.
+    layers = [*stored_layers(host, earlier)[:built], layer]
+    config["rootfs"]["diff_ids"] = [each.diff_id for each in layers]
+    config |= {"created": now, "history": [*history, {"created": now, "comment": CHANGES}]}
+    image = Image(name, json.dumps(config).encode(), layers)
     archive = as_archive(index_files(image) | {f"{BLOBS}/{layer.digest}": layer.file.read_bytes()})
     loaded = host.run("docker load --quiet", feed=[archive], limit=SLOW_DISK)
     loaded.or_fail("Docker did not load the image", "See fleet doctor.")

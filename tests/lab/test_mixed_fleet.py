@@ -144,13 +144,16 @@ def test_a_broken_image_rolls_back(lab, docker, bases):
     wait_for(lab.all_online)
 
 
-def test_a_one_line_change_sends_under_a_megabyte_and_can_be_rolled_back(lab, tmp_path):
+def test_a_one_line_change_sends_only_that_file_and_can_be_rolled_back(lab, tmp_path):
     shutil.copytree(ROOT / "app", tmp_path / "app")
     with (tmp_path / "app/meadow/protocol/pacing.py").open("a") as file:
         file.write("CHANGED = True\n")
     before = lab.inspected("pi-1", ".Config.Image")
     changed = lab.fleet("deploy", "--only=pi-1", PYTHONPATH=str(tmp_path / "app"))
-    assert all(0 < host["bytes_sent"] < 1e6 for host in (changed["server"], changed["devices"]["pi-1"]))
+    assert all(0 < host["bytes_sent"] < 1e4 for host in (changed["server"], changed["devices"]["pi-1"]))
+    assert "building" not in lab.said and "compressing" not in lab.said
+    show = "docker exec meadow.orchard.pi-1 python -c 'from meadow.protocol.pacing import CHANGED; print(CHANGED)'"
+    assert lab.on("pi-1", show) == "True"
     assert lab.fleet("rollback")["devices"]["pi-1"]["image"] == before
     assert set(statuses(lab.fleet("rollback")).values()) == {"unchanged"}
     assert len(lab.on("pi-1", "docker images -q").split()) == 2

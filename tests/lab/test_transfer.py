@@ -1,5 +1,6 @@
 """Images between real engines: the server's has the classic store, and pc-1's the containerd store."""
 
+import base64
 import io
 import os
 import tarfile
@@ -9,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.config.load import load_config
+from fleet.config.sections import Fleet
 from fleet.errors import Offline
 from fleet.facts.image_store import image_folder
 from fleet.facts.survey import look_at_engine
@@ -16,7 +18,11 @@ from fleet.hosts import disk
 from fleet.hosts.names import Names
 from fleet.hosts.pool import HostPool
 from fleet.hosts.throttle import Throttle
-from fleet.images.layers import fetch_image
+from fleet.images import update
+from fleet.images.archive import as_archive
+from fleet.images.context import DEPENDENCIES_LABEL, dependencies_digest
+from fleet.images.layers import cached_image, fetch_image
+from fleet.images.recipe import named_recipe
 from fleet.images.supply import prune_images
 from fleet.images.transfer import Transfer, has_arrived
 from meadow.errors import MeadowError
@@ -24,6 +30,8 @@ from tests.support import wait_for
 
 pytestmark = pytest.mark.docker
 SIZE = 20_000_000
+FLEET = Fleet(name="lab")
+RECIPE = named_recipe("cpu-amd64", FLEET.build)
 BOTH_WAYS = pytest.mark.parametrize("source, target", [("server", "pc-1"), ("pc-1", "server")])
 
 
@@ -160,6 +168,46 @@ def test_a_full_disk_is_found_before_anything_is_sent(crew):
     huge = replace(image, layers=[replace(image.layers[0], unpacked=disk.free_space(crew["pc-1"], "/") * 2)])
     with pytest.raises(MeadowError, match=r"the image needs .* in /var/lib/docker on pc-1, which has"):
         send(crew["pc-1"], huge, Watcher(at_half=pytest.fail))
+
+
+def with_code(host, sources):
+    """An image as a build leaves it: a large layer, then the code."""
+    base, name = made_on(host), f"meadow-lab/cpu-amd64:{uuid.uuid4().hex[:16]}"
+    code = as_archive({f"opt/meadow/app/meadow/{path}": content for path, content in sources.items()})
+    script = 'id=$(docker create "$2" none) && docker cp - $id:/ && docker commit -c "$3" $id "$1" && docker rm $id'
+    label = f"LABEL {DEPENDENCIES_LABEL}={dependencies_digest(FLEET, RECIPE)}"
+    assert host.run(script, name, base.name, label, feed=[code]).status == 0
+    return name
+
+
+def code_in(host, image):
+    script = 'id=$(docker create "$1" none) && docker cp $id:/opt/meadow/app/meadow - | base64; docker rm $id >&2'
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(host.run(script, image).output))) as archive:
+        files = [member for member in archive if member.isfile()]
+        return {file.name.removeprefix("meadow/"): archive.extractfile(file).read() for file in files}
+
+
+@BOTH_WAYS
+def test_changed_code_is_one_small_layer_that_either_store_loads_and_saves(crew, monkeypatch, tmp_path, source, target):
+    builder, first = crew[source], {"__init__.py": b"", "a.py": b"a = 1", "b.py": b"b = 1", "old/c.py": b"c = 1"}
+    monkeypatch.setattr(update, "compile_in_image", lambda *_: {})  # these images have no Python
+    built = with_code(builder, first)
+    assert update.earlier_images(builder, FLEET, [RECIPE]) == {}  # it is not cached yet
+    Transfer(crew[target], Names("lab", target), fetch_image(builder, built), Throttle(None), Watcher()).run()
+    for sources in ({"__init__.py": b"", "a.py": b"a = 2", "new/d.py": b"d = 1"}, first | {"b.py": b"b = 3"}):
+        name = f"meadow-lab/cpu-amd64:{uuid.uuid4().hex[:16]}"
+        monkeypatch.setattr(update, "package_sources", lambda sources=sources: sources)
+        monkeypatch.setattr(update, "image_name", lambda *_, name=name: name)
+        earlier = update.earlier_images(builder, FLEET, [RECIPE])
+        assert update.update_images(builder, FLEET, earlier, Watcher()) == [RECIPE]
+        image = cached_image(builder, name)
+        assert Transfer(crew[target], Names("lab", target), image, Throttle(None), Watcher()).run() < 5000
+        assert code_in(builder, name) == code_in(crew[target], name) == sources
+        assert len(image.layers) == 3
+        prune_images(builder, FLEET, keep=[name])
+    assert update.earlier_images(builder, FLEET.model_copy(update={"signed_jobs": True}), [RECIPE]) == {}
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another laptop"))
+    assert [each.diff_id for each in fetch_image(builder, name).layers] == [each.diff_id for each in image.layers]
 
 
 def test_pruning_leaves_what_is_in_use_and_what_is_not_ours(crew):
