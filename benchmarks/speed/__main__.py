@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.common import FULL_FASHION_MNIST, scratch
-from benchmarks.speed.figures import machine
+from benchmarks.speed.figures import MissedBarError, machine
 from meadow.frameworks import PYTORCH
 from meadow.process.offline import stay_offline
 from meadow.process.threads import thread_limits
@@ -58,12 +58,20 @@ def main() -> None:
     for package in ("flwr", "keras", "tensorflow", "torch", "sympy", "meadow"):  # torch's optimizers import sympy
         if found := importlib.util.find_spec(package):
             compileall.compile_dir(found.submodule_search_locations[0], quiet=2)
+    missed = []
     for name in arguments.only:
         for_pytorch = thread_limits(SHARING, PYTORCH) | pytorch_environment()  # Meadow's peers get these too
         with patch.dict(os.environ, for_pytorch if name.endswith(PYTORCH) else {}):
-            text = f"{importlib.import_module(f'benchmarks.speed.{name}').measure(arguments.repeats)}\n\n{machine()}"
+            try:
+                tables = importlib.import_module(f"benchmarks.speed.{name}").measure(arguments.repeats)
+            except MissedBarError as miss:
+                tables = miss.tables
+                missed.append(f"{name}: {miss}")
+        text = f"{tables}\n\n{machine()}"
         print(f"{name}\n\n{text}\n", flush=True)
         write_table(name, text)
+    if missed:
+        sys.exit("\n".join(missed))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,14 @@ from meadow.process.children import Child
 MB = 1e6
 
 
+class MissedBarError(Exception):
+    """A measure missed its bar. Its tables are written all the same, and the other measures still run."""
+
+    def __init__(self, problem: str, tables: str) -> None:
+        super().__init__(problem)
+        self.tables = tables
+
+
 class Memory(NamedTuple):
     time: float
     total: float  # resident, in MB

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from unittest.mock import patch
 
 import numpy as np
@@ -17,15 +17,28 @@ import numpy as np
 from benchmarks.common import scratch, wait_for, write_shares
 from benchmarks.peers.stock import stock
 from benchmarks.rig import rig
-from benchmarks.speed.figures import Memory, family, resident, spread, table, watching_memory
+from benchmarks.speed.figures import (
+    Memory,
+    MissedBarError,
+    family,
+    median_and_range,
+    resident,
+    spread,
+    table,
+    watching_memory,
+)
+from benchmarks.versions import versions
 from meadow.frameworks import FRAMEWORKS, TENSORFLOW
 from meadow.process.children import Child, free_port
 
 DEVICES, TRAIN, TEST, ROUNDS = 2, 2000, 500, 5
+ALTERNATING_RUNS, LONG_RUN = 5, 20
+MOST_OF_RELEASE, FASTER_THAN_STOCK = 1.05, 25  # the bars
 SETTLING = 4.0  # seconds to wait, since a real server is up well before anyone launches a run
 WARM = [sys.executable, "-m", "benchmarks.peers.warm"]
 
 Figures = defaultdict[str, list[float]]
+Contender = Callable[[Path, list[Path], Figures], None]
 
 
 def meadow(folder: Path, shares: list[Path], found: Figures, framework: str = TENSORFLOW, rounds: int = ROUNDS) -> None:
@@ -80,23 +93,52 @@ def alone(folder: Path, shares: list[Path], found: Figures, program: Sequence[st
         found[f"alone: {way}"] += seconds
 
 
+def both_versions(folder: Path, shares: list[Path], found: Figures) -> None:
+    """Alternate between Meadow 0.2 and this checkout. Each run's mean round takes the place of any earlier figures."""
+    found["Meadow"], found["Computing"] = [], []
+    with versions() as (old, new):
+        for version in (old, new) * ALTERNATING_RUNS:
+            seconds = version.run(Path(__file__).with_name("reference_rounds.py"), LONG_RUN, *shares)
+            found[version.title].append(mean(seconds["round"]))
+            if version is new:
+                found["Computing"].append(mean(seconds["computing"]))
+
+
 def measure(repeats: int) -> str:
-    contenders = [meadow, stock_flower, classic_flower, alone]
-    return compare(contenders * repeats, TENSORFLOW, "No federation: one process, by its fastest method")
+    found = run_in_turn([*[meadow, stock_flower, classic_flower, alone] * repeats, both_versions])
+    text = tables(found, TENSORFLOW, "No federation: one process, by its fastest method")
+    ours, missed = median(found["Meadow"]), []
+    if (slower := ours / median(found["Meadow 0.2"])) > MOST_OF_RELEASE:
+        missed.append(f"A round takes {slower:.3f} times as long as Meadow 0.2's, and the bar is {MOST_OF_RELEASE}.")
+    if (faster := median(found["Stock"]) / ours) < FASTER_THAN_STOCK:
+        missed.append(f"A round is {faster:.1f} times as fast as stock Flower's, and the bar is {FASTER_THAN_STOCK}.")
+    if missed:
+        raise MissedBarError(" ".join(missed), text)
+    return text
 
 
-def compare(contenders: Sequence[Callable[[Path, list[Path], Figures], None]], framework: str, bare: str) -> str:
-    """Run the contenders in turn on the same data, and return the tables. `bare` is the title of `alone`'s row."""
+def compare(contenders: Sequence[Contender], framework: str, bare: str) -> str:
+    return tables(run_in_turn(contenders), framework, bare)
+
+
+def run_in_turn(contenders: Sequence[Contender]) -> Figures:
     found: Figures = defaultdict(list)
     with scratch() as data:
         shares = write_shares(data, DEVICES, TRAIN, TEST)
         for contender in contenders:
             with scratch() as folder:
                 contender(folder, shares, found)
-    ours, fastest = mean(found["Meadow"]), min((way for way in found if "alone" in way), key=lambda w: mean(found[w]))
+    return found
+
+
+def tables(found: Figures, framework: str, bare: str) -> str:
+    """`bare` is the title of `alone`'s row."""
+    ours = median(found["Meadow"])
+    fastest = min((way for way in found if "alone" in way), key=lambda way: median(found[way]))
     rounds = {
         "Meadow": "Meadow",
         "Computing": "Of that, the slower device's training and evaluation",
+        "Meadow 0.2": "Meadow 0.2",
         "Stock": "Stock Flower, with SuperNodes",
         "start_server": "Flower's deprecated warm API (`start_server`), without TLS",
         fastest: f"{bare} ({fastest.removeprefix('alone: ')})",
@@ -105,9 +147,9 @@ def compare(contenders: Sequence[Callable[[Path, list[Path], Figures], None]], f
     return "\n\n".join(
         [
             table(
-                ["A round", "Seconds", "Relative to Meadow"],
+                ["A round", "Median seconds", "Relative to Meadow"],
                 *(
-                    [title, spread(found[key]), f"{mean(found[key]) / ours:.2f}"]
+                    [title, median_and_range(found[key]), f"{median(found[key]) / ours:.2f}"]
                     for key, title in rounds.items()
                     if key in found
                 ),
