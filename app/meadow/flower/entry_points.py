@@ -1,4 +1,4 @@
-"""The programs that the launcher starts, as `MODULE:FUNCTION`. Naming them imports nothing of Flower's."""
+"""The programs that the launcher starts, as `MODULE:FUNCTION`. This module imports nothing of Flower's."""
 
 SUPERLINK = "meadow.flower.superlink:main"
 SERVERAPP = "flwr.superlink.cli:flwr_serverapp"

@@ -12,7 +12,8 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from meadow.flower.field_encoding import KEEP_ALIVE, OPEN_FILES, SOCKET_VARIABLE
+from meadow.flower.entry_points import SOCKET_VARIABLE
+from meadow.flower.field_encoding import KEEP_ALIVE, OPEN_FILES
 
 
 class Server(uvicorn.Server):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from meadow.flower.control import Control
 
 START_LIMIT = 300.0
+SOCKET = "superlink.sock"  # in nginx's folder
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,8 @@ class Launcher:
             time.sleep(0.05)
         self._register_roster()
         if self._endpoint:
+            from meadow.server.nginx import start_nginx  # it imports Flower too
+
             port, superlink = self._endpoint.port, f"unix:{SOCKET}"
             self._services["nginx"] = start_nginx(folder, port, superlink, tls, self._log("nginx"))
 

@@ -14,7 +14,6 @@ LIMITS = {"DEVICE_RATE": 200, "ADDRESS_RATE": 2000, "CONNECTIONS": 2048, "UPLOAD
 # nginx does not watch its standard input as our own children do. Without this, it would keep the port after a kill.
 WITH_PARENT = 'exec 3<&0; (cat <&3 >/dev/null; kill -KILL 0) & exec "$0" "$@"'
 IN_FOLDER = 'cd "$1" && shift || exit; '  # a socket's whole path may be too long
-SOCKET = "superlink.sock"  # in nginx's folder
 
 CONFIG = """\
 {user}daemon off;
