@@ -13,7 +13,6 @@ from fleet.local.pins import device_pins, sign_at_launch, write_pins
 from fleet.local.resume import resumed_run
 from fleet.local.shares import share_out
 from fleet.local.workspace import workspace
-from meadow.aggregation.finished_run import delete_spare_files
 from meadow.errors import MeadowError
 from meadow.files import write_bytes
 from meadow.keys import device_key, public_line
@@ -49,6 +48,8 @@ def opened(request: Request) -> Iterator[RunFolder]:
         if failure := run.read()["error"]:
             raise MeadowError(**failure)
         if run.read()["status"] == "completed":
+            from meadow.aggregation.finished_run import delete_spare_files  # it imports Flower, which delays the start
+
             delete_spare_files(run)
 
 
