@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from meadow.protocol.records import CHUNK_BYTES
 from meadow.runs.checkpoints import Checkpoints
 from tests.support import lines_of, record_of, wait_for
 
@@ -97,3 +98,10 @@ def test_a_compressed_run_that_is_killed_or_simulated_ends_with_the_same_bits(fl
     fleet_local(folder, "--out=killed", "--resume").ends_with(0)
     assert final_weights(folder / "simulated").tobytes() == final_weights(folder / "killed").tobytes()
     assert len(list(folder.glob("simulated/device-records/*/compression/*/*"))) == 3
+
+
+@pytest.mark.slow
+def test_weights_that_take_several_records_pass_through_ray(fleet_simulate, folder):
+    shutil.copy(Path(__file__).with_name("chunked_model.py"), folder / "model.py")
+    fleet_simulate(folder, "--out=run", "--workers=1", model="model.py", learning_rate=0.05).ends_with(0)
+    assert final_weights(folder / "run").nbytes > CHUNK_BYTES and record_of(folder / "run")["metrics"]["accuracy"] > 0.9

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -20,8 +21,9 @@ def test_a_stock_supernode_trains_in_the_same_run_as_our_node(tmp_path):
     data, roster = small_images(tmp_path / "data.npz"), Roster(tmp_path)
     for name in ("ours", "stock"):
         roster.path(name).write_bytes(public_line(device_key(tmp_path / name / "key")))
-    (run := RunFolder(tmp_path / "run")).path.mkdir()
-    run.create("run", Training(model="logistic", rounds=1, learning_rate=0.05, min_devices=2, min_evaluate_devices=2))
+    (run := RunFolder(tmp_path / "run")).code.mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("chunked_model.py"), run.code / "model.py")
+    run.create("run", Training(model="model.py", rounds=1, learning_rate=0.05, min_devices=2, min_evaluate_devices=2))
     with ExitStack() as stack:
         launcher = stack.enter_context(closing(Launcher(tmp_path / "server", tmp_path, roster, None, run.logs)))
         launcher.start()
