@@ -57,12 +57,21 @@ class Peaks:
                 kind, peak = self._kind(pid, top, command), int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
                 self.megabytes[kind] = max(self.megabytes.get(kind, 0), peak)
 
+    def any_writes_to(self, log: Path) -> bool:
+        return any(_output_of(pid) == log.resolve() for pid, _ in self._processes)
+
     def _kind(self, pid: int, top: int, command: str) -> str:
         if top != self._server:
             return "node" if pid == top else "trainer"
         if "preloaded_loop" in command or "server.standby" in command:
             return "loop"
         return "superlink" if "superlink:main" in command else "server_trainer" if "trainer" in command else "other"
+
+
+def _output_of(pid: int) -> Path | None:
+    with suppress(OSError):  # it has ended
+        return Path(f"/proc/{pid}/fd/1").readlink()
+    return None
 
 
 def write_data(path: Path, seed: int) -> Path:
@@ -73,12 +82,12 @@ def write_data(path: Path, seed: int) -> Path:
 
 
 def wait_for_the_end(run: RunFolder, peaks: Peaks) -> None:
+    """Wait for the round loop's exit too, since it still touches the record after it has written the status."""
     ends = time.monotonic() + LIMIT
-    while (record := run.read())["status"] in UNFINISHED and time.monotonic() < ends:
+    while (run.read()["status"] in UNFINISHED or peaks.any_writes_to(run.server_log)) and time.monotonic() < ends:
         peaks.read()
         time.sleep(0.05)
-    peaks.read()
-    if record["status"] != "completed":
+    if (record := run.read())["status"] != "completed":
         sys.exit(f"{record['status']}: {record['error']}\n{run.server_log.read_text()[-2000:]}")
 
 
