@@ -75,8 +75,18 @@ def test_the_contract_and_pytorchs_own_tests_pass_on_a_jetsons_torch(docker, bas
     base = base_image(f"MEADOW_TEST_PYTORCH_{release.upper()}", f"meadow-test/l4t-pytorch:{release}")
     python = python_of(docker, base, f"meadow-test/old-trainer:pytorch-{release}")
     assert python("-c", VERSIONS.format("torch"), work=tmp_path).split() == versions
-    ignored = (f"--ignore=/tests/pytorch/{name}" for name in FOR_THE_SERVER)
+    ignored = (f"--ignore=/tests/pytorch/{name}" for name in (*FOR_THE_SERVER, "test_cached_front.py"))
     assert "[pytorch" in passed(python, "/tests/contract", "/tests/pytorch", *ignored, work=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "release, marks",
+    [("r32", "not slow"), *(pytest.param(*each, marks=pytest.mark.slow) for each in [("r32", "slow"), ("r35", "")])],
+)
+def test_a_jetsons_torch_caches_the_frozen_front(docker, base_image, tmp_path, release, marks):
+    base = base_image(f"MEADOW_TEST_PYTORCH_{release.upper()}", f"meadow-test/l4t-pytorch:{release}")
+    python = python_of(docker, base, f"meadow-test/old-trainer:pytorch-{release}")
+    passed(python, "/tests/pytorch/test_cached_front.py", "-m", marks, work=tmp_path)
 
 
 def test_models_saved_by_keras_3_predict_the_same_or_are_refused_by_layer(old_python, tmp_path):
