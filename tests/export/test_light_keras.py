@@ -193,6 +193,61 @@ def test_a_subclassed_model_may_take_several_features_and_skip_layers(tmp_path):
     assert description_of(bench)["features"] == [[2], [6], [6]]
 
 
+FUNCTIONAL = """
+def build_model(schema):
+    base = tf.keras.Sequential([L.Reshape([6, 1]), L.Conv1D(2, 3, kernel_regularizer="l2"), L.Dropout(0.5), {}])
+    base.trainable = False
+    x = tf.keras.Input([6])
+    model = tf.keras.Model(x, L.Dense(3, "softmax")({}))
+    model.compile("rmsprop", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    return model
+"""
+
+
+@slow
+def test_a_frozen_model_that_is_called_outside_training_keeps_its_dropout_in_the_front(tmp_path):
+    check_against_fit(tmp_path, source=FUNCTIONAL.format("L.GlobalMaxPooling1D()", "base(x, training=False)"))
+
+
+@slow
+def test_dropout_in_testing_is_refused(tmp_path):
+    source = FUNCTIONAL.format("L.Flatten()", "Always()(base(x, training=False))")
+    source += """
+class Always(L.Layer):
+    def __init__(self):
+        super().__init__()
+        self.dropout = L.Dropout(0.5)
+
+    def call(self, x):
+        return self.dropout(x, training=True)
+"""
+    with pytest.raises(Refusal, match="drops out in testing too"):
+        light_bench(tmp_path, source)
+
+
+@slow
+@pytest.mark.parametrize("first", ["L.Dense(2)", "L.Embedding(5, 2, trainable=False)"])
+def test_several_inputs_and_outputs_get_the_large_devices_update(tmp_path, first):
+    source = f"""
+        def build_model(schema):
+            inputs = {{name: tf.keras.Input([3], name=name) for name in "ab"}}
+            joined = L.Concatenate()([L.Flatten()({first}(inputs["b"])), L.Dense(4, "tanh")(inputs["a"])])
+            return tf.keras.Model(inputs, {{"kind": L.Dense(3)(joined), "level": L.Dense(1)(joined)}})
+    """
+    targets = builtin_jobs.several(builtin_jobs.target("level", (), 5, 2), builtin_jobs.target("kind", [0, 1, 2]))
+    schema = ROWS | targets | {"inputs": [{"name": name, "shape": [3], "divide_by": 1} for name in "ba"]}
+    bench = Bench(tmp_path, source=source, schema=schema, optimizer={"name": "sgd"})
+    x, y = np.zeros(45, [("a", "f4", 3), ("b", "f4", 3)]), np.zeros(45, [("kind", "i8"), ("level", "f4")])
+    x["a"], x["b"], y["kind"], y["level"] = X[:, :3], np.abs(X[:, 3:]).round(), CLASSES, X[:, 4]
+    weights, data = bench.initialise(), bench.store(x, y)
+    large = bench.train(weights, data, epochs=2)
+    bench.lighten(weights)
+    light = bench.train(weights, data, epochs=2)
+    assert bool(bench.definition["front"]) == ("Embedding" in first)
+    assert light.header["metrics"] == pytest.approx(large.header["metrics"], rel=1e-4)
+    np.testing.assert_allclose(*(np.frombuffer(each.blobs["weights"], "<f4") for each in (light, large)), atol=1e-5)
+
+
 BUILT_IN = builtin_jobs.JOBS | builtin_jobs.PLAIN_JOBS
 QUANTITIES = builtin_jobs.several(builtin_jobs.target("b", (), 5, 2), builtin_jobs.target("a", (), 1, 30))
 WHOLE = {name: job for name, job in BUILT_IN.items() if job[0] in ("mlp", "logistic")} | {

@@ -32,8 +32,8 @@ class Refused(Exception):
 class Bench:
     """A trainer's service with one model, asked as its parent process would ask."""
 
-    def __init__(self, folder, model="cnn", source=None, schema=(), **definition):
-        self.folder = folder
+    def __init__(self, folder, model="cnn", source=None, schema=(), is_light=False, **definition):
+        self.folder, self.is_light = folder, is_light
         self.names = itertools.count()
         framework = definition.get("framework", "tensorflow")
         self.service = Service({"gpu": "auto", "memory_mb": None, "xla": False}, load_backend(framework))
@@ -64,6 +64,8 @@ class Bench:
         (self.folder / "frozen.npz").write_bytes(reply.blobs["frozen"])
         self.built = reply.header
         self.definition = dict(self.definition, manifest=reply.header["manifest"])
+        if self.is_light:
+            self.lighten(reply.blobs["weights"])
         return reply.blobs["weights"]
 
     def store(self, x, y):

@@ -24,7 +24,7 @@ ATTEMPTS = 3  # an output may by chance lie on a metric's threshold, or on the c
 TOLERANCE = 1e-3  # of outputs and metrics
 UPDATE_TOLERANCE = 0.02  # of an update's length. Adam enlarges the rounding errors of gradients that are almost zero
 MU, STEPS_BEFORE, CLIP = 0.5, 3, 0.7
-FIX = "Use plain layers, and a loss, metrics and an optimizer that docs/small-boards.md lists."
+FIX = "Use plain layers, and a loss, metrics and an optimizer that the framework comes with."
 
 
 def prove(learner: BaseLearner, description: Spec, front: bytes) -> None:

@@ -3,6 +3,8 @@
 The tests speak only to the service and to the classes of trainer/backend.py. Their expected values come from NumPy.
 """
 
+import re
+import sys
 from functools import partial
 from importlib.util import find_spec
 
@@ -64,14 +66,40 @@ BUILD = "\ndef build_model(schema):\n    return network(schema, [{}], dict({}))\
 ROWS = {"input_shape": [6], "eight_bit_images": False, "divide_by": 1}
 
 
-@pytest.fixture(params=[name for name in MODULES if find_spec(MODULES[name])])
-def framework(request):
+# The NumPy backend trains the light model that a server makes, which needs the server's packages.
+RUNTIMES = {"tensorflow": "ai_edge_litert", "pytorch": "onnxruntime"}
+BACKENDS = [pytest.param((name, False), id=name) for name in MODULES if find_spec(MODULES[name])] + [
+    pytest.param((name, True), id="light-" + name, marks=pytest.mark.slow)
+    for name in RUNTIMES
+    if find_spec(MODULES[name]) and find_spec(RUNTIMES[name]) and sys.version_info >= (3, 11)
+]
+
+
+# A light device trains no convolution or embedding, and does not make, save or personalize a model.
+# Under PyTorch, it predicts no class for each step.
+NOT_LIGHT = re.compile(
+    "cnn|other_units|the_initial_weights|model_raise|another_trainer|no_frozen_tensor|from_the_servers_is|is_saved"
+    "|is_refused_before_round_1|test_personal_models|pytorch-sequence"
+)
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not ("[light-" in item.name and NOT_LIGHT.search(item.nodeid))]
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
     return request.param
 
 
 @pytest.fixture
-def bench(bench, framework):
-    return partial(bench, framework=framework)
+def framework(backend):
+    return backend[0]
+
+
+@pytest.fixture
+def bench(bench, backend):
+    return partial(bench, framework=backend[0], is_light=backend[1])
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import tensorflow as tf
 
+from meadow.export.calls import record_calls
 from meadow.export.keras_light.front import convert_front
-from meadow.export.keras_light.head import Trace, split_model
+from meadow.export.keras_light.head import Trace, call_model, split_model
 from meadow.export.keras_light.losses import describe_losses, describe_penalties
 from meadow.export.keras_light.metrics import describe_metrics
 from meadow.export.keras_light.optimizer import describe_optimizer
@@ -17,6 +18,7 @@ from meadow.trainer.tensorflow.step_wrappers import is_overridden
 from meadow.trainer.wire import Packet
 
 OWN_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics", "metrics")
+DROPOUT = "Devices with role: light draw dropout's numbers in NumPy, so theirs differ from Keras's for the same seed"
 
 
 def make_light_model(learner: Learner) -> Packet:
@@ -39,12 +41,22 @@ def make_light_model(learner: Learner) -> Packet:
         "output_kind": learner.output_kind(),
     }
     description = json.loads(json.dumps(description, default=lambda each: np.asarray(each).tolist()))
+    _switch_off_dropout(learner, trace)
     front = convert_front(learner, features) if features else b""
+    prove(learner, description, front)
+    notes = [DROPOUT] * any(each["kind"] == "dropout" and each["rate"] for each in head["layers"])
+    return Packet({"notes": notes}, {"description": json.dumps(description).encode(), "front": front})
+
+
+def _switch_off_dropout(learner: Learner, trace: Trace) -> None:
+    """Set each rate to 0 for the proof, which then cannot see a model that drops out in testing too."""
+    blank = [tf.zeros([2, *form["shape"]]) for form in learner.inputs.forms]
+    for call in record_calls(learner.model, lambda: call_model(learner, blank, False)):
+        if type(call.layer) is tf.keras.layers.Dropout and call.layer.rate and call.options.get("training"):
+            raise not_light(f"the layer {call.layer.name!r} drops out in testing too", "Remove its training=True.")
     for call in trace.calls:
         if type(call.layer) is tf.keras.layers.Dropout:
             call.layer.rate = 0
-    prove(learner, description, front)
-    return Packet({"notes": []}, {"description": json.dumps(description).encode(), "front": front})
 
 
 def _require_plain(model: tf.keras.Model) -> None:

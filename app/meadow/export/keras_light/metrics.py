@@ -66,12 +66,13 @@ def _describe(name: str, metric: Any, reading: Spec, head: Spec) -> Spec:
         return spec | {"metric": "by_label", "logits": metric._logits, "clip": keras.config.epsilon()}
     if "adapts" in vars(kind):
         spec["probabilities"] = dict(zip(("labels", "logits", "classes"), kind.adapts, strict=True))
-        kind = kind.__base__
+        kind = kind.__bases__[0]
     if not is_of_keras(kind):
         raise _lacking(name)
     if not isinstance(metric, keras.metrics.MeanMetricWrapper):
         return spec | _with_states(name, kind.__name__, metric)
-    function, options = metric._fn, metric._fn_kwargs
+    function = metric._fn
+    options: Spec = metric._fn_kwargs
     if hasattr(function, "rounds_to_classes"):
         return spec | {"metric": "rounded_accuracy", "classes": function.rounds_to_classes}
     own = getattr(function, "__name__", "") if is_of_keras(function) else ""
