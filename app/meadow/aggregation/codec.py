@@ -54,14 +54,14 @@ class Codec(PieceCodec):
         for piece, scales in zip(self._pieces, all_scales, strict=True):
             scaled = (change := change_in(piece)) / np.repeat(np.where(scales > 0, scales, 1), BLOCK)[: piece.size]
             np.clip(scaled, -largest, largest, out=scaled)  # a subnormal scale is inexact
-            levels = (np.rint(scaled) if self._type.kind == "i" else scaled).astype(self._type)
+            levels = np.asarray(np.rint(scaled) if self._type.kind == "i" else scaled, self._type)
             message.write(coder.compress(levels.tobytes()))
             yield piece, change, _values(levels, scales)
         message.write(coder.flush())
 
     def _read(self, packed: memoryview, statistics_before: Flat) -> tuple[Flat, Changes]:
         stream = Inflater(packed)
-        scales = np.frombuffer(stream.read(4 * math.ceil(self.trainable / BLOCK)), "<f4")
+        scales: Flat = np.frombuffer(stream.read(4 * math.ceil(self.trainable / BLOCK)), "<f4")
 
         def changes() -> Changes:
             for piece in self._pieces:

@@ -98,7 +98,7 @@ def next_residual(folder: Path, after: str | None, number: int, count: int) -> I
     with ExitStack() as stack:
         stack.callback(draft.unlink, missing_ok=True)
         with draft.open("wb") as file:
-            yield (residual := ResidualOnDisk(before and stack.enter_context(before.open("rb")), file))
+            yield (residual := ResidualOnDisk(stack.enter_context(before.open("rb")) if before else None, file))
             file.write(CHECKSUM.pack(residual.checksum))
         sync(draft)
         draft.replace(folder / residual.name)

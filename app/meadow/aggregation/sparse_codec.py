@@ -107,7 +107,7 @@ def _choose(change: Flat, budget: int) -> tuple[Selection, float, float]:
     if most < len(ranks):
         low = max(low, np.partition(ranks, -most)[-most])
     places = np.flatnonzero(ranks >= low)
-    best, best_threshold, threshold = Selection(ranks.argmax(keepdims=True), np.zeros(1, np.int64)), high, low
+    best, best_threshold, threshold = Selection(np.array([ranks.argmax()]), np.zeros(1, np.int64)), high, low
     for _ in range(TRIES):
         reaching = places[ranks[places] >= threshold]
         levels = np.maximum(sizes[reaching] - threshold, 0) / (STEP * threshold)

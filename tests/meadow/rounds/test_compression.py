@@ -49,7 +49,8 @@ def in_rounds(numbers, spoil):
     return fault
 
 
-@pytest.mark.parametrize("kind", ["sparse", *(pytest.param(k, marks=pytest.mark.slow) for k in ("int8", "float16"))])
+@pytest.mark.slow
+@KINDS
 def test_a_power_cut_at_any_write_of_either_side_changes_no_bit(new_run, monkeypatch, kind):
     job = {"compression": kind, "strategy": "fedavgm"}
     expected = whole_run(new_run, **job)
