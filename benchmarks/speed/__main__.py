@@ -24,6 +24,7 @@ MEASURES = (
     "reference_pytorch",
     "compression",
     "wire_bytes",
+    "sparse",
     "slow_device",
     "many_nodes",
     "server_memory",

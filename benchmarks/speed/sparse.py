@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from benchmarks.common import scratch, write_shares
 from benchmarks.rig import Rig, rig
-from benchmarks.speed.figures import spread, table
+from benchmarks.speed.figures import MissedBarError, spread, table
 from benchmarks.speed.wire_bytes import Relay
 
 DEVICES, ROUNDS, SEEDS, EXAMPLES = 2, 20, 3, 30_000
 SMALLER, MOST_LOST = 30, 0.01
+MISSED = f"sparse must make messages {SMALLER} times smaller each way, and lose at most {MOST_LOST} of accuracy."
 
 
 class Found(NamedTuple):
@@ -55,6 +56,13 @@ def compare(seeds: int = SEEDS, rounds: int = ROUNDS, examples: int = EXAMPLES) 
     return text, min(smaller[:2]) >= SMALLER and plain.accuracy - sparse.accuracy <= MOST_LOST
 
 
+def measure(repeats: int) -> str:
+    text, is_met = compare()
+    if not is_met:
+        raise MissedBarError(MISSED, text)
+    return text
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=SEEDS)
@@ -63,7 +71,7 @@ def main() -> None:
     text, is_met = compare(**vars(parser.parse_args()))
     print(text)
     if not is_met:
-        sys.exit(f"The bar is messages {SMALLER} times smaller each way, and an accuracy within {MOST_LOST} of float32")
+        sys.exit(MISSED)
 
 
 if __name__ == "__main__":

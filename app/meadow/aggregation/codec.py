@@ -45,7 +45,7 @@ class Codec(PieceCodec):
         self, message: io.BytesIO, change_in: Callable[[Piece], Flat], statistics: Flat, statistics_before: Flat
     ) -> Iterator[tuple[Piece, Flat, Flat]]:
         coder, largest = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY), np.float32(self._largest)
-        all_scales = [
+        all_scales: list[NDArray[Any]] = [
             np.maximum.reduceat(np.abs(change_in(piece)), np.arange(0, piece.size, BLOCK)) / largest
             for piece in self._pieces
         ]
