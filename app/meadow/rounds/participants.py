@@ -8,7 +8,7 @@ from meadow.aggregation.pipeline import Stages
 from meadow.data.description import Description
 from meadow.protocol.device_limits import SITTING_OUT
 from meadow.protocol.pacing import pause
-from meadow.protocol.replies import Failure, Result
+from meadow.protocol.replies import Failure, FrontState, Result
 from meadow.protocol.requests import Request
 from meadow.rounds.exchange import Exchange
 from meadow.rounds.failures import by_reason, devices_failed, too_few_devices
@@ -145,13 +145,12 @@ class Participants:
         requests = {name: _request(name, tasks[name], stages) for name in sorted(tasks)}
         last = chosen[-1][0]
         activity = f"Round {last.round}/{self._settings.rounds}: {'training' if last.op == 'train' else 'evaluating'}"
-        shown, fronts = 0, {}
+        shown, fronts = 0, dict[str, FrontState]()
         for name, reply in self._exchange.ask(requests, self._settings.deadline, activity, stages.whole):
             reply, data = stages.receive(name, reply), self.devices.described[name]
             outcomes = [self._record(task, name, reply, getattr(data, task.part)) for task in tasks[name]]
             yield from ((name, each) for each in outcomes if isinstance(each, Result) and each.weights is not None)
-            if isinstance(outcomes[-1], Result) and (front := outcomes[-1].figures.front):
-                fronts[name] = front
+            fronts.update((name, it.figures.front) for it in outcomes if isinstance(it, Result) and it.figures.front)
             failure = next((each for each in outcomes if isinstance(each, Failure)), None)
             is_news = failure != self._last_failures.get(name) and shown < FAILURES_SHOWN
             if failure and is_news and failure.code not in SITTING_OUT:

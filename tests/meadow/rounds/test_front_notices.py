@@ -31,6 +31,15 @@ def test_each_state_is_said_once_when_it_first_occurs(new_run):
     assert devices["b"]["evaluate"]["front"] == {"cached": False, "reason": "the disk is full"}
 
 
+def test_a_state_is_read_from_an_evaluation_too(new_run):
+    def report(request, reply):
+        if reply.header.keys() >= {"evaluate", "train"}:
+            reply.header["evaluate"]["front"] = FULL
+        return reply
+
+    assert len(said(new_run(rounds=2).train({"a": Board(fault=report), "b": Board()}))) == 1
+
+
 def test_a_model_without_frozen_layers_gets_no_notice(new_run):
     run = new_run(rounds=2).train({"a": Board(), "b": Board()})
     assert not said(run) and "front" not in run.read_rounds()[-1]["devices"]["a"]["train"]

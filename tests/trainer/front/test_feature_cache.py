@@ -117,6 +117,26 @@ def test_a_damaged_file_gives_no_wrong_feature_and_is_filled_again(tmp_path, dam
     assert device.cache.status == {"cached": True}
 
 
+def test_random_damage_gives_no_wrong_feature(tmp_path):
+    device, random = Device(tmp_path), np.random.RandomState(0)
+    device.epoch()
+    intact = np.frombuffer(device.file.read_bytes(), "uint8")
+    for _ in range(10):
+        damaged = intact.copy()
+        damaged[random.choice(np.flatnonzero(intact), 4)] = random.randint(256, size=4)
+        device.file.write_bytes(damaged.tobytes())
+        computed = [device.epoch() for _ in range(5)]
+        assert computed[-1] <= 4 and device.cache.status == {"cached": True}  # a damaged index can hide an entry
+
+
+def test_a_lowered_limit_shrinks_the_file(tmp_path, monkeypatch):
+    Device(tmp_path, width=2000).epoch()
+    monkeypatch.setenv(LIMIT_VARIABLE, "1")
+    device = Device(tmp_path, X[:5], width=2000)
+    device.epoch()
+    assert device.file.stat().st_size <= 1 << 20
+
+
 def test_the_folder_may_be_removed_in_a_run(tmp_path):
     device = Device(tmp_path)
     device.epoch()

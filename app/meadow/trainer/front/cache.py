@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Dict, Iterator, MutableMapping, Optional, Tuple
 from weakref import WeakKeyDictionary
@@ -70,9 +70,10 @@ class FeatureCache:
         """Compute features ahead of their first use, for at most `seconds`, so that only one round runs the front."""
         if self._store and not self._store.problem and examples not in self._keys:
             batches = self._learner.encoder.input_batches(self.attach(examples), examples.rows, at_once(batch_size))
-            for _ in Budget(seconds, warm=True).allows(batches):
-                if self._store.problem:
-                    break
+            with suppress(Exception):  # the update must not be lost, and evaluation will meet the same error
+                for _ in Budget(seconds, warm=True).allows(batches):
+                    if self._store.problem:
+                        break
 
     def _look(self) -> None:
         try:

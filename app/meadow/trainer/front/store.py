@@ -4,6 +4,7 @@ No method raises when the file or the disk fails. What cannot be read is compute
 """
 
 import logging
+import re
 import shutil
 import sqlite3
 import time
@@ -23,6 +24,9 @@ KEPT_FREE = 500 << 20  # bytes of the disk, for the data and the models
 WRITE_AFTER_SECONDS, WRITE_AFTER_BYTES = 2, 2 << 20  # so a trainer that is killed loses little work
 LOCK_SECONDS = 10
 AT_ONCE = 256  # examples in one statement or deletion
+NO_DAMAGE = re.compile(
+    "database is locked|database or disk is full|disk I/O|unable to open|attempt to write a readonly"
+)
 # An example's last use has a table of its own, or noting it would rewrite the features.
 TABLES = """
     PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL;
@@ -91,6 +95,8 @@ class Store:
             self._number = database.execute(*numbered).fetchall()[0][0]
             while is_new and self._remove("run < ?", self._number - KEPT_RUNS):
                 pass
+            while is_new and self._path.stat().st_size > self._limit and self._remove("run != ?", self._number):
+                pass  # the limit has been lowered
         return self._connection
 
     def _write(self) -> None:
@@ -136,10 +142,10 @@ class Store:
     def _surviving_failure(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UnicodeError, LookupError, TypeError) as error:  # damage gives any of these
             log.warning("cannot use %s: %s", self._path, error)
             self._disconnect()
-            if type(error) is sqlite3.DatabaseError or "no such" in str(error):  # damaged, so start a new file
+            if not (isinstance(error, OSError) or NO_DAMAGE.match(str(error))):  # start a new file
                 self._has_failed = not self._discard()
             elif "full" in str(error) and self._number:  # what is stored can still be read
                 self.problem = NotCacheable("the disk is full", "Free some space there.")
