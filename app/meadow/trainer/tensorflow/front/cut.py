@@ -1,6 +1,6 @@
 """Chooses the tensors to cache, and estimates whether caching them gains anything."""
 
-from typing import Any, Dict, Iterable, List, NamedTuple, Sequence, Set
+from typing import Any, Container, Dict, Iterable, List, NamedTuple, Sequence, Set
 
 import tensorflow as tf
 
@@ -45,15 +45,12 @@ def _smaller(graph: StepGraph, common: Dict[bytes, Any], chosen: Set[bytes]) -> 
             return {key}
         return {need.hash for need in graph.needs(common, common, [tensor.op]) if not need.is_shape}
 
-    def cost(keys: Set[bytes]) -> Cost:
-        return cost_of(graph, ancestors(graph, [common[each] for each in keys]))
-
     for key in sorted(chosen):
         earlier, others = {key}, chosen - {key}
         for _ in range(LOOK_BACK):
             earlier = {source for each in earlier for source in sources(each)} - others
             is_smaller = values_of(common[each] for each in earlier) < values_of([common[key]])
-            if is_smaller and cost(others | earlier) == cost(chosen):
+            if is_smaller and not cost_of(graph, ancestors(graph, [common[key]], others | earlier)).total:
                 return _smaller(graph, common, others | earlier)
     return chosen
 
@@ -62,12 +59,13 @@ def values_of(tensors: Iterable[Any]) -> int:
     return sum(each.shape[1:].num_elements() for each in tensors)
 
 
-def ancestors(graph: StepGraph, tensors: Iterable[Any]) -> List[Any]:
-    """Return the operations that compute the `tensors` from the inputs, in the graph's order."""
+def ancestors(graph: StepGraph, tensors: Iterable[Any], given: Container[bytes] = ()) -> List[Any]:
+    """Return the operations that compute the `tensors` from the inputs and the `given` tensors, in order."""
     waiting, seen = list(tensors), set()
     while waiting:
         tensor = waiting.pop()
-        if tensor.op.name not in seen and tensor.name not in graph.input_names:
+        is_given = tensor.name in graph.input_names or graph.hashes.get(tensor.name) in given
+        if tensor.op.name not in seen and not is_given:
             seen.add(tensor.op.name)
             waiting += tensor.op.inputs
     return [each for each in graph.graph.get_operations() if each.name in seen]
