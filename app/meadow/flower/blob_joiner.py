@@ -8,6 +8,7 @@ from collections import Counter, defaultdict, deque
 from flwr.app import ConfigRecord, RecordDict
 from flwr.supercore.inflatable.inflatable_object import InflatableObject, get_object_body
 
+from meadow.process.memory import reuse_freed_memory
 from meadow.protocol.records import NOT_OURS, TOO_LARGE
 
 
@@ -36,6 +37,7 @@ class BlobJoiner:
                     self._queue.append((name, object_id))
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(NOT_OURS) from error
+        reuse_freed_memory(16 if counts.keys() & {"weights", "packed"} else 4)  # those two come every round
 
     def wants(self, object_id: str) -> bool:
         return object_id in self._uses

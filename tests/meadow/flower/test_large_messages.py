@@ -22,6 +22,13 @@ from tests.memory import peak_bytes
 SIZE = 4 << 20
 
 
+@pytest.fixture(autouse=True, scope="module")
+def without_the_untouched_block():
+    """It takes no memory, but tracemalloc would count it."""
+    with patch("meadow.flower.blob_joiner.reuse_freed_memory"):
+        yield
+
+
 def small_chunks(size):
     return patch.multiple(protocol, INLINE_BYTES=size, CHUNK_BYTES=size)
 
