@@ -31,7 +31,7 @@ from meadow.protocol.pacing import SHORTEST_HOLD
 
 DELIVERIES = 3  # the most for one request, since the request itself may be what crashes the node
 # A poll of the round loop costs time for each open request. So among many, replies gather and are taken together.
-GATHER_FROM, GATHER_EACH = 20, 0.0003  # open requests, and seconds for each
+GATHER_FROM, GATHER_EACH = 20, 0.0005  # open requests, and seconds for each
 
 
 @dataclass

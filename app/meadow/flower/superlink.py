@@ -7,6 +7,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from flwr.supercore.logger import FLOWER_LOGGER, console_handler
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.superlink import extensions
 from flwr.superlink.cli import flower_superlink
@@ -41,6 +42,7 @@ def main() -> None:
     _cache_signature_checks()
     allow_silence_by_fleet_size()
     _free_the_keys_of_deleted_nodes()
+    FLOWER_LOGGER.setLevel(console_handler.level)  # or each call makes records that only the handler discards
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     flower_superlink()

@@ -67,7 +67,7 @@ def _serve(state: ServerState, launcher: "Launcher", monitor: Monitor) -> None:
         nonlocal listed_at
         time.sleep(TICK)
         is_busy = launcher.tend()
-        if time.monotonic() - listed_at >= min(len(online) / LISTED_A_SECOND, SLOWEST_LISTING):
+        if time.monotonic() - listed_at >= min(launcher.fleet_size / LISTED_A_SECOND, SLOWEST_LISTING):
             online[:], listed_at = launcher.online(), time.monotonic()
             write_json(ONLINE, online)
             monitor.observe(list(online))

@@ -132,6 +132,10 @@ class Launcher:
     def online(self) -> list[str]:
         return self._control.online()
 
+    @property
+    def fleet_size(self) -> int:
+        return len(self._registered)
+
     def close(self) -> None:
         if self._supervisor:
             self._supervisor.kill()

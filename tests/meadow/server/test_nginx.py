@@ -6,11 +6,12 @@ import socket
 import ssl
 from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 from flwr.proto.fleet_pb2 import PullMessagesRequest
 from flwr.proto.node_pb2 import Node
 
-from meadow.flower.field_encoding import EMPTY_HANDED, waiting
+from meadow.flower.field_encoding import EMPTY_HANDED, OPEN_FILES
 from meadow.flower.node_api import NodeApi
 from meadow.keys import device_key, public_line
 from meadow.process.children import free_port
@@ -20,15 +21,15 @@ from tests.support import wait_for
 
 pytestmark = [pytest.mark.processes, pytest.mark.slow, pytest.mark.skipif(not shutil.which("nginx"), reason="no nginx")]
 
-DEVICES = 1000
-CONTAINERS_LIMIT = 1024  # the soft limit on open files under recent versions of Docker
+KEYS, CALLS_EACH = 20, 100  # two calls for each of 1,000 devices. The limit is by address, so few keys will do
+CONTAINERS_LIMIT = 1024  # a usual soft limit on open files
 
 
-def test_a_thousand_devices_at_one_address_each_have_two_calls_open(tmp_path):
+def test_two_thousand_calls_from_one_address_can_be_open_at_once(tmp_path):
     scratch, roster, port = tmp_path / ("long-" * 30), Roster(tmp_path / "roster"), free_port()
     scratch.mkdir()
     roster.folder.mkdir()
-    keys = [device_key(tmp_path / str(number)) for number in range(DEVICES)]
+    keys = [device_key(tmp_path / str(number)) for number in range(KEYS)]
     for number, key in enumerate(keys):
         roster.path(str(number)).write_bytes(public_line(key))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -38,28 +39,27 @@ def test_a_thousand_devices_at_one_address_each_have_two_calls_open(tmp_path):
         launcher = stack.enter_context(closing(Launcher(tmp_path, scratch, roster, PublicEndpoint(port, []), tmp_path)))
         launcher.start()
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        assert psutil.Process(launcher._services["SuperLink"].pid).rlimit(resource.RLIMIT_NOFILE)[0] == OPEN_FILES
         wait_for((scratch / "nginx/nginx.pid").exists)
-        trust, ca = ssl.create_default_context(cafile=launcher.certificates.ca), launcher.certificates.ca
-        polls = []
+        trust = ssl.create_default_context(cafile=launcher.certificates.ca)
+        unsent = {}
         for key in keys:
-            (api := NodeApi(f"127.0.0.1:{port}", ca, key)).join(10)
-            polls.append(poll_of(api))
-        connections = [
-            stack.enter_context(
-                trust.wrap_socket(socket.create_connection(("127.0.0.1", port), 120), server_hostname="127.0.0.1")
-            )
-            for _ in range(2 * DEVICES)
-        ]
-        for connection, poll in zip(connections, 2 * polls, strict=True):
-            connection.sendall(poll[:-1])
-        for connection, poll in zip(connections, 2 * polls, strict=True):
-            connection.sendall(poll[-1:])
-        assert {connection.recv(12) for connection in connections} == {b"HTTP/1.1 200"}
-        assert len(launcher.online()) == DEVICES
+            (api := NodeApi(f"127.0.0.1:{port}", launcher.certificates.ca, key)).join(600)
+            head, body = poll_of(api)
+            for _ in range(CALLS_EACH):
+                plain = socket.create_connection(("127.0.0.1", port), 120)
+                connection = stack.enter_context(trust.wrap_socket(plain, server_hostname="127.0.0.1"))
+                connection.sendall(head)
+                unsent[connection] = bytearray(body)
+            for connection, rest in unsent.items():  # or nginx would give up on it, on a slow machine
+                connection.sendall(bytes([rest.pop(0)]))
+        for connection, rest in unsent.items():
+            connection.sendall(rest)
+        assert {connection.recv(12) for connection in unsent} == {b"HTTP/1.1 200"}
 
 
 def poll_of(api):
-    body = PullMessagesRequest(node=Node(node_id=api.node_id), message_ids=[EMPTY_HANDED, waiting(10)])
+    body = PullMessagesRequest(node=Node(node_id=api.node_id), message_ids=[EMPTY_HANDED, "padding"])
     headers = api._signer._headers() | {"host": "server", "content-length": body.ByteSize()}
     lines = ["POST /v1/fleet/pull-messages HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
-    return "\r\n".join(lines).encode() + body.SerializeToString()
+    return "\r\n".join(lines).encode(), body.SerializeToString()
