@@ -16,7 +16,6 @@ from typing import Any
 from benchmarks.common import scratch
 from benchmarks.rig import rig
 from benchmarks.speed.figures import table
-from meadow.runs.folder import RunFolder
 
 RELAY = runpy.run_path(str(Path(__file__).parents[1] / "tests/relay.py"))  # Meadow 0.2, which runs this too, has none
 DROPS = {
@@ -40,7 +39,7 @@ def measure() -> dict[str, float]:
         time.sleep(IDLE_SECONDS)
         figures = {IDLE_BYTES: (relay.bytes - before) / IDLE_SECONDS}
 
-        def disturb(run: RunFolder, number: int) -> bool:
+        def disturb(run: Any, number: int) -> bool:
             if number == 1:
                 figures.update(_disturb(run, relay))
             return True
@@ -49,7 +48,7 @@ def measure() -> dict[str, float]:
     return figures | {LOST: sum("left_out" in each["train"] for line in lines for each in line["devices"].values())}
 
 
-def _disturb(run: RunFolder, relay: Any) -> dict[str, float]:
+def _disturb(run: Any, relay: Any) -> dict[str, float]:
     def longest_of_next(rounds: int) -> float:
         first = len(run.read_rounds())
         while (record := run.read())["rounds_completed"] < first + rounds:

@@ -73,7 +73,8 @@ def _identity(context: Context) -> Identity:
 
 def main() -> None:
     server, ca, keys = sys.argv[1:4]
-    sys.setswitchinterval(1)  # otherwise hundreds of threads waste the core competing for the GIL
+    # After this interval, a thread that waits for the GIL wakes and loses its place. Among many, some would starve.
+    sys.setswitchinterval(600)
     heartbeats = []
     for key in Path(keys).iterdir():
         heartbeats.append(Heartbeat(api := NodeApi(server, Path(ca), device_key(key))))
