@@ -30,7 +30,7 @@ class Server(uvicorn.Server):
 
 def serve(app: FastAPI, **options: Any) -> None:
     """Do as `uvicorn.run` does. Idle connections stay open for longer than clients keep them."""
-    own = {"timeout_keep_alive": KEEP_ALIVE + 15, "proxy_headers": False, "access_log": False}
+    own: dict[str, Any] = {"timeout_keep_alive": KEEP_ALIVE + 15, "proxy_headers": False, "access_log": False}
     Server(uvicorn.Config(app, **(options | own))).run()
 
 
