@@ -85,13 +85,13 @@ def _serve(listener: socket.socket, watched: list[int]) -> list[str]:
     signal.set_wakeup_fd(wake.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
     while True:
-        ready, _, _ = select.select([listener, woken, *watched], [], [])
+        ready, _, _ = select.select([listener.fileno(), woken.fileno(), *watched], [], [])
         if set(watched) & set(ready):
             os._exit(0)
-        if woken in ready:
+        if woken.fileno() in ready:
             woken.recv(4096)
             _report_ends(children)
-        if listener in ready:
+        if listener.fileno() in ready:
             connection, _ = listener.accept()
             request, fds, _, _ = socket.recv_fds(connection, LONGEST_REQUEST, MOST_FDS)
             if not request:
