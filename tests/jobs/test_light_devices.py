@@ -1,6 +1,7 @@
 """Fleets with light devices, against the same fleets with the framework on every device."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -210,6 +211,13 @@ def test_it_scores_stored_models_as_tensorflow_does_and_keeps_the_front(fleet, b
     zero = give_role(fleet, "zero")
     fleet.train(model="task.py")
     assert sum(piece["start"] == 0 for piece in pieces_to(zero)) <= 2  # the definition and the description
+
+
+@pytest.mark.slow
+def test_the_server_needs_no_litert_which_its_image_lacks(fleet, boards, monkeypatch):  # noqa: F811
+    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
+    give_role(fleet, "zero")
+    assert trained_in(fleet.train(model="task.py"), "zero") == ["trained"]
 
 
 @pytest.mark.slow

@@ -26,6 +26,7 @@ def imports(folder, files="*.py"):
 
 def test_the_trainer_needs_only_numpy_and_a_framework():
     needed = {"numpy", "tensorflow", "torch", "safetensors"}  # only the server reads a .safetensors file
+    needed |= {"ai_edge_litert", "onnxruntime"}  # a light device runs the frozen front in one of these
     modules = {module for _, module in imports("app/meadow/trainer") if not module.startswith("meadow")}
     assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == needed
 

@@ -6,6 +6,7 @@ The runtime is loaded only when an example's features are not in the cache.
 import ctypes
 import hashlib
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, List, Optional, Sequence
@@ -50,7 +51,12 @@ def open_front(kind: str, path: str) -> Run:
 
 
 def _litert(path: str, threads: int) -> Run:
-    from ai_edge_litert.interpreter import Interpreter
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        if "tensorflow" not in sys.modules:
+            raise
+        Interpreter = sys.modules["tensorflow"].lite.Interpreter  # the server's image has only this one
 
     interpreter = Interpreter(model_path=path, num_threads=threads)  # by its path, the file is mapped and not copied
     interpreter.allocate_tensors()
