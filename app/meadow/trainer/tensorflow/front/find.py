@@ -41,13 +41,13 @@ def find_front(learner: "Learner", steps: Steps) -> Optional[KerasFront]:
         raise obstacle(learner.model, train, evaluate)
     if not is_worth_caching(saved, values_of(cut.features)):
         return None
-    steps.front = KerasFront(evaluate, cut, variables, steps.signature[0], learner.computed_on)
+    steps.front = front = KerasFront(evaluate, cut, variables, steps.signature[0], learner.computed_on)
     weights = learner.weights.flat()
     try:
-        _prove(learner, steps, steps.front)
+        _prove(learner, steps, front)
     finally:
         learner.weights.set_flat(weights)  # a layer of the user's may count its calls
-    return steps.front
+    return front
 
 
 def _prove(learner: "Learner", steps: Steps, front: KerasFront) -> None:

@@ -66,9 +66,9 @@ class StepGraph:
         return tensor.name in self.replicas and has_rows and (kind.is_floating or kind.is_integer or kind.is_bool)
 
     def storable(self) -> Dict[bytes, Any]:
-        """Return the first replica's storable tensors, by hash."""
-        tensors = (self.graph.get_tensor_by_name(name) for name, replica in self.replicas.items() if not replica)
-        return {self.hashes[each.name]: each for each in tensors if self.is_storable(each)}
+        """Return the first replica's storable tensors, by hash. Of several copies, it has the first."""
+        tensors = [self.graph.get_tensor_by_name(name) for name, replica in self.replicas.items() if not replica]
+        return {self.hashes[each.name]: each for each in reversed(tensors) if self.is_storable(each)}
 
     def needs(
         self, given: Container[bytes], sized: Container[bytes], operations: Optional[Iterable[Any]] = None
@@ -117,7 +117,8 @@ class StepGraph:
                 if has_values and tensor.shape.is_fully_defined() and tensor.dtype != tf.variant:  # no batch axis
                     self.causes[tensor.name] = Cause(MIXES, operation)
                 else:
-                    self.hashes[tensor.name] = digest(hashed, index)
+                    is_copy = operation.type == "Identity"  # as Keras 2 adds in reading a mirrored variable
+                    self.hashes[tensor.name] = self.hashes[sources[0]] if is_copy else digest(hashed, index)
                     self.replicas.update({tensor.name: min(replicas)} if has_values else {})
 
     def _look_at_capture(self, tensor: Any) -> None:
