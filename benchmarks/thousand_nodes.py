@@ -13,11 +13,11 @@ import time
 from contextlib import chdir
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from benchmarks.common import scratch, wait_for
 from benchmarks.rig import rig
 from benchmarks.speed.figures import cpu_seconds, table
-from meadow.process.children import Child
 
 COSTS = {"joining": "in joining", "round": "in a round"}
 # The threads of Meadow 0.2's swarm can starve, which is no fault of its server. They get our swarm's setting.
@@ -55,7 +55,7 @@ def measure(nodes: int, rounds: int) -> Figures:
     }
 
 
-def _is_quiet(server: Child) -> bool:
+def _is_quiet(server: Any) -> bool:
     before = cpu_seconds(server)
     time.sleep(2)
     return cpu_seconds(server) - before < 2 * QUIET
