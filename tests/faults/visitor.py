@@ -59,7 +59,7 @@ def burst():
 
 def hold_uploads():
     """Begin more uploads than there are slots, with no key, and keep them open until /state/holding-uploads goes."""
-    connections = [post(connect(), "/v1/fleet/push-object", 1000, key=f"none-{number}") for number in range(520)]
+    connections = [post(connect(), "/v1/fleet/push-object", 1 << 20, key=f"none-{number}") for number in range(520)]
     time.sleep(2)  # for the last refusals to arrive
     held = [connection for connection in connections if not _is_answered(connection)]
     (marker := Path("/state/holding-uploads")).touch()

@@ -33,8 +33,11 @@ http {{
     limit_req_zone $http_{key_header} zone=by_key:4m rate={DEVICE_RATE}r/s;
     limit_req_zone $binary_remote_addr zone=by_address:4m rate={ADDRESS_RATE}r/s;
     limit_conn_zone $binary_remote_addr zone=connections:4m;
-    limit_conn_zone $server_port zone=uploads:64k;
-    limit_conn_zone $binary_remote_addr zone=uploads_by_address:4m;
+    # A body of under 500 kB is no larger than any other call's, so it needs no turn. An empty key is not counted.
+    map $content_length $upload_port {{ "~^[0-4]?[0-9]{{1,5}}$" ""; default $server_port; }}
+    map $upload_port $upload_address {{ "" ""; default $binary_remote_addr; }}
+    limit_conn_zone $upload_port zone=uploads:64k;
+    limit_conn_zone $upload_address zone=uploads_by_address:4m;
     limit_req zone=by_key burst={DEVICE_RATE} nodelay;
     limit_req zone=by_address burst={ADDRESS_RATE} nodelay;
     limit_req_status 429;
@@ -63,7 +66,7 @@ http {{
         }}
         location /v1/fleet/push-object {{
             client_max_body_size 6m;
-            client_body_buffer_size 256k;
+            limit_conn connections {CONNECTIONS};
             # nginx reads the body before the SuperLink checks the key, so a peer without one can hold these.
             limit_conn uploads_by_address {ADDRESS_UPLOADS};
             limit_conn uploads {UPLOADS};

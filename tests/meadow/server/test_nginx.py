@@ -13,9 +13,10 @@ from flwr.proto.node_pb2 import Node
 
 from meadow.flower.field_encoding import EMPTY_HANDED, OPEN_FILES
 from meadow.flower.node_api import NodeApi
-from meadow.keys import device_key, public_line
+from meadow.keys import Certificates, device_key, public_line
 from meadow.process.children import free_port
 from meadow.server.launcher import Launcher, PublicEndpoint
+from meadow.server.nginx import start_nginx
 from meadow.server.roster import Roster
 from tests.support import wait_for
 
@@ -63,3 +64,20 @@ def poll_of(api):
     headers = api._signer._headers() | {"host": "server", "content-length": body.ByteSize()}
     lines = ["POST /v1/fleet/pull-messages HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
     return "\r\n".join(lines).encode(), body.SerializeToString()
+
+
+@pytest.mark.parametrize("size, held", [(499_999, 80), (500_000, 64), (5_000_000, 64)])
+def test_only_large_uploads_take_turns(tmp_path, size, held):
+    (certificates := Certificates(tmp_path / "tls")).issue([])
+    trust, port = ssl.create_default_context(cafile=certificates.ca), free_port()
+    head = f"POST /v1/fleet/push-object HTTP/1.1\r\nhost: s\r\ncontent-length: {size}\r\nexpect: 100-continue\r\n\r\n"
+    with ExitStack() as stack:
+        stack.callback(start_nginx(tmp_path, port, "unix:absent", certificates, tmp_path / "log").kill)
+        wait_for((tmp_path / "nginx.pid").exists)
+        statuses = []
+        for _ in range(80):
+            plain = socket.create_connection(("127.0.0.1", port), 120)
+            connection = stack.enter_context(trust.wrap_socket(plain, server_hostname="127.0.0.1"))
+            connection.sendall(head.encode())
+            statuses.append(connection.recv(12)[-3:])
+        assert statuses == [b"100"] * held + [b"429"] * (80 - held)
