@@ -22,6 +22,7 @@ with cache.opened(folder, "run"):
         learner.weights.set_flat(start)
         learner.train(each, epochs=2, batch_size=5, learning_rate=None, seed=0)  # the last batch has one example
         loss = learner.evaluate(each, 7, None)["metrics"]["loss"]
+        assert sum(count for _, _, count in learner.confusion(each, 7, None)) == len(each.rows)
         results.append(np.append(np.frombuffer(learner.weights.flat(), "<f4"), loss))
 moved = np.abs(results[1][:-1] - np.frombuffer(start, "<f4")).max()
 print(learner.computed_on, moved, np.abs(results[0] - results[1]).max())

@@ -133,6 +133,8 @@ class Learner(BatchLearner):
         return dict(self._run(step, batches, len(enough) // len(rows)), examples=len(rows))
 
     def predict(self, inputs: Any) -> Any:
+        if isinstance(inputs, Features) and len(self._replicas.devices) > 1:
+            inputs = inputs.inputs()  # outside a replica, Keras 2 averages the statistics, which makes another front
         return tf.nest.map_structure(np.asarray, self._steps.predict(isinstance(inputs, Features))(inputs))
 
     def metric_results(self, states: Dict[str, Any]) -> Dict[str, Any]:

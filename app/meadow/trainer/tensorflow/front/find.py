@@ -34,7 +34,7 @@ def find_front(learner: "Learner", steps: Steps) -> Optional[KerasFront]:
         return None
     variables.hide_frozen_from_tapes()
     train = graph_of(steps.train(0))
-    others = [graph_of(steps.predict())] if is_overridden(learner.model, "test_step") else []
+    others = [graph_of(steps.predict())] if is_overridden(learner.model, "test_step") and len(train.inputs) == 1 else []
     cut = choose_cut([evaluate, train, *others])
     saved = cost_of(evaluate, ancestors(evaluate, cut.features)).frozen
     if saved < LEAST_SHARE * total and saved < frozen:
@@ -70,7 +70,8 @@ def _prove(learner: "Learner", steps: Steps, front: KerasFront) -> None:
         hint = "Look for code in the model that gives other values each time."
         raise NotCacheable("a trial gave another loss with the cache than without it", hint)
     steps.train(0, True)  # tracing raises if a step needs more than the features
-    steps.predict(True)
+    if "+" not in learner.computed_on:  # see Learner.predict
+        steps.predict(True)
 
 
 def _probe(learner: "Learner") -> Any:
