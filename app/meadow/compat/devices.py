@@ -75,4 +75,5 @@ class Members(participants.Devices):
         return super().ready(admission or self)
 
     def _admission(self) -> Admission:
-        return _Admission(UNUSED, self, *self._parts, self.schema, self._is_resumed, self._trial, self.under_way)
+        parts = (*self._parts, self.schema, self._is_resumed, self._trial)
+        return _Admission(UNUSED, self, *parts, under_way=self.under_way)
