@@ -24,7 +24,9 @@ import heavy
 facts = {"forked": heavy.LOADED_IN != os.getpid(), "early": heavy.EARLY, "late": os.environ.get("MEADOW_LATE")}
 facts |= {"pid": os.getpid(), "session": os.getsid(0), "folder": os.getcwd(), "loader": heavy.LOADED_IN}
 if "numpy" in sys.modules:
-    facts["random"] = sys.modules["numpy"].random.random()
+    from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+    key = X25519PrivateKey.generate().private_bytes_raw().hex()
+    facts["random"] = [sys.modules["numpy"].random.random(), sys.modules["random"].random(), key]
 print("to the log", file=sys.stderr)
 os.write(int(sys.argv[1]), json.dumps(facts).encode())
 time.sleep(600) if sys.argv[2] == "stay" else sys.exit(int(sys.argv[2]))
@@ -75,13 +77,14 @@ def is_zombie(process):
 def test_each_child_has_its_own_session_log_environment_status_and_random_numbers(
     servers, start, tmp_path, monkeypatch
 ):
-    (tmp_path / "heavy.py").write_text(f"import numpy.random\n{HEAVY}")
+    draws = "from cryptography.hazmat.primitives.asymmetric import x25519\nx25519.X25519PrivateKey.generate()"
+    (tmp_path / "heavy.py").write_text(f"import numpy.random, random\n{draws}\n{HEAVY}")
     servers.preload(["heavy"], {"EARLY": "1"})
     monkeypatch.chdir(tmp_path)
     (first, one), (second, two) = start("3", EARLY="1", MEADOW_LATE="a"), start(EARLY="1")
     assert one.items() >= {"forked": True, "early": "1", "late": "a", "session": one["pid"]}.items()
     assert two.items() >= {"forked": True, "late": None, "folder": str(tmp_path), "loader": one["loader"]}.items()
-    assert one["random"] != two["random"]
+    assert not {*one["random"]} & {*two["random"]}
     assert psutil.Process(two["pid"]).cmdline()[1] == str(tmp_path / "program.py")
     assert (first.status(30), second.status()) == (3, None)
     assert first.log.read_text() == second.log.read_text() == "to the log\n"
@@ -136,6 +139,14 @@ def test_children_carry_on_and_new_ones_start_after_the_fork_server_is_killed(se
     assert child.status() is None and not start()[1]["forked"]
     os.kill(facts["pid"], signal.SIGKILL)
     assert child.status(30) == -signal.SIGKILL
+
+
+def test_no_fork_server_is_waited_for_while_another_holds_their_log(tmp_path, monkeypatch):
+    monkeypatch.setattr("meadow.process.children.GRANDCHILD_LIMIT", 3600)
+    with ForkServers(tmp_path / "sockets", tmp_path / "log") as servers:
+        for module in ("json", "csv"):
+            servers.preload([module], {})
+    assert [server.status() for server in servers._servers.values()] == [-signal.SIGKILL] * 2
 
 
 def test_no_process_outlives_a_parent_that_is_killed(servers, tmp_path):

@@ -43,6 +43,9 @@ class ForkServers:
 
     def __exit__(self, *_: object) -> None:
         os.environ.pop(FOLDER_VARIABLE, None)
+        for server in self._servers.values():  # all first, since `kill` waits for every process that shares the log
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
         for server in self._servers.values():
             server.kill()
 
