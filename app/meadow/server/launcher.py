@@ -75,8 +75,6 @@ class Launcher:
             *("--isolation", "process"),  # we start the ServerApp, so we see its end and it cannot outlive us
         )
         environment = {"FLWR_HOME": str(self._scratch / "flower"), "FLWR_LOG_LEVEL": "WARNING"}
-        from meadow.server.nginx import start_nginx  # it imports Flower too
-
         folder = self._scratch / "nginx"
         if self._endpoint:
             folder.mkdir(0o700, parents=True, exist_ok=True)
