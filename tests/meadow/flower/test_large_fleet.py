@@ -10,13 +10,14 @@ from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as KEY
 from flwr.supercore.constant import FLEET_HTTP_SIGNATURE_HEADER as SIGNATURE
 
 from meadow.client.heartbeat import Heartbeat
+from meadow.files import write_bytes
 from meadow.flower import signing
 from meadow.flower.node_api import NotJoined
 from meadow.keys import device_key, public_line
 from meadow.protocol.pacing import Pace
 from meadow.protocol.records import MANY_DEVICES, to_records
 from meadow.trainer.wire import Packet
-from tests.meadow.flower.echo import answer_with, echo
+from tests.meadow.flower.echo import HELLO, answer_with, echo
 
 pytestmark = pytest.mark.processes
 
@@ -98,6 +99,23 @@ def test_a_signature_that_was_accepted_serves_no_other_key_or_time(fleet, monkey
             api.take()
         monkeypatch.undo()
         assert api.take() is None
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_revoked_key_is_refused_at_the_next_tick_though_its_signature_is_remembered(
+    large, launcher, tmp_path, monkeypatch, is_replaced
+):
+    monkeypatch.setattr("meadow.server.roster.READS_A_SECOND", 1e-3)
+    os.utime(launcher._roster.folder, (1000, 1000))
+    launcher.tend()
+    large.link.send({"pi": HELLO}, 60)
+    answer, file = echo(api := large.api), launcher._roster.path("pi")
+    monkeypatch.setattr(api._signer, "_headers", api._signer._headers().copy)
+    write_bytes(file, public_line(device_key(tmp_path / "new"))) if is_replaced else file.unlink()
+    launcher.tend()
+    for call in (api.take, lambda: api.send(answer), lambda: api.join(10)):
+        with pytest.raises(NotJoined):
+            call()
 
 
 def test_a_signature_is_sent_again_only_while_it_is_fresh(fleet):
