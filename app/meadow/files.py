@@ -21,9 +21,10 @@ def replacing(path: Path, prefix: str = ".draft-") -> Iterator[Path]:
         yield draft
         sync(draft)
         draft.replace(path)
-        sync(path.parent)
-    finally:
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise
+    sync(path.parent)  # by now, a draft of that name belongs to the next writer
 
 
 def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
