@@ -27,13 +27,15 @@ class Shipping(pipeline.Stages):
     def __init__(self, start: Checkpoint) -> None:
         super().__init__({}, start)
 
+    def advance(self, aggregated: Checkpoint) -> Checkpoint:
+        """Stages work in place and return read-only weights. As released, both arrays are the caller's."""
+        kept = super().advance(replace(aggregated, weights=aggregated.weights.copy()))
+        return replace(kept, weights=kept.weights.copy())
+
 
 class CompressedShipping(Shipping):
     def __init__(self, start: Checkpoint, kind: str) -> None:
         pipeline.Stages.__init__(self, {"compression": {"kind": kind}}, start)
-
-    def advance(self, aggregated: Checkpoint) -> Checkpoint:
-        return super().advance(replace(aggregated, weights=aggregated.weights.copy()))  # the stage works in place
 
 
 def shipping_for(compression: str, start: Checkpoint) -> Shipping:
