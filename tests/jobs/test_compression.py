@@ -1,15 +1,25 @@
 """Runs with `compression`, on devices that stay up."""
 
+import errno
 import shutil
 
+import keras
 import numpy as np
 import pytest
 
+from fleet.report.page import page
+from fleet.report.run import read_run
+from meadow.aggregation import device_files
 from meadow.client.carried_residuals import store_residual, with_residual
+from meadow.client.evaluator import Evaluator
 from meadow.client.simulation_worker import Worker
 from meadow.protocol.records import size_of
+from meadow.rounds.run import execute_run
 from meadow.runs.checkpoints import Checkpoints
 from meadow.trainer.wire import Packet
+from tests.jobs.comparison.conftest import as_json, blobs, fleet  # noqa: F401
+from tests.jobs.conftest import Board, said_in
+from tests.meadow.rounds.scripted import ScriptedLink
 from tests.support import small_images
 
 
@@ -115,6 +125,79 @@ def test_workers_on_other_machines_get_each_device_s_residual(run, tmp_path):
             store_residual(request, reply := worker.answer("device-1", carried), records)
             assert reply.blobs == expected.blobs
     assert len(list(records.glob("compression/*/*"))) == 2
+
+
+def test_a_worker_that_shares_the_server_s_disk_leaves_its_residuals_there(run, tmp_path):
+    done = run(compression="sparse", stay_up=False, faults={"device-1": keep_replies(replies := [])})
+    board, worker, records = done.boards["device-1"], Worker(tmp_path), tmp_path / "shared"
+    for request, expected in zip(board.received, replies, strict=True):
+        request = Packet(request.header | {"shares": str(board.data.parent), "records": str(records)}, request.blobs)
+        for _ in range(2):  # as after a restart of the server
+            reply = worker.answer("device-1", with_residual(request, records / "device-1"))
+            store_residual(request, reply, records / "device-1")
+            assert reply.blobs == expected.blobs
+
+
+@pytest.mark.parametrize("kind", ["sparse", *(pytest.param(k, marks=pytest.mark.slow) for k in ("int8", "float16"))])
+def test_a_full_or_unwritable_disk_changes_no_bit_and_is_named(run, monkeypatch, kind):
+    def sync(path):
+        if "device-2" in path.parts and path.name in ("2-draft", "3-draft"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def block(board, reply):
+        if "describe" in reply.header:
+            board.identity.records.mkdir(parents=True, exist_ok=True)
+            (board.identity.records / device_files.FOLDER).touch()  # permissions would not stop root
+        return reply
+
+    expected = run(compression=kind)
+    monkeypatch.setattr(device_files, "sync", sync)
+    done = run(compression=kind, faults={"device-1": block})
+    assert final(done).tobytes() == final(expected).tobytes() and "Warning" not in expected.said
+    assert sent(done, "device-1") == sent(expected, "device-1")
+    assert done.said.count("on device-1, the disk cannot be written, and the residual") == 1
+    assert done.said.count("on device-1, the disk cannot be written, and the latest weights") == (kind != "float16")
+    assert done.said.count("on device-2, the disk is full, and the residual") == 1
+    assert not list(done.device_records.rglob("*-draft"))
+
+
+def test_later_runs_without_compression_clear_a_device_s_files(fleet, monkeypatch):  # noqa: F811
+    ids = (f"20270101-00000{second}-abcd" for second in range(4))  # real ones could share a second
+    monkeypatch.setattr("tests.jobs.comparison.conftest.new_run_id", lambda: next(ids))
+    fleet.arrays("pi", *blobs(60, 0))
+    folder, left = fleet.folder / "pi/records/compression", []
+    for kind in ("int8", "none", "none", "none"):
+        fleet.train(compression=kind, rounds=2)
+        left.append(sum(path.is_file() for path in folder.rglob("*")))
+    assert left[:2] == [2, 1] and not folder.exists()
+
+
+@pytest.mark.slow
+def test_sparse_with_patience_a_device_that_only_evaluates_and_the_report(fleet):  # noqa: F811
+    for seed, name in enumerate(["a", "b"]):
+        fleet.arrays(name, *blobs(80, seed, noise=2))
+    x, y = blobs(80, 2, noise=2)
+    fleet.arrays("small", x, y)
+    fleet.boards["small"] = Board(Evaluator(fleet.folder / "small"), fleet.boards["small"].data, as_json)
+    job = {"model": "mlp", "compression": "sparse", "rounds": 12, "epochs": 5, "min_devices": 2, "evaluate_every": 1}
+    done = fleet.train(**job, patience=1)
+    record, lines = done.read(), done.read_rounds()
+    assert record["model_round"] < len(lines) < 12
+    best = lines[record["model_round"] - 1]
+    assert record["metrics"] == pytest.approx(best["metrics"])
+
+    for line in lines:
+        assert line["devices"]["small"]["evaluate"]["examples"] == 80
+    outputs = keras.saving.load_model(done.model).predict(x, verbose=0)
+    assert best["devices"]["small"]["evaluate"]["metrics"]["accuracy"] == pytest.approx((outputs.argmax(1) == y).mean())
+    assert not any("compression" in request.header for request in fleet.boards["small"].received)
+    assert b"sparse" in page([read_run(done, "run")], {"run": []}, None)
+
+    done.requeue(settings=record["settings"] | {"patience": None, "rounds": (rounds := len(lines) + 2)})
+    del fleet.boards["small"]
+    execute_run(done, ScriptedLink(fleet.boards), fleet.state.cache)
+    assert final(done).tobytes() == final(fleet.train(**job | {"rounds": rounds})).tobytes()
+    assert "Warning" not in said_in(done)
 
 
 def keep_replies(replies):

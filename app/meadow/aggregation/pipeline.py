@@ -105,6 +105,9 @@ class Stages:
         self._start_from(replace(aggregated, stage_state=state))
         return self._current
 
+    def notices(self) -> list[str]:
+        return [text for stage in self._stages.values() for text in stage.notices()]
+
     def _start_from(self, checkpoint: Checkpoint) -> None:
         """Keep the weights once, as a view of the bytes that are sent. So no stage or strategy can change them."""
         self.whole = as_bytes(checkpoint.weights)

@@ -74,6 +74,10 @@ class Stage:
         """Return the strategy's result as the run is to keep it."""
         return stepped
 
+    def notices(self) -> list[str]:
+        """Return what the user has yet to be told."""
+        return []
+
     # A device's side.
 
     def suits(self, options: Options) -> bool:

@@ -4,12 +4,14 @@ import io
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from meadow.aggregation.codec import Codec, digest
-from meadow.aggregation.device_files import HeldFile, next_residual, residuals_folder, update_name
+from meadow.aggregation.device_files import HeldWeights, Residuals, delete_earlier, residuals_folder, update_name
+from meadow.aggregation.device_troubles import LOST, TROUBLES, Troubles, log_new
 from meadow.aggregation.recent_changes import PACKED, RecentChanges, blob_name
 from meadow.aggregation.residual import HALF, ResidualInMemory
 from meadow.aggregation.sparse_codec import SparseCodec
@@ -35,7 +37,10 @@ class Compression(Stage):
         self._codec = SparseCodec(manifest) if options["kind"] == "sparse" else Codec(options["kind"], manifest)
         self._recent: RecentChanges | None = None  # on the server
         self._arrived: dict[str, str] = {}  # on the server: the name of each device's latest update in this round
-        self._holds = False  # on a device: whether it has stored the request's weights
+        self._heard = Troubles()  # on the server
+        self._held, self._left = HeldWeights(), Residuals(self._codec.trainable)  # on a device
+        self._troubles: list[str] = []  # on a device, in this request
+        self._logged: set[str] = set()
         self._last_update: str | None = None  # on a device, for a server of Meadow 0.2, which names none
 
     @classmethod
@@ -62,6 +67,9 @@ class Compression(Stage):
             holds[device] = str(header["holds"])[:64], "catches_up" in header
         elif "error" not in header:
             holds.pop(device, None)
+        self._heard.add(device, header.get(TROUBLES))
+        if "weights" in blobs:  # an update that is not rounded leaves the residual as it was
+            self._arrived.pop(device, None)
         if (packed := blobs.pop(PACKED, None)) is None:
             return reply
         try:
@@ -85,6 +93,9 @@ class Compression(Stage):
         self.state, self._arrived = recent.state() | {"residual": halves}, {}
         return replace(stepped, weights=weights)
 
+    def notices(self) -> list[str]:
+        return self._heard.notices()
+
     def _recent_changes(self, current: Checkpoint) -> RecentChanges:
         if self._recent is None:
             self._recent = RecentChanges.restore(self.state, self.options["kind"], digest(current.weights))
@@ -101,37 +112,63 @@ class Compression(Stage):
         return bool(options["kind"] == self.options["kind"])
 
     def read_request(self, request: Packet) -> Blobs:
-        self.options, self._holds = request.header, False
+        self.options, self._troubles = request.header, []
         if (weights := request.blobs.get("weights")) is not None:
             self._last_update = None  # its residual belongs to weights that are gone
         else:
             weights = _filled(self._codec.size, lambda weights: self._catch_up(request.blobs, weights))
         if len(weights) != 4 * self._codec.size or digest(np.frombuffer(weights, "<f4")) != self.options["digest"]:
             raise MissingWeights
-        if self.stays_up and self._codec.chains:
-            with suppress(OSError):  # it is then sent whole weights
-                HeldFile(self._records()).write(self.options.get("round", 0), self.options["digest"], weights)
-                self._holds = True
+        if self._holds_weights:
+            number = self.options.get("round", 0)
+            if disk := self._held.write(self._records(), number, self.options["digest"], weights):
+                self._troubles.append(f"weights_{disk}")
         return {name: blob for name, blob in request.blobs.items() if not name.startswith(PACKED)} | {
             "weights": weights
         }
 
     def write_reply(self, reply: Packet, received: Blobs) -> Packet:
-        blobs, options = dict(reply.blobs), self.options
+        header, blobs, options = dict(reply.header), dict(reply.blobs), self.options
         if "weights" in blobs:
-            trained, base = (np.frombuffer(each, "<f4") for each in (blobs.pop("weights"), received["weights"]))
-            after = options.get("after") if "round" in options else self._last_update
-            number = options.get("round", 0) + 1
-            with next_residual(self._residuals(), after, number, self._codec.trainable) as residual:
-                blobs[PACKED] = self._codec.pack(trained, base, residual)
-                self._last_update = residual.name = update_name(number, blobs[PACKED])
-        return Packet(reply.header | ({"holds": options["digest"], "catches_up": True} if self._holds else {}), blobs)
+            if packed := self._pack(blobs["weights"], received["weights"]):
+                del blobs["weights"]
+                blobs[PACKED] = packed
+        elif "after" in options:  # so a finished run leaves one residual
+            with suppress(OSError):
+                delete_earlier(folder := self._residuals(), options["round"], keep=folder / str(options["after"]))
+        if self._holds_weights:
+            header |= {"holds": options["digest"], "catches_up": True}
+        if self._troubles:
+            header[TROUBLES] = self._troubles
+            log_new(self._troubles, self._logged)
+            self._logged.update(set(self._troubles) - {LOST})
+        return Packet(header, blobs)
+
+    @property
+    def _holds_weights(self) -> bool:
+        return self.stays_up and self._codec.chains
+
+    def _pack(self, trained: bytes, base: bytes) -> bytes | None:
+        """Return None if the residual can be kept nowhere: without it, most of a sparse update would be lost."""
+        after = self.options.get("after") if "round" in self.options else self._last_update
+        number = self.options.get("round", 0) + 1
+        pack = partial(self._codec.pack, np.frombuffer(trained, "<f4"), np.frombuffer(base, "<f4"))
+        update = self._left.pack(self._residuals(), after, number, pack)
+        if update.disk and not self.stays_up:
+            self._troubles.append(f"update_{update.disk}")
+            return None
+        if update.disk:
+            self._troubles.append(f"residual_{update.disk}")
+        if update.lost:
+            self._troubles.append(LOST)
+        self._last_update = update_name(number, update.packed)
+        return update.packed
 
     def _catch_up(self, blobs: Blobs, weights: Flat) -> None:
         """Apply the messages that are newer than the held weights. `weights` starts as zeros."""
         behind = 1
         if self._codec.chains:
-            if not (held := HeldFile(self._records()).read_into(weights)):
+            if not (held := self._held.read_into(self._records(), weights)):
                 raise MissingWeights
             if held[1] == self.options["digest"]:
                 return

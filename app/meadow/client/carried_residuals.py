@@ -25,14 +25,17 @@ def answer_with_residual(request: Packet, records: Path, answer: Callable[[Packe
     if (residual := (blobs := dict(request.blobs)).pop(RESIDUAL, None)) is None:
         return answer(request)
     (before := _before(request, records)).parent.mkdir(parents=True, exist_ok=True)
+    # A worker that shares the server's disk finds the server's own copy, which a repeated round needs again.
+    is_the_servers = before.is_file() and before.read_bytes() == residual
     try:
-        if residual:
+        if residual and not is_the_servers:
             before.write_bytes(residual)
         if PACKED in (reply := answer(Packet(request.header, blobs))).blobs:
             reply.blobs[RESIDUAL] = _after(request, reply, records).read_bytes()
         return reply
     finally:
-        shutil.rmtree(before.parent)
+        if not is_the_servers:
+            shutil.rmtree(before.parent)
 
 
 def store_residual(request: Packet, reply: Packet, records: Path) -> None:

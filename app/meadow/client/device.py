@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from meadow.aggregation.device_files import note_uncompressed_run, residuals_folder
 from meadow.aggregation.stages import STAGES, Blobs, Options, Sender, Stage, stage_class
 from meadow.aggregation.weight_transfer import MissingWeights
 from meadow.client.device_data import DeviceData
@@ -98,6 +99,8 @@ class Device:
         work = self._work(path, identity, context)
         if context.run != self._run:
             self._run, self._data.datasets, self._stages = context.run, {}, {}
+        if request.train and "compression" not in request.stages:
+            note_uncompressed_run(residuals_folder(identity.records, context.run, bool(context.privacy)))
 
         blobs, passed = dict(request.blobs), list[tuple[Stage, Blobs]]()
         request.blobs.clear()  # so that compressed weights are freed once they are unpacked

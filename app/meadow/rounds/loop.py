@@ -14,7 +14,7 @@ from meadow.rounds.round_task import EvaluationTask, RoundTask, TrainingTask
 from meadow.rounds.run_config import RunConfig
 from meadow.rounds.server_model import ServerModel
 from meadow.runs.checkpoints import Checkpoint
-from meadow.runs.history import History
+from meadow.runs.history import History, Progress
 
 Line = dict[str, Any]
 
@@ -54,6 +54,8 @@ def run_rounds(
                 stepped = strategy.advance(current, stages.combine(accumulator), in_place=True)
             current = stages.advance(replace(stepped, line=lines.after_training(current, training)))
             del stepped  # a second copy of the weights
+            for notice in stages.notices():
+                Progress(config.run).notice(notice)
             history.add_checkpoint(current)
     return current
 

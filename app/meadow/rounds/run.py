@@ -32,6 +32,7 @@ from meadow.rounds.run_config import RunConfig
 from meadow.rounds.secure.participants import SecureParticipants
 from meadow.rounds.server_model import ServerModel
 from meadow.runs.checkpoints import Checkpoint
+from meadow.runs.conflicts import warnings_about
 from meadow.runs.folder import RunFolder
 from meadow.runs.history import History, Progress
 from meadow.runs.integrity import require_resumable
@@ -73,6 +74,8 @@ def _execute(run: RunFolder, link: Link, cache: Path) -> None:
     run.update(status="running", error=None)
     if settings.privacy or settings.secure_aggregation:
         progress.notice(statement.opening(run.read()))
+    for warning in warnings_about(settings):
+        progress.notice(warning)
     history = History(run, settings.keep_checkpoints, settings.patience)
     with closing(ServerModel(run, settings, inputs, cache)) as model:
         plan = DataPlan(settings, model.load_data_in, model.image_shape, reading_of(run), released_examples(run))

@@ -20,6 +20,15 @@ def conflicts(settings: Training, has_server_data: bool) -> Iterator[Conflict]:
         yield Conflict(key, f"training.{key} {needs}", hint)
 
 
+def warnings_about(settings: Training) -> Iterator[str]:
+    """Yield a notice for each pair that works, but poorly."""
+    if settings.compression == "sparse" and (name := settings.strategy.name) in ("fedadam", "fedyogi"):
+        yield (
+            f"Warning: {name} can lose several points of accuracy under compression: sparse, which delays most changes."
+            " Compare with compression: int8, or use fedavg"
+        )
+
+
 def _unmet_needs(settings: Training, has_server_data: bool) -> Iterator[tuple[str, str, str]]:
     yield from privacy_conflicts(settings)
     yield from secure_conflicts(settings)

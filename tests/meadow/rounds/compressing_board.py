@@ -30,6 +30,8 @@ class ManyWeights(FourWeights):
 class CompressingBoard(Board):
     """It keeps nothing in memory, as if it restarted before each request. Its training follows from the seed."""
 
+    stays_up = True
+
     def __init__(self, records, fault=None):
         super().__init__()
         self.records, self.spoil = records, fault or (lambda request, reply: reply)
@@ -40,7 +42,7 @@ class CompressingBoard(Board):
         header, blobs = request
         if not (options := header.get("compression")):
             return super().answer(request)
-        stage = device_stage(options, MANIFEST, self.records)
+        stage = device_stage(options, MANIFEST, self.records, stays_up=self.stays_up)
         try:
             received = stage.read_request(Packet(options, blobs))
         except MissingWeights:

@@ -1,5 +1,6 @@
 """Compressed runs on a scripted link: resuming, catching up, and the residuals on both sides."""
 
+import errno
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -155,6 +156,7 @@ def test_a_device_with_lost_or_damaged_files_starts_afresh_and_says_so(new_run, 
     assert np.abs(last(run.train(boards := fleet(run), rounds=5)).weights).max() < 20
     assert boards["a"].sent == {4: "whole", 5: 1}
     assert caplog.text.count("error feedback starts afresh") == 1
+    assert run.notices().count("Warning: on a, the residual of the last compressed update is lost") == 1
 
 
 def test_a_checkpoint_without_the_stage_s_state_resumes(new_run):
@@ -165,8 +167,39 @@ def test_a_checkpoint_without_the_stage_s_state_resumes(new_run):
     assert np.abs(weights - np.frombuffer(whole_run(new_run, compression="int8", rounds=5), "f4")).max() < 0.1
 
 
+@pytest.mark.parametrize(
+    "strategy, kind, warned", [("fedyogi", "sparse", 1), ("fedadam", "int8", 0), ("fedavg", "sparse", 0)]
+)
+def test_a_strategy_that_sparse_slows_is_warned_of(new_run, strategy, kind, warned):
+    (run := new_run(compression=kind, strategy=strategy, rounds=1)).train(fleet(run))
+    assert run.notices().count("can lose several points of accuracy") == warned
+
+
+def test_a_device_that_can_keep_no_residual_sends_float32_and_loses_nothing(new_run, monkeypatch):
+    run, full = new_run(compression="sparse", rounds=5, min_devices=1), []
+
+    def sync(path):
+        if path.name in ("2-draft", "3-draft"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(device_files, "sync", sync)
+    board = CompressingBoard(run.device_records / "a", lambda _, reply: full.append("weights" in reply.blobs) or reply)
+    board.stays_up = False
+    on_server = from_halves(last(run.train({"a": board})).stage_state["compression"]["residual"])
+    assert full == [False, True, True, False, False, False]
+    assert (
+        np.abs(last(run).weights[:-4] + on_server + left_over(run, "a") - sum(board.moves.values())[:-4]).max() < 0.04
+    )
+    assert run.notices().count("on a, the disk is full, and the residual of compression cannot be stored") == 1
+
+
+def test_a_finished_run_leaves_one_residual_on_a_device(new_run):
+    (run := new_run(compression="sparse")).train(fleet(run))
+    assert [path.name[0] for path in run.device_records.glob("a/compression/run-run/*")] == ["3"]
+
+
 def update(records, options, **sender):
-    stage = device_stage({"kind": "int8"}, MANIFEST, records, **sender)
+    stage = device_stage({"kind": "int8", "digest": ""}, MANIFEST, records, **sender)
     stage.options |= options
     return stage.write_reply(
         Packet({}, {"weights": np.float32([1, 0.3, 0.02, 0.003]).tobytes()}), {"weights": bytes(16)}
@@ -176,7 +209,7 @@ def update(records, options, **sender):
 def test_a_private_update_never_builds_on_one_without_privacy(tmp_path):
     first = update(tmp_path, {"round": 0})
     second = {"round": 1, "after": device_files.update_name(1, first.blobs["packed"])}
-    assert update(tmp_path, second, privacy=True) == first != update(tmp_path, second)
+    assert update(tmp_path, second, privacy=True).blobs == first.blobs != update(tmp_path, second).blobs
 
 
 def test_a_device_keeps_two_residuals_of_each_of_three_runs_whatever_the_server_names(tmp_path):
