@@ -291,6 +291,35 @@ def test_cached_features_need_no_runtime_and_change_nothing(tmp_path, monkeypatc
     assert (header["front"], blobs) == ({"cached": True}, expected)
 
 
+LIMITED = """
+class Limited(tf.keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.fc = L.Dense(3, "softmax")
+
+    def call(self, x, training=False):
+        if training and self.fc.built:
+            self.fc.kernel.assign(tf.clip_by_value(self.fc.kernel, -9, 9))
+        return self.fc(x)
+
+def build_model(schema):
+    return Limited()
+"""
+
+
+@slow
+def test_a_call_that_limits_a_weight_is_refused(tmp_path):
+    with pytest.raises(Refusal, match=r"`call` changes .*kernel"):
+        light_bench(tmp_path, LIMITED)
+
+
+@pytest.mark.parametrize("kind", ["litert", "onnx"])
+def test_another_version_of_the_runtime_has_other_features(monkeypatch, kind):
+    first, second = (RuntimeFront(kind, __file__, []).identity for _ in range(2))
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "99")
+    assert first == second != RuntimeFront(kind, __file__, []).identity
+
+
 @slow
 def test_the_same_frozen_weights_give_the_same_front(tmp_path_factory):
     source = SOURCE.format(**DEFAULTS | {"layers": f"{CONVOLUTION}, L.Flatten(), L.Dense(3, 'softmax')"})

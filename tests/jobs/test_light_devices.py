@@ -103,6 +103,12 @@ def test_a_model_that_cannot_train_light_is_refused_before_round_1(fleet, boards
     assert "zero: " in refusal(fleet, model="cnn")
 
 
+def test_a_required_gpu_is_not_ignored(fleet, boards):  # noqa: F811
+    give_role(fleet, "zero")
+    del boards["pi"]
+    assert "training.gpu is required" in refusal(fleet, gpu="required")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "settings, tolerance",
@@ -211,6 +217,24 @@ def test_it_scores_stored_models_as_tensorflow_does_and_keeps_the_front(fleet, b
     zero = give_role(fleet, "zero")
     fleet.train(model="task.py")
     assert sum(piece["start"] == 0 for piece in pieces_to(zero)) <= 2  # the definition and the description
+
+
+@pytest.mark.slow
+def test_it_follows_other_frozen_weights_and_gives_the_verdict_of_tensorflow(fleet, boards):  # noqa: F811
+    def train_and_compare():
+        live, other = (fleet.train(model="task.py", seed=seed) for seed in (1, 2))
+        fleet.publish(live)
+        candidate = fleet.train(start_from=other, model="task.py", seed=1, rounds=3)
+        return candidate, fleet.compare(candidate)
+
+    del boards["pi"]
+    reference, expected = train_and_compare()
+    give_role(fleet, "zero")
+    run, found = train_and_compare()
+    assert_same(run, reference)
+    assert not found["left_out"] and found["verdict"]["code"] == expected["verdict"]["code"]
+    for key in ("candidate", "live"):
+        assert found["verdict"][key] == pytest.approx(expected["verdict"][key], abs=1e-4)
 
 
 @pytest.mark.slow

@@ -86,6 +86,9 @@ def _require_a_suitable_run(request: Request, context: Context) -> None:
     if any(each.load_data_in for each in readings):
         fix = "Store the data in a format that Meadow reads itself"
         raise _cannot_take_part("it has role: light, and so cannot run load_data", fix)
+    if context.gpu["gpu"] == "required" and (request.describe or request.train):
+        fix = "Give that device training: {gpu: auto} in fleet.yaml"
+        raise _cannot_take_part("it has role: light, and so uses no GPU, but training.gpu is required", fix)
     if "personalize" in context.needs:
         problem = "it has role: light, and so could not convert a personal model for publishing"
         raise _cannot_take_part(problem, "Leave out training.personalize")

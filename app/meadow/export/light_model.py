@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 
 from meadow.export.exporter import Exporter
-from meadow.files import write_bytes
+from meadow.files import file_digest, write_bytes
 from meadow.runs.checkpoints import Checkpoint, load_checkpoint
 from meadow.runs.definition import shared_definition
 from meadow.runs.folder import RunFolder
@@ -23,8 +23,9 @@ def light_model(run: RunFolder, exporter: Exporter, checkpoint: Checkpoint | Non
 
     The first call converts the front and proves the model, with the weights of `checkpoint` or the initial ones.
     """
-    # A run that is resumed may have another learning rate, or another version of Meadow.
-    basis = json.dumps([VERSION, shared_definition(run.settings(), exporter.schema())], sort_keys=True)
+    # A run that is resumed may have another learning rate, another version of Meadow, or restored frozen weights.
+    definition = shared_definition(run.settings(), exporter.schema())
+    basis = json.dumps([VERSION, definition, file_digest(run.frozen)], sort_keys=True)
     folder, notes = run.path / "light", []
     description, front = folder / f"{hashlib.sha256(basis.encode()).hexdigest()[:16]}.json", folder / "front"
     if not (description.exists() and front.exists()):

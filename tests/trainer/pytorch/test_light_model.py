@@ -226,6 +226,26 @@ def test_dropout_keeps_its_rate_and_the_front_its_bytes(bench):
     assert made[0] == made[1]
 
 
+FROZEN_GROUP = """
+def build_optimizer(model):
+    return torch.optim.SGD([{"params": model.body.parameters()}, {"params": model.fc.parameters(), "lr": 0.02}], 0.1)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_rate", [None, 0.5])
+def test_a_given_rate_is_shared_with_a_frozen_group_as_in_pytorch(bench, first_rate):
+    trains_alike(bench(source=net() + FROZEN_GROUP, schema=COLOUR, learning_rate=first_rate), learning_rate=0.3)
+
+
+MAX_NORM = "self.fc.weight.data = torch.renorm(self.fc.weight.data, 2, 0, 3)\nreturn self.fc(f)"
+HOOK_IN_FORWARD = "y = self.fc(f)\nif y.requires_grad:\n    y.register_hook(lambda g: g.clamp(-9, 9))\nreturn y"
+HOOKED = """
+def build_optimizer(model):
+    optimizer = torch.optim.SGD(model.fc.parameters(), 0.1)
+    optimizer.register_step_post_hook(lambda *_: model.fc.weight.data.clamp_(-1, 1))
+    return optimizer
+"""
 GROUPS = """
 def build_optimizer(model):
     return torch.optim.SGD([{"params": [model.fc.weight]}, {"params": [model.fc.bias], "lr": 0.5}], 0.1)
@@ -251,12 +271,17 @@ def build_optimizer(model):
         slow(net("return self.fc(f * 2 if self.training else f)"), "other steps in eval mode"),
         slow(net("return self.fc(F.dropout(f))"), "eval mode"),
         slow(net("self.n += 1\nreturn self.fc(f if self.n < 999 else -f)", "self.n = 0"), "changes the attribute n"),
-        slow(net("y = self.fc(f)\ny[:, 0].mul_(2)\nreturn y"), "differ in the outputs"),
+        slow(net("y = self.fc(f)\ny[:, 0].clamp_(-9, 9)\nreturn y"), "clamp_ changes a part of a tensor in place"),
+        slow(net("self.fc.weight.data.clamp_(-9, 9)\nreturn self.fc(f)"), "forward changes fc.weight"),
+        slow(net(MAX_NORM), "forward changes fc.weight"),
+        slow(net(HOOK_IN_FORWARD), "forward puts a hook"),
         slow(net() + "def augment(x, y): return x, y", "task.py:.* defines augment"),
         slow(
             net() + "def build_loss(): return lambda a, b: F.cross_entropy(a, b) ** 2", "code of your own.*nn.MSELoss"
         ),
         slow(net() + "def build_loss(): return nn.CrossEntropyLoss(torch.ones(3))", "has weights.*class_weight"),
+        slow(net(setup="self.fc.weight.register_hook(lambda g: g.clamp(-9, 9))"), "fc.weight has a hook.*clipvalue"),
+        slow(net() + HOOKED, "optimizer has a hook"),
         slow(net() + GROUPS, "groups differ"),
         slow(net() + ONE_CYCLE, "no scheduler OneCycleLR.*StepLR"),
     ],

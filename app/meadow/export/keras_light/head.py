@@ -19,6 +19,7 @@ OPERATIONS: dict[str, Spec] = {
     **{name: {"kind": "activation", "function": name.lower()} for name in ("Relu", "Tanh", "Sigmoid", "Softmax")},
     "AddV2": {"kind": "add"},
 }
+WRITING = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")  # how operations that set a variable begin
 
 Place = tuple[tuple[int, int], int]  # a call's key, and the place of one of its tensors
 
@@ -42,6 +43,7 @@ class Trace:
         specs = [tf.TensorSpec([None, *form["shape"]]) for form in learner.inputs.forms]
         graph = tf.function(run, autograph=False).get_concrete_function(*specs).graph
         frozen = {id(each.variable.handle) for each in tensors if each.kind == "frozen"}
+        _require_no_assignment(model, graph)
         # A tensor varies if it depends on a weight that is not frozen, or on a random generator.
         self.varying = {
             inner.name for outer, inner in graph.captures if inner.dtype == tf.resource and id(outer) not in frozen
@@ -49,6 +51,14 @@ class Trace:
         for operation in graph.get_operations():
             if "Random" in operation.type or any(each.name in self.varying for each in operation.inputs):
                 self.varying.update(each.name for each in operation.outputs)
+
+
+def _require_no_assignment(model: Any, graph: Any) -> None:
+    """Refuse a `call` that limits a weight. The proof would miss that, unless the limit is reached at once."""
+    paths = {id(each.handle): each.path for each in model.trainable_weights}
+    for outer, inner in graph.captures:
+        if id(outer) in paths and any(each.type.startswith(WRITING) for each in inner.consumers()):
+            raise not_light(f"its `call` changes {paths[id(outer)]}", "Remove that step, or use a regularizer.")
 
 
 def call_model(learner: Learner, inputs: list[Any], training: bool) -> Any:

@@ -17,6 +17,7 @@ from meadow.trainer.errors import Refusal
 from meadow.trainer.front.base import Front, arrays_of, digest
 
 Run = Callable[[List[Any]], List[Any]]  # from one example's inputs to its outputs, each with a batch axis
+PACKAGES = {"litert": "ai-edge-litert", "onnx": "onnxruntime"}
 
 
 class RuntimeFront(Front):
@@ -25,7 +26,7 @@ class RuntimeFront(Front):
         self._kind, self._path = kind, path
         self._run: Optional[Run] = None
         self.forms = [(tuple(shape), "float32") for shape in shapes]
-        self.identity = digest(kind, _file_hash(path))
+        self.identity = digest(kind, _installed_version(kind), _file_hash(path))
 
     def compute(self, inputs: Any) -> List[Any]:
         self._run = self._run or open_front(self._kind, self._path)
@@ -84,6 +85,16 @@ def _onnx(path: str, threads: int) -> Run:
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
     return lambda arrays: list(session.run(None, dict(zip(names, arrays))))
+
+
+def _installed_version(kind: str) -> Optional[str]:
+    """Return the runtime's version, without loading the runtime."""
+    from importlib import metadata  # Python 3.6 lacks it, and has neither runtime
+
+    try:
+        return metadata.version(PACKAGES[kind])
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def _file_hash(path: str) -> bytes:

@@ -1,6 +1,7 @@
 """One round's optimizer: FedProx's term, clipping, weight decay and the update, as the run's framework orders them.
 
 Its description has a `name`, a `learning_rate` or a `schedule`, any clipping, and the framework's own arguments.
+`share_of_rate` is the part of a rate from the settings that the tensors get, where that is not all of it.
 """
 
 from typing import Any, Dict, Optional
@@ -33,7 +34,9 @@ class Optimizer:
         schedule = self._options.get("schedule")
         if schedule and not self._fixed_rate:
             return SCHEDULES[schedule["kind"]](schedule, self._steps_before + self._steps)
-        return float(self._fixed_rate or self._options["learning_rate"])
+        if self._fixed_rate:
+            return float(self._fixed_rate * self._options.get("share_of_rate", 1))
+        return float(self._options["learning_rate"])
 
     def step(self, gradients: Tensors, rate: Optional[float] = None) -> None:
         """Change the tensors that have a gradient."""

@@ -13,6 +13,7 @@ from meadow.export.light_proof import prove
 from meadow.export.pytorch.light.layers import Layers
 from meadow.export.pytorch.light.objective import describe_objective
 from meadow.export.pytorch.light.optimizer import describe_optimizer
+from meadow.export.pytorch.light.side_effects import require_no_gradient_hooks, require_no_limit_on_weights
 from meadow.export.pytorch.light.split import ONE_PATH, Split, split_of
 from meadow.export.pytorch.source_model import SourceModel, as_tensors
 from meadow.export.pytorch.traceability import require_traceable
@@ -48,6 +49,7 @@ def make_light_model(learner: Any) -> Packet:
     with exportable(learner.model):
         split = split_of(learner)
     _require_no_branch_on_data(learner, examples)
+    require_no_limit_on_weights(learner)
     layers, cut = _head(split, learner.weights.manifest)
     description = {
         "format": FORMAT,
@@ -62,6 +64,7 @@ def make_light_model(learner: Any) -> Packet:
         "encoder": encoder_facts(learner.encoder),
         "output_kind": learner.output_kind(),
     }
+    require_no_gradient_hooks(learner.model)  # by now, build_optimizer has added any of its own
     front = _as_onnx(learner, split, cut, examples) if cut else b""
     with mock.patch.multiple(torch._VF, create=True, dropout=_unchanged, dropout_=_unchanged):  # F.dropout calls these
         prove(learner, description, front)

@@ -30,6 +30,8 @@ def describe_optimizer(optimizers: Optimizers) -> Spec:
     if others or type(optimizer) not in ARGUMENTS:
         problem = "it has several optimizers" if others else f"NumPy has no optimizer {type(optimizer).__name__}"
         raise not_light(problem, USE_ONE)
+    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        raise not_light("the optimizer has a hook, and they run none of your code", "Remove it.")
     trained, groups = set(map(id, optimizers.parameters)), optimizer.param_groups
     if not trained <= {id(each) for group in groups for each in group["params"]}:
         raise not_light("the optimizer leaves out some parameters", "Freeze those with requires_grad_(False).")
@@ -40,9 +42,11 @@ def describe_optimizer(optimizers: Optimizers) -> Spec:
     )
     if any(each != first for each in rest) or first.get("maximize"):
         raise not_light("the optimizer's parameter groups differ, or it maximizes", USE_ONE)
+    highest = max(group.get("initial_lr", group["lr"]) for group in groups)  # a frozen group's counts too
     return {
         "name": "adamw" if first.get("decoupled_weight_decay") else type(optimizer).__name__.lower(),
         "learning_rate": float(first["lr"]),
+        "share_of_rate": float(first.get("initial_lr", first["lr"]) / highest) if highest else 1,
         "schedule": _schedule(optimizers.schedulers(), float(first.get("initial_lr", 0))) if has_schedule else None,
         **{key: first[key] for key in ("weight_decay", *ARGUMENTS[type(optimizer)])},
         **optimizers.clipping,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from meadow.export.pytorch.light.side_effects import require_no_effects
 from meadow.trainer.front.base import NotCacheable
 from meadow.trainer.numpy.description import not_light
 from meadow.trainer.pytorch.front.arguments import Mismatch, Ref, are_same, paired
@@ -39,6 +40,7 @@ def split_of(learner: Any) -> Split:
         changing |= {name for name, each in learner.model.named_buffers() if not are_same(each, buffers.get(name))}
     if not outputs == again == in_eval:
         raise not_light("forward takes other steps in eval mode, or for another batch", ONE_PATH)
+    require_no_effects(Graph(small.calls), outputs)
     calls = {}
     for number in Graph(small.calls).needed_for(outputs):
         call = small.calls[number]
