@@ -360,6 +360,24 @@ def test_a_front_that_would_change_results_is_not_cached_and_the_reply_says_why(
     assert not Path(trainer.cached["features"]).exists()
 
 
+@slow
+@pytest.mark.parametrize(
+    "formula",
+    ["x / tf.reduce_max(x)", "x - tf.reduce_min(x)", "tf.maximum(x, tf.reduce_max(x) / 100)"],
+    ids=["largest", "smallest", "a floor below the loudest"],
+)
+def test_a_tf_function_that_scales_by_the_batch_is_not_cached(job, formula):
+    trainer = job(f"scale = tf.function(lambda x: {formula})\n" + before_backbone("L.Lambda(lambda x: scale(x))"))
+    status = trainer.train(trainer.start, trainer.cached).header["front"]
+    assert (status["cached"], status.get("reason")) == (False, "an example's outputs from them depend on its batch")
+
+
+@slow
+def test_a_tf_function_that_scales_each_example_by_itself_is_cached(job):
+    scale = "scale = tf.function(lambda x: x / tf.reduce_max(x, [1, 2], keepdims=True))\n"
+    assert_same(job(scale + before_backbone("L.Lambda(lambda x: scale(x))")))
+
+
 @pytest.mark.parametrize(
     "body",
     [

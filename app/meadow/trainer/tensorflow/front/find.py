@@ -1,6 +1,6 @@
 """Finds a Keras model's front, and checks by numbers that the model gives the same results through it."""
 
-from typing import TYPE_CHECKING, Any, List, Optional
+from typing import TYPE_CHECKING, Any, List, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from meadow.trainer.tensorflow.learner import Learner
 
 LEAST_SHARE = 0.2  # of a forward pass. A smaller front would fill the disk to save a tenth of a round
+RANGES = [(0, 0.001), (0.2, 1), (0.3, 0.6), (0.5, 0.9)]  # of the four examples that differ in level
 
 
 def find_front(learner: "Learner", steps: Steps) -> Optional[KerasFront]:
@@ -54,9 +55,11 @@ def _prove(learner: "Learner", steps: Steps, front: KerasFront) -> None:
     is_coarse = "GPU" in learner.computed_on or any(
         "16" in str(layer.compute_dtype) for layer in learner.model._flatten_layers()
     )
-    tolerance, x = 0.02 if is_coarse else 1e-4, _probe(learner)
-    if not (front.has_a_row_for_each_example(x) and treats_examples_apart(front.compute, x, tolerance)):
-        raise NotCacheable("an example's outputs from them depend on its batch", "Compute them for each example alone.")
+    tolerance, (x, levels) = 0.02 if is_coarse else 1e-4, _probes(learner)
+    for probe in (x, levels):
+        if not (front.has_a_row_for_each_example(probe) and treats_examples_apart(front.compute, probe, tolerance)):
+            hint = "Compute them for each example alone."
+            raise NotCacheable("an example's outputs from them depend on its batch", hint)
     y = tf.nest.map_structure(lambda each: np.concatenate([each, each]), learner.encoder.blank_batch()[1])
 
     def results(step: Traced, inputs: Any) -> List[Any]:
@@ -74,11 +77,16 @@ def _prove(learner: "Learner", steps: Steps, front: KerasFront) -> None:
         steps.predict(True)
 
 
-def _probe(learner: "Learner") -> Any:
-    """Return four examples of different brightness. Zeros and ones suit any model, even one with an embedding."""
-    random, schema, arrays = np.random.RandomState(0), learner.definition["schema"], []
+def _probes(learner: "Learner") -> Tuple[Any, Any]:
+    """Return two batches of four examples. Values from 0 to 1 suit any model, even one with an embedding.
+
+    The first has zeros and ones, which an embedding tells apart. In the second, the examples differ in their largest
+    and smallest values. That shows a scaling by the batch within a tf.function, where the graph does not.
+    """
+    random, schema, binary, levels = np.random.RandomState(0), learner.definition["schema"], [], []
     for place, form in enumerate(learner.inputs.forms):
         whites = [255, 60, 120, 1] if place in schema["scaled_by_model"] and not schema.get("columns") else [1] * 4
         shares = [0.5, 0.9, 0.2, 0.7]
-        arrays.append(np.array([(random.rand(*form["shape"]) < s) * w for s, w in zip(shares, whites)], "float32"))
-    return learner.inputs.arranged(arrays)
+        binary.append(np.array([(random.rand(*form["shape"]) < s) * w for s, w in zip(shares, whites)], "float32"))
+        levels.append(np.array([random.uniform(*each, form["shape"]) * whites[0] for each in RANGES], "float32"))
+    return learner.inputs.arranged(binary), learner.inputs.arranged(levels)

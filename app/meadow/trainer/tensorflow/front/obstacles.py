@@ -12,7 +12,10 @@ from meadow.trainer.tensorflow.front.operations import PYTHON, RANDOM, STATEFUL,
 
 MOVE = "Move it after the frozen layers, or remove it."
 FAULTS = {
-    RANDOM: ("draws random numbers", MOVE),
+    RANDOM: (
+        "draws random numbers",
+        "If it is in a frozen model, call that with training=False. Otherwise, remove it.",
+    ),
     PYTHON: ("calls Python code", "Use TensorFlow's operations there, or do that work in load_data."),
     STATEFUL: ("keeps a state or has a side effect", MOVE),
     VARIABLE: ("reads a variable that may change", MOVE),
