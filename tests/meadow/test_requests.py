@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from meadow.client.device import Device
+from meadow.client.light import LightDevice
 from meadow.process.trainer import CPU_ONLY, Trainer
 from meadow.protocol.records import from_records, to_records
 from meadow.protocol.requests import Request, Train
@@ -15,7 +16,8 @@ TRAIN = {"epochs": 1, "batch_size": 8, "learning_rate": None, "seed": 0}
 
 
 def test_every_part_of_a_request_is_answered(tmp_path):
-    assert Request.model_fields.keys() - Device(tmp_path).parts == {"stages", "blobs"}
+    assert Request.model_fields.keys() - Device(tmp_path).parts == {"stages", "blobs", "pieces"}
+    assert "pieces" in LightDevice(tmp_path).parts
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_anything_unknown_is_refused_before_a_trainer_starts(tmp_path, monkeypat
 def test_a_private_run_gets_a_trainer_without_onednn(tmp_path, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     monkeypatch.setattr("os.environ", {})
-    monkeypatch.setattr("meadow.process.trainer.Child", child := Mock(return_value=Mock(status=lambda: None)))
+    monkeypatch.setattr("meadow.process.forking.Child", child := Mock(return_value=Mock(status=lambda: None)))
     device = Device(tmp_path)
     for private in ({}, {}, {"privacy": {"epsilon": 3}}, {}):
         device.answer(Packet(CONTEXT | private, {}), tmp_path / "data")

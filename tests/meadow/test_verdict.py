@@ -39,7 +39,7 @@ def answer(metrics, y, outputs, groups=None, around=(None, None), versions=None)
     groups, terms = np.arange(len(y)) if groups is None else groups, {metrics.tested: metrics.terms[metrics.tested]}
     sums, totals = [], [np.bincount(groups)]
     for each, means in zip(outputs, around, strict=True):
-        examples = SimpleNamespace(rows=np.arange(len(y)), y=y, x=each[:, None].__getitem__, columns=[])
+        examples = SimpleNamespace(rows=np.arange(len(y)), y=y, x=each[:, None].__getitem__, columns=[], cached=None)
         found = measure(learner, examples, metrics.targets, terms, metrics.tested, 10_000, around=means)
         sums.append(found.header["sums"])
         totals.append(np.bincount(groups, np.frombuffer(found.blobs["values"])))

@@ -122,6 +122,6 @@ def test_a_signature_is_sent_again_only_while_it_is_fresh(fleet):
     signer = fleet.api._signer
     first = signer._headers()
     assert signer._headers() == first
-    for step in (signing.REUSE, -5):
+    for step in (signing.REUSE + 1, -5):  # a response may have set the clock back by up to a second
         signer._offset += step
         assert first != (first := signer._headers())

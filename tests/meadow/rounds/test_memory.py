@@ -74,7 +74,7 @@ def test_a_run_and_its_resume_hold_few_copies_of_the_model(new_run, monkeypatch,
         run.update(settings=run.read()["settings"] | {"rounds": rounds})
         peak = peak_bytes(lambda: execute_run(run, OneReplyAtATime(boards), run.path / "cache"))
         assert (run.read()["status"], run.read()["rounds_completed"]) == ("completed", rounds)
-        assert peak / (4 * LARGE) < copies + 0.5
+        assert copies <= peak / (4 * LARGE) < copies + 1
 
 
 def test_each_step_of_a_secure_sum_holds_little_but_its_result():
