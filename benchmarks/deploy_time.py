@@ -1,6 +1,7 @@
-"""Times deploys to a lab, beside Meadow 0.2: the first, one with nothing to do, and some after a one-line change.
+"""Times deploys to a lab, beside Meadow 0.2: with nothing to do, and after a one-line change.
 
-Each version deploys a fleet of its own to the same hosts.
+Each version deploys a fleet of its own to the same hosts. The first deploys are not compared: the later one finds
+Docker installed, and the base images' layers on the hosts.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from fleet.hosts.pool import HostPool
 from fleet.images.supply import prune_images
 
 BAR = 5
-FIRST, NOTHING = "The first deploy, with whatever the build cache holds", "With nothing to do"
+FIRST, NOTHING = "The first deploy", "With nothing to do"
 CODE, CONFIG = "After a one-line change to Meadow", "After a change to one device's `data`"
 OLD_FLEET = "lab-old"
 
@@ -88,7 +89,8 @@ def report(old: Operator, new: Operator) -> str:
         sent = f"; at most {size / 1e3:,.0f} kB to a host" if (size := operator.most_sent[case]) else ""
         return f"{median_and_range(operator.seconds[case], 1)} s{sent}"
 
-    return table(["Deploy", old.title, new.title], *([case, cell(old, case), cell(new, case)] for case in new.seconds))
+    rows = ([case, cell(old, case), cell(new, case)] for case in (NOTHING, CODE, CONFIG))
+    return table(["Deploy", old.title, new.title], *rows)
 
 
 def main() -> None:
