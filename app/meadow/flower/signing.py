@@ -14,7 +14,9 @@ from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIG
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 
-REUSE = 30.0  # seconds for which a signature is sent again, which saves both ends the arithmetic
+REUSE = 120.0  # seconds for which a signature is sent again, which saves both ends the arithmetic
+# Flower checks the age once the whole body has come, so a long upload needs most of the 5 minutes.
+LONG_UPLOAD, REUSE_IN_LONG_UPLOAD = 500_000, 30.0  # bytes, and seconds
 
 
 class Signer:
@@ -35,15 +37,16 @@ class Signer:
         return response
 
     def _send(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        context.request.headers.update(self._headers())
+        is_long = len(context.request.content) >= LONG_UPLOAD
+        context.request.headers.update(self._headers(REUSE_IN_LONG_UPLOAD if is_long else REUSE))
         response = call_next(context)
         with suppress(KeyError, ValueError):
             self._offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.monotonic()
         return response
 
-    def _headers(self) -> dict[str, str]:
+    def _headers(self, reuse: float = REUSE) -> dict[str, str]:
         now, (signed_at, headers) = self.server_time(), self._signed
-        if not -1 <= now - signed_at < REUSE:  # the server's Date header has whole seconds
+        if not -1 <= now - signed_at < reuse:  # the server's Date header has whole seconds
             timestamp = datetime.fromtimestamp(now, UTC).isoformat()
             headers = {
                 FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self.public_key).decode(),

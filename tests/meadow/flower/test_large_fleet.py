@@ -2,7 +2,9 @@
 
 import os
 import time
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from flwr.common.constant import TIMESTAMP_HEADER
 from flwr.proto.control_pb2 import ListNodesRequest
@@ -110,7 +112,8 @@ def test_a_revoked_key_is_refused_at_the_next_tick_though_its_signature_is_remem
     launcher.tend()
     large.link.send({"pi": HELLO}, 60)
     answer, file = echo(api := large.api), launcher._roster.path("pi")
-    monkeypatch.setattr(api._signer, "_headers", api._signer._headers().copy)
+    remembered = api._signer._headers()
+    monkeypatch.setattr(api._signer, "_headers", lambda _: remembered)
     write_bytes(file, public_line(device_key(tmp_path / "new"))) if is_replaced else file.unlink()
     launcher.tend()
     for call in (api.take, lambda: api.send(answer), lambda: api.join(10)):
@@ -125,3 +128,13 @@ def test_a_signature_is_sent_again_only_while_it_is_fresh(fleet):
     for step in (signing.REUSE + 1, -5):  # a response may have set the clock back by up to a second
         signer._offset += step
         assert first != (first := signer._headers())
+
+
+@pytest.mark.parametrize(("size", "is_signed_again"), [(1000, False), (signing.LONG_UPLOAD, True)])
+def test_a_signature_of_a_minute_ago_serves_a_short_call_but_not_a_long_upload(tmp_path, size, is_signed_again):
+    signer = signing.Signer(device_key(tmp_path / "key"))
+    first = signer._headers()[TIMESTAMP_HEADER]
+    signer._offset += 60
+    request = httpx.Request("POST", "https://127.0.0.1/", content=bytes(size))
+    signer.intercept(SimpleNamespace(request=request), lambda _: httpx.Response(200))
+    assert (request.headers[TIMESTAMP_HEADER] != first) == is_signed_again
