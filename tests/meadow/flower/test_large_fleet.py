@@ -96,7 +96,7 @@ def test_a_signature_that_was_accepted_serves_no_other_key_or_time(fleet, monkey
         (fleet.api, own | {SIGNATURE: foreign[SIGNATURE]}),
         (fleet.api, own | {TIMESTAMP_HEADER: later}),
     ):
-        monkeypatch.setattr(api._signer, "_headers", headers.copy)
+        monkeypatch.setattr(api._signer, "_headers", lambda _, headers=headers: headers)
         with pytest.raises(NotJoined):
             api.take()
         monkeypatch.undo()
