@@ -197,24 +197,34 @@ def test_a_folder_that_cannot_be_made_is_reported(tmp_path):
     assert device.cache.status["reason"] == "the cache's file cannot be used: File exists"
 
 
-WRITER = """
-import sys
+WRITERS = """
+import multiprocessing, sys
 from pathlib import Path
 from meadow.trainer.front.store import Store
-for number in range(int(sys.argv[2]), 60, 2):
-    store = Store(Path(sys.argv[1]), 1 << 30, b"front", "run")
-    store.add(bytes([number]), bytes([number]) * 5000)
-    store.close()
+
+def write(first):
+    for folder in sys.argv[1:]:
+        together.wait(60)  # so that they also create the file at once
+        for number in range(first, 4, 2):
+            store = Store(Path(folder), 1 << 30, b"front", "run")
+            store.add(bytes([number]), bytes([number]) * 5000)
+            store.close()
+
+forking = multiprocessing.get_context("fork")
+together = forking.Barrier(3)
+for first in (0, 1, 0):
+    forking.Process(target=write, args=[first]).start()
 """
 
 
-def test_trainers_share_a_folder_at_once(tmp_path):
-    writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(tmp_path), first]) for first in "010"]
-    assert [writer.wait() for writer in writers] == [0, 0, 0]
-    expected = {bytes([number]): bytes([number]) * 5000 for number in range(60)}
-    reader = store.Store(tmp_path, 1 << 30, b"front", "run")
-    assert reader.read(list(expected)) == expected
-    reader.close()
+def test_trainers_share_a_new_folder_at_once(tmp_path):
+    folders = [tmp_path / str(number) for number in range(10)]
+    assert subprocess.check_output([sys.executable, "-c", WRITERS, *map(str, folders)], stderr=subprocess.STDOUT) == b""
+    expected = {bytes([number]): bytes([number]) * 5000 for number in range(4)}
+    for folder in folders:
+        reader = store.Store(folder, 1 << 30, b"front", "run")
+        assert reader.read(list(expected)) == expected
+        reader.close()
 
 
 def test_a_private_run_stores_nothing(tmp_path):

@@ -27,6 +27,7 @@ AT_ONCE = 256  # examples in one statement or deletion
 NO_DAMAGE = re.compile(
     "database is locked|database or disk is full|disk I/O|unable to open|attempt to write a readonly"
 )
+SETTINGS = "PRAGMA cache_size = -512; PRAGMA secure_delete = OFF; PRAGMA synchronous = NORMAL"
 # An example's last use has a table of its own, or noting it would rewrite the features.
 TABLES = """
     PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL;
@@ -34,7 +35,7 @@ TABLES = """
     CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, checksum INTEGER, content BLOB);
     CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, front BLOB, run INTEGER) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS runs (number INTEGER PRIMARY KEY, name TEXT UNIQUE);
-    COMMIT;
+    COMMIT
 """
 
 
@@ -84,9 +85,9 @@ class Store:
         if self._connection is None:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._connection = database = sqlite3.connect(str(self._path), LOCK_SECONDS)
-            database.executescript("PRAGMA cache_size = -512; PRAGMA secure_delete = OFF; PRAGMA synchronous = NORMAL")
+            _execute_each(database, SETTINGS)
             if not database.execute("SELECT name FROM sqlite_master").fetchall():
-                database.executescript(TABLES)
+                _execute_each(database, TABLES)
             numbered = "SELECT number FROM runs WHERE name = ?", [self._run]
             is_new = not database.execute(*numbered).fetchall()
             if is_new:
@@ -167,6 +168,12 @@ class Store:
             with suppress(sqlite3.Error):
                 self._connection.close()
         self._connection = None
+
+
+def _execute_each(database: sqlite3.Connection, script: str) -> None:
+    """On Python 3.6, `executescript` fails if another trainer creates the tables meanwhile. `execute` tries again."""
+    for statement in script.split(";"):
+        database.execute(statement)
 
 
 def _checksum(key: bytes, content: bytes) -> int:
