@@ -41,9 +41,9 @@ def python_of(docker, base, image, packages=""):
 
 
 def passed(python, *arguments, work):
-    """Run pytest, and return its report, which lists the tests that passed."""
-    options = ("-q", "-rp", "-p", "no:cacheprovider", "--import-mode=importlib", "--confcutdir=/tests")
-    report = python("-m", "pytest", *options, *arguments, work=work)
+    """Run pytest, and return its report, which names each test and ends with any failures."""
+    options = ("-v", "--tb=short", "-rfE", "--disable-warnings", "-p", "no:cacheprovider")
+    report = python("-m", "pytest", *options, "--import-mode=importlib", "--confcutdir=/tests", *arguments, work=work)
     assert "passed" in report.splitlines()[-1]
     return report
 
